@@ -1,0 +1,7 @@
+//go:build !windows
+
+package vfs
+
+import "os"
+
+const syncDirFlags = os.O_RDONLY
