@@ -1,0 +1,254 @@
+package raft
+
+import (
+	"errors"
+
+	"github.com/rafthost/raft-host/shard"
+)
+
+// ElectionTicks is the election timeout. A tick is the heartbeat interval.
+const ElectionTicks = 10
+
+// Env is a node's way out. No method may call back into the node.
+type Env interface {
+	// Send queues a message. It must not keep the slice of entries. A zero
+	// To.Host means every live host.
+	Send(m Message)
+	// SendSnapshot starts a transfer, whose end is told to SnapshotSent.
+	SendSnapshot(to Addr)
+	// HasRoom reports whether more entries may be queued for a host. After a
+	// no, the owner calls Flush again when there is room.
+	HasRoom(h shard.HostID) bool
+	// Silence returns the ticks since a host was heard from: zero for this one.
+	Silence(h shard.HostID) int
+	// Leaving reports whether a host is shutting down and wants no leadership.
+	Leaving(h shard.HostID) bool
+	// ToggleSleep reports that this node has begun, or has ceased, to sleep in
+	// a term on the understanding that the peer does too.
+	ToggleSleep(peer shard.HostID, term uint64, leading bool)
+	// Random returns a number in [0, n).
+	Random(n int) int
+}
+
+// Errors that send a request elsewhere, or have it wait.
+var (
+	// ErrNotLeader refuses what only a leader can do.
+	ErrNotLeader = errors.New("not the leader")
+	// ErrNotYet means that the leader will be able to do it shortly.
+	ErrNotYet = errors.New("the leader is not ready")
+)
+
+// State is what a replica must remember besides its log.
+type State struct {
+	Term uint64
+	Vote ReplicaID
+	// Commit is a hint, which saves waiting for a leader after a restart.
+	Commit uint64
+}
+
+// Stored is what a node starts from. It is zero for a replica that has only
+// just heard of its shard.
+type Stored struct {
+	State   State
+	Base    Cut
+	Entries []Entry
+}
+
+// A Node is one replica's side of the protocol. It starts asleep.
+type Node struct {
+	env  Env
+	self Addr
+	// spread differs between shards, so that they prefer different leaders.
+	spread uint64
+
+	term   uint64
+	vote   ReplicaID
+	leader Addr // zero when none is known
+	log    log
+	disk   disk
+
+	// At most one of these is set. With neither, the node is a follower.
+	campaign *campaign
+	lead     *leadership
+
+	// verified is how far the log is known to match the current leader's, and
+	// acked how far that leader has been told so.
+	verified, acked uint64
+	ackOwed         bool
+	// floor is how far every member holds the log, by the leader's word.
+	floor uint64
+	// pinnedTerm is the term that this node was told to lead by an operator.
+	pinnedTerm uint64
+	// hasteTerm is the last term in which a campaign without waiting would be
+	// wasted: one was tried, or an election is under way.
+	hasteTerm uint64
+
+	elapsed, timeout int // ticks of the election timer
+	lonely           int // election timeouts in a row with no leader
+
+	asleep    bool
+	restoring bool
+	removed   bool
+	fault     error
+}
+
+// NewNode returns a node whose stored state is already durable.
+func NewNode(env Env, self Addr, spread uint64, s Stored) *Node {
+	n := &Node{env: env, self: self, spread: spread, term: s.State.Term, vote: s.State.Vote, asleep: true}
+	if s.Base.Config == nil {
+		s.Base.Config = noConfig
+	}
+	n.log.reset(s.Base)
+	for _, e := range s.Entries {
+		n.log.append(e)
+	}
+	n.log.written, n.log.stable = n.log.lastIndex(), n.log.lastIndex()
+	n.commitTo(min(s.State.Commit, n.log.lastIndex()))
+	n.resetTimer()
+	return n
+}
+
+// Self returns the node's own address.
+func (n *Node) Self() Addr { return n.self }
+
+// Term returns the current term.
+func (n *Node) Term() uint64 { return n.term }
+
+// Leader returns the leader's host, or zero when none is known.
+func (n *Node) Leader() shard.HostID { return n.leader.Host }
+
+// Leading reports whether this node is the leader.
+func (n *Node) Leading() bool { return n.lead != nil }
+
+// Config returns the configuration in effect.
+func (n *Node) Config() *Config { return n.log.config() }
+
+// Removed reports that a committed configuration has dropped this replica, so
+// that its data may be deleted.
+func (n *Node) Removed() bool { return n.removed }
+
+// Fault returns the reason, if any, for which the replica must stop.
+func (n *Node) Fault() error { return n.fault }
+
+// Tick advances the node's timers by one heartbeat interval.
+func (n *Node) Tick() {
+	switch {
+	case n.asleep:
+	case n.lead != nil:
+		n.tickLeader()
+	default:
+		n.tickElection()
+	}
+}
+
+// Step handles a message.
+func (n *Node) Step(m *Message) {
+	if !n.admit(m) {
+		return
+	}
+	if m.Kind.fromLeader() {
+		n.follow(m.From)
+	}
+	switch m.Kind {
+	case MsgPreVote, MsgVote:
+		n.onVoteRequest(m)
+	case MsgPreVoteReply, MsgVoteReply:
+		n.onVoteReply(m)
+	case MsgAppend:
+		n.onAppend(m)
+	case MsgAccept, MsgReject, MsgHeartbeatReply:
+		n.onFollowerReply(m)
+	case MsgHeartbeat:
+		n.onHeartbeat(m)
+	case MsgSnapshot:
+		n.onSnapshot(m)
+	case MsgTimeoutNow:
+		n.onTimeoutNow(m)
+	case MsgSleep:
+		n.onSleep(m)
+	case MsgWake:
+		n.onWake(m)
+	case MsgResign:
+		n.onResign(m)
+	case MsgRemoved:
+		n.removed = true
+	}
+}
+
+// admit applies the rules on terms, and reports whether the message is still
+// to be handled.
+func (n *Node) admit(m *Message) bool {
+	seeksVote := m.Kind == MsgPreVote || m.Kind == MsgVote
+	if (seeksVote || m.Kind == MsgWake) && n.log.configAt(n.log.commit).dropped(m.From) {
+		n.send(m.From, Message{Kind: MsgRemoved})
+		return false
+	}
+	switch {
+	case m.Kind == MsgWake || m.Kind == MsgResign || m.Kind == MsgRemoved:
+		// These move no term: a replica that was removed may send them.
+		return true
+	case seeksVote && m.Term > n.term && !m.Transfer && n.loyal(m.From):
+		n.alertLeader()
+		return false
+	case m.Term > n.term:
+		// A PreVote, and a grant of one, carry a term that nobody has entered.
+		if m.Kind != MsgPreVote && (m.Kind != MsgPreVoteReply || !m.Granted) {
+			n.enterTerm(m.Term)
+		}
+	case m.Term < n.term:
+		// With PreVote no election would ever tell the sender of the newer term.
+		if m.Kind == MsgPreVote {
+			n.send(m.From, Message{Kind: MsgPreVoteReply})
+		} else if m.Kind.fromLeader() {
+			n.send(m.From, Message{Kind: MsgHeartbeatReply})
+		}
+		return false
+	}
+	return true
+}
+
+// enterTerm moves to a later term, as a follower of nobody yet.
+func (n *Node) enterTerm(term uint64) {
+	n.standDown()
+	n.term, n.vote, n.hasteTerm = term, 0, term
+	n.verified, n.acked, n.ackOwed = 0, 0, false
+	n.disk.touch()
+}
+
+// standDown makes the node an awake follower of nobody.
+func (n *Node) standDown() {
+	n.wake()
+	if n.lead != nil {
+		// Followers may be asleep, trusting this host's heartbeat.
+		for i := range n.lead.followers {
+			n.send(n.lead.followers[i].Addr, Message{Kind: MsgResign})
+		}
+		n.resetTimer()
+	}
+	n.leader, n.lead, n.campaign = Addr{}, nil, nil
+}
+
+// follow notes a sign of life from the current term's leader.
+func (n *Node) follow(leader Addr) {
+	n.wake()
+	if n.leader != leader {
+		n.resetTimer()
+	}
+	n.leader, n.campaign = leader, nil
+	n.elapsed, n.lonely, n.hasteTerm = 0, 0, 0
+}
+
+// send fills in a message's envelope and sends it at once.
+func (n *Node) send(to Addr, m Message) {
+	m.From, m.To = n.self, to
+	if m.Term == 0 {
+		m.Term = n.term
+	}
+	n.env.Send(m)
+}
+
+func (n *Node) live(h shard.HostID) bool { return n.env.Silence(h) < ElectionTicks }
+
+func (n *Node) liveQuorum() bool {
+	return n.log.config().quorumOf(func(m Member) bool { return n.live(m.Host) })
+}

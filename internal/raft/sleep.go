@@ -1,0 +1,174 @@
+package raft
+
+import "github.com/rafthost/raft-host/shard"
+
+// A node that is asleep is not ticked. There are three ways to sleep:
+//
+//   - a leader whose live followers are level;
+//   - a follower that such a leader told to, and which now takes the heartbeat
+//     between their hosts for the leader's;
+//   - a node with no leader, which waits for its turn to look for one.
+//
+// Sleep only puts timers off, so a mistake here costs time and never safety.
+
+// sleepTicks is how long a leader is idle before it sleeps.
+const sleepTicks = 3
+
+// Asleep reports whether the node needs no ticks.
+func (n *Node) Asleep() bool { return n.asleep }
+
+func (n *Node) sleepIfLevel() bool {
+	l, last := n.lead, n.log.lastIndex()
+	if n.Appliable() < last || n.log.config().Phase != shard.Stable || l.reads.confirmed < l.reads.sent {
+		return false
+	}
+	for i := range l.followers {
+		if f := &l.followers[i]; f.match < last && n.live(f.Host) {
+			return false
+		}
+	}
+	n.asleep = true
+	for i := range l.followers {
+		if f := &l.followers[i]; n.live(f.Host) {
+			n.lull(f)
+		}
+	}
+	return true
+}
+
+func (n *Node) lull(f *follower) {
+	if !f.asleep {
+		f.asleep = true
+		n.env.ToggleSleep(f.Host, n.term, true)
+	}
+	n.send(f.Addr, Message{Kind: MsgSleep, Commit: n.log.commit, Floor: n.Floor()})
+}
+
+func (n *Node) onSleep(m *Message) {
+	if n.takeCommit(m) && m.Commit == n.log.lastIndex() {
+		n.asleep = true
+		n.env.ToggleSleep(n.leader.Host, n.term, false)
+	}
+}
+
+func (n *Node) wake() {
+	if !n.asleep {
+		return
+	}
+	n.asleep, n.elapsed = false, 0
+	switch {
+	case n.lead != nil:
+		n.lead.idle = 0
+		for i := range n.lead.followers {
+			f := &n.lead.followers[i]
+			if f.asleep {
+				n.env.ToggleSleep(f.Host, n.term, true)
+			}
+			f.asleep, f.silent = false, 0
+		}
+	case n.leader != Addr{}:
+		n.env.ToggleSleep(n.leader.Host, n.term, false)
+	}
+}
+
+// Rouse wakes the node and has it make sure that the shard has a leader.
+func (n *Node) Rouse() {
+	n.wake()
+	switch {
+	case n.lead != nil || n.campaign != nil:
+	case n.leader != Addr{}:
+		n.alertLeader()
+	case n.log.config() == noConfig || !n.liveQuorum():
+	case n.Favourite() == n.self:
+		n.campaignInHaste()
+	case n.Favourite() != Addr{}:
+		n.send(n.Favourite(), Message{Kind: MsgWake})
+	}
+}
+
+// campaignInHaste skips the election timer, once for each loss of a leader. It
+// holds back while a candidate that this node voted for may be winning.
+func (n *Node) campaignInHaste() {
+	if n.hasteTerm == n.term {
+		return
+	}
+	n.hasteTerm = n.term
+	n.Campaign()
+	if n.campaign != nil && n.campaign.pre {
+		n.timeout = hastyRetryTicks
+	}
+}
+
+// alertLeader passes on a doubt about the leader, which may be asleep, or may
+// have resigned unheard.
+func (n *Node) alertLeader() {
+	if n.lead != nil {
+		n.wake()
+	} else if n.leader != (Addr{}) {
+		n.send(n.leader, Message{Kind: MsgWake})
+	}
+}
+
+func (n *Node) onWake(m *Message) {
+	if n.lead != nil {
+		n.wake()
+		return
+	}
+	if m.To.Replica == 0 {
+		return // a stranger asked only whether it was removed
+	}
+	n.send(m.From, Message{Kind: MsgResign})
+	if n.leader != (Addr{}) && !n.loyal(m.From) {
+		n.standDown()
+	}
+	if n.leader == (Addr{}) && n.Favourite() == n.self {
+		n.Rouse()
+	}
+}
+
+func (n *Node) onResign(m *Message) {
+	if m.From == n.leader && m.Term >= n.term && n.lead == nil {
+		n.standDown()
+	}
+}
+
+// PeerDown reports that a host has fallen silent or restarted. It returns true
+// if the node should be roused.
+func (n *Node) PeerDown(h shard.HostID) bool {
+	if n.lead != nil {
+		if n.asleep && !n.liveQuorum() {
+			n.standDown()
+		}
+		return false
+	}
+	if n.leader.Host != h {
+		return false
+	}
+	asleep := n.asleep
+	n.standDown()
+	n.asleep = asleep
+	return true
+}
+
+// PeerUp reports that a host is heard again. It returns true if the node should
+// be roused. A shard in which that host missed nothing sleeps on.
+func (n *Node) PeerUp(h shard.HostID) bool {
+	if n.lead == nil {
+		if n.asleep {
+			n.lonely, n.hasteTerm = 0, 0
+		}
+		return n.leader == Addr{}
+	}
+	m, ok := n.log.config().On(h)
+	if !ok || !n.asleep {
+		return false
+	}
+	if f := n.lead.follower(m.Addr); f.match == n.log.lastIndex() {
+		n.lull(f)
+		return false
+	}
+	return true
+}
+
+// Halt ends the node's part in the shard for good.
+func (n *Node) Halt() { n.standDown() }
