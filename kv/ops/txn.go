@@ -1,0 +1,144 @@
+package ops
+
+import (
+	"fmt"
+
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A Txn is a list of operations on the keys of one slot. They run in order, at
+// one instant, if every guard holds.
+type Txn struct {
+	// Guards are tested first. If one fails, the error is a [GuardError].
+	Guards []Guard
+	// Ops each see what those before them did.
+	Ops []Op
+	// Partial lets the other Ops take effect when one fails, and puts the
+	// failure in its Result. Otherwise a failure refuses the transaction.
+	Partial bool
+	// Consistency is for a transaction that only reads.
+	Consistency Consistency
+	// ID, unless zero, makes the caller's own retries take effect once and get
+	// the first outcome, even if that was a refusal.
+	ID shard.RequestID
+}
+
+// A Consistency is how a read is served.
+type Consistency uint8
+
+const (
+	// Linearizable reads see every write that ended before they began.
+	Linearizable Consistency = iota
+	// Stale reads use the nearest replica as it is, and need no quorum.
+	Stale
+	// Ordered reads go through the log as writes do, so they also keep their
+	// place among the writes of a pipeline.
+	Ordered
+)
+
+// A Test is what a [Guard] checks. The numbers never change.
+type Test uint8
+
+const (
+	// HasVersion holds when the key's version is N. An absent key's is zero.
+	HasVersion Test = iota
+	// Exists holds when the key exists.
+	Exists
+	// Unchanged holds when the key has not changed since [Watch] gave the token
+	// N. If the key was absent, it may also fail because another key of the slot
+	// was deleted or given an expiry, or because the store was flushed.
+	Unchanged
+)
+
+// A Guard is a test that a key must pass. With only a Key, the key must be absent.
+type Guard struct {
+	// Key is the key.
+	Key []byte
+	// Test is the test.
+	Test Test
+	// N is as the Test says.
+	N uint64
+}
+
+// An Outcome is the answer to a [Txn].
+type Outcome struct {
+	// Results has one for each Op. It is empty after an error.
+	Results []Result
+	// Time is when the transaction ran, in Unix milliseconds.
+	Time int64
+	// Shard is where it ran. Index, unless zero, is a committed index of that
+	// shard, for a later RequestID.Since. Both are set with a Refusal too.
+	Shard shard.ID
+	Index uint64
+}
+
+// Writes reports whether any Op can change a key.
+func (t *Txn) Writes() bool {
+	for i := range t.Ops {
+		if t.Ops[i].Kind.Writes() {
+			return true
+		}
+	}
+	return false
+}
+
+// Check returns the transaction's slot, or the [Refusal] that the store would
+// give it whatever its keys hold.
+func (t *Txn) Check() (slot int, err error) {
+	switch n := len(t.Guards) + len(t.Ops); {
+	case n == 0:
+		return 0, fmt.Errorf("%w: the transaction is empty", ErrInvalid)
+	case n > MaxOps:
+		return 0, fmt.Errorf("%w: it has %d guards and operations, and the limit is %d", ErrTxnTooLarge, n, MaxOps)
+	case t.Consistency > Ordered:
+		return 0, fmt.Errorf("%w: unknown consistency %d", ErrInvalid, t.Consistency)
+	case t.Consistency == Stale && t.Writes():
+		return 0, fmt.Errorf("%w: a write cannot be stale", ErrInvalid)
+	}
+	slot = -1
+	for _, g := range t.Guards {
+		if g.Test > Unchanged {
+			return 0, fmt.Errorf("%w: unknown test %d", ErrInvalid, g.Test)
+		}
+		if slot, err = sameSlot(slot, g.Key); err != nil {
+			return 0, err
+		}
+	}
+	for i := range t.Ops {
+		if err := t.Ops[i].check(); err != nil {
+			return 0, err
+		}
+		if slot, err = sameSlot(slot, t.Ops[i].Key); err != nil {
+			return 0, err
+		}
+	}
+	return slot, nil
+}
+
+func sameSlot(slot int, key []byte) (int, error) {
+	if len(key) > MaxKeyBytes {
+		return 0, fmt.Errorf("%w: it has %d bytes", ErrKeyTooLarge, len(key))
+	}
+	if s := Slot(key); slot < 0 || s == slot {
+		return s, nil
+	}
+	return 0, ErrCrossSlot
+}
+
+func (o *Op) check() error {
+	switch {
+	case o.Kind < Get || o.Kind > Watch && o.Kind < Put || o.Kind > Expire:
+		return fmt.Errorf("%w: unknown kind of operation %d", ErrInvalid, o.Kind)
+	case o.If >= IfEarlier<<1:
+		return fmt.Errorf("%w: unknown condition %#x", ErrInvalid, uint8(o.If))
+	case o.Expiry.Mode > Absolute:
+		return fmt.Errorf("%w: unknown mode of expiry %d", ErrInvalid, o.Expiry.Mode)
+	case o.Expiry.Mode > Keep && o.Kind != Put && o.Kind != Expire:
+		return fmt.Errorf("%w: only Put and Expire take an expiry", ErrInvalid)
+	case o.Kind == SetRange && o.N < 0:
+		return fmt.Errorf("%w: the offset is negative", ErrInvalid)
+	case len(o.Value) > MaxValueBytes:
+		return fmt.Errorf("%w: it has %d bytes", ErrValueTooLarge, len(o.Value))
+	}
+	return nil
+}
