@@ -1,9 +1,10 @@
-# The plugins run at the versions that tools/go.mod pins.
+# The plugins come from the main module's go.mod, so each matches the runtime
+# that its code is built against.
 version: v2
 plugins:
-  - local: [go, tool, -modfile=tools/go.mod, protoc-gen-go]
+  - local: [go, run, google.golang.org/protobuf/cmd/protoc-gen-go]
     out: .
     opt: module=github.com/rafthost/raft-host
-  - local: [go, tool, -modfile=tools/go.mod, protoc-gen-connect-go]
+  - local: [go, run, connectrpc.com/connect/v2/cmd/protoc-gen-connect-go]
     out: .
     opt: module=github.com/rafthost/raft-host
