@@ -24,10 +24,10 @@ import (
 //
 // After its header a segment holds records, each in whole sectors:
 //
-//	0     4         8       12       16                              512
-//	+-----+---------+-------+--------+-------------------------------+
+//	0     4         8       12       16                               512
+//	+-----+---------+-------+--------+--------------------------------+
 //	| crc | segment | start | length | up to 496 bytes of the payload |
-//	+-----+---------+-------+--------+-------------------------------+
+//	+-----+---------+-------+--------+--------------------------------+
 //
 // Every sector has this stamp, so no payload byte ever lies where a reader
 // looks for one. The stamp's segment tells a recycled file's old sectors from

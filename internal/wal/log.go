@@ -39,7 +39,7 @@ var (
 )
 
 func damaged(file string, offset int64, reason string) error {
-	return fmt.Errorf("%w: %s at offset %d: %s; nothing was deleted: restore the file, or replace this host with an empty one",
+	return fmt.Errorf("%w: %s at offset %d: %s; nothing was deleted: undo what changed the file, or replace this host",
 		ErrDamaged, file, offset, reason)
 }
 
@@ -119,7 +119,7 @@ func (l *Log) Write(payload []byte) error {
 	full := needed > l.segmentBytes && l.end.offset > sectorBytes
 	if full || prepared && needed > l.current.room {
 		if err := l.rotate(); err != nil {
-			return l.fail(err)
+			return err
 		}
 	}
 	return l.fail(l.appendRecord(length, payload))

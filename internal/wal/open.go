@@ -195,15 +195,23 @@ func (d directory) rewrite(segment uint64, record stamp) error {
 	if err != nil {
 		return err
 	}
+	defer f.Close()
 	buffer := make([]byte, min(record.end()-record.start, readBytes))
-	for offset := record.start; offset < record.end() && err == nil; offset += readBytes {
+	for offset := record.start; offset < record.end(); offset += readBytes {
 		chunk := buffer[:min(record.end()-offset, readBytes)]
-		if err = readFull(f, chunk, offset); err == nil {
-			_, err = f.WriteAt(chunk, offset)
+		if err := readFull(f, chunk, offset); err != nil {
+			return err
+		}
+		// Such pages may also have been evicted since they were replayed.
+		for i := 0; i < len(chunk); i += sectorBytes {
+			at := position{segment, offset + int64(i)}
+			if s, ok := d.decodeSector(chunk[i:i+sectorBytes], at); !ok || s != record {
+				return fmt.Errorf("%s changed at offset %d while it was being read; open it again", d.segmentFile(segment), at.offset)
+			}
+		}
+		if _, err := f.WriteAt(chunk, offset); err != nil {
+			return err
 		}
 	}
-	if err == nil {
-		err = f.Sync()
-	}
-	return errors.Join(err, f.Close())
+	return f.Sync()
 }

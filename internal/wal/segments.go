@@ -150,6 +150,12 @@ func (l *Log) startNext(source string) error {
 func (l *Log) rotate() error {
 	l.rotating.Lock()
 	defer l.rotating.Unlock()
+	// The log stops before the lock is given up, so that no Prepare replaces a
+	// segment that a half-written link may lead to.
+	return l.fail(l.linkNext())
+}
+
+func (l *Log) linkNext() error {
 	if l.next.file == nil {
 		source, recycled := l.takeSpare()
 		if !recycled {
