@@ -1,0 +1,100 @@
+package access
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"connectrpc.com/connect/v2"
+	"connectrpc.com/connect/v2/connecthttp"
+)
+
+type callerKey struct{}
+
+type caller struct {
+	policy *Policy
+	token  string
+}
+
+// Require returns an error unless the caller of a request that passed
+// [Policy.Guard] has the role. It looks at the tokens now in force, so that a
+// long stream loses its rights with its token.
+func Require(ctx context.Context, need Role) error {
+	has := None
+	if c, ok := ctx.Value(callerKey{}).(caller); ok {
+		has = c.policy.Tokens().Role(c.token)
+	}
+	switch {
+	case has >= need:
+		return nil
+	case has == None:
+		return connect.NewError(connect.CodeUnauthenticated, "a valid bearer token is required")
+	}
+	return connect.Errorf(connect.CodePermissionDenied, "this needs the %s role, and the token has %s", need, has)
+}
+
+// Guard lets through only callers with at least the [Read] role, and no request
+// that another site's page made in a browser.
+func (p *Policy) Guard(next http.Handler) http.Handler {
+	refusals := connecthttp.NewErrorWriter()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx := context.WithValue(r.Context(), callerKey{}, caller{p, tokenOf(r)})
+		err := p.checkBrowser(r)
+		if err == nil {
+			err = Require(ctx, Read)
+		}
+		if err == nil {
+			next.ServeHTTP(w, r.WithContext(ctx))
+			return
+		}
+		if connect.CodeOf(err) == connect.CodeUnauthenticated {
+			w.Header().Add("WWW-Authenticate", `Bearer realm="raft-host"`)
+			w.Header().Add("WWW-Authenticate", `Basic realm="raft-host"`)
+		}
+		_ = refusals.Write(w, r, err) // the caller has gone
+	})
+}
+
+// tokenOf also takes the token as a Basic password, which a browser can ask for.
+func tokenOf(r *http.Request) string {
+	if _, password, ok := r.BasicAuth(); ok {
+		return password
+	}
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(token)
+	}
+	return ""
+}
+
+func (p *Policy) checkBrowser(r *http.Request) error {
+	// Origin matters with tokens too: a browser repeats a Basic password by itself.
+	if origin := r.Header.Get("Origin"); origin != "" {
+		if u, err := url.Parse(origin); err != nil || !strings.EqualFold(u.Host, r.Host) {
+			return connect.Errorf(connect.CodePermissionDenied, "requests from pages of %q are refused", origin)
+		}
+	}
+	// A page's own request without Origin is a GET for an image or a script.
+	// Following a link is harmless, since the page cannot read the answer.
+	if site := r.Header.Get("Sec-Fetch-Site"); (site == "cross-site" || site == "same-site") && r.Header.Get("Sec-Fetch-Dest") != "document" {
+		return connect.NewError(connect.CodePermissionDenied, "requests from other sites' pages are refused")
+	}
+	// A page whose DNS name was pointed at this address is its own origin, so
+	// only the name gives it away.
+	if name := (&url.URL{Host: r.Host}).Hostname(); p.tokens == nil && !p.knownName(name) {
+		return connect.Errorf(connect.CodePermissionDenied, "this host is not known as %q: use its address, or start it with --api-names", name)
+	}
+	return nil
+}
+
+func (p *Policy) knownName(name string) bool {
+	if _, err := netip.ParseAddr(name); err == nil {
+		return true
+	}
+	same := func(known string) bool {
+		return strings.EqualFold(strings.TrimSuffix(name, "."), strings.TrimSuffix(known, "."))
+	}
+	return same("localhost") || slices.ContainsFunc(p.cfg.HostNames, same)
+}

@@ -1,0 +1,245 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rafthost/raft-host/internal/apiconv"
+	"github.com/rafthost/raft-host/internal/remote"
+	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
+	"github.com/rafthost/raft-host/shard"
+)
+
+const (
+	minRedial   = 50 * time.Millisecond
+	maxRedial   = 2 * time.Second
+	maxPatience = time.Minute
+)
+
+// links is the client's connections. A call only ever takes one that is already
+// up, so an address that cannot be reached delays nothing.
+type links struct {
+	pool *remote.Pool
+	life context.Context
+	stop context.CancelFunc
+	work sync.WaitGroup
+
+	routesVersion atomic.Uint64 // of the client's routes
+	doubt         chan struct{} // the routes may be out of date
+
+	mu        sync.RWMutex
+	cluster   uint64 // of the first host that answered
+	up        []*link
+	addresses map[shard.HostID]string
+	dials     map[string]*dial // by address
+	changed   chan struct{}    // closed and replaced when a dial ends
+	lastError error
+}
+
+// A dial is the history of one address.
+type dial struct {
+	busy     bool // connecting or connected
+	failures int
+	failedAt time.Time
+	err      apiconv.Failure
+}
+
+func newLinks(pool *remote.Pool) *links {
+	ls := &links{pool: pool, doubt: make(chan struct{}, 1), dials: map[string]*dial{}, changed: make(chan struct{})}
+	ls.life, ls.stop = context.WithCancel(context.Background())
+	return ls
+}
+
+func (ls *links) close() {
+	ls.mu.Lock()
+	ls.stop()
+	ls.mu.Unlock()
+	ls.work.Wait()
+	ls.pool.Close()
+}
+
+func (ls *links) doubtRoutes() {
+	select {
+	case ls.doubt <- struct{}{}:
+	default:
+	}
+}
+
+func (ls *links) setAddresses(list []*pb.RoutesResponse_Address) {
+	addresses := map[shard.HostID]string{}
+	for _, a := range list {
+		addresses[shard.HostID(a.GetHost())] = a.GetApiAddress()
+	}
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	ls.addresses = addresses
+}
+
+// ask makes one attempt at a call, on the given host if it can. With no reply,
+// sent says whether the call may have left. A reply's error is also returned as
+// a Failure. The host is given patience, which doubles if it is used up.
+func (ls *links) ask(ctx context.Context, host shard.HostID, call *pb.Call, bytes int, patience *time.Duration) (reply *pb.Reply, sent bool, err error) {
+	l, err := ls.pick(ctx, host)
+	if err != nil {
+		return nil, false, err
+	}
+	start := time.Now()
+	if reply, sent, err = l.ask(ctx, call, bytes, *patience); reply.GetError() == nil {
+		return reply, sent, err
+	}
+	if time.Since(start) >= *patience {
+		*patience = min(2**patience, maxPatience)
+	}
+	return reply, true, apiconv.Failure{Proto: reply.GetError()}
+}
+
+// askAny repeats a read that any host can answer.
+func (ls *links) askAny(ctx context.Context, bytes int, call func() *pb.Call) (*pb.Reply, error) {
+	patience := remote.FirstAttempt
+	for attempt := 0; ; attempt++ {
+		reply, _, err := ls.ask(ctx, 0, call(), bytes, &patience)
+		if failure, ok := err.(apiconv.Failure); !ok || !failure.Temporary() {
+			return reply, err
+		}
+		if stopped := remote.Pause(ctx, attempt); stopped != nil {
+			return nil, fmt.Errorf("%w: %w", stopped, err)
+		}
+	}
+}
+
+// pick returns the link to a host or else, while that is dialled, any other.
+func (ls *links) pick(ctx context.Context, host shard.HostID) (*link, error) {
+	ls.mu.RLock()
+	i := slices.IndexFunc(ls.up, func(l *link) bool { return l.host == host })
+	if i >= 0 {
+		defer ls.mu.RUnlock()
+		return ls.up[i], nil
+	}
+	ls.mu.RUnlock()
+	for {
+		l, changed, err := ls.pickOther(host)
+		if l != nil || err != nil {
+			return l, err
+		}
+		select {
+		case <-changed:
+		case <-time.After(minRedial):
+		case <-ctx.Done():
+			return nil, ls.gaveUp(ctx)
+		}
+	}
+}
+
+func (ls *links) pickOther(host shard.HostID) (*link, <-chan struct{}, error) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if ls.life.Err() != nil {
+		return nil, nil, ErrClosed
+	}
+	if addr := ls.addresses[host]; addr != "" {
+		ls.dial(addr, maxRedial)
+	} else if host != 0 {
+		ls.doubtRoutes()
+	}
+	if len(ls.up) > 0 {
+		if host == 0 {
+			// The links that are up may all lead to hosts that are cut off.
+			ls.dialEndpoints(maxRedial)
+		}
+		return ls.up[rand.N(len(ls.up))], nil, nil
+	}
+	ls.dialEndpoints(4 * minRedial)
+	for _, addr := range ls.addresses {
+		ls.dial(addr, 4*minRedial)
+	}
+	// Waiting is pointless once an endpoint has refused for good and no other
+	// is still being tried.
+	var refusal error
+	for _, addr := range ls.pool.Endpoints() {
+		if d := ls.dials[addr]; d.busy {
+			return nil, ls.changed, nil
+		} else if !d.err.Temporary() {
+			refusal = d.err
+		}
+	}
+	return nil, ls.changed, refusal
+}
+
+func (ls *links) gaveUp(ctx context.Context) error {
+	ls.mu.RLock()
+	defer ls.mu.RUnlock()
+	if ls.lastError == nil {
+		return fmt.Errorf("no host answered: %w", ctx.Err())
+	}
+	return fmt.Errorf("no host answered: %w: %w", ctx.Err(), ls.lastError)
+}
+
+func (ls *links) dialEndpoints(maxWait time.Duration) {
+	for _, addr := range ls.pool.Endpoints() {
+		ls.dial(addr, maxWait)
+	}
+}
+
+// dial starts a link, unless the address has one or failed a moment ago. The
+// caller holds mu.
+func (ls *links) dial(addr string, maxWait time.Duration) {
+	d := ls.dials[addr]
+	if d == nil {
+		d = new(dial)
+		ls.dials[addr] = d
+	}
+	if d.busy || time.Since(d.failedAt) < min(minRedial<<min(d.failures, 10), maxWait) {
+		return
+	}
+	d.busy = true
+	ls.work.Go(func() {
+		l := newLink()
+		err := ls.serve(l, addr, d)
+		failure, ok := errors.AsType[apiconv.Failure](err)
+		if !ok {
+			failure = apiconv.FromConnect(addr, err)
+		}
+		ls.mu.Lock()
+		ls.up = slices.DeleteFunc(ls.up, func(other *link) bool { return other == l })
+		*d = dial{failures: d.failures + 1, failedAt: time.Now(), err: failure}
+		ls.lastError = failure
+		ls.announce()
+		ls.mu.Unlock()
+		l.fail(apiconv.Failure{Proto: &pb.Error{Reason: pb.Reason_REASON_UNAVAILABLE, Message: failure.Error()}})
+		ls.doubtRoutes()
+	})
+}
+
+// serve returns when the link has broken.
+func (ls *links) serve(l *link, addr string, d *dial) error {
+	return l.run(ls.life, ls.pool.Client(addr), func(res *pb.PipelineResponse) error {
+		if res.GetRoutesVersion() > ls.routesVersion.Load() {
+			ls.doubtRoutes()
+		}
+		if l.host != 0 {
+			return nil
+		}
+		ls.mu.Lock()
+		defer ls.mu.Unlock()
+		// An advertised address, a loopback one above all, may lead elsewhere
+		// from where the client is.
+		if ls.cluster != 0 && ls.cluster != res.GetCluster() {
+			return apiconv.Failure{Proto: &pb.Error{Message: fmt.Sprintf("%s belongs to cluster %016x, not %016x", addr, res.GetCluster(), ls.cluster)}}
+		}
+		ls.cluster, l.host, d.failures, ls.lastError = res.GetCluster(), shard.HostID(res.GetHost()), 0, nil
+		ls.up = append(ls.up, l)
+		ls.announce()
+		return nil
+	})
+}
+
+func (ls *links) announce() {
+	close(ls.changed)
+	ls.changed = make(chan struct{})
+}

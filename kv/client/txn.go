@@ -1,0 +1,154 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rafthost/raft-host/internal/apiconv"
+	"github.com/rafthost/raft-host/internal/remote"
+	"github.com/rafthost/raft-host/kv/ops"
+	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
+	"github.com/rafthost/raft-host/router"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// Do runs a transaction. Leave its ID zero, unless retries must also be
+// recognised across this program's restarts.
+func (c *Client) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
+	slot, err := txn.Check()
+	if err != nil {
+		return ops.Outcome{}, err
+	}
+	r := &request{client: c, txn: txn, bytes: apiconv.TxnBytes(&txn), writes: txn.Writes(), patience: remote.FirstAttempt}
+	if r.bytes > apiconv.MaxRequestBytes {
+		return ops.Outcome{}, ops.ErrTxnTooLarge
+	}
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	if err := c.routes.ensure(ctx); err != nil {
+		return ops.Outcome{}, err
+	}
+	key := ops.SlotKey(slot)
+	if r.writes && txn.ID == (shard.RequestID{}) {
+		r.session = c.sessions.of(c.routes.Map().Find(key).Shard)
+		if r.since, err = c.recentIndex(ctx, r.session, txn.Ops[0].Key); err != nil {
+			return ops.Outcome{}, err
+		}
+		r.ticket = r.session.begin()
+		defer r.session.end(r.ticket)
+	}
+	if err := c.router.Do(ctx, key, r.send); err != nil {
+		if r.unknown && !errors.Is(err, shard.ErrOutcomeUnknown) {
+			err = fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, err)
+		}
+		return ops.Outcome{}, err
+	}
+	return r.outcome, r.refusal
+}
+
+// recentIndex reads when the session has no recent index. A write with an old
+// one would be refused, and if that refusal were lost, nobody could tell it
+// from a write that ran and was forgotten.
+func (c *Client) recentIndex(ctx context.Context, s *session, key []byte) (position, error) {
+	if at, ok := s.recent(); ok {
+		return at, nil
+	}
+	outcome, err := c.Do(ctx, ops.Txn{Ops: []ops.Op{{Kind: ops.Stat, Key: key}}})
+	at := position{outcome.Shard, outcome.Index}
+	if err == nil {
+		s.learn(at)
+	}
+	return at, err
+}
+
+// A request is one transaction through all its attempts.
+type request struct {
+	client   *Client
+	txn      ops.Txn
+	bytes    int
+	writes   bool
+	patience time.Duration
+
+	session *session // nil unless the client names the write
+	ticket  ticket
+	since   position
+	unknown bool // some attempt may have taken effect
+
+	outcome ops.Outcome
+	refusal error
+}
+
+// send is a [router.Send]. A refusal is a success to the router: it is the
+// recorded result, and settles what earlier attempts left unknown.
+func (r *request) send(ctx context.Context, to router.Target) error {
+	for attempt := 0; ; attempt++ {
+		reply, sent, err := r.client.links.ask(ctx, to.Host, r.call(), r.bytes, &r.patience)
+		failure, failed := err.(apiconv.Failure)
+		if reply == nil {
+			r.unknown = r.unknown || sent && r.writes
+			if failed && failure.Temporary() {
+				return fmt.Errorf("%w: %w", router.ErrTryAnother, err)
+			}
+			return err
+		}
+		if !failed {
+			r.outcome = apiconv.OutcomeFromProto(reply.GetTxn())
+			if len(r.outcome.Results) != len(r.txn.Ops) {
+				r.unknown = r.writes
+				return errors.New("the host's answer does not match the transaction")
+			}
+			r.learn(to, reply)
+			return nil
+		}
+		at := position{shard.ID(failure.Proto.GetShard()), failure.Proto.GetIndex()}
+		if _, refused := errors.AsType[ops.Refusal](err); refused {
+			r.outcome, r.refusal = ops.Outcome{Shard: at.shard, Index: at.index}, err
+			r.learn(to, reply)
+			return nil
+		}
+		reason := failure.Proto.GetReason()
+		if reason == pb.Reason_REASON_EXPIRED && r.session != nil && !r.unknown {
+			// No attempt has run, so the write can start afresh.
+			r.since = at
+			r.session.learn(at)
+		} else {
+			r.unknown = r.unknown || r.writes && failure.Proto.GetOutcomeUnknown()
+			if reason == pb.Reason_REASON_UNAVAILABLE {
+				return fmt.Errorf("%w: %w", router.ErrTryAnother, err)
+			}
+			// Another host would only forward to the same busy leader.
+			if reason != pb.Reason_REASON_BUSY {
+				return err
+			}
+		}
+		if stopped := remote.Pause(ctx, attempt); stopped != nil {
+			return fmt.Errorf("%w: %s", stopped, failure.Proto.GetMessage())
+		}
+	}
+}
+
+// call builds a new message for each attempt, since an abandoned one may still
+// be on its way out.
+func (r *request) call() *pb.Call {
+	req := apiconv.TxnToProto(&r.txn)
+	if id := r.txn.ID; id != (shard.RequestID{}) {
+		req.Id = &pb.RequestId{Client: id.Client, Seq: id.Seq, Floor: id.Floor, Since: id.Since}
+	} else if s := r.session; s != nil {
+		req.Id = &pb.RequestId{Client: s.id, Seq: r.ticket.seq, Floor: s.floor(), Since: r.since.index, Shard: uint64(r.since.shard)}
+	}
+	return &pb.Call{Request: &pb.Call_Txn{Txn: req}}
+}
+
+func (r *request) learn(to router.Target, reply *pb.Reply) {
+	if r.session != nil {
+		r.session.learn(position{r.outcome.Shard, r.outcome.Index})
+	}
+	// A host that knows no leader has perhaps lost its replica.
+	leader := shard.HostID(reply.GetLeader())
+	if leader != to.Host && r.outcome.Shard == to.Shard && (leader != 0 || !slices.Contains(to.Hosts, to.Host)) {
+		r.client.router.SetLeader(to.Shard, leader)
+	}
+}
