@@ -1,0 +1,82 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rafthost/raft-host/cluster/internal/directorypb"
+	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/router"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// DirectoryID is the directory's own shard. The shards of spaces count up from
+// 1, so shards made directly on the host should have ids above DirectoryID.
+const DirectoryID shard.ID = 1 << 52
+
+const directoryKind = "cluster.directory"
+
+// Config describes one host of a cluster.
+type Config struct {
+	// Host configures the host. The spaces' machines are added to its Machines.
+	Host host.Config
+	// Spaces are the cluster's key spaces. Every host lists the same kinds.
+	Spaces []Space
+	// Replicas is how many voters each shard of a new cluster gets, or as many
+	// as there are founders if they are fewer. The default is 3.
+	Replicas int
+}
+
+// A Space is a set of keys, in bytewise order, that is divided among shards of
+// one kind of state machine.
+type Space struct {
+	// Kind names the space and its state machine.
+	Kind string
+	// Machine opens a replica's state machine. [RangeOf] tells it its keys.
+	Machine shard.Factory
+	// Splits are the keys, in rising order, at which the second and later shards
+	// of a new cluster start. With none there is one shard.
+	Splits []string
+}
+
+// RangeOf returns the range that a space's shard was created with.
+func RangeOf(info shard.Info) (router.Range, error) {
+	var p directorypb.Params
+	if err := proto.Unmarshal(info.Params, &p); err != nil || p.Generation == 0 {
+		return router.Range{}, fmt.Errorf("shard %d is not part of a key space", info.ID)
+	}
+	return router.Range{Start: string(p.Start), End: string(p.End), Shard: info.ID, Generation: p.Generation}, nil
+}
+
+// machines checks the configuration and returns every kind that the host runs.
+func (cfg *Config) machines() (map[string]shard.Factory, error) {
+	if cfg.Replicas < 0 {
+		return nil, fmt.Errorf("a shard cannot have %d replicas", cfg.Replicas)
+	}
+	spaces := []Space{{Kind: directoryKind, Machine: newDirectory}}
+	for kind, machine := range cfg.Host.Machines {
+		spaces = append(spaces, Space{Kind: kind, Machine: machine})
+	}
+	machines := map[string]shard.Factory{}
+	for _, s := range append(spaces, cfg.Spaces...) {
+		switch {
+		case s.Kind == "":
+			return nil, errors.New("a key space needs a Kind")
+		case s.Machine == nil:
+			return nil, fmt.Errorf("kind %q has no state machine", s.Kind)
+		case machines[s.Kind] != nil:
+			return nil, fmt.Errorf("kind %q is used twice", s.Kind)
+		}
+		previous := ""
+		for _, key := range s.Splits {
+			if key <= previous {
+				return nil, fmt.Errorf("the splits of %q must rise, but %q follows %q", s.Kind, key, previous)
+			}
+			previous = key
+		}
+		machines[s.Kind] = s.Machine
+	}
+	return machines, nil
+}

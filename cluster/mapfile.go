@@ -1,0 +1,65 @@
+package cluster
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rafthost/raft-host/cluster/internal/directorypb"
+)
+
+// The stored map:
+//
+//	"RHMAP" 0x01 | CRC-32 of the rest, big-endian | Directory
+const mapMagic = "RHMAP\x01"
+
+// readMap returns nil and no error when there is no file.
+func readMap(path string) (*directorypb.Directory, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	data, ok := bytes.CutPrefix(data, []byte(mapMagic))
+	if !ok || len(data) < crc32.Size || binary.BigEndian.Uint32(data) != crc32.ChecksumIEEE(data[crc32.Size:]) {
+		return nil, errors.New("the file is damaged, or from a newer version")
+	}
+	d := &directorypb.Directory{}
+	if err := proto.Unmarshal(data[crc32.Size:], d); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// writeMap leaves the old file or the new one after a crash.
+func writeMap(path string, d *directorypb.Directory) error {
+	body, err := proto.Marshal(d)
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(append(binary.BigEndian.AppendUint32([]byte(mapMagic), crc32.ChecksumIEEE(body)), body...))
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	// Windows cannot sync a folder.
+	if err := os.Rename(f.Name(), path); err != nil || runtime.GOOS == "windows" {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

@@ -1,0 +1,162 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rafthost/raft-host/cluster/internal/directorypb"
+	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// Move gives shards new members, all at once, each by one joint change, and
+// waits as [host.Shard.Change] does. It first pins the placement in the
+// directory, which must have a quorum. [DirectoryID] can be moved too.
+//
+// The shards succeed or fail separately, and the error names each that failed.
+func (c *Cluster) Move(ctx context.Context, to shard.Change, ids ...shard.ID) error {
+	return c.move(ctx, to, ids, host.Shard.Change)
+}
+
+// StartMove is Move, but returns once each shard has committed its target. The
+// changes then go on without the caller.
+func (c *Cluster) StartMove(ctx context.Context, to shard.Change, ids ...shard.ID) error {
+	return c.move(ctx, to, ids, host.Shard.StartChange)
+}
+
+func (c *Cluster) move(ctx context.Context, to shard.Change, ids []shard.ID, change func(host.Shard, context.Context, shard.Change) error) error {
+	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
+	if err := c.checkShards(ctx, ids); err != nil {
+		return err
+	}
+	if err := c.checkMembers(to); err != nil || len(ids) == 0 {
+		return err
+	}
+	undo, err := c.assign(ctx, pins(to.Voters, to.Learners, ids))
+	if err != nil {
+		return err
+	}
+	errs := make([]error, len(undo))
+	var wg sync.WaitGroup
+	for i, a := range undo {
+		wg.Go(func() {
+			if err := change(c.host.Shard(shard.ID(a.Shard)), ctx, to); err != nil {
+				errs[i] = fmt.Errorf("shard %d: %w", a.Shard, err)
+			}
+		})
+	}
+	wg.Wait()
+	var refused []*directorypb.Assignment
+	for i, err := range errs {
+		if isRefusal(err) {
+			refused = append(refused, undo[i])
+		}
+	}
+	if len(refused) > 0 {
+		_, err = c.assign(ctx, refused)
+	}
+	return errors.Join(append(errs, err)...)
+}
+
+// isRefusal reports that a shard will not go where it was asked to.
+func isRefusal(err error) bool {
+	return slices.ContainsFunc(
+		[]error{shard.ErrUnknownHost, shard.ErrInvalidChange, shard.ErrChangeUnderWay, shard.ErrMembershipChanged},
+		func(refusal error) bool { return errors.Is(err, refusal) })
+}
+
+// CancelMove gives up a move that is still in catch-up, and pins the shard
+// where it is.
+func (c *Cluster) CancelMove(ctx context.Context, id shard.ID) error {
+	ids := []shard.ID{id}
+	if err := c.checkShards(ctx, ids); err != nil {
+		return err
+	}
+	if err := c.host.Shard(id).CancelChange(ctx); err != nil {
+		return fmt.Errorf("shard %d: %w", id, err)
+	}
+	status, err := c.host.Shard(id).Status(ctx)
+	// A shard that is changing again has been pinned by a later move.
+	if m := status.Membership; err == nil && m.Phase == shard.Stable {
+		_, err = c.assign(ctx, pins(m.Voters, m.Learners, ids))
+	}
+	if err != nil {
+		return fmt.Errorf("shard %d: the move is cancelled, but the directory may still want it: %w", id, err)
+	}
+	return nil
+}
+
+func pins(voters, learners []shard.HostID, ids []shard.ID) []*directorypb.Assignment {
+	placement := &directorypb.Placement{Voters: hostNumbers(voters), Learners: hostNumbers(learners), Pinned: true}
+	list := make([]*directorypb.Assignment, len(ids))
+	for i, id := range ids {
+		list[i] = &directorypb.Assignment{Shard: uint64(id), Placement: placement}
+	}
+	return list
+}
+
+// assign records placements, and returns the assignments that would undo them.
+func (c *Cluster) assign(ctx context.Context, list []*directorypb.Assignment) ([]*directorypb.Assignment, error) {
+	result, err := c.command(ctx, &directorypb.Command{Kind: &directorypb.Command_Assign{Assign: &directorypb.Assignments{List: list}}})
+	if err != nil {
+		return nil, err
+	}
+	var undo directorypb.Assignments
+	if err := proto.Unmarshal(result, &undo); err != nil {
+		return nil, err
+	}
+	if err := c.fetch(ctx, c.host.Shard(DirectoryID).Read); err != nil {
+		c.log.Debug("The new map of shards is left to the next refresh", "error", err)
+	}
+	return undo.List, nil
+}
+
+func (c *Cluster) checkShards(ctx context.Context, ids []shard.ID) error {
+	v, err := c.awaitView(ctx)
+	if err != nil {
+		return err
+	}
+	known := v.shards()
+	for _, id := range ids {
+		if _, ok := slices.BinarySearch(known, id); !ok && id != DirectoryID {
+			return fmt.Errorf("shard %d: %w", id, shard.ErrNotFound)
+		}
+	}
+	return nil
+}
+
+// shards returns the ids of the spaces' shards in rising order.
+func (v *view) shards() []shard.ID {
+	var ids []shard.ID
+	for _, space := range v.directory.Spaces {
+		for _, s := range space.Shards {
+			ids = append(ids, shard.ID(s.Id))
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// checkMembers keeps a placement that no shard would accept out of the directory.
+func (c *Cluster) checkMembers(to shard.Change) error {
+	if len(to.Voters) == 0 {
+		return shard.ErrNoVoters
+	}
+	members := c.host.Members()
+	ids := slices.Concat(to.Voters, to.Learners)
+	for i, id := range ids {
+		at := slices.IndexFunc(members, func(m host.Member) bool { return m.ID == id && !m.Removed })
+		if at < 0 {
+			return fmt.Errorf("%w: %v", shard.ErrUnknownHost, id)
+		}
+		if slices.Contains(ids[:i], id) {
+			return fmt.Errorf("%w: host %s is named twice", shard.ErrInvalidChange, members[at].Name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+package cluster
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/gob"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rafthost/raft-host/router"
+	"github.com/rafthost/raft-host/shard"
+)
+
+const (
+	callReplicas = "cluster.replicas"
+	// fanOut bounds the requests that one listing or check has in flight.
+	fanOut = 64
+	// listTimeOfShard is the extra time that a host gets to list one replica.
+	listTimeOfShard = 200 * time.Microsecond
+)
+
+// ShardStatus is what the directory and the replicas say about one shard.
+type ShardStatus struct {
+	// Kind names its space.
+	Kind string
+	// Range is its keys, and in Hosts the voters that are wanted.
+	Range router.Range
+	// Pinned reports that an operator chose those hosts.
+	Pinned bool
+	// Status is the leader's view. When no leader answered, it is the most
+	// advanced replica's, with a zero Leader. When none did, Host is zero too.
+	Status shard.Status
+}
+
+// HasQuorum reports whether the shard has a leader that can commit.
+func (s ShardStatus) HasQuorum() bool {
+	return s.Status.Leader != 0 && s.Status.OldSide.HasMajority() &&
+		(s.Status.Membership.Phase != shard.Joint || s.Status.NewSide.HasMajority())
+}
+
+// Shards lists the shards of every space, each space in key order. It asks each
+// live host once, needs no quorum, and wakes no shard.
+func (c *Cluster) Shards(ctx context.Context) ([]ShardStatus, error) {
+	v, views, err := c.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var list []ShardStatus
+	for _, space := range v.directory.Spaces {
+		for i, r := range v.maps[space.Kind].Ranges("", "") {
+			list = append(list, describe(space.Kind, r, space.Shards[i].Placement.GetPinned(), views))
+		}
+	}
+	return list, nil
+}
+
+// Directory describes the directory's own shard, as Shards does the others.
+func (c *Cluster) Directory(ctx context.Context) (ShardStatus, error) {
+	v, views, err := c.survey(ctx, DirectoryID)
+	if err != nil {
+		return ShardStatus{}, err
+	}
+	p := v.directory.Placement
+	return describe(directoryKind, router.Range{Shard: DirectoryID, Hosts: hostIDs(p.GetVoters())}, p.GetPinned(), views), nil
+}
+
+func describe(kind string, r router.Range, pinned bool, views map[shard.ID]*shard.Status) ShardStatus {
+	s := ShardStatus{Kind: kind, Range: r, Pinned: pinned, Status: shard.Status{ID: r.Shard, Kind: kind}}
+	if view := views[r.Shard]; view != nil {
+		s.Status = *view
+		if !leads(view) {
+			s.Status.Leader = 0
+		}
+	}
+	return s
+}
+
+func leads(s *shard.Status) bool { return s.Leader == s.Host && s.Failure == "" }
+
+// better reports whether a is the more current of two views of one shard.
+func better(a, b *shard.Status) bool {
+	if a.Term == b.Term && leads(a) != leads(b) {
+		return leads(a)
+	}
+	return cmp.Or(cmp.Compare(a.Term, b.Term), cmp.Compare(a.Last, b.Last), cmp.Compare(b.Host, a.Host)) > 0
+}
+
+// survey returns the best view of each shard, or of only the given one, among
+// the hosts that answer.
+func (c *Cluster) survey(ctx context.Context, only ...shard.ID) (*view, map[shard.ID]*shard.Status, error) {
+	v, err := c.awaitView(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	var request bytes.Buffer
+	if err := gob.NewEncoder(&request).Encode(only); err != nil {
+		return nil, nil, err
+	}
+	timeout := callTimeout + time.Duration(v.directory.NextShard)*listTimeOfShard
+	if deadline, ok := ctx.Deadline(); ok {
+		// A silent host must not use up the caller's time.
+		timeout = min(timeout, time.Until(deadline)*3/4)
+	}
+	var mu sync.Mutex
+	best := map[shard.ID]*shard.Status{}
+	var g errgroup.Group
+	g.SetLimit(fanOut)
+	for _, m := range c.liveHosts() {
+		g.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, timeout)
+			defer cancel()
+			reply, err := c.host.Call(ctx, m.ID, callReplicas, request.Bytes())
+			if err != nil && m.ID != c.host.ID() {
+				return nil // its replicas show as unreachable in the others' views
+			} else if err != nil {
+				return err
+			}
+			var views []shard.Status
+			if err := gob.NewDecoder(bytes.NewReader(reply)).Decode(&views); err != nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			for i := range views {
+				if s := &views[i]; best[s.ID] == nil || better(s, best[s.ID]) {
+					best[s.ID] = s
+				}
+			}
+			return nil
+		})
+	}
+	return v, best, cmp.Or(g.Wait(), ctx.Err())
+}
+
+func (c *Cluster) serveReplicas(ctx context.Context, _ shard.HostID, request []byte) ([]byte, error) {
+	var only []shard.ID
+	if err := gob.NewDecoder(bytes.NewReader(request)).Decode(&only); err != nil {
+		return nil, err
+	}
+	views, err := c.host.Replicas(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if len(only) > 0 {
+		views = slices.DeleteFunc(views, func(s shard.Status) bool { return !slices.Contains(only, s.ID) })
+	}
+	var reply bytes.Buffer
+	err = gob.NewEncoder(&reply).Encode(views)
+	return reply.Bytes(), err
+}
