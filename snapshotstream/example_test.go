@@ -1,0 +1,51 @@
+package snapshotstream_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net"
+
+	"github.com/rafthost/raft-host/snapshotstream"
+)
+
+func Example() {
+	receiver := snapshotstream.NewReceiver(snapshotstream.Config{})
+	defer receiver.Close()
+	install := func(header []byte, r io.Reader) error {
+		state, err := io.ReadAll(r)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("installed %s: %s\n", header, state)
+		return nil
+	}
+	dial := func(context.Context) (io.ReadWriteCloser, error) {
+		near, far := net.Pipe()
+		go receiver.Serve(far, "host a", install)
+		return near, nil
+	}
+
+	ctx := context.Background()
+	sender := snapshotstream.NewSender(snapshotstream.Config{Compress: true})
+	slot, err := sender.Reserve(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer slot.Release()
+
+	// With a slot in hand, it is time to open the point-in-time view.
+	w, err := slot.Open(ctx, dial, []byte("index 42"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer w.Abort()
+	if _, err := io.WriteString(w, "counter=7"); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("result:", w.Close())
+	// Output:
+	// installed index 42: counter=7
+	// result: <nil>
+}
