@@ -141,7 +141,11 @@ func (m *model) finish() {
 func atEveryOperation(t *testing.T, fault error, after func(*model)) {
 	t.Helper()
 	const steps = 30
-	for seed := range *seeds {
+	workloads := *seeds
+	if testing.Short() {
+		workloads = 1
+	}
+	for seed := range workloads {
 		whole := newModel(t, seed)
 		check(t, whole.run(steps))
 		if whole.log.Extent().First < 3 {

@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// ErrPowerCut, from a hook, halts the file system: that operation and all later
-// ones fail and change nothing, until [FS.Crash] or [FS.Kill].
+// ErrPowerCut halts the file system if a hook returns it: that operation and all
+// later ones fail and change nothing, until [FS.Crash] or [FS.Kill].
 var ErrPowerCut = errors.New("power cut")
 
 // OpKind says what an operation does.
