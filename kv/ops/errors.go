@@ -35,7 +35,8 @@ const (
 	// ErrValueTooLarge refuses a value that is, or would grow, over [MaxValueBytes].
 	ErrValueTooLarge
 	// ErrTxnTooLarge refuses a transaction that has over [MaxOps] parts, whose
-	// request or results are over 9 MiB, or that builds over 64 MiB of values.
+	// request or results are over 9 MiB, or that reads and writes over 64 MiB
+	// of values.
 	ErrTxnTooLarge
 	// ErrCrossSlot refuses a transaction whose keys are in several slots.
 	ErrCrossSlot

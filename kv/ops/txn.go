@@ -21,6 +21,9 @@ type Txn struct {
 	// ID, unless zero, makes the caller's own retries take effect once and get
 	// the first outcome, even if that was a refusal.
 	ID shard.RequestID
+	// SinceShard, unless zero, is the shard whose index ID.Since is. On any other
+	// shard, zero is used in its place.
+	SinceShard shard.ID
 }
 
 // A Consistency is how a read is served.

@@ -1,0 +1,223 @@
+package kv
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/router"
+)
+
+// Commands, queries and replies are encoded by hand, so that a put is decoded
+// without allocating or copying. Numbers are varints, and bytes follow their
+// length. A request starts with its type:
+//
+//	typeTxn    view, partial, n × (test, N, key), n × (kind, if, return, mode, millis, N, end, key, value)
+//	typeTick   (only moves the shard's clock)
+//	typeSweep  (a tick, after which each replica drops expired keys)
+//	typeFlush  span
+//	typeScan   view, span, prefix, from, limit, inline
+//	typeCount  view, span, from
+const (
+	typeTxn byte = iota + 1
+	typeTick
+	typeSweep
+	typeFlush
+	typeScan
+	typeCount
+)
+
+// A reply starts with its status. That of a transaction goes on:
+//
+//	statusOK       time, n × (refusal, found, changed, version, N, expiry, value)
+//	statusRefused  refusal, guard, version
+const (
+	statusOK byte = iota
+	statusRefused
+	statusWrongRange
+	statusOverdue
+)
+
+var (
+	errMalformed = errors.New("malformed data, or data from a newer version")
+	// errOverdue means that a read met a key whose expiry has come by the
+	// reader's clock, but not yet by the shard's.
+	errOverdue = errors.New("a key is overdue")
+)
+
+func appendNumbers(b []byte, numbers ...uint64) []byte {
+	for _, n := range numbers {
+		b = binary.AppendUvarint(b, n)
+	}
+	return b
+}
+
+func appendBytes(b, data []byte) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(data))), data...)
+}
+
+func flag(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// A decoder yields zeros after its first error. The bytes that it returns are
+// part of its input.
+type decoder struct {
+	rest []byte
+	err  error
+}
+
+func (d *decoder) require(ok bool) bool {
+	if !ok {
+		d.rest, d.err = nil, errMalformed
+	}
+	return ok
+}
+
+func (d *decoder) take(n uint64) []byte {
+	if !d.require(n <= uint64(len(d.rest))) {
+		return nil
+	}
+	b := d.rest[:n:n]
+	d.rest = d.rest[n:]
+	return b
+}
+
+func (d *decoder) byte() byte {
+	if b := d.take(1); b != nil {
+		return b[0]
+	}
+	return 0
+}
+
+func (d *decoder) number() uint64 {
+	v, n := binary.Uvarint(d.rest)
+	if !d.require(n > 0) {
+		return 0
+	}
+	d.rest = d.rest[n:]
+	return v
+}
+
+func (d *decoder) signed() int64 {
+	v := d.number()
+	return int64(v>>1) ^ -int64(v&1)
+}
+
+func (d *decoder) upTo(limit int) int {
+	if n := d.number(); d.require(n <= uint64(limit)) {
+		return int(n)
+	}
+	return 0
+}
+
+func (d *decoder) flag() bool    { return d.byte() != 0 }
+func (d *decoder) bytes() []byte { return d.take(d.number()) }
+func (d *decoder) time() int64   { return int64(d.number()) }
+func (d *decoder) slot() int     { return d.upTo(ops.Slots - 1) }
+
+func (d *decoder) finish() error {
+	d.require(len(d.rest) == 0)
+	return d.err
+}
+
+// A view is how a query treats keys that expire between the shard's clock and
+// the reader's. A stale one hides them; any other reports them as overdue.
+type view struct {
+	now   int64
+	stale bool
+}
+
+func (v view) appendTo(b []byte) []byte {
+	return append(appendNumbers(b, uint64(v.now)), flag(v.stale))
+}
+func (d *decoder) view() view { return view{d.time(), d.flag()} }
+
+// hides returns the time by which keys are absent.
+func (v view) hides(clock int64) int64 {
+	if v.stale {
+		return max(clock, v.now)
+	}
+	return clock
+}
+
+func encodeTxn(t *ops.Txn, v view) []byte {
+	size := 16
+	for i := range t.Guards {
+		size += 16 + len(t.Guards[i].Key)
+	}
+	for i := range t.Ops {
+		size += 24 + len(t.Ops[i].Key) + len(t.Ops[i].Value)
+	}
+	b := v.appendTo(append(make([]byte, 0, size), typeTxn))
+	b = appendNumbers(append(b, flag(t.Partial)), uint64(len(t.Guards)))
+	for _, g := range t.Guards {
+		b = appendBytes(appendNumbers(append(b, byte(g.Test)), g.N), g.Key)
+	}
+	b = appendNumbers(b, uint64(len(t.Ops)))
+	for i := range t.Ops {
+		o := &t.Ops[i]
+		b = append(b, byte(o.Kind), byte(o.If), flag(o.Return), byte(o.Expiry.Mode))
+		b = binary.AppendVarint(binary.AppendVarint(binary.AppendVarint(b, o.Expiry.Millis), o.N), o.End)
+		b = appendBytes(appendBytes(b, o.Key), o.Value)
+	}
+	return b
+}
+
+// txn decodes into t, whose slices it reuses.
+func (d *decoder) txn(t *ops.Txn) (slot int, err error) {
+	t.Partial, t.Guards, t.Ops = d.flag(), t.Guards[:0], t.Ops[:0]
+	for range d.upTo(ops.MaxOps) {
+		t.Guards = append(t.Guards, ops.Guard{Test: ops.Test(d.byte()), N: d.number(), Key: d.bytes()})
+	}
+	for range d.upTo(ops.MaxOps) {
+		t.Ops = append(t.Ops, ops.Op{
+			Kind: ops.Kind(d.byte()), If: ops.Condition(d.byte()), Return: d.flag(),
+			Expiry: ops.Expiry{Mode: ops.ExpiryMode(d.byte()), Millis: d.signed()},
+			N:      d.signed(), End: d.signed(), Key: d.bytes(), Value: d.bytes(),
+		})
+	}
+	if err := d.finish(); err != nil {
+		return 0, err
+	}
+	return t.Check()
+}
+
+func appendResult(b []byte, r *ops.Result) []byte {
+	b = appendNumbers(append(b, byte(r.Err), flag(r.Found), flag(r.Changed)), r.Version)
+	return appendBytes(appendNumbers(binary.AppendVarint(b, r.N), uint64(r.Expires)), r.Value)
+}
+
+func (d *decoder) result() ops.Result {
+	return ops.Result{
+		Err: ops.Refusal(d.byte()), Found: d.flag(), Changed: d.flag(),
+		Version: d.number(), N: d.signed(), Expires: d.time(), Value: d.bytes(),
+	}
+}
+
+// status reads the start of a reply, and returns the error that it stands for.
+func (d *decoder) status() error {
+	switch status := d.byte(); status {
+	case statusOK:
+		return d.err
+	case statusWrongRange:
+		return router.ErrWrongRange
+	case statusOverdue:
+		return errOverdue
+	case statusRefused:
+
+		refusal, guard, version := ops.Refusal(d.byte()), d.upTo(ops.MaxOps), d.number()
+		if err := d.finish(); err != nil {
+			return err
+		} else if refusal == ops.ErrGuard {
+			return &ops.GuardError{Guard: guard, Version: version}
+		}
+		return refusal
+	default:
+		return fmt.Errorf("%w: status %d", errMalformed, status)
+	}
+}

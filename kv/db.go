@@ -1,0 +1,189 @@
+package kv
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/kv/ops"
+)
+
+// Kind names the store's key space and state machine.
+const Kind = "kv"
+
+const (
+	defaultCacheBytes = 64 << 20
+	// Two memtables and a recycled one are all that a restore adds to the heap.
+	memTableBytes = 16 << 20
+)
+
+// Options tune a [DB]. The zero value works.
+type Options struct {
+	// CacheBytes is the size of the block cache. The default is 64 MiB.
+	CacheBytes int64
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
+}
+
+// A DB is the storage of one host's replicas. It has no log of its own: what a
+// crash loses, the host applies again from the Raft log.
+type DB struct {
+	pebble *pebble.DB
+	log    *slog.Logger
+	sweeps schedule
+
+	flushing       sync.Mutex
+	flushesStarted atomic.Uint64
+	flushesDone    uint64 // guarded by flushing
+
+	failOnce sync.Once
+	failed   chan struct{}
+	failure  error
+
+	closeOnce sync.Once
+}
+
+// OpenDB opens or creates the database in a folder, which may be inside the host's.
+func OpenDB(dir string, opts Options) (*DB, error) { return openDB(vfs.Default, dir, opts) }
+
+func openDB(fs vfs.FS, dir string, opts Options) (*DB, error) {
+	db := &DB{log: cmp.Or(opts.Logger, slog.Default()), sweeps: newSchedule(), failed: make(chan struct{})}
+	config := &pebble.Options{
+		FS:                    fs,
+		DisableWAL:            true,
+		FormatMajorVersion:    pebble.FormatColumnarBlocks,
+		Logger:                pebbleLogger{db},
+		EventListener:         &pebble.EventListener{BackgroundError: db.fail},
+		CacheSize:             cmp.Or(opts.CacheBytes, defaultCacheBytes) + 2*memTableBytes, // memtables are charged to the cache
+		MemTableSize:          memTableBytes,
+		L0CompactionThreshold: 8,
+		L0StopWritesThreshold: 64,
+		LBaseMaxBytes:         256 << 20,
+	}
+	config.TargetFileSizes[0] = 8 << 20
+	config.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	var err error
+	if db.pebble, err = pebble.Open(dir, config); err != nil {
+		return nil, fmt.Errorf("opening the store in %s (is another host using it?): %w", dir, err)
+	}
+	if err := db.checkFormat(); err != nil {
+		return nil, errors.Join(fmt.Errorf("opening the store in %s: %w", dir, err), db.pebble.Close())
+	}
+	return db, nil
+}
+
+func (db *DB) checkFormat() error {
+	key := []byte{prefixFormat}
+	found, err := lookUp(db.pebble, key, func(value []byte) error {
+		if string(value) != formatVersion {
+			return fmt.Errorf("it has format %q, and this version reads %q", value, formatVersion)
+		}
+		return nil
+	})
+	if found || err != nil {
+		return err
+	}
+	return db.pebble.Set(key, []byte(formatVersion), pebble.NoSync)
+}
+
+// Space returns the store's key space for [cluster.Config]. A new cluster gets
+// the given number of shards, with equal shares of the slots.
+func (db *DB) Space(shards int) (cluster.Space, error) {
+	if shards < 1 || shards > ops.Slots {
+		return cluster.Space{}, fmt.Errorf("the store has from 1 to %d shards, not %d", ops.Slots, shards)
+	}
+	space := cluster.Space{Kind: Kind, Machine: db.openMachine}
+	for i := 1; i < shards; i++ {
+		space.Splits = append(space.Splits, ops.SlotKey(i*ops.Slots/shards))
+	}
+	return space, nil
+}
+
+// Done is closed when a disk fault has stopped the database. Its replicas then
+// stop too, and the host should be closed.
+func (db *DB) Done() <-chan struct{} { return db.failed }
+
+// Err returns the fault that stopped the database, or nil.
+func (db *DB) Err() error {
+	select {
+	case <-db.failed:
+		return db.failure
+	default:
+		return nil
+	}
+}
+
+func (db *DB) fail(err error) {
+	db.failOnce.Do(func() {
+		db.failure = fmt.Errorf("the store has stopped: %w", err)
+		db.log.Error("The store has stopped", "error", err)
+		close(db.failed)
+	})
+}
+
+// flush makes every commit so far durable. Callers that wait together share
+// one flush.
+func (db *DB) flush() error {
+	before := db.flushesStarted.Load()
+	db.flushing.Lock()
+	defer db.flushing.Unlock()
+	if err := db.Err(); err != nil || db.flushesDone > before {
+		return err
+	}
+	n := db.flushesStarted.Add(1)
+	done, err := db.pebble.AsyncFlush()
+	if err != nil {
+		return err
+	}
+	// Pebble retries a failed flush for ever.
+	select {
+	case <-done:
+		db.flushesDone = n
+	case <-db.failed:
+	}
+	return db.Err()
+}
+
+// Close flushes and closes the database. Close the cluster first.
+func (db *DB) Close() (err error) {
+	db.closeOnce.Do(func() { err = errors.Join(db.flush(), db.pebble.Close()) })
+	return err
+}
+
+// pebbleLogger turns Pebble's fatal errors, which would end the process, into
+// the database's failure.
+type pebbleLogger struct{ db *DB }
+
+func (l pebbleLogger) Infof(format string, args ...any) { l.db.log.Debug(fmt.Sprintf(format, args...)) }
+func (l pebbleLogger) Errorf(format string, args ...any) {
+	l.db.log.Error(fmt.Sprintf(format, args...))
+}
+func (l pebbleLogger) Fatalf(format string, args ...any) { l.db.fail(fmt.Errorf(format, args...)) }
+
+// lookUp passes a key's value, valid during the call, to use.
+func lookUp(r pebble.Reader, key []byte, use func(value []byte) error) (found bool, err error) {
+	value, closer, err := r.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	return true, errors.Join(use(value), closer.Close())
+}
+
+// iterate passes an iterator to use, and closes it.
+func iterate(r pebble.Reader, opts *pebble.IterOptions, use func(*pebble.Iterator) error) error {
+	it, err := r.NewIter(opts)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(it), it.Close())
+}

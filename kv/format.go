@@ -1,0 +1,125 @@
+package kv
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/rafthost/raft-host/shard"
+)
+
+// The database's keys. Numbers in keys are big-endian, and in values uvarints.
+//
+//	'd' slot:2 key             version, expiry, value
+//	'f'                        formatVersion
+//	's' shard:8 0x00           shardState, applied index, earliest expiry
+//	's' shard:8 0x01 slot:4    the host's mark
+//	'w' slot:2 bucket:1        last version at which a key of the bucket was deleted or given an expiry
+//	'x' slot:2 expiry:8 key    (empty)
+//
+// What belongs to a key is under its slot, not its shard, so that a shard can
+// be split without copying. 'x' is each replica's own index, and may name
+// expiries that no longer hold.
+const (
+	prefixData   = 'd'
+	prefixFormat = 'f'
+	prefixShard  = 's'
+	prefixStamp  = 'w'
+	prefixExpiry = 'x'
+
+	formatVersion = "1"
+	slotKeyBytes  = 3
+	stampBuckets  = 64
+)
+
+func appendSlot(b []byte, prefix byte, slot int) []byte {
+	return append(b, prefix, byte(slot>>8), byte(slot))
+}
+
+func slotOf(stored []byte) int { return int(binary.BigEndian.Uint16(stored[1:])) }
+
+func appendDataKey(b []byte, slot int, key []byte) []byte {
+	return append(appendSlot(b, prefixData, slot), key...)
+}
+
+func appendStampKey(b []byte, slot int, key []byte) []byte {
+	return append(appendSlot(b, prefixStamp, slot), byte(crc32.ChecksumIEEE(key)%stampBuckets))
+}
+
+func appendExpiryKey(b []byte, slot int, expires int64, key []byte) []byte {
+	return append(binary.BigEndian.AppendUint64(appendSlot(b, prefixExpiry, slot), uint64(expires)), key...)
+}
+
+// The parts of a shard's own keys.
+const (
+	partState = iota
+	partMarks
+	partEnd
+)
+
+func appendShardKey(b []byte, id shard.ID, part byte) []byte {
+	return append(binary.BigEndian.AppendUint64(append(b, prefixShard), uint64(id)), part)
+}
+
+// A span is a run of slots, as one generation of a shard owns them.
+type span struct {
+	first, last int
+	generation  uint64
+}
+
+func (s span) holds(slot int) bool { return s.first <= slot && slot <= s.last }
+
+func (s span) covers(part span) bool {
+	return s.generation == part.generation && s.holds(part.first) && s.holds(part.last)
+}
+
+func (s span) bounds(prefix byte) *pebble.IterOptions {
+	return &pebble.IterOptions{LowerBound: appendSlot(nil, prefix, s.first), UpperBound: appendSlot(nil, prefix, s.last+1)}
+}
+
+func (s span) appendTo(b []byte) []byte {
+	return appendNumbers(b, uint64(s.first), uint64(s.last), s.generation)
+}
+
+func (d *decoder) span() span {
+	s := span{d.slot(), d.slot(), d.number()}
+	d.require(s.first <= s.last)
+	return s
+}
+
+// shardState is what a shard's replicas agree on, beside their keys.
+type shardState struct {
+	span
+	// version is the last one given to any key.
+	version uint64
+	// flushed is the version of the last flush.
+	flushed uint64
+	// clock is the time of the last command, in Unix milliseconds. Keys that
+	// expire by then do not exist, whether or not they are still stored.
+	clock int64
+}
+
+func (s *shardState) appendTo(b []byte) []byte {
+	return appendNumbers(s.span.appendTo(b), s.version, s.flushed, uint64(s.clock))
+}
+
+func (d *decoder) shardState() shardState {
+	return shardState{d.span(), d.number(), d.number(), d.time()}
+}
+
+// A record is what a key holds. That of an absent key has version zero.
+type record struct {
+	version uint64
+	expires int64
+	value   []byte
+}
+
+func (r *record) expiredBy(time int64) bool { return r.expires != 0 && r.expires <= time }
+
+func decodeRecord(b []byte) (record, error) {
+	d := decoder{rest: b}
+	r := record{version: d.number(), expires: d.time()}
+	r.value = d.rest
+	return r, d.err
+}

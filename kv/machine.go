@@ -1,0 +1,197 @@
+package kv
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A machine is one replica of one shard. An idle one holds nothing but these
+// fields.
+type machine struct {
+	db *DB
+	id shard.ID
+	shardState
+	staged
+	sweep sweepState
+}
+
+var _ shard.Durable = (*machine)(nil)
+
+func (db *DB) openMachine(info shard.Info) (shard.StateMachine, error) {
+	r, err := cluster.RangeOf(info)
+	if err != nil {
+		return nil, err
+	}
+	first, last := ops.SlotSpan(r.Start, r.End)
+	return db.open(info.ID, span{first, last, r.Generation})
+}
+
+// open uses the span only if the shard has no stored state.
+func (db *DB) open(id shard.ID, initial span) (*machine, error) {
+	m := &machine{db: db, id: id, shardState: shardState{span: initial}, staged: staged{pebble: db.pebble}}
+	_, err := lookUp(db.pebble, appendShardKey(nil, id, partState), func(value []byte) (err error) {
+		m.shardState, _, m.sweep.due, err = decodeCommit(value)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading the state of shard %d: %w", id, err)
+	}
+	if m.sweep.due != 0 {
+		m.scheduleSweep()
+	}
+	return m, nil
+}
+
+func decodeCommit(value []byte) (s shardState, index uint64, due int64, err error) {
+	d := decoder{rest: value}
+	s, index, due = d.shardState(), d.number(), d.time()
+	return s, index, due, d.finish()
+}
+
+// smallReplyBytes is room for the reply to one put.
+const smallReplyBytes = 24
+
+func (m *machine) Apply(commands []shard.Command) error {
+	x := newExecution(m)
+	defer x.release()
+	var replies []byte
+	for i := range commands {
+		c := &commands[i]
+		m.clock = max(m.clock, c.Time.UnixMilli())
+		reply, err := m.apply(x, c.Data)
+		if err != nil {
+			return fmt.Errorf("applying entry %d: %w", c.Index, err)
+		}
+		if len(reply) > smallReplyBytes {
+			c.Result = bytes.Clone(reply)
+			continue
+		}
+		if replies == nil {
+			replies = make([]byte, 0, (len(commands)-i)*smallReplyBytes)
+		}
+		replies = append(replies, reply...)
+		c.Result = replies[len(replies)-len(reply) : len(replies) : len(replies)]
+	}
+	return nil
+}
+
+// apply returns a reply that is valid until x is next used.
+func (m *machine) apply(x *execution, command []byte) ([]byte, error) {
+	d := decoder{rest: command}
+	switch d.byte() {
+	case typeTxn:
+		d.view()
+		return x.run(&d, view{}, true)
+	case typeTick:
+		return []byte{statusOK}, d.finish()
+	case typeSweep:
+		return []byte{statusOK}, errors.Join(d.finish(), m.reclaim(x))
+	case typeFlush:
+		part := d.span()
+		if err := d.finish(); err != nil || !m.covers(part) {
+			return []byte{statusWrongRange}, err
+		}
+		m.version++
+		m.flushed = m.version
+		return []byte{statusOK}, m.clear(part)
+	}
+	return nil, errMalformed
+}
+
+func (m *machine) Query(query []byte) ([]byte, error) {
+	if err := m.db.Err(); err != nil {
+		return nil, err
+	}
+	d := decoder{rest: query}
+	switch kind, v := d.byte(), d.view(); kind {
+	case typeTxn:
+		x := newExecution(m)
+		defer x.release()
+		reply, err := x.run(&d, v, false)
+		return bytes.Clone(reply), err
+	case typeScan:
+		return m.scan(&d, v)
+	case typeCount:
+		return m.count(&d, v)
+	}
+	return nil, errMalformed
+}
+
+func (m *machine) Commit(mark shard.Mark) error {
+	if err := m.db.Err(); err != nil {
+		return err
+	}
+	var key [16]byte
+	var value [96]byte
+	state := appendNumbers(m.shardState.appendTo(value[:0]), mark.Index, uint64(m.sweep.due))
+	err := errors.Join(
+		m.set(appendShardKey(key[:0], m.id, partState), state, nil),
+		m.set(binary.BigEndian.AppendUint32(appendShardKey(key[:0], m.id, partMarks), mark.Slot), mark.Data, nil))
+	if err != nil {
+		return err
+	}
+	if err := m.write(); err != nil {
+		return err
+	}
+	if m.sweep.changed {
+		m.scheduleSweep()
+	}
+	return m.db.Err()
+}
+
+func (m *machine) Marks() (marks [][]byte, err error) {
+	err = iterate(m.pebble, m.ownKeys(partMarks, partEnd), func(it *pebble.Iterator) error {
+		for ok := it.First(); ok; ok = it.Next() {
+			marks = append(marks, bytes.Clone(it.Value()))
+		}
+		return nil
+	})
+	return marks, err
+}
+
+func (m *machine) ownKeys(from, to byte) *pebble.IterOptions {
+	return &pebble.IterOptions{LowerBound: appendShardKey(nil, m.id, from), UpperBound: appendShardKey(nil, m.id, to)}
+}
+
+// Sync runs beside the other methods, so it uses only fields that never change.
+func (m *machine) Sync(index uint64) error {
+	opts := m.ownKeys(partState, partMarks)
+	opts.OnlyReadGuaranteedDurable = true
+	var durable uint64
+	err := iterate(m.db.pebble, opts, func(it *pebble.Iterator) (err error) {
+		if it.First() {
+			_, durable, _, err = decodeCommit(it.Value())
+		}
+		return err
+	})
+	if err != nil || durable >= index {
+		return errors.Join(err, m.db.Err())
+	}
+	return m.db.flush()
+}
+
+func (m *machine) Destroy() error {
+	m.discard()
+	m.db.sweeps.cancel(m.id)
+	if err := errors.Join(m.clear(m.span), m.deleteRange(m.ownKeys(partState, partEnd))); err != nil {
+		return err
+	}
+	if err := m.write(); err != nil {
+		return err
+	}
+	return m.db.flush()
+}
+
+func (m *machine) Close() error {
+	m.discard()
+	m.db.sweeps.cancel(m.id)
+	return nil
+}

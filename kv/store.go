@@ -1,0 +1,237 @@
+package kv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/router"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A Store takes requests for any key, on any host. It is safe for concurrent
+// use. A write that fails did not happen, unless its error is a
+// [shard.ErrOutcomeUnknown].
+type Store struct {
+	cluster *cluster.Cluster
+	host    *host.Host
+	keys    *cluster.Keys
+	stop    context.CancelFunc
+	sweeper sync.WaitGroup
+}
+
+// NewStore returns the store of a cluster that was opened with db's [DB.Space].
+// Until it is closed, it also reclaims the space of db's expired keys.
+func NewStore(c *cluster.Cluster, db *DB) *Store {
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Store{cluster: c, host: c.Host(), keys: c.Keys(Kind), stop: stop}
+	s.sweeper.Go(func() { s.sweep(ctx, &db.sweeps) })
+	return s
+}
+
+// Close ends the store's background work. It closes neither the cluster nor the DB.
+func (s *Store) Close() error {
+	s.stop()
+	s.sweeper.Wait()
+	return nil
+}
+
+// A Pending is a transaction under way.
+type Pending struct {
+	store   *Store
+	ctx     context.Context
+	key     string
+	request []byte
+	id      shard.RequestID
+	sinceOf shard.ID
+	logged  bool
+	stale   bool
+	first   *host.Pending
+	outcome ops.Outcome
+	err     error
+}
+
+// Submit starts a transaction, and once the cluster is ready does not block. It
+// keeps nothing of txn. The context bounds the transaction to its end.
+//
+// Writes and [ops.Ordered] reads that are submitted on one host to one shard,
+// without an ID, take effect in that order. Past the host's bounds on requests
+// in flight, the error is [shard.ErrBusy].
+func (s *Store) Submit(ctx context.Context, txn ops.Txn) *Pending {
+	p := &Pending{}
+	if p.err = s.prepare(ctx, p, &txn); p.err == nil && !p.stale {
+		p.first = p.submit(s.host.Shard(p.outcome.Shard))
+	}
+	return p
+}
+
+// Do runs a transaction. It waits out [shard.ErrBusy].
+func (s *Store) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
+	var p Pending
+	if err := s.prepare(ctx, &p, &txn); err != nil {
+		return ops.Outcome{}, err
+	}
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		err := p.complete()
+		if !errors.Is(err, shard.ErrBusy) || errors.Is(err, shard.ErrOutcomeUnknown) {
+			return p.outcome, err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return p.outcome, fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+	}
+}
+
+func (s *Store) prepare(ctx context.Context, p *Pending, txn *ops.Txn) error {
+	slot, err := txn.Check()
+	if err != nil {
+		return err
+	}
+	m, err := s.currentMap(ctx)
+	if err != nil {
+		return err
+	}
+	p.store, p.ctx, p.key = s, ctx, ops.SlotKey(slot)
+	p.logged, p.stale = txn.Consistency == ops.Ordered || txn.Writes(), txn.Consistency == ops.Stale
+	p.outcome.Shard = m.Find(p.key).Shard
+	var v view
+	if p.logged {
+		p.id, p.sinceOf = txn.ID, txn.SinceShard
+	} else {
+		v = view{time.Now().UnixMilli(), p.stale}
+	}
+	if p.request = encodeTxn(txn, v); len(p.request) > shard.MaxCommandBytes {
+		return fmt.Errorf("%w: it has %d bytes, and the limit is 9 MiB", ops.ErrTxnTooLarge, len(p.request))
+	}
+	return nil
+}
+
+func (s *Store) currentMap(ctx context.Context) (*router.Map, error) {
+	if m := s.keys.Map(); m != nil {
+		return m, nil
+	}
+	if err := s.cluster.Ready(ctx); err != nil {
+		return nil, err
+	}
+	if m := s.keys.Map(); m != nil {
+		return m, nil
+	}
+	return nil, errors.New("the cluster was opened without the store's key space")
+}
+
+// Wait returns the transaction's outcome. One goroutine at a time may call it.
+// The results' values must not be changed.
+func (p *Pending) Wait() (ops.Outcome, error) {
+	if p.err == nil && p.request != nil {
+		p.err = p.complete()
+		p.request = nil
+	}
+	return p.outcome, p.err
+}
+
+func (p *Pending) complete() error {
+	err := p.attempt(p.store.host.Shard(p.outcome.Shard))
+	if !errors.Is(err, router.ErrWrongRange) {
+		return err
+	}
+	again := *p // a copy, so that the usual p need not be on the heap
+	err = p.store.keys.Do(p.ctx, p.key, func(_ context.Context, s host.Shard, to router.Target) error {
+		again.outcome = ops.Outcome{Shard: to.Shard}
+		return again.attempt(s)
+	})
+	p.outcome = again.outcome
+	return err
+}
+
+func (p *Pending) submit(s host.Shard) *host.Pending {
+	switch {
+	case !p.logged:
+		return s.SubmitRead(p.ctx, p.request)
+	case p.id != shard.RequestID{}:
+		id := p.id
+		if p.sinceOf != 0 && p.sinceOf != p.outcome.Shard {
+			id.Since = 0
+		}
+		return s.SubmitOnce(p.ctx, id, p.request)
+	}
+	return s.Submit(p.ctx, p.request)
+}
+
+func (p *Pending) attempt(s host.Shard) error {
+	reply, err := p.exchange(s)
+	if err != nil {
+		return err
+	}
+	d := decoder{rest: reply}
+	if err := d.status(); errors.Is(err, errOverdue) && !p.logged {
+		// Through the log, the read commits the time at which it runs, so no later
+		// leader with a slower clock can bring the key back.
+		p.logged = true
+		return p.attempt(s)
+	} else if err != nil {
+		return err
+	}
+	p.outcome.Time = d.time()
+	p.outcome.Results = make([]ops.Result, d.upTo(ops.MaxOps))
+	for i := range p.outcome.Results {
+		p.outcome.Results[i] = d.result()
+	}
+	return d.finish()
+}
+
+func (p *Pending) exchange(s host.Shard) ([]byte, error) {
+	if p.stale {
+		return s.ReadStale(p.ctx, p.request)
+	}
+	call := p.first
+	if p.first = nil; call == nil {
+		call = p.submit(s)
+	}
+	reply, err := call.Wait()
+	if err == nil {
+		p.outcome.Index = call.Index()
+	}
+	return reply, err
+}
+
+func (s *Store) one(ctx context.Context, op ops.Op) (ops.Result, error) {
+	outcome, err := s.Do(ctx, ops.Txn{Ops: []ops.Op{op}})
+	if err != nil {
+		return ops.Result{}, err
+	}
+	return outcome.Results[0], nil
+}
+
+// Get reads a key linearizably, or returns [ops.ErrNotFound].
+func (s *Store) Get(ctx context.Context, key []byte) (ops.Entry, error) {
+	r, err := s.one(ctx, ops.Op{Kind: ops.Get, Key: key})
+	if err == nil && !r.Found {
+		return ops.Entry{}, ops.ErrNotFound
+	}
+	return ops.Entry{Key: key, Value: r.Value, Version: r.Version, Expires: r.Expires}, err
+}
+
+// Put sets a key's value, with no expiry, and returns its new version.
+func (s *Store) Put(ctx context.Context, key, value []byte) (version uint64, err error) {
+	r, err := s.one(ctx, ops.Op{Kind: ops.Put, Key: key, Value: value})
+	return r.Version, err
+}
+
+// Delete removes a key, and reports whether it existed.
+func (s *Store) Delete(ctx context.Context, key []byte) (found bool, err error) {
+	r, err := s.one(ctx, ops.Op{Kind: ops.Delete, Key: key})
+	return r.Found, err
+}
+
+// Increment adds n to a key's decimal value, or to zero, and returns the sum.
+func (s *Store) Increment(ctx context.Context, key []byte, n int64) (int64, error) {
+	r, err := s.one(ctx, ops.Op{Kind: ops.Increment, Key: key, N: n})
+	return r.N, err
+}

@@ -1,0 +1,258 @@
+package kv
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"sync"
+
+	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/shard"
+)
+
+const (
+	// maxTouchedBytes bounds the values that one transaction reads and writes,
+	// which small operations on large values would otherwise multiply.
+	maxTouchedBytes = 64 << 20
+	// pooledOps and pooledReplyBytes bound the buffers that are kept for reuse.
+	pooledOps        = 256
+	pooledReplyBytes = 64 << 10
+)
+
+// An execution runs transactions, one at a time. A transaction's changes stay
+// here until it can no longer be refused.
+type execution struct {
+	m    *machine
+	txn  ops.Txn
+	slot int
+	// time is when keys count as expired, and now when they count as overdue.
+	time, now int64
+	version   uint64
+	touched   int
+	changes   []change
+	byKey     map[string]int // places in changes; only for several ops
+	key       []byte
+	reply     []byte
+}
+
+// A cell is a key's record as a transaction sees it.
+type cell struct {
+	record
+	// size is the value's length, even if the value was not loaded.
+	size int
+	// indexed is the expiry under which the stored record is indexed, if known.
+	indexed int64
+	// owned reports that the value is not part of the command.
+	owned bool
+}
+
+type change struct {
+	key []byte
+	cell
+}
+
+var executions = sync.Pool{New: func() any { return new(execution) }}
+
+func newExecution(m *machine) *execution {
+	x := executions.Get().(*execution)
+	x.m = m
+	return x
+}
+
+func (x *execution) release() {
+	if cap(x.txn.Ops) > pooledOps || cap(x.txn.Guards) > pooledOps || cap(x.reply) > pooledReplyBytes {
+		return
+	}
+	clear(x.txn.Ops[:cap(x.txn.Ops)])
+	clear(x.txn.Guards[:cap(x.txn.Guards)])
+	clear(x.changes[:cap(x.changes)])
+	x.m, x.byKey = nil, nil
+	executions.Put(x)
+}
+
+// run returns a reply that is valid until x is next used. A refusal is a reply;
+// an error is the replica's own failure.
+func (x *execution) run(d *decoder, v view, mayWrite bool) (reply []byte, err error) {
+	if x.slot, err = d.txn(&x.txn); err != nil {
+		return nil, err
+	}
+	if !mayWrite && x.txn.Writes() {
+		return nil, errMalformed
+	}
+	if !x.m.holds(x.slot) {
+		return []byte{statusWrongRange}, nil
+	}
+	x.time, x.now, x.version = v.hides(x.m.clock), v.now, x.m.version
+	x.touched, x.changes, x.byKey = 0, x.changes[:0], nil
+	if err := x.evaluate(); err != nil {
+		return x.refuse(err)
+	}
+	return x.reply, x.stage()
+}
+
+func (x *execution) refuse(err error) ([]byte, error) {
+	if errors.Is(err, errOverdue) {
+		return []byte{statusOverdue}, nil
+	}
+	refusal, ok := errors.AsType[ops.Refusal](err)
+	if !ok {
+		return nil, err
+	}
+	guard, ok := errors.AsType[*ops.GuardError](err)
+	if !ok {
+		guard = &ops.GuardError{}
+	}
+	return appendNumbers(append(x.reply[:0], statusRefused, byte(refusal)), uint64(guard.Guard), guard.Version), nil
+}
+
+func (x *execution) evaluate() error {
+	for i := range x.txn.Guards {
+		if err := x.guard(i); err != nil {
+			return err
+		}
+	}
+	x.reply = appendNumbers(append(x.reply[:0], statusOK), uint64(max(x.time, x.now)), uint64(len(x.txn.Ops)))
+	for i := range x.txn.Ops {
+		result, err := x.operate(&x.txn.Ops[i])
+		if err != nil {
+			return err
+		}
+		if result.Err != 0 && !x.txn.Partial {
+			return result.Err
+		}
+		x.reply = appendResult(x.reply, &result)
+		if len(x.reply) > shard.MaxCommandBytes || x.touched > maxTouchedBytes {
+			return ops.ErrTxnTooLarge
+		}
+	}
+	return nil
+}
+
+func (x *execution) guard(i int) error {
+	g := &x.txn.Guards[i]
+	c, err := x.load(g.Key, false)
+	if err != nil {
+		return err
+	}
+	holds := c.version == g.N
+	switch g.Test {
+	case ops.HasVersion:
+	case ops.Exists:
+		holds = c.version != 0
+	case ops.Unchanged:
+		token, err := x.token(g.Key, &c)
+		if err != nil {
+			return err
+		}
+		holds = token == g.N
+	}
+	if !holds {
+		return &ops.GuardError{Guard: i, Version: c.version}
+	}
+	return nil
+}
+
+// token changes whenever the key does. An absent key has no record to show that
+// it came and went, but it went by a delete, an expiry or a flush, and each of
+// those leaves a stamp.
+func (x *execution) token(key []byte, c *cell) (uint64, error) {
+	if c.version != 0 {
+		return c.version<<1 | 1, nil
+	}
+	if i, ok := x.byKey[string(key)]; ok && x.changes[i].version == 0 {
+		return x.version << 1, nil
+	}
+	stamp := x.m.flushed
+	x.key = appendStampKey(x.key[:0], x.slot, key)
+	err := x.m.get(x.key, func(value []byte) error {
+		d := decoder{rest: value}
+		stamp = max(stamp, d.number())
+		return d.finish()
+	})
+	return stamp << 1, err
+}
+
+// load returns a key's cell. Its value must not be changed in place.
+func (x *execution) load(key []byte, withValue bool) (c cell, err error) {
+	if i, ok := x.byKey[string(key)]; ok {
+		return x.changes[i].cell, nil
+	}
+	x.key = appendDataKey(x.key[:0], x.slot, key)
+	err = x.m.getRecord(x.key, func(r record) {
+		if c.indexed = r.expires; r.expiredBy(x.time) {
+			return
+		}
+		c.version, c.expires, c.size = r.version, r.expires, len(r.value)
+		if withValue {
+			c.value, c.owned = bytes.Clone(r.value), true
+			x.touched += c.size
+		}
+	})
+	if err == nil && c.expiredBy(x.now) {
+		err = errOverdue
+	}
+	return c, err
+}
+
+// store records a key's new cell, under a new version if the key exists.
+func (x *execution) store(key []byte, c *cell, exists bool) {
+	x.version++
+	if c.version, c.size = x.version, len(c.value); !exists {
+		*c = cell{indexed: c.indexed}
+	}
+	x.touched += c.size
+	if i, ok := x.byKey[string(key)]; ok {
+		c.indexed = x.changes[i].indexed
+		x.changes[i].cell = *c
+		return
+	}
+	if len(x.txn.Ops) > 1 {
+		if x.byKey == nil {
+			x.byKey = map[string]int{}
+		}
+		x.byKey[string(key)] = len(x.changes)
+	}
+	x.changes = append(x.changes, change{key, *c})
+}
+
+func (x *execution) stage() error {
+	m := x.m
+	m.version = x.version
+	for i := range x.changes {
+		c := &x.changes[i]
+		x.key = appendDataKey(x.key[:0], x.slot, c.key)
+		if err := m.putRecord(x.key, c.record, c.owned); err != nil {
+			return err
+		}
+		if err := x.reindex(c); err != nil {
+			return err
+		}
+		if c.version != 0 && c.expires == 0 {
+			continue
+		}
+		var stamp [binary.MaxVarintLen64]byte
+		x.key = appendStampKey(x.key[:0], x.slot, c.key)
+		if err := m.set(x.key, appendNumbers(stamp[:0], x.version), nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (x *execution) reindex(c *change) error {
+	if c.indexed == c.expires {
+		return nil
+	}
+	if c.indexed != 0 {
+		x.key = appendExpiryKey(x.key[:0], x.slot, c.indexed, c.key)
+		if err := x.m.writer().Delete(x.key, nil); err != nil {
+			return err
+		}
+	}
+	if c.expires == 0 {
+		return nil
+	}
+	x.key = appendExpiryKey(x.key[:0], x.slot, c.expires, c.key)
+	x.m.sweep.note(c.expires)
+	return x.m.set(x.key, nil, nil)
+}
