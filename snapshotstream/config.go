@@ -12,7 +12,7 @@ import (
 // MaxHeaderBytes is the longest header that a transfer can carry.
 const MaxHeaderBytes = 1 << 20
 
-// Unlimited, as [Config.BytesPerSecond], turns the rate limit off.
+// Unlimited is the value of [Config.BytesPerSecond] that turns the rate limit off.
 const Unlimited = -1
 
 var (

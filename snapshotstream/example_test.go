@@ -23,7 +23,7 @@ func Example() {
 	}
 	dial := func(context.Context) (io.ReadWriteCloser, error) {
 		near, far := net.Pipe()
-		go receiver.Serve(far, "host a", install)
+		go func() { _ = receiver.Serve(far, "host a", install) }()
 		return near, nil
 	}
 
@@ -31,18 +31,18 @@ func Example() {
 	sender := snapshotstream.NewSender(snapshotstream.Config{Compress: true})
 	slot, err := sender.Reserve(ctx)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer slot.Release()
 
 	// With a slot in hand, it is time to open the point-in-time view.
 	w, err := slot.Open(ctx, dial, []byte("index 42"))
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer w.Abort()
 	if _, err := io.WriteString(w, "counter=7"); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println("result:", w.Close())
 	// Output:

@@ -150,7 +150,7 @@ func (o *outgoing) connect(greeting []byte, deadline time.Time) (stage, error) {
 	l.dropSoonAfter(farewell)
 	l.tasks.Go(func() {
 		if l.send(greeting) {
-			o.transmit(l, begin, farewell)
+			o.transmit(farewell, l, begin)
 		}
 	})
 	reached, err := o.listen(l, begin, kind(greeting[0]) == kindResume)
@@ -165,7 +165,7 @@ func (o *outgoing) connect(greeting []byte, deadline time.Time) (stage, error) {
 }
 
 // transmit sends chunks once begin is closed, and a last word once farewell ends.
-func (o *outgoing) transmit(l *link, begin <-chan struct{}, farewell context.Context) {
+func (o *outgoing) transmit(farewell context.Context, l *link, begin <-chan struct{}) {
 	select {
 	case <-begin:
 	case <-farewell.Done():

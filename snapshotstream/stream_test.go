@@ -143,7 +143,7 @@ func atByte(c net.Conn, at int, fault func(p []byte, i int) []byte) net.Conn {
 
 func cutAt(c net.Conn, at int) net.Conn {
 	return atByte(c, at, func(p []byte, i int) []byte {
-		c.Write(p[:i])
+		_, _ = c.Write(p[:i])
 		c.Close()
 		return p
 	})
@@ -158,7 +158,7 @@ func flipAt(c net.Conn, at int) net.Conn {
 
 func noise(n int) []byte {
 	data := make([]byte, n)
-	rand.NewChaCha8([32]byte{}).Read(data)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	return data
 }
 
@@ -291,7 +291,7 @@ func TestAbortAndCancel(t *testing.T) {
 	bubble(t, Config{}, Config{}, func(t *testing.T, r *rig) {
 		start := time.Now()
 		w := r.open(t)
-		w.Write(noise(1 << 20))
+		_, _ = w.Write(noise(1 << 20))
 		w.Abort()
 		wantErr(t, (<-r.got).err, ErrAborted, "")
 		_, err := w.Write([]byte{1})

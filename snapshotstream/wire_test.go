@@ -87,10 +87,10 @@ func FuzzDecoder(f *testing.F) {
 func installs(t *testing.T, stream []byte) (installed bool) {
 	bubble(t, Config{}, Config{}, func(t *testing.T, r *rig) {
 		conn, _ := r.dial(t.Context())
-		go io.Copy(io.Discard, conn)
-		conn.Write(encode(nil, kindOpen, version, make([]byte, idBytes)))
+		go func() { _, _ = io.Copy(io.Discard, conn) }()
+		_, _ = conn.Write(encode(nil, kindOpen, version, make([]byte, idBytes)))
 		synctest.Wait()
-		conn.Write(stream)
+		_, _ = conn.Write(stream)
 		conn.Close()
 		installed = (<-r.got).err == nil
 	})

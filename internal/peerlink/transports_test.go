@@ -159,7 +159,7 @@ func BenchmarkTransports(b *testing.B) {
 		b.Run(kind.name+"/stream", func(b *testing.B) {
 			x, y := connect(b, from, to, to.Addr(), transport.Log)
 			defer x.Close()
-			go io.Copy(io.Discard, y)
+			go func() { _, _ = io.Copy(io.Discard, y) }()
 			frame := make([]byte, 64<<10)
 			b.SetBytes(int64(len(frame)))
 			for b.Loop() {
@@ -169,7 +169,7 @@ func BenchmarkTransports(b *testing.B) {
 		b.Run(kind.name+"/round-trip", func(b *testing.B) {
 			x, y := connect(b, from, to, to.Addr(), transport.Control)
 			defer x.Close()
-			go io.Copy(y, y)
+			go func() { _, _ = io.Copy(y, y) }()
 			frame := make([]byte, 64)
 			for b.Loop() {
 				must(x.Write(frame))

@@ -40,7 +40,7 @@ func TestCutHoldsOneDirectionUntilHealed(t *testing.T) {
 			t.Error("a handshake crossed a cut")
 		}
 
-		y.Write([]byte{7})
+		_, _ = y.Write([]byte{7})
 		if n, err := x.Read(make([]byte, 8)); n != 1 || err != nil {
 			t.Errorf("the open direction gave %d, %v", n, err)
 		}
@@ -49,7 +49,7 @@ func TestCutHoldsOneDirectionUntilHealed(t *testing.T) {
 			data, _ := io.ReadAll(y)
 			got <- data
 		}()
-		x.Write([]byte("held"))
+		_, _ = x.Write([]byte("held"))
 		x.Close()
 		synctest.Wait()
 		if _, err := y.Write([]byte{7}); err != nil || len(got) != 0 {

@@ -58,7 +58,7 @@ func TestDialAfterACrashLeavesTheDeadConnection(t *testing.T) {
 
 	before := dial(t, a, b, transport.Log)
 	crash(key)
-	before.Write(make([]byte, 1000))
+	_, _ = before.Write(make([]byte, 1000))
 	_, err := before.Read(make([]byte, 1))
 	if _, reset := errors.AsType[*quicgo.StatelessResetError](err); !reset {
 		t.Errorf("a write to a restarted peer drew %v, not a reset", err)
