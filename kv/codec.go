@@ -57,7 +57,7 @@ func appendBytes(b, data []byte) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(data))), data...)
 }
 
-func flag(set bool) byte {
+func bit(set bool) byte {
 	if set {
 		return 1
 	}
@@ -133,7 +133,7 @@ type view struct {
 }
 
 func (v view) appendTo(b []byte) []byte {
-	return append(appendNumbers(b, uint64(v.now)), flag(v.stale))
+	return append(appendNumbers(b, uint64(v.now)), bit(v.stale))
 }
 func (d *decoder) view() view { return view{d.time(), d.flag()} }
 
@@ -154,14 +154,14 @@ func encodeTxn(t *ops.Txn, v view) []byte {
 		size += 24 + len(t.Ops[i].Key) + len(t.Ops[i].Value)
 	}
 	b := v.appendTo(append(make([]byte, 0, size), typeTxn))
-	b = appendNumbers(append(b, flag(t.Partial)), uint64(len(t.Guards)))
+	b = appendNumbers(append(b, bit(t.Partial)), uint64(len(t.Guards)))
 	for _, g := range t.Guards {
 		b = appendBytes(appendNumbers(append(b, byte(g.Test)), g.N), g.Key)
 	}
 	b = appendNumbers(b, uint64(len(t.Ops)))
 	for i := range t.Ops {
 		o := &t.Ops[i]
-		b = append(b, byte(o.Kind), byte(o.If), flag(o.Return), byte(o.Expiry.Mode))
+		b = append(b, byte(o.Kind), byte(o.If), bit(o.Return), byte(o.Expiry.Mode))
 		b = binary.AppendVarint(binary.AppendVarint(binary.AppendVarint(b, o.Expiry.Millis), o.N), o.End)
 		b = appendBytes(appendBytes(b, o.Key), o.Value)
 	}
@@ -188,7 +188,7 @@ func (d *decoder) txn(t *ops.Txn) (slot int, err error) {
 }
 
 func appendResult(b []byte, r *ops.Result) []byte {
-	b = appendNumbers(append(b, byte(r.Err), flag(r.Found), flag(r.Changed)), r.Version)
+	b = appendNumbers(append(b, byte(r.Err), bit(r.Found), bit(r.Changed)), r.Version)
 	return appendBytes(appendNumbers(binary.AppendVarint(b, r.N), uint64(r.Expires)), r.Value)
 }
 
