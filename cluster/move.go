@@ -14,11 +14,25 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
+// A ShardError is the failure of one shard among several.
+type ShardError struct {
+	// Shard is the shard that failed, and Err why.
+	Shard shard.ID
+	Err   error
+}
+
+// Error names the shard and the cause.
+func (e *ShardError) Error() string { return fmt.Sprintf("shard %d: %v", e.Shard, e.Err) }
+
+// Unwrap returns Err.
+func (e *ShardError) Unwrap() error { return e.Err }
+
 // Move gives shards new members, all at once, each by one joint change, and
 // waits as [host.Shard.Change] does. It first pins the placement in the
 // directory, which must have a quorum. [DirectoryID] can be moved too.
 //
-// The shards succeed or fail separately, and the error names each that failed.
+// Once started, the shards succeed or fail separately, and the error joins a
+// [ShardError] for each that failed. Any other error means that none was started.
 func (c *Cluster) Move(ctx context.Context, to shard.Change, ids ...shard.ID) error {
 	return c.move(ctx, to, ids, host.Shard.Change)
 }
@@ -46,7 +60,7 @@ func (c *Cluster) move(ctx context.Context, to shard.Change, ids []shard.ID, cha
 	for i, a := range undo {
 		wg.Go(func() {
 			if err := change(c.host.Shard(shard.ID(a.Shard)), ctx, to); err != nil {
-				errs[i] = fmt.Errorf("shard %d: %w", a.Shard, err)
+				errs[i] = &ShardError{shard.ID(a.Shard), err}
 			}
 		})
 	}
@@ -58,9 +72,11 @@ func (c *Cluster) move(ctx context.Context, to shard.Change, ids []shard.ID, cha
 		}
 	}
 	if len(refused) > 0 {
-		_, err = c.assign(ctx, refused)
+		if _, err := c.assign(ctx, refused); err != nil {
+			c.log.Warn("The directory may still want a move that was refused", "shards", len(refused), "error", err)
+		}
 	}
-	return errors.Join(append(errs, err)...)
+	return errors.Join(errs...)
 }
 
 // isRefusal reports that a shard will not go where it was asked to.
@@ -78,7 +94,7 @@ func (c *Cluster) CancelMove(ctx context.Context, id shard.ID) error {
 		return err
 	}
 	if err := c.host.Shard(id).CancelChange(ctx); err != nil {
-		return fmt.Errorf("shard %d: %w", id, err)
+		return &ShardError{id, err}
 	}
 	status, err := c.host.Shard(id).Status(ctx)
 	// A shard that is changing again has been pinned by a later move.
