@@ -131,7 +131,7 @@ func (m *machine) Commit(mark shard.Mark) error {
 	}
 	var key [16]byte
 	var value [96]byte
-	state := appendNumbers(m.shardState.appendTo(value[:0]), mark.Index, uint64(m.sweep.due))
+	state := appendNumbers(m.appendTo(value[:0]), mark.Index, uint64(m.sweep.due))
 	err := errors.Join(
 		m.set(appendShardKey(key[:0], m.id, partState), state, nil),
 		m.set(binary.BigEndian.AppendUint32(appendShardKey(key[:0], m.id, partMarks), mark.Slot), mark.Data, nil))

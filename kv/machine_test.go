@@ -169,7 +169,7 @@ func TestSnapshotIsOfOneInstant(t *testing.T) {
 	if !bytes.Equal(got.Bytes(), want) {
 		t.Errorf("got %q, want %q", got.Bytes(), want)
 	}
-	for n := range len(want) {
+	for n := range want {
 		if r.Restore(bytes.NewReader(want[:n])) == nil {
 			t.Errorf("the first %d bytes of a snapshot were accepted", n)
 		}
@@ -291,7 +291,7 @@ func TestRestoreStreams(t *testing.T) {
 	in, out := io.Pipe()
 	go func() {
 		random, value := rand.NewChaCha8([32]byte{}), make([]byte, 4<<10)
-		b := appendBytes(appendBytes(nil, []byte(snapshotMagic)), r.shardState.appendTo(nil))
+		b := appendBytes(appendBytes(nil, []byte(snapshotMagic)), r.appendTo(nil))
 		for i := range *restoreMiB << 8 {
 			_, _ = random.Read(value)
 			value[0], value[1] = 1, 0
@@ -325,7 +325,7 @@ func putCommands(n int) []shard.Command {
 
 func TestBlindPutsReadNothing(t *testing.T) {
 	r := newReplica(t)
-	r.staged.pebble, r.batch = nil, r.writer() // a read would now panic
+	r.pebble, r.batch = nil, r.writer() // a read would now panic
 	commands := putCommands(1000)
 	if allocs := testing.AllocsPerRun(5, func() { must(t, r.Apply(commands)) }); allocs > 20 {
 		t.Errorf("1,000 puts made %v allocations", allocs)

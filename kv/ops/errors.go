@@ -22,7 +22,7 @@ const (
 
 // A Refusal is the store's reason for not doing something. Test for one with
 // [errors.Is], or find it with [errors.As]. The numbers never change.
-type Refusal uint8
+type Refusal uint8 //nolint:errname // a code, like syscall.Errno
 
 // The refusals.
 const (
