@@ -110,7 +110,12 @@ func (p *Pool) Do(r *http.Request) (*http.Response, error) {
 	if p.token != "" {
 		r.Header.Set("Authorization", "Bearer "+p.token)
 	}
-	return p.transport.RoundTrip(r)
+	res, err := p.transport.RoundTrip(r)
+	if err == nil {
+		// HTTP/2 does not watch the context while a request's body is still open.
+		context.AfterFunc(r.Context(), func() { _ = res.Body.Close() })
+	}
+	return res, err
 }
 
 // Close drops the connections that carry no call.

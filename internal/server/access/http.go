@@ -19,21 +19,15 @@ type caller struct {
 	token  string
 }
 
-// Require returns an error unless the caller of a request that passed
-// [Policy.Guard] has the role. It looks at the tokens now in force, so that a
-// long stream loses its rights with its token.
-func Require(ctx context.Context, need Role) error {
-	has := None
-	if c, ok := ctx.Value(callerKey{}).(caller); ok {
-		has = c.policy.Tokens().Role(c.token)
+// RoleOf returns the role of the caller of a request that passed [Policy.Guard].
+// It looks at the tokens now in force, so that a long stream loses its rights
+// with its token.
+func RoleOf(ctx context.Context) Role {
+	c, ok := ctx.Value(callerKey{}).(caller)
+	if !ok {
+		return None
 	}
-	switch {
-	case has >= need:
-		return nil
-	case has == None:
-		return connect.NewError(connect.CodeUnauthenticated, "a valid bearer token is required")
-	}
-	return connect.Errorf(connect.CodePermissionDenied, "this needs the %s role, and the token has %s", need, has)
+	return c.policy.Tokens().Role(c.token)
 }
 
 // Guard lets through only callers with at least the [Read] role, and no request
@@ -43,14 +37,12 @@ func (p *Policy) Guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx := context.WithValue(r.Context(), callerKey{}, caller{p, tokenOf(r)})
 		err := p.checkBrowser(r)
-		if err == nil {
-			err = Require(ctx, Read)
-		}
-		if err == nil {
+		if err == nil && RoleOf(ctx) >= Read {
 			next.ServeHTTP(w, r.WithContext(ctx))
 			return
 		}
-		if connect.CodeOf(err) == connect.CodeUnauthenticated {
+		if err == nil {
+			err = connect.NewError(connect.CodeUnauthenticated, "a valid bearer token is required")
 			w.Header().Add("WWW-Authenticate", `Bearer realm="raft-host"`)
 			w.Header().Add("WWW-Authenticate", `Basic realm="raft-host"`)
 		}

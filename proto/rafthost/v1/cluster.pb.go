@@ -782,7 +782,9 @@ type Verdict struct {
 	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Checksums []*Checksum            `protobuf:"bytes,2,rep,name=checksums,proto3" json:"checksums,omitempty"`
 	// Why the shard could not be checked.
-	Error         *Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	Error *Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// Every replica gave a sum, and all are equal.
+	Ok            bool `protobuf:"varint,4,opt,name=ok,proto3" json:"ok,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -838,13 +840,22 @@ func (x *Verdict) GetError() *Error {
 	return nil
 }
 
+func (x *Verdict) GetOk() bool {
+	if x != nil {
+		return x.Ok
+	}
+	return false
+}
+
 type Checksum struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	Index uint64                 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
 	Sum   []byte                 `protobuf:"bytes,3,opt,name=sum,proto3" json:"sum,omitempty"`
 	// Why the replica gave no sum.
-	Failure       string `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure string `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The sum is not the commonest one, or none is.
+	Differs       bool `protobuf:"varint,5,opt,name=differs,proto3" json:"differs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -905,6 +916,13 @@ func (x *Checksum) GetFailure() string {
 		return x.Failure
 	}
 	return ""
+}
+
+func (x *Checksum) GetDiffers() bool {
+	if x != nil {
+		return x.Differs
+	}
+	return false
 }
 
 type MoveShardsRequest struct {
@@ -1390,16 +1408,18 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\x13VerifyShardsRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\x04R\x03ids\"H\n" +
 	"\x14VerifyShardsResponse\x120\n" +
-	"\bverdicts\x18\x01 \x03(\v2\x14.rafthost.v1.VerdictR\bverdicts\"x\n" +
+	"\bverdicts\x18\x01 \x03(\v2\x14.rafthost.v1.VerdictR\bverdicts\"\x88\x01\n" +
 	"\aVerdict\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x123\n" +
 	"\tchecksums\x18\x02 \x03(\v2\x15.rafthost.v1.ChecksumR\tchecksums\x12(\n" +
-	"\x05error\x18\x03 \x01(\v2\x12.rafthost.v1.ErrorR\x05error\"`\n" +
+	"\x05error\x18\x03 \x01(\v2\x12.rafthost.v1.ErrorR\x05error\x12\x0e\n" +
+	"\x02ok\x18\x04 \x01(\bR\x02ok\"z\n" +
 	"\bChecksum\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x10\n" +
 	"\x03sum\x18\x03 \x01(\fR\x03sum\x12\x18\n" +
-	"\afailure\x18\x04 \x01(\tR\afailure\"\x80\x01\n" +
+	"\afailure\x18\x04 \x01(\tR\afailure\x12\x18\n" +
+	"\adiffers\x18\x05 \x01(\bR\adiffers\"\x80\x01\n" +
 	"\x11MoveShardsRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\x04R\x03ids\x12\x16\n" +
 	"\x06voters\x18\x02 \x03(\tR\x06voters\x12\x12\n" +

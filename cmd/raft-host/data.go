@@ -1,0 +1,195 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rafthost/raft-host/kv/client"
+	"github.com/rafthost/raft-host/kv/ops"
+)
+
+// aboutKey names the key in an error.
+func aboutKey(key string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%.80q: %w", key, err)
+}
+
+func putCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "put KEY [VALUE]", Short: "Set a key; without VALUE, to standard input", Args: cobra.RangeArgs(1, 2)}
+	var opts client.PutOptions
+	flags := cmd.Flags()
+	flags.Uint64Var(&opts.IfVersion, "if-version", 0, "only if the key has version `N`")
+	flags.BoolVar(&opts.IfAbsent, "if-absent", false, "only if the key does not exist")
+	ttl := flags.Duration("ttl", 0, "let the key expire after this long, such as 90s")
+	cmd.MarkFlagsMutuallyExclusive("if-version", "if-absent")
+	asJSON := jsonFlag(cmd)
+	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) (err error) {
+		// An absent key's version is zero.
+		opts.IfAbsent = opts.IfAbsent || flags.Changed("if-version") && opts.IfVersion == 0
+		if flags.Changed("ttl") {
+			if opts.Expiry, err = expiryAfter(*ttl); err != nil {
+				return err
+			}
+		}
+		var value []byte
+		if len(args) == 2 {
+			value = []byte(args[1])
+		} else if value, err = io.ReadAll(io.LimitReader(cmd.InOrStdin(), ops.MaxValueBytes+1)); err != nil {
+			return err
+		} else if len(value) > ops.MaxValueBytes {
+			return aboutKey(args[0], ops.ErrValueTooLarge)
+		}
+		version, err := s.PutWith(ctx, []byte(args[0]), value, opts)
+		if err == nil && *asJSON {
+			return jsonLines(cmd.OutOrStdout()).Encode(map[string]uint64{"version": version})
+		}
+		return aboutKey(args[0], err)
+	})
+}
+
+func expiryAfter(ttl time.Duration) (ops.Expiry, error) {
+	if ttl < time.Millisecond {
+		return ops.Expiry{}, usagef("a time to live must be at least 1ms")
+	}
+	return ops.After(ttl), nil
+}
+
+func getCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "get KEY", Short: "Print a key's value", Args: cobra.ExactArgs(1)}
+	stale := cmd.Flags().Bool("stale", false, "read one replica as it is; needs no quorum")
+	asJSON := jsonFlag(cmd)
+	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
+		get := s.Get
+		if *stale {
+			get = s.GetStale
+		}
+		entry, err := get(ctx, []byte(args[0]))
+		if err != nil {
+			return aboutKey(args[0], err)
+		}
+		out := cmd.OutOrStdout()
+		if *asJSON {
+			return jsonLines(out).Encode(newRecord(entry, true))
+		}
+		if isTerminal(out) {
+			entry.Value = append(entry.Value, '\n')
+		}
+		_, err = out.Write(entry.Value)
+		return err
+	})
+}
+
+func delCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "del KEY", Short: "Delete a key; fails if it does not exist", Args: cobra.ExactArgs(1)}
+	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
+		found, err := s.Delete(ctx, []byte(args[0]))
+		if err == nil && !found {
+			err = ops.ErrNotFound
+		}
+		return aboutKey(args[0], err)
+	})
+}
+
+func incrCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "incr KEY [N]", Short: "Add N, or 1, to a counter and print it", Args: cobra.RangeArgs(1, 2)}
+	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) (err error) {
+		n := int64(1)
+		if len(args) == 2 {
+			if n, err = strconv.ParseInt(strings.TrimSpace(args[1]), 10, 64); err != nil {
+				return usagef("%q is not a 64-bit integer", args[1])
+			}
+		}
+		if n, err = s.Increment(ctx, []byte(args[0]), n); err == nil {
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), n)
+		}
+		return aboutKey(args[0], err)
+	})
+}
+
+var negativeNumber = regexp.MustCompile(`^-[0-9][0-9.]*$`)
+
+// protectNegatives lets "incr KEY -5" and "put KEY -5" through, which the flag
+// parser would take for short flags, by moving the number behind a "--".
+func protectNegatives(args []string) []string {
+	i := slices.IndexFunc(args, negativeNumber.MatchString)
+	if i < 2 || args[0] != "incr" && args[0] != "put" || slices.Contains(args, "--") || strings.HasPrefix(args[i-1], "-") {
+		return args
+	}
+	// Only a last argument can be moved without changing their order.
+	if i+1 < len(args) && !strings.HasPrefix(args[i+1], "--") {
+		return args
+	}
+	return slices.Concat(args[:i], args[i+1:], []string{"--", args[i]})
+}
+
+func expireCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "expire KEY TTL|never", Short: "Set or remove a key's time to live, such as 90s", Args: cobra.ExactArgs(2)}
+	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
+		var expiry ops.Expiry
+		if args[1] != "never" {
+			ttl, err := time.ParseDuration(args[1])
+			if err != nil {
+				return usageError{err}
+			}
+			if expiry, err = expiryAfter(ttl); err != nil {
+				return err
+			}
+		}
+		found, err := s.Expire(ctx, []byte(args[0]), expiry)
+		if err == nil && !found {
+			err = ops.ErrNotFound
+		}
+		return aboutKey(args[0], err)
+	})
+}
+
+func scanCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "scan [PREFIX]",
+		Short: "List keys in order, one a line",
+		Long: `List keys in order, one a line.
+
+A key or value that is not plain text on one line is printed in quotes, with Go's
+escapes. With --json, each line is a JSON object.`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	values := cmd.Flags().Bool("values", false, "print each value too, after a tab")
+	limit := cmd.Flags().Uint("limit", 0, "stop after `N` keys; 0 is no limit")
+	stale := cmd.Flags().Bool("stale", false, "read replicas as they are; needs no quorum")
+	asJSON := jsonFlag(cmd)
+	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
+		scan := ops.Scan{Prefix: []byte(strings.Join(args, "")), KeysOnly: !*values, Stale: *stale, Limit: ops.MaxPageEntries}
+		if *limit != 0 {
+			scan.Limit = int(min(*limit, ops.MaxPageEntries))
+		}
+		out := bufio.NewWriter(cmd.OutOrStdout())
+		lines, printed := jsonLines(out), uint(0)
+		for entry, err := range s.Entries(ctx, scan) {
+			switch {
+			case err != nil:
+			case *asJSON:
+				err = lines.Encode(newRecord(entry, *values))
+			case *values:
+				_, err = fmt.Fprintf(out, "%s\t%s\n", printable(string(entry.Key)), printable(string(entry.Value)))
+			default:
+				_, err = fmt.Fprintln(out, printable(string(entry.Key)))
+			}
+			if printed++; err != nil || printed == *limit {
+				return errors.Join(err, out.Flush())
+			}
+		}
+		return out.Flush()
+	})
+}

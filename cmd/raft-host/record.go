@@ -1,0 +1,98 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"unicode/utf8"
+
+	"github.com/rafthost/raft-host/kv/ops"
+)
+
+// A record is a key as one line of JSON.
+type record struct {
+	Key         *string `json:"key,omitempty"`
+	KeyBase64   *[]byte `json:"key_base64,omitempty"`
+	Value       *string `json:"value,omitempty"`
+	ValueBase64 *[]byte `json:"value_base64,omitempty"`
+	Version     uint64  `json:"version,omitempty"`
+	Expires     int64   `json:"expires,omitempty"`
+}
+
+func newRecord(e ops.Entry, withValue bool) record {
+	r := record{Version: e.Version, Expires: e.Expires}
+	r.Key, r.KeyBase64 = textOrBase64(e.Key)
+	if withValue {
+		r.Value, r.ValueBase64 = textOrBase64(e.Value)
+	}
+	return r
+}
+
+func textOrBase64(data []byte) (*string, *[]byte) {
+	if utf8.Valid(data) {
+		return new(string(data)), nil
+	}
+	return nil, &data
+}
+
+// parseRecord refuses whatever it would otherwise have to guess at or alter.
+func parseRecord(line []byte) (e ops.Entry, err error) {
+	if !utf8.Valid(line) || hasLoneSurrogate(line) {
+		return e, errors.New("the text is not valid Unicode: save the file as UTF-8, and use key_base64 or value_base64 for other bytes")
+	}
+	var r record
+	dec := json.NewDecoder(bytes.NewReader(line))
+	dec.DisallowUnknownFields()
+	if err := dec.Decode(&r); err != nil {
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field == "expires" {
+			return e, errors.New(`"expires" must be a whole number of Unix milliseconds`)
+		} else if ok && wrong.Field != "" && wrong.Field != "version" {
+			return e, fmt.Errorf("%q must be a string, not a JSON %s", wrong.Field, wrong.Value)
+		}
+		return e, fmt.Errorf(`want one {"key":…,"value":…} object a line: %w`, err)
+	}
+	if _, err := dec.Token(); err != io.EOF {
+		return e, errors.New("something follows the object: write one a line")
+	}
+	if e.Key, err = oneOf("key", r.Key, r.KeyBase64); err != nil {
+		return e, err
+	}
+	if e.Value, err = oneOf("value", r.Value, r.ValueBase64); err != nil {
+		return e, err
+	}
+	if e.Expires = r.Expires; e.Expires < 0 {
+		return e, ops.ErrInvalidExpiry
+	}
+	return e, nil
+}
+
+func oneOf(field string, text *string, data *[]byte) ([]byte, error) {
+	switch {
+	case text != nil && data != nil:
+		return nil, fmt.Errorf("both %q and %q are given", field, field+"_base64")
+	case text != nil:
+		return []byte(*text), nil
+	case data != nil:
+		return *data, nil
+	}
+	return nil, fmt.Errorf("%q is missing or null", field)
+}
+
+// escape matches an escaped backslash, a surrogate pair, or a lone surrogate.
+var escape = regexp.MustCompile(`\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u[dD][89a-fA-F]..`)
+
+// hasLoneSurrogate finds what encoding/json would silently turn into U+FFFD.
+func hasLoneSurrogate(line []byte) bool {
+	if !bytes.Contains(line, []byte(`\ud`)) && !bytes.Contains(line, []byte(`\uD`)) {
+		return false
+	}
+	for _, match := range escape.FindAll(line, -1) {
+		if len(match) == len(`\ud800`) {
+			return true
+		}
+	}
+	return false
+}

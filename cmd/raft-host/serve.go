@@ -1,0 +1,178 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rafthost/raft-host/internal/remote"
+	"github.com/rafthost/raft-host/internal/server"
+	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/transport/identity"
+)
+
+// daemonFlags are the flags that serve and dev share.
+type daemonFlags struct {
+	cfg                  server.Config
+	logLevel             slog.Level
+	logJSON              bool
+	logMiB, snapshotRate int64
+}
+
+func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
+	f := new(daemonFlags)
+	flags := cmd.Flags()
+	flags.StringVar(&f.cfg.Transport, "transport", "quic", "how hosts talk to each other: quic or tcp")
+	flags.IntVar(&f.cfg.Shards, "shards", 16, "number of shards in a new cluster")
+	flags.IntVar(&f.cfg.Replicas, "replicas", 3, "voters of each shard in a new cluster")
+	flags.DurationVar(&f.cfg.Host.ElectionTimeout, "election-timeout", time.Second, "how long a silent leader is waited for")
+	flags.Int64Var(&f.logMiB, "raft-log-mib", 256, "MiB of Raft log on disk before it is collected")
+	flags.Int64Var(&f.snapshotRate, "snapshot-rate-mib", 0, "MiB a second for sending snapshots; 0 is the host's default and -1 no limit")
+	flags.TextVar(&f.logLevel, "log-level", logLevel, "least `LEVEL` to log: debug, info, warn or error")
+	flags.BoolVar(&f.logJSON, "log-json", false, "log JSON, not text")
+	return f
+}
+
+func (f *daemonFlags) config(cmd *cobra.Command) (server.Config, error) {
+	const maxMiB = 1 << 30
+	cfg := f.cfg
+	cfg.Transport = strings.ToLower(cfg.Transport)
+	switch {
+	case cfg.Transport != "quic" && cfg.Transport != "tcp":
+		return cfg, usagef("--transport must be quic or tcp, not %q", f.cfg.Transport)
+	case cfg.Shards < 1 || cfg.Shards > ops.Slots:
+		return cfg, usagef("--shards must be from 1 to %d", ops.Slots)
+	case cfg.Replicas < 1:
+		return cfg, usagef("--replicas must be at least 1")
+	case cfg.Host.ElectionTimeout <= 0:
+		return cfg, usagef("--election-timeout must be positive")
+	case f.logMiB < 1 || f.logMiB > maxMiB:
+		return cfg, usagef("--raft-log-mib must be from 1 to %d", maxMiB)
+	case f.snapshotRate < -1 || f.snapshotRate > maxMiB:
+		return cfg, usagef("--snapshot-rate-mib must be from -1 to %d", maxMiB)
+	}
+	cfg.Host.LogBytes, cfg.Host.SnapshotRate = f.logMiB<<20, f.snapshotRate<<20
+	options := &slog.HandlerOptions{Level: f.logLevel}
+	if cfg.Host.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options)); f.logJSON {
+		cfg.Host.Logger = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options))
+	}
+	return cfg, nil
+}
+
+func serveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve --name NAME --dir DIR --key-file FILE",
+		Short: "Run one host",
+		Long: `Run one host.
+
+On an empty DIR, --bootstrap founds a cluster with other hosts and --join enters
+one; with neither, the host founds a cluster alone. SIGTERM hands its
+leaderships over and stops it.`,
+		Args: cobra.NoArgs,
+	}
+	f := addDaemonFlags(cmd, slog.LevelInfo)
+	flags, cfg := cmd.Flags(), &f.cfg
+	flags.String("config", "", "TOML `FILE` whose keys are these flags' names")
+	flags.StringVar(&cfg.Host.Name, "name", "", "this host's `NAME`")
+	flags.StringVar(&cfg.Host.Dir, "dir", "", "data directory `DIR`")
+	flags.StringVar(&cfg.Zone, "zone", "", "failure `ZONE`, such as a rack")
+	flags.StringVar(&cfg.Listen, "listen", "127.0.0.1:7600", "`ADDR` for other hosts")
+	flags.StringVar(&cfg.Host.Advertise, "advertise", "", "`ADDR` that other hosts dial, if not the one in --bootstrap or --listen")
+	bootstrap := flags.StringSlice("bootstrap", nil, "found a cluster of these hosts, as `NAME=ADDR,...`, the same on each")
+	flags.StringSliceVar(&cfg.Host.Join, "join", nil, "join through these peer `ADDRS`")
+	keyFile := flags.String("key-file", "", "cluster key `FILE`, from 'raft-host keygen'")
+	ca := flags.String("peer-ca", "", "in place of a cluster key: PEM `FILE` of the authorities that sign hosts")
+	cert := flags.String("peer-cert", "", "this host's certificate `FILE`, with NAME as a DNS name")
+	key := flags.String("peer-key", "", "private key `FILE` of --peer-cert")
+	flags.StringVar(&cfg.API, "api", remote.DefaultEndpoint, "`ADDR` for clients")
+	flags.StringVar(&cfg.APIAdvertise, "api-advertise", "", "`ADDR` that clients dial, if not --api")
+	flags.StringVar(&cfg.Access.CertFile, "api-cert", "", "serve clients over TLS with this certificate `FILE`")
+	flags.StringVar(&cfg.Access.KeyFile, "api-key", "", "private key `FILE` of --api-cert")
+	flags.StringVar(&cfg.Access.TokensFile, "api-tokens", "", "require a bearer token from this `FILE` of \"ROLE TOKEN\" lines")
+	flags.StringSliceVar(&cfg.Access.HostNames, "api-names", nil, "more DNS `NAMES` by which clients without tokens reach this host")
+	flags.BoolVar(&cfg.Access.Insecure, "insecure", false, "serve clients off loopback without TLS or tokens")
+	require(cmd, "name", "dir")
+	cmd.MarkFlagsOneRequired("key-file", "peer-ca")
+	cmd.MarkFlagsMutuallyExclusive("key-file", "peer-ca")
+	cmd.MarkFlagsRequiredTogether("peer-ca", "peer-cert", "peer-key")
+	cmd.MarkFlagsRequiredTogether("api-cert", "api-key")
+	cmd.MarkFlagsMutuallyExclusive("bootstrap", "join")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cfg, err := f.config(cmd)
+		if err != nil {
+			return err
+		}
+		if err := checkHost(&cfg, *bootstrap); err != nil {
+			return usageError{err}
+		}
+		if *ca != "" {
+			cfg.Identity, err = identity.FromCertFiles(*ca, *cert, *key)
+		} else {
+			cfg.Identity, err = identity.FromKeyFile(*keyFile)
+		}
+		if err != nil {
+			return err
+		}
+		s, err := server.Start(cfg)
+		if err != nil {
+			return err
+		}
+		if err = s.Wait(cmd.Context()); err == nil {
+			cfg.Host.Logger.Info("stopping")
+			s.Resign()
+		}
+		return errors.Join(err, s.Close())
+	}
+	return cmd
+}
+
+// checkHost checks the form of a host's name and addresses, and sets its founders.
+func checkHost(cfg *server.Config, bootstrap []string) error {
+	if cfg.Host.Name == "" || cfg.Host.Dir == "" {
+		return errors.New("--name and --dir cannot be empty")
+	}
+	addrs := []string{cfg.Listen, cfg.API}
+	for _, optional := range []string{cfg.Host.Advertise, cfg.APIAdvertise} {
+		if optional != "" {
+			addrs = append(addrs, optional)
+		}
+	}
+	for i, addr := range cfg.Host.Join {
+		cfg.Host.Join[i] = strings.TrimSpace(addr)
+	}
+	for _, founder := range bootstrap {
+		name, addr, ok := strings.Cut(founder, "=")
+		name, addr = strings.TrimSpace(name), strings.TrimSpace(addr)
+		if !ok || name == "" {
+			return fmt.Errorf("--bootstrap: %q is not NAME=ADDR", founder)
+		}
+		if cfg.Host.Founders[name] != "" {
+			return fmt.Errorf("--bootstrap names %q twice", name)
+		}
+		if cfg.Host.Founders == nil {
+			cfg.Host.Founders = map[string]string{}
+		}
+		cfg.Host.Founders[name], addrs = addr, append(addrs, addr)
+	}
+	for _, addr := range append(addrs, cfg.Host.Join...) {
+		if _, port, err := net.SplitHostPort(addr); err != nil || port == "" {
+			return fmt.Errorf("the address %q is not HOST:PORT", addr)
+		}
+	}
+	return nil
+}
+
+func keygenCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "keygen FILE",
+		Short: "Write a new cluster key; never overwrites",
+		Args:  cobra.ExactArgs(1),
+		RunE:  func(_ *cobra.Command, args []string) error { return identity.CreateKeyFile(args[0]) },
+	}
+}

@@ -1,0 +1,150 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rafthost/raft-host/internal/remote"
+	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
+)
+
+func shardCommand() *cobra.Command {
+	return family("shard", "List, move and lead shards",
+		shardListCommand(), shardMoveCommand(), shardFinishCommand(), shardCancelCommand(), shardLeadCommand())
+}
+
+// parseShardIDs returns each ID once.
+func parseShardIDs(args []string) ([]uint64, error) {
+	ids := make([]uint64, len(args))
+	for i, arg := range args {
+		var err error
+		if ids[i], err = strconv.ParseUint(arg, 10, 64); err != nil {
+			return nil, usagef("%q is not a shard's ID; 'raft-host shard list' shows them", arg)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), nil
+}
+
+// A survey is one look at the shards.
+type survey struct {
+	shards    []shardReport
+	directory shardReport
+}
+
+func (o operator) survey(ctx context.Context, ids []uint64) (survey, error) {
+	res, err := ask(ctx, o, clusterAPI.ListShards, &rafthostv1.ListShardsRequest{Ids: ids})
+	s := survey{shards: []shardReport{}, directory: reportShard(res.GetDirectory())}
+	s.directory.Slots = nil
+	for _, shard := range res.GetShards() {
+		s.shards = append(s.shards, reportShard(shard))
+	}
+	return s, err
+}
+
+// settledSurvey looks again while any shard is unsettled, and returns the last
+// look when the timeout comes first.
+func (o operator) settledSurvey(ctx context.Context, ids []uint64, unsettled func(shardReport) bool) (survey, error) {
+	ctx, cancel := context.WithTimeout(ctx, o.timeout)
+	defer cancel()
+	last, err := o.survey(ctx, ids)
+	for attempt := 4; err == nil && slices.ContainsFunc(last.shards, unsettled) && remote.Pause(ctx, attempt) == nil; attempt++ {
+		if next, err := o.survey(ctx, ids); err == nil {
+			last = next
+		}
+	}
+	return last, err
+}
+
+func shardListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list [ID...]", Short: "Show each shard's slots, leader, members and progress"}
+	asJSON := jsonFlag(cmd)
+	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
+		ids, err := parseShardIDs(args)
+		if err != nil {
+			return err
+		}
+		s, err := o.settledSurvey(ctx, ids, shardReport.electing)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return printJSON(cmd, map[string][]shardReport{"shards": s.shards})
+		}
+		var rows [][]string
+		for _, s := range s.shards {
+			rows = append(rows, []string{
+				fmt.Sprint(s.ID), fmt.Sprintf("%d-%d", s.Slots[0], s.Slots[1]), s.Leader, fmt.Sprint(s.Term),
+				names(s.Voters), names(s.Outgoing), names(s.Learners), fmt.Sprint(s.ConfigIndex), s.notes(),
+			})
+		}
+		return printTable(cmd.OutOrStdout(), "ID SLOTS LEADER TERM VOTERS OUTGOING LEARNERS CONFIG NOTES", rows)
+	})
+}
+
+// onOneShard makes cmd do something to the shard that it names, and say so.
+func onOneShard(cmd *cobra.Command, do func(ctx context.Context, o operator, id uint64) (done string, err error)) *cobra.Command {
+	cmd.Args = cobra.ExactArgs(1)
+	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
+		ids, err := parseShardIDs(args)
+		if err != nil {
+			return err
+		}
+		done, err := do(ctx, o, ids[0])
+		if err != nil {
+			return fmt.Errorf("shard %d: %w", ids[0], err)
+		}
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "shard %d: %s\n", ids[0], done)
+		return err
+	})
+}
+
+func shardFinishCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "finish ID", Short: "Leave a held joint configuration"}
+	return onOneShard(cmd, func(ctx context.Context, o operator, id uint64) (string, error) {
+		_, err := ask(ctx, o, clusterAPI.FinishMove, &rafthostv1.FinishMoveRequest{Id: id})
+		return "move finished", o.withNotes(ctx, id, err)
+	})
+}
+
+func shardCancelCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "cancel ID", Short: "Give up a move that is still in catch-up"}
+	return onOneShard(cmd, func(ctx context.Context, o operator, id uint64) (string, error) {
+		_, err := ask(ctx, o, clusterAPI.CancelMove, &rafthostv1.CancelMoveRequest{Id: id})
+		return "move cancelled", o.withNotes(ctx, id, err)
+	})
+}
+
+func shardLeadCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "lead ID --to HOST", Short: "Hand a shard's leadership to one of its voters"}
+	to := cmd.Flags().String("to", "", "the new leader's `HOST`")
+	require(cmd, "to")
+	return onOneShard(cmd, func(ctx context.Context, o operator, id uint64) (string, error) {
+		_, err := ask(ctx, o, clusterAPI.LeadShard, &rafthostv1.LeadShardRequest{Id: id, Host: *to})
+		return "led by " + *to, o.withNotes(ctx, id, err)
+	})
+}
+
+// withNotes adds the shard's state to an error that a host answered with, since
+// that usually explains it.
+func (o operator) withNotes(ctx context.Context, id uint64, err error) error {
+	if err == nil {
+		return nil
+	}
+	o.timeout = time.Second
+	if s, _ := o.survey(ctx, []uint64{id}); len(s.shards) == 1 && s.shards[0].notes() != "" {
+		return fmt.Errorf("%w (%s)", err, printable(s.shards[0].notes()))
+	}
+	return err
+}
+
+func require(cmd *cobra.Command, flags ...string) {
+	for _, name := range flags {
+		cobra.CheckErr(cmd.MarkFlagRequired(name))
+	}
+}

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
+)
+
+const (
+	phaseUnknown = "unknown"
+	phaseStable  = "stable"
+	phaseCatchUp = "catch-up"
+	phaseJoint   = "joint"
+)
+
+// A shardReport is a shard as scripts read it. Its lists are never null.
+type shardReport struct {
+	ID              uint64          `json:"id"`
+	Slots           []uint32        `json:"slots,omitempty"`
+	Leader          string          `json:"leader"`
+	Term            uint64          `json:"term"`
+	Voters          []string        `json:"voters"`
+	Outgoing        []string        `json:"outgoing"`
+	Learners        []string        `json:"learners"`
+	Phase           string          `json:"phase"`
+	Target          []string        `json:"target"`
+	Hold            bool            `json:"hold"`
+	ConfigIndex     uint64          `json:"config_index"`
+	ConfigCommitted bool            `json:"config_committed"`
+	CommitIndex     uint64          `json:"commit_index"`
+	Quorum          bool            `json:"quorum"`
+	Asleep          bool            `json:"asleep"`
+	OldSide         sideReport      `json:"old_side"`
+	NewSide         sideReport      `json:"new_side"`
+	Replicas        []replicaReport `json:"replicas"`
+}
+
+type sideReport struct {
+	Voters    uint32 `json:"voters"`
+	Reachable uint32 `json:"reachable"`
+	Majority  bool   `json:"majority"`
+}
+
+type replicaReport struct {
+	Host        string `json:"host"`
+	Reachable   bool   `json:"reachable"`
+	Lag         uint64 `json:"lag"`
+	Copying     bool   `json:"copying"`
+	CopiedBytes uint64 `json:"copied_bytes"`
+	Failure     string `json:"failure,omitempty"`
+}
+
+func reportShard(s *rafthostv1.Shard) shardReport {
+	list := func(hosts []string) []string { return append([]string{}, hosts...) }
+	side := func(s *rafthostv1.Side) sideReport {
+		return sideReport{s.GetVoters(), s.GetReachable(), s.GetReachable() > s.GetVoters()/2}
+	}
+	r := shardReport{
+		ID: s.GetId(), Slots: []uint32{s.GetFirstSlot(), s.GetLastSlot()}, Leader: s.GetLeader(), Term: s.GetTerm(),
+		Voters: list(s.GetVoters()), Outgoing: list(s.GetOutgoing()), Learners: list(s.GetLearners()),
+		Phase: phaseUnknown, Target: list(s.GetTarget()), Hold: s.GetHold(),
+		ConfigIndex: s.GetConfigIndex(), ConfigCommitted: s.GetConfigCommitted(), CommitIndex: s.GetCommitIndex(),
+		Quorum: s.GetQuorum(), Asleep: s.GetAsleep(), OldSide: side(s.GetOldSide()), NewSide: side(s.GetNewSide()),
+		Replicas: []replicaReport{},
+	}
+	switch s.GetPhase() {
+	case rafthostv1.Phase_PHASE_STABLE:
+		r.Phase = phaseStable
+	case rafthostv1.Phase_PHASE_CATCH_UP:
+		r.Phase = phaseCatchUp
+	case rafthostv1.Phase_PHASE_JOINT:
+		r.Phase = phaseJoint
+	}
+	for _, m := range s.GetReplicas() {
+		r.Replicas = append(r.Replicas, replicaReport{m.GetHost(), m.GetReachable(), m.GetLag(), m.GetCopying(), m.GetCopiedBytes(), m.GetFailure()})
+	}
+	return r
+}
+
+func (s shardReport) changing() bool { return s.Phase == phaseCatchUp || s.Phase == phaseJoint }
+
+// electing reports a shard that has the voters for a leader, and none yet.
+func (s shardReport) electing() bool {
+	return !s.Quorum && s.OldSide.Majority && (s.Phase != phaseJoint || s.NewSide.Majority)
+}
+
+// notes says in words what is under way and what is wrong. It is empty for a
+// shard that is well and at rest.
+func (s shardReport) notes() string {
+	var notes []string
+	note := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
+	switch {
+	case s.Phase == phaseUnknown:
+		return "no replica answers"
+	case s.Phase == phaseCatchUp:
+		note("catch-up, %s to %s", names(s.Voters), names(s.Target))
+	case s.Phase == phaseJoint && s.Hold && s.ConfigCommitted:
+		note("held joint, %s to %s", names(s.Outgoing), names(s.Voters))
+	case s.Phase == phaseJoint:
+		note("joint, %s to %s", names(s.Outgoing), names(s.Voters))
+	}
+	if s.changing() {
+		note("old side %s", s.OldSide)
+		note("new side %s", s.NewSide)
+	} else if !s.OldSide.Majority {
+		note("the shard %s", s.OldSide)
+	}
+	if s.Leader == "" {
+		note("no leader")
+	}
+	for _, r := range s.Replicas {
+		switch {
+		case r.Failure != "":
+			note("%s has stopped: %s", r.Host, r.Failure)
+		case !r.Reachable:
+			note("%s unreachable", r.Host)
+		case r.Copying:
+			note("%s copying: %s sent, lag %d", r.Host, byteSize(r.CopiedBytes), r.Lag)
+		case slices.Contains(s.Learners, r.Host):
+			note("%s learning: %s sent, lag %d", r.Host, byteSize(r.CopiedBytes), r.Lag)
+		}
+	}
+	return strings.Join(notes, "; ")
+}
+
+func (s sideReport) String() string {
+	if !s.Majority {
+		return fmt.Sprintf("lacks a majority (%d of %d reachable)", s.Reachable, s.Voters)
+	}
+	return fmt.Sprintf("%d of %d reachable", s.Reachable, s.Voters)
+}

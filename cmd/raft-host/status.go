@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+)
+
+type statusReport struct {
+	Cluster   string        `json:"cluster"`
+	Healthy   bool          `json:"healthy"`
+	Hosts     []hostReport  `json:"hosts"`
+	Shards    int           `json:"shards"`
+	NoQuorum  []shardReport `json:"no_quorum"`
+	Changing  []shardReport `json:"changing"`
+	Degraded  []shardReport `json:"degraded"`
+	Directory shardReport   `json:"directory"`
+}
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show hosts, health and anything under way",
+		Long: `Show hosts, health and anything under way.
+
+The exit status is 1 when a shard still has no quorum at the timeout.`,
+		Args: cobra.NoArgs,
+	}
+	asJSON := jsonFlag(cmd)
+	return withOperator(cmd, func(ctx context.Context, o operator, _ []string) error {
+		s, err := o.settledSurvey(ctx, nil, func(s shardReport) bool { return !s.Quorum })
+		if err != nil {
+			return err
+		}
+		r := summarize(s)
+		if r.Cluster, r.Hosts, err = o.hosts(ctx, s.shards); err != nil {
+			return err
+		}
+		if *asJSON {
+			err = printJSON(cmd, r)
+		} else {
+			err = r.print(cmd.OutOrStdout())
+		}
+		if err == nil && !r.Healthy {
+			err = fmt.Errorf("no quorum in %d of %s", len(r.NoQuorum), count(r.Shards, "shard"))
+		}
+		return err
+	})
+}
+
+func summarize(s survey) statusReport {
+	r := statusReport{Shards: len(s.shards), Directory: s.directory, NoQuorum: []shardReport{}, Changing: []shardReport{}, Degraded: []shardReport{}}
+	for _, s := range s.shards {
+		switch {
+		case !s.Quorum:
+			r.NoQuorum = append(r.NoQuorum, s)
+		case s.changing():
+			r.Changing = append(r.Changing, s)
+		case s.notes() != "":
+			r.Degraded = append(r.Degraded, s)
+		}
+	}
+	r.Healthy = len(r.NoQuorum) == 0
+	return r
+}
+
+func (r statusReport) print(w io.Writer) error {
+	fmt.Fprintf(w, "cluster %s: %d of %s have a quorum\n\n", r.Cluster, r.Shards-len(r.NoQuorum), count(r.Shards, "shard"))
+	if err := printHosts(w, r.Hosts); err != nil {
+		return err
+	}
+	section := func(title string, shards []shardReport) {
+		if len(shards) > 0 {
+			fmt.Fprintf(w, "\n%s:\n%s", title, listNotes(shards))
+		}
+	}
+	section("No quorum", r.NoQuorum)
+	section("Under way", r.Changing)
+	section("Degraded", r.Degraded)
+	if notes := r.Directory.notes(); notes != "" {
+		fmt.Fprintf(w, "\nDirectory (data does not depend on it): %s\n", printable(notes))
+	}
+	return nil
+}

@@ -1,0 +1,223 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/rafthost/raft-host/internal/textfile"
+	"github.com/rafthost/raft-host/kv/client"
+	"github.com/rafthost/raft-host/kv/ops"
+)
+
+const (
+	// maxLineBytes holds the largest key and value with every byte escaped.
+	maxLineBytes = 6*(ops.MaxKeyBytes+ops.MaxValueBytes) + 1<<10
+	importLanes  = 512
+	importBytes  = 32 << 20 // read and not yet stored
+)
+
+func exportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export [FILE]",
+		Short: "Write every key as JSON Lines, in order",
+		Long: `Write every key as JSON Lines, in order, to FILE or standard output.
+
+FILE is replaced only once the export is whole. An export is not a snapshot:
+keys that change meanwhile may come as before or as after the change.`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	prefix := cmd.Flags().String("prefix", "", "only the keys that start with this")
+	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
+		counter, exported := newCounter(cmd, "exporting"), 0
+		export := func(w io.Writer) error {
+			defer counter.Close()
+			out := bufio.NewWriter(w)
+			lines := jsonLines(out)
+			for entry, err := range s.Entries(ctx, ops.Scan{Prefix: []byte(*prefix), Limit: ops.MaxPageEntries}) {
+				if entry.Version = 0; err == nil {
+					err = lines.Encode(newRecord(entry, true))
+				}
+				if err != nil {
+					return errors.Join(err, out.Flush())
+				}
+				exported++
+				_ = counter.Add(1) // only the display can fail
+			}
+			return out.Flush()
+		}
+		var err error
+		if len(args) == 0 || args[0] == "-" {
+			err = export(cmd.OutOrStdout())
+		} else {
+			err = replaceFile(args[0], export)
+		}
+		if err == nil {
+			fmt.Fprintln(cmd.ErrOrStderr(), "exported", count(exported, "key"))
+		}
+		return err
+	})
+}
+
+// replaceFile leaves a regular file as it was unless write succeeds. It writes
+// straight to anything else, such as a pipe or a link.
+func replaceFile(name string, write func(io.Writer) error) error {
+	if info, err := os.Lstat(name); err == nil && !info.Mode().IsRegular() {
+		f, err := os.Create(name)
+		if err != nil {
+			return err
+		}
+		return errors.Join(write(f), f.Close())
+	}
+	f, err := os.CreateTemp(filepath.Dir(name), filepath.Base(name)+".partial-*")
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(write(f), f.Sync(), f.Close()); err == nil {
+		err = os.Rename(f.Name(), name)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(f.Name()))
+	}
+	return nil
+}
+
+func importCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "import [FILE]",
+		Short: "Store the keys of a JSON Lines file",
+		Long: `Store the keys of a JSON Lines file, or of standard input.
+
+It stops at the first bad line, with every line before it stored. Running it
+again is safe. Of several lines with one key, the last wins.`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
+		in := cmd.InOrStdin()
+		if len(args) == 1 && args[0] != "-" {
+			f, err := os.Open(args[0])
+			if err != nil {
+				return err
+			}
+			defer f.Close()
+			in = f
+		}
+		im := &importer{store: s, counter: newCounter(cmd, "importing"), room: semaphore.NewWeighted(importBytes)}
+		im.run(ctx, textfile.NewReader(in))
+		if im.err != nil {
+			return fmt.Errorf("line %d: %w\nevery line before it is stored (%s in all), and importing again is safe", im.failedLine, im.err, count(im.stored, "key"))
+		}
+		fmt.Fprintln(cmd.ErrOrStderr(), "imported", count(im.stored, "key"))
+		return nil
+	})
+}
+
+// An importer stores lines in parallel. A key always takes the same lane, which
+// keeps its lines in order.
+type importer struct {
+	store   *client.Client
+	counter *progressbar.ProgressBar
+	room    *semaphore.Weighted
+
+	mu         sync.Mutex
+	stored     int
+	failedLine int // the first that is not stored
+	err        error
+}
+
+type importLine struct {
+	number int
+	entry  ops.Entry
+}
+
+func (l importLine) weight() int64 {
+	return int64(min(len(l.entry.Key)+len(l.entry.Value), importBytes))
+}
+
+func (im *importer) run(ctx context.Context, in io.Reader) {
+	defer im.counter.Close()
+	var lanes [importLanes]chan importLine
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	for i := range lanes {
+		lanes[i] = make(chan importLine, 16)
+		defer close(lanes[i])
+		workers.Go(func() {
+			for line := range lanes[i] {
+				im.put(ctx, line)
+			}
+		})
+	}
+	scanner, seed, number := bufio.NewScanner(in), maphash.MakeSeed(), 1
+	scanner.Buffer(make([]byte, 64<<10), maxLineBytes)
+	for ; im.wanted(number) && scanner.Scan(); number++ {
+		// Files that were joined have a byte order mark in the middle.
+		text := bytes.TrimSpace(bytes.TrimPrefix(scanner.Bytes(), []byte("\uFEFF")))
+		if len(text) == 0 {
+			continue
+		}
+		entry, err := parseRecord(text)
+		line := importLine{number, entry}
+		if err == nil {
+			_, err = (&ops.Txn{Ops: []ops.Op{{Kind: ops.Put, Key: entry.Key, Value: entry.Value}}}).Check()
+		}
+		if err == nil {
+			err = im.room.Acquire(ctx, line.weight())
+		}
+		if err != nil {
+			im.fail(number, err)
+			return
+		}
+		lanes[maphash.Bytes(seed, entry.Key)%importLanes] <- line
+	}
+	if err := scanner.Err(); errors.Is(err, bufio.ErrTooLong) {
+		im.fail(number, fmt.Errorf("it is over the limit of %s", byteSize(maxLineBytes)))
+	} else if err != nil {
+		im.fail(number, err)
+	}
+}
+
+func (im *importer) put(ctx context.Context, line importLine) {
+	defer im.room.Release(line.weight())
+	if !im.wanted(line.number) {
+		return
+	}
+	var opts client.PutOptions
+	if line.entry.Expires != 0 {
+		opts.Expiry = ops.Expiry{Mode: ops.Absolute, Millis: line.entry.Expires}
+	}
+	if _, err := im.store.PutWith(ctx, line.entry.Key, line.entry.Value, opts); err != nil {
+		im.fail(line.number, err)
+		return
+	}
+	_ = im.counter.Add(1) // only the display can fail
+	im.mu.Lock()
+	defer im.mu.Unlock()
+	im.stored++
+}
+
+// wanted reports whether a line comes before every line that has failed.
+func (im *importer) wanted(number int) bool {
+	im.mu.Lock()
+	defer im.mu.Unlock()
+	return im.err == nil || number < im.failedLine
+}
+
+func (im *importer) fail(number int, err error) {
+	im.mu.Lock()
+	defer im.mu.Unlock()
+	if im.err == nil || number < im.failedLine {
+		im.failedLine, im.err = number, err
+	}
+}
