@@ -182,6 +182,12 @@ func (n *Node) countVotes() {
 // hosts. Replicas that see the same hosts alive agree on it, so that after a
 // death one of them campaigns at once and no vote is split.
 func (n *Node) Favourite() Addr {
+	_, favourite := n.preferred()
+	return favourite
+}
+
+// preferred returns the first choice of leader, and the best that is fit.
+func (n *Node) preferred() (first, best Addr) {
 	var allBuf, fitBuf [2 * quorum.MaxVoters]Addr
 	all, fit := allBuf[:0], fitBuf[:0]
 	for _, m := range n.log.config().Members {
@@ -193,12 +199,12 @@ func (n *Node) Favourite() Addr {
 		}
 	}
 	if len(fit) == 0 {
-		return Addr{}
+		return Addr{}, Addr{}
 	}
-	if first := all[n.spread%uint64(len(all))]; slices.Contains(fit, first) {
-		return first
+	if first = all[n.spread%uint64(len(all))]; slices.Contains(fit, first) {
+		return first, first
 	}
-	return fit[n.spread/uint64(len(all))%uint64(len(fit))]
+	return first, fit[n.spread/uint64(len(all))%uint64(len(fit))]
 }
 
 func (n *Node) fitToLead(h shard.HostID) bool {

@@ -33,10 +33,10 @@ func (n *Node) BeginChange(ch shard.Change) (uint64, error) {
 		return c.Index, nil
 	case !stable:
 		return 0, fmt.Errorf("%w: %s", shard.ErrChangeUnderWay, describeChange(c))
-	case ch.IfIndex != 0 && ch.IfIndex != c.Index:
-		return 0, fmt.Errorf("%w: it is at index %d, not %d", shard.ErrMembershipChanged, c.Index, ch.IfIndex)
 	case c.leadsTo(ch):
 		return c.Index, nil
+	case ch.IfIndex != 0 && ch.IfIndex != c.Index:
+		return 0, fmt.Errorf("%w: it is at index %d, not %d", shard.ErrMembershipChanged, c.Index, ch.IfIndex)
 	case c.Index > n.log.commit:
 		return 0, fmt.Errorf("%w: %s", shard.ErrChangeUnderWay, describeChange(c))
 	}
@@ -132,6 +132,7 @@ func (n *Node) appendConfig(c *Config) uint64 {
 	c.Index = n.log.lastIndex() + 1
 	n.appendOwn(Entry{Kind: EntryConfig, Config: c})
 	n.trackMembers(probing)
+	n.confirmReads() // a round may have been waiting for a voter that is now gone
 	return c.Index
 }
 

@@ -190,6 +190,9 @@ func (n *Node) admit(m *Message) bool {
 	case seeksVote && m.Term > n.term && !m.Transfer && n.loyal(m.From):
 		n.alertLeader()
 		return false
+	case m.Term > n.term && !m.Kind.fromLeader() && n.log.configAt(n.log.commit).dropped(m.From):
+		// A removed replica's late answer must not unseat the leader either.
+		return false
 	case m.Term > n.term:
 		// A PreVote, and a grant of one, carry a term that nobody has entered.
 		if m.Kind != MsgPreVote && (m.Kind != MsgPreVoteReply || !m.Granted) {

@@ -98,7 +98,7 @@ func (n *Node) sendHeartbeat(f *follower) {
 // tickFollower keeps a follower from timing out, and repairs lost messages.
 // New commit indexes ride on appends, or wait for this heartbeat.
 func (n *Node) tickFollower(f *follower) {
-	if !f.appended || f.silent > 1 || f.round < n.lead.reads.sent {
+	if !f.appended || f.silent > 1 || f.told < n.commitFor(f) || f.round < n.lead.reads.sent {
 		n.sendHeartbeat(f)
 	}
 	f.appended, f.probed = false, false

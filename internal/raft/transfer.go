@@ -51,14 +51,19 @@ func (n *Node) Abdicate() bool {
 }
 
 // Misplaced returns the host that should lead in this leader's stead, or zero.
+// It names only the first choice, which no view of who is alive can alter, so
+// leadership cannot be passed in a circle. It is cheap, and wakes nothing.
 func (n *Node) Misplaced() shard.HostID {
 	if n.lead == nil || n.pinnedTerm == n.term || n.log.config().Phase != shard.Stable || n.Accepting() != nil {
 		return 0
 	}
-	if f := n.lead.follower(n.Favourite()); f != nil && f.match >= n.lead.recent {
-		return f.Host
+	first, _ := n.preferred()
+	f := n.lead.follower(first)
+	// A sleeping follower answers through its host's heartbeat.
+	if f == nil || !n.fitToLead(f.Host) || f.match < n.lead.recent || !f.asleep && f.silent > stallTicks {
+		return 0
 	}
-	return 0
+	return f.Host
 }
 
 // successor returns the reachable voter with the longest log. Among equals it
