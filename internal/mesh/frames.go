@@ -22,7 +22,8 @@ const (
 
 	readBufferBytes = 64 << 10
 	// maxKeptBytes is the largest buffer that outlives its frame.
-	maxKeptBytes = 4 << 20
+	maxKeptBytes   = 4 << 20
+	maxDrainFrames = 1 << 16
 )
 
 var (
@@ -47,7 +48,7 @@ func (p *peer) send(lane transport.Lane) {
 	for p.life.Err() == nil {
 		if l, err := p.connect(p.life, lane, meshpb.Purpose_PURPOSE_FRAMES); err != nil {
 			// Frames are repeated by their owners, and a dead peer must hold no memory.
-			s.next()
+			s.drain()
 		} else {
 			start := time.Now()
 			s.pump(l)
@@ -68,6 +69,16 @@ func (s *sender) next() []byte {
 		s.spare = frame
 	}
 	return frame
+}
+
+// drain drops the frames that are waiting. The bound keeps a steady supply of
+// them from putting off the next dial.
+func (s *sender) drain() {
+	for range maxDrainFrames {
+		if s.next() == nil {
+			return
+		}
+	}
 }
 
 // pump writes frames until the link ends.

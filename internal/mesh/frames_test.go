@@ -72,7 +72,9 @@ func TestDeadPeersFramesAreDropped(t *testing.T) {
 		c.stop()
 		pass(time.Minute)
 		before, _ := a.wire.counts()
-		a.push(c.ID(), transport.Log, []byte("stale"))
+		for range 100 {
+			a.push(c.ID(), transport.Log, []byte("stale"))
+		}
 		a.wantReach(b)
 		pass(10 * time.Second)
 		if after, _ := a.wire.counts(); after-before != 2*20 {

@@ -42,9 +42,9 @@ type Endpoint interface {
 	// Outgoing is signalled when NextFrame may have something. It is called
 	// once for each lane, and the channel is never closed.
 	Outgoing(peer shard.HostID, lane transport.Lane) <-chan struct{}
-	// NextFrame takes all that is ready as one frame, whose first
-	// FrameHeaderBytes bytes are left free, or returns nil. Either way it
-	// keeps spare, which is nil or the previous frame's buffer.
+	// NextFrame takes a frame, whose first FrameHeaderBytes bytes are left
+	// free, and is called until it returns nil. Either way it keeps spare,
+	// which is nil or the previous frame's buffer.
 	NextFrame(peer shard.HostID, lane transport.Lane, spare []byte) []byte
 	// Deliver receives a frame without its header, and does not keep it. It
 	// may block. An error closes the connection.
