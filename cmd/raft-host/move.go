@@ -115,7 +115,7 @@ func (m *move) start(ctx context.Context, ids []uint64) (started []uint64, err e
 		}
 		again := time.Now().Before(giveUp) && remote.Pause(ctx, attempt) == nil
 		ids = slices.DeleteFunc(ids, func(id uint64) bool {
-			switch err := (apiconv.Failure{Proto: failed[id]}); {
+			switch err := (apiconv.RemoteError{Proto: failed[id]}); {
 			case err.Proto == nil:
 				started = append(started, id)
 			case err.Temporary() && again:

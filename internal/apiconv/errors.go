@@ -101,16 +101,16 @@ func ToConnect(e *pb.Error) error {
 }
 
 // FromConnect explains the error of a call to addr.
-func FromConnect(addr string, err error) Failure {
+func FromConnect(addr string, err error) RemoteError {
 	e := &pb.Error{Reason: pb.Reason_REASON_UNAVAILABLE, Message: addr + ": " + err.Error()}
 	c, ok := errors.AsType[*connect.Error](err)
 	if !ok {
-		return Failure{e}
+		return RemoteError{e}
 	}
 	for _, detail := range c.Details() {
 		msg, _ := connectproto.UnmarshalErrorDetail(detail)
 		if own, ok := msg.(*pb.Error); ok {
-			return Failure{own}
+			return RemoteError{own}
 		}
 	}
 	if cause := c.Unwrap(); cause != nil {
@@ -123,21 +123,21 @@ func FromConnect(addr string, err error) Failure {
 	case code == connect.CodeUnimplemented:
 		e.Reason = pb.Reason_REASON_UNSPECIFIED
 	}
-	return Failure{e}
+	return RemoteError{e}
 }
 
-// A Failure is an error as a client sees it. It unwraps to the same causes as
+// A RemoteError is an error as a client sees it. It unwraps to the same causes as
 // the error that the host had.
-type Failure struct{ Proto *pb.Error }
+type RemoteError struct{ Proto *pb.Error }
 
-func (f Failure) Error() string { return f.Proto.GetMessage() }
+func (f RemoteError) Error() string { return f.Proto.GetMessage() }
 
 // Temporary reports whether another attempt may succeed.
-func (f Failure) Temporary() bool {
+func (f RemoteError) Temporary() bool {
 	return f.Proto.GetReason() == pb.Reason_REASON_UNAVAILABLE || f.Proto.GetReason() == pb.Reason_REASON_BUSY
 }
 
-func (f Failure) Unwrap() (errs []error) {
+func (f RemoteError) Unwrap() (errs []error) {
 	e := f.Proto
 	switch e.GetReason() {
 	case pb.Reason_REASON_CONDITION_FAILED:

@@ -47,7 +47,7 @@ type dial struct {
 	busy     bool // connecting or connected
 	failures int
 	failedAt time.Time
-	err      apiconv.Failure
+	err      apiconv.RemoteError
 }
 
 func newLinks(pool *remote.Pool) *links {
@@ -83,7 +83,7 @@ func (ls *links) setAddresses(list []*pb.RoutesResponse_Address) {
 
 // ask makes one attempt at a call, on the given host if it can. With no reply,
 // sent says whether the call may have left. A reply's error is also returned as
-// a Failure. The host is given patience, which doubles if it is used up.
+// a RemoteError. The host is given patience, which doubles if it is used up.
 func (ls *links) ask(ctx context.Context, host shard.HostID, call *pb.Call, bytes int, patience *time.Duration) (reply *pb.Reply, sent bool, err error) {
 	l, err := ls.pick(ctx, host)
 	if err != nil {
@@ -96,7 +96,7 @@ func (ls *links) ask(ctx context.Context, host shard.HostID, call *pb.Call, byte
 	if time.Since(start) >= *patience {
 		*patience = min(2**patience, maxPatience)
 	}
-	return reply, true, apiconv.Failure{Proto: reply.GetError()}
+	return reply, true, apiconv.RemoteError{Proto: reply.GetError()}
 }
 
 // askAny repeats a read that any host can answer.
@@ -104,7 +104,7 @@ func (ls *links) askAny(ctx context.Context, bytes int, call func() *pb.Call) (*
 	patience := remote.FirstAttempt
 	for attempt := 0; ; attempt++ {
 		reply, _, err := ls.ask(ctx, 0, call(), bytes, &patience)
-		if failure, ok := err.(apiconv.Failure); !ok || !failure.Temporary() {
+		if failure, ok := errors.AsType[apiconv.RemoteError](err); !ok || !failure.Temporary() {
 			return reply, err
 		}
 		if stopped := remote.Pause(ctx, attempt); stopped != nil {
@@ -201,7 +201,7 @@ func (ls *links) dial(addr string, maxWait time.Duration) {
 	ls.work.Go(func() {
 		l := newLink()
 		err := ls.serve(l, addr, d)
-		failure, ok := errors.AsType[apiconv.Failure](err)
+		failure, ok := errors.AsType[apiconv.RemoteError](err)
 		if !ok {
 			failure = apiconv.FromConnect(addr, err)
 		}
@@ -211,7 +211,7 @@ func (ls *links) dial(addr string, maxWait time.Duration) {
 		ls.lastError = failure
 		ls.announce()
 		ls.mu.Unlock()
-		l.fail(apiconv.Failure{Proto: &pb.Error{Reason: pb.Reason_REASON_UNAVAILABLE, Message: failure.Error()}})
+		l.fail(apiconv.RemoteError{Proto: &pb.Error{Reason: pb.Reason_REASON_UNAVAILABLE, Message: failure.Error()}})
 		ls.doubtRoutes()
 	})
 }
@@ -230,7 +230,7 @@ func (ls *links) serve(l *link, addr string, d *dial) error {
 		// An advertised address, a loopback one above all, may lead elsewhere
 		// from where the client is.
 		if ls.cluster != 0 && ls.cluster != res.GetCluster() {
-			return apiconv.Failure{Proto: &pb.Error{Message: fmt.Sprintf("%s belongs to cluster %016x, not %016x", addr, res.GetCluster(), ls.cluster)}}
+			return apiconv.RemoteError{Proto: &pb.Error{Message: fmt.Sprintf("%s belongs to cluster %016x, not %016x", addr, res.GetCluster(), ls.cluster)}}
 		}
 		ls.cluster, l.host, d.failures, ls.lastError = res.GetCluster(), shard.HostID(res.GetHost()), 0, nil
 		ls.up = append(ls.up, l)

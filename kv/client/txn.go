@@ -86,7 +86,7 @@ type request struct {
 func (r *request) send(ctx context.Context, to router.Target) error {
 	for attempt := 0; ; attempt++ {
 		reply, sent, err := r.client.links.ask(ctx, to.Host, r.call(), r.bytes, &r.patience)
-		failure, failed := err.(apiconv.Failure)
+		failure, failed := errors.AsType[apiconv.RemoteError](err)
 		if reply == nil {
 			r.unknown = r.unknown || sent && r.writes
 			if failed && failure.Temporary() {

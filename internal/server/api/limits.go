@@ -161,7 +161,7 @@ func (c boundedCodec) UnmarshalRead(ctx context.Context, src io.Reader, msg any)
 	}
 	// A part takes at least two bytes.
 	if m, ok := msg.(proto.Message); ok && buf.Len() > 2*maxParts {
-		parts := 0
+		var parts int
 		if c.Name() == connect.CodecNameJSON {
 			parts = bytes.Count(buf.Bytes(), []byte("{"))
 		} else {
