@@ -106,6 +106,8 @@ func (s *Server) openStore(cfg Config) error {
 		return err
 	}
 	s.onClose(s.cluster.Close)
+	events := s.cluster.Host().Events(s.life)
+	s.work.Go(func() { s.logEvents(events) })
 	s.store = kv.NewStore(s.cluster, db)
 	s.onClose(s.store.Close)
 
