@@ -1,0 +1,93 @@
+package host
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/rafthost/raft-host/shard"
+	"github.com/rafthost/raft-host/transport"
+)
+
+// Config describes a host. Name, Dir and Transport are required.
+type Config struct {
+	// Name is the host's label: 1 to 63 printable bytes, without ',' or '='.
+	Name string
+	// Dir is the data directory, which the host creates and locks. The host uses
+	// the names identity, lock, log and snapshots in it, and leaves the rest to
+	// the application.
+	Dir string
+	// Transport connects the host to its peers. The host closes it, even if Open fails.
+	Transport transport.Transport
+	// Advertise is the address that peers dial. The default is the transport's.
+	Advertise string
+
+	// Founders founds a cluster. It maps each founder's name to its address, and
+	// is the same on all of them.
+	Founders map[string]string
+	// Join joins a cluster through the address of any of its hosts. With neither
+	// Founders nor Join the host founds a cluster alone. Both are ignored once Dir
+	// belongs to a cluster.
+	Join []string
+	// Labels are told to every host: a zone, say, or the address of an API.
+	Labels map[string]string
+
+	// Machines opens state machines, by kind. Open calls it for the stored replicas.
+	Machines map[string]shard.Factory
+
+	// ElectionTimeout is how long a leader may be silent. Heartbeats come ten
+	// times as often. It should be the same on all hosts. The default is 1 s.
+	ElectionTimeout time.Duration
+	// LogBytes is how much the log grows on disk before it is collected. The
+	// default is 256 MiB.
+	LogBytes int64
+	// MemoryBytes bounds the log in memory, and sets the smaller bounds on
+	// requests, on unapplied entries and on queues. The default is 256 MiB.
+	MemoryBytes int64
+	// SnapshotRate bounds the bytes a second of all the snapshots that the host
+	// sends, and of all that it receives. The default is 48 MiB, and a negative
+	// rate means no bound.
+	SnapshotRate int64
+	// SnapshotConcurrency bounds the snapshots in transfer, each way. The default is 4.
+	SnapshotConcurrency int
+
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
+}
+
+const (
+	defaultBytes       = 256 << 20
+	minBytes           = 64 << 10
+	minElectionTimeout = 10 * time.Millisecond
+
+	// inlineBytes is the largest snapshot that goes in a log record or a frame.
+	inlineBytes = 64 << 10
+	// maxClients and maxResultBytes bound each new shard's table of results.
+	maxClients     = 4096
+	maxResultBytes = 32 << 20
+)
+
+func (c Config) withDefaults() Config {
+	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, time.Second)
+	c.LogBytes = cmp.Or(c.LogBytes, defaultBytes)
+	c.MemoryBytes = cmp.Or(c.MemoryBytes, defaultBytes)
+	c.SnapshotConcurrency = cmp.Or(c.SnapshotConcurrency, 4)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	return c
+}
+
+func (c Config) check() error {
+	switch {
+	case c.Dir == "":
+		return errors.New("a host needs a directory")
+	case c.ElectionTimeout < minElectionTimeout:
+		return fmt.Errorf("the election timeout is %v, and must be at least %v", c.ElectionTimeout, minElectionTimeout)
+	case min(c.LogBytes, c.MemoryBytes) < minBytes:
+		return fmt.Errorf("LogBytes and MemoryBytes must each be at least %d", minBytes)
+	case c.SnapshotConcurrency < 0:
+		return errors.New("SnapshotConcurrency cannot be negative")
+	}
+	return nil
+}

@@ -1,0 +1,57 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"github.com/gofrs/flock"
+
+	"github.com/rafthost/raft-host/internal/engine"
+	"github.com/rafthost/raft-host/internal/rig"
+	"github.com/rafthost/raft-host/internal/vfs"
+)
+
+// A dataDir is a data directory that this process has to itself.
+type dataDir struct {
+	fs     vfs.FS
+	path   string
+	unlock func() error
+}
+
+func openDir(c Config) (*dataDir, error) {
+	if r, ok := c.Transport.(rig.Transport); ok {
+		return &dataDir{r.FS, c.Dir, func() error { return nil }}, r.FS.MkdirAll(c.Dir)
+	}
+	if err := vfs.OS.MkdirAll(c.Dir); err != nil {
+		return nil, err
+	}
+	lock := flock.New(filepath.Join(c.Dir, "lock"))
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("locking %s: %w", c.Dir, err)
+	} else if !locked {
+		return nil, fmt.Errorf("%s is in use by another host: stop that one, or give this one a directory of its own", c.Dir)
+	}
+	return &dataDir{vfs.OS, c.Dir, lock.Close}, nil
+}
+
+// contents reports which of the two parts of a host's state are there. Each is
+// worthless without the other: a host with its identity and no log would vote
+// again, having forgotten its promises.
+func (d *dataDir) contents() (identity, log bool, err error) {
+	top, err := d.fs.List(d.path)
+	if err != nil {
+		return false, false, err
+	}
+	segments, err := d.fs.List(filepath.Join(d.path, engine.LogDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return slices.Contains(top, "identity"), len(segments) > 0, err
+}
+
+func (d *dataDir) lost(what string) error {
+	return fmt.Errorf("%s has lost its %s: put that back, or move the directory aside and join the cluster as a new host", d.path, what)
+}

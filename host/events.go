@@ -1,0 +1,131 @@
+package host
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"sync"
+
+	"github.com/rafthost/raft-host/internal/replica"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// An EventKind says what an [Event] reports.
+type EventKind uint8
+
+// The kinds of event. Later releases may add more.
+const (
+	// LeaderChanged reports a new Leader, or zero when there is none.
+	LeaderChanged = EventKind(replica.LeaderChanged)
+	// MembershipChanged reports that a Membership has taken effect, or committed.
+	MembershipChanged = EventKind(replica.MembershipChanged)
+	// SnapshotInstalled reports that the replica has loaded a snapshot from its leader.
+	SnapshotInstalled = EventKind(replica.SnapshotInstalled)
+	// ReplicaFailed reports that the replica has stopped, with the cause in Err.
+	ReplicaFailed = EventKind(replica.Failed)
+	// ReplicaRemoved reports that the replica has left this host.
+	ReplicaRemoved = EventKind(replica.Removed)
+	// EventsDropped reports that the reader fell behind and has missed events.
+	// [Host.Replicas] gives the present state.
+	EventsDropped = ReplicaRemoved + 1
+)
+
+// An Event is something that happened to one of this host's replicas.
+type Event struct {
+	Kind  EventKind
+	Shard shard.ID
+	// Leader and Term are the replica's view at the time.
+	Leader shard.HostID
+	Term   uint64
+	// Index is the commit index, or that of an installed snapshot.
+	Index uint64
+	// Membership is set for MembershipChanged.
+	Membership shard.Membership
+	// Err is set for ReplicaFailed.
+	Err error
+}
+
+// eventBuffer is how many events wait for a slow reader.
+const eventBuffer = 4096
+
+// events passes what the workers observe to whoever wants it, and never waits.
+type events struct {
+	mu          sync.Mutex
+	subscribers []chan Event
+	watchers    map[shard.ID][]*watcher
+	closed      bool
+}
+
+func (h *Host) observe(e replica.Event) {
+	if e.Kind == replica.Failed {
+		h.config.Logger.Error("a replica has stopped", "shard", e.Shard, "error", e.Err)
+	}
+	ev := &h.events
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	if e.Kind == replica.LeaderChanged {
+		for _, w := range ev.watchers[e.Shard] {
+			w.update(e.Leader == h.mesh.ID(), e.Term)
+		}
+	}
+	for _, ch := range ev.subscribers {
+		// The last place in the buffer is kept for the notice of a gap.
+		switch len(ch) {
+		case eventBuffer:
+		case eventBuffer - 1:
+			ch <- Event{Kind: EventsDropped}
+		default:
+			out := Event{Kind: EventKind(e.Kind), Shard: e.Shard, Leader: e.Leader, Term: e.Term, Index: e.Commit, Err: e.Err}
+			if e.Kind == replica.MembershipChanged {
+				out.Membership = e.Config.Membership(e.Commit)
+			}
+			ch <- out
+		}
+	}
+}
+
+func (ev *events) close() {
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	for _, ch := range ev.subscribers {
+		close(ch)
+	}
+	for _, watchers := range ev.watchers {
+		for _, w := range watchers {
+			w.end(shard.ErrClosed)
+		}
+	}
+	ev.subscribers, ev.watchers, ev.closed = nil, nil, true
+}
+
+// Events streams what happens to this host's replicas, from the time of the call
+// until ctx ends, the loop breaks or the host stops. A slow reader holds nothing
+// up: it gets an [EventsDropped] in place of what it has missed.
+func (h *Host) Events(ctx context.Context) iter.Seq[Event] {
+	ev, ch := &h.events, make(chan Event, eventBuffer)
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	if ev.closed {
+		close(ch)
+	} else {
+		ev.subscribers = append(ev.subscribers, ch)
+	}
+	unsubscribe := func() {
+		ev.mu.Lock()
+		defer ev.mu.Unlock()
+		if i := slices.Index(ev.subscribers, ch); i >= 0 {
+			ev.subscribers = slices.Delete(ev.subscribers, i, i+1)
+			close(ch)
+		}
+	}
+	stop := context.AfterFunc(ctx, unsubscribe)
+	return func(yield func(Event) bool) {
+		defer stop()
+		defer unsubscribe()
+		for e := range ch {
+			if !yield(e) {
+				return
+			}
+		}
+	}
+}

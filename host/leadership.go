@@ -1,0 +1,77 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/rafthost/raft-host/internal/replica"
+	"github.com/rafthost/raft-host/shard"
+)
+
+var errDeposed = fmt.Errorf("leadership has ended: %w", context.Canceled)
+
+// A watcher follows one spell of leadership. The mutex of events guards it.
+type watcher struct {
+	term    uint64 // zero until the spell begins
+	elected chan struct{}
+	end     context.CancelCauseFunc
+}
+
+func (w *watcher) update(leading bool, term uint64) {
+	switch {
+	case w.term == 0 && leading:
+		w.term = term
+		close(w.elected)
+	case w.term != 0 && (!leading || term != w.term):
+		w.end(errDeposed)
+	}
+}
+
+// Leadership waits until this host leads the shard. The context that it returns
+// ends when the host learns that it no longer does, or with ctx.
+//
+// A host can be deposed some time before it learns so. Give the token to any
+// outside resource along with each request, and have the resource refuse one
+// lower than the highest that it has seen: every later leader of the shard has a
+// higher token.
+func (s Shard) Leadership(ctx context.Context) (lead context.Context, token uint64, err error) {
+	ev, w := &s.host.events, &watcher{elected: make(chan struct{})}
+	lead, w.end = context.WithCancelCause(ctx)
+	// On the shard's worker, no event can come between looking and subscribing.
+	s.host.engine.VisitShard(s.id, func(r *replica.Replica) {
+		ev.watch(lead, s.id, w, r)
+	})
+	select {
+	case <-w.elected:
+		return lead, w.term, nil
+	case <-lead.Done():
+	case <-s.host.engine.Done():
+		w.end(shard.ErrClosed)
+	}
+	return nil, 0, context.Cause(lead)
+}
+
+func (ev *events) watch(lead context.Context, id shard.ID, w *watcher, r *replica.Replica) {
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	if ev.closed {
+		return
+	}
+	if ev.watchers == nil {
+		ev.watchers = make(map[shard.ID][]*watcher)
+	}
+	ev.watchers[id] = append(ev.watchers[id], w)
+	if r != nil {
+		w.update(r.Node().Leading(), r.Node().Term())
+	}
+	context.AfterFunc(lead, func() {
+		ev.mu.Lock()
+		defer ev.mu.Unlock()
+		if rest := slices.DeleteFunc(ev.watchers[id], func(o *watcher) bool { return o == w }); len(rest) > 0 {
+			ev.watchers[id] = rest
+		} else {
+			delete(ev.watchers, id)
+		}
+	})
+}

@@ -1,0 +1,92 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/rafthost/raft-host/internal/codec"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A Member is a host that belongs, or belonged, to the cluster.
+type Member struct {
+	ID     shard.HostID
+	Name   string
+	Addr   string
+	Labels map[string]string
+	// Live reports whether this host has heard from it within the election timeout.
+	Live bool
+	// Removed reports that it was expelled, or that a new host took over its name.
+	Removed bool
+}
+
+// ID returns the identity of the host's data directory.
+func (h *Host) ID() shard.HostID { return h.mesh.ID() }
+
+// ClusterID returns the cluster's identity, or zero until the host is ready.
+func (h *Host) ClusterID() uint64 { return h.mesh.ClusterID() }
+
+// Founders returns the hosts that founded the cluster, in the order of their
+// names, or nil until the host is ready. It never changes after that.
+func (h *Host) Founders() []shard.HostID { return h.mesh.Founders() }
+
+// Members lists every host ever known, this one included, by name. Hosts pass the
+// list among themselves and store it, so it needs no quorum.
+func (h *Host) Members() []Member {
+	var all []Member
+	for _, m := range h.mesh.Members() {
+		all = append(all, Member{m.ID, m.Name, m.Addr, m.Labels, !m.Removed && h.engine.Live(m.ID), m.Removed})
+	}
+	return all
+}
+
+// Lookup returns the host that now has a name, or a [shard.ErrUnknownHost].
+func (h *Host) Lookup(name string) (Member, error) {
+	for _, m := range h.Members() {
+		if m.Name == name && !m.Removed {
+			return m, nil
+		}
+	}
+	return Member{}, fmt.Errorf("%w %q", shard.ErrUnknownHost, name)
+}
+
+// Expel bars a host from the cluster for good. It does not change any shard's
+// members: move the host's replicas away first.
+func (h *Host) Expel(id shard.HostID) error { return h.mesh.Expel(id) }
+
+// roster maps every host ever known to whether it still belongs.
+func (h *Host) roster() map[shard.HostID]bool {
+	roster := make(map[shard.HostID]bool)
+	for _, m := range h.mesh.Members() {
+		roster[m.ID] = !m.Removed
+	}
+	return roster
+}
+
+// withNames replaces hosts' identities by their names in an error's text.
+func (h *Host) withNames(err error) error {
+	if err == nil {
+		return nil
+	}
+	var pairs []string
+	for _, m := range h.mesh.Members() {
+		pairs = append(pairs, m.ID.String(), m.Name)
+	}
+	return &codec.RemoteError{Text: strings.NewReplacer(pairs...).Replace(err.Error()), Cause: err}
+}
+
+// applicationCalls keeps the application's names for calls apart from the host's own.
+const applicationCalls = "app/"
+
+// Handle serves [Host.Call] under a name, in place of any earlier handler.
+func (h *Host) Handle(name string, fn func(ctx context.Context, from shard.HostID, request []byte) ([]byte, error)) {
+	h.mesh.Handle(applicationCalls+name, fn)
+}
+
+// Call runs a handler on a host, which may be this one, over the cluster's own
+// connections. It is for control traffic: a request or a reply is at most 64 MiB.
+// It does not retry, and only the text of a handler's error comes back.
+func (h *Host) Call(ctx context.Context, to shard.HostID, name string, request []byte) ([]byte, error) {
+	return h.mesh.Call(ctx, to, applicationCalls+name, request)
+}

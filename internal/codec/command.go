@@ -1,0 +1,116 @@
+package codec
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A Command is a write as the log holds it.
+type Command struct {
+	ID shard.RequestID
+	// After is the client's write that must have run before this one, or zero.
+	After uint64
+	Trace *Trace
+	Data  []byte
+}
+
+// A Trace is a W3C trace context: 16 bytes of trace ID, 8 of span ID, and the flags.
+type Trace [25]byte
+
+func decodeTrace(b []byte) *Trace {
+	if len(b) != len(Trace{}) {
+		return nil
+	}
+	t := Trace(b)
+	return &t
+}
+
+// An entry of commands is the leader's time, in microseconds since 1970 as a
+// varint, and then for each command:
+//
+//	flags    1 byte
+//	client   8 bytes     if flagClient, else that of the command before
+//	floor    varint      if flagFloor, likewise
+//	since    varint      if flagSince, likewise
+//	seq      varint      less that of the command before, modulo 2^64
+//	after    varint      if flagAfter: seq less After
+//	trace    25 bytes    if flagTrace
+//	data     varint length, bytes
+const (
+	flagClient = 1 << iota
+	flagFloor
+	flagSince
+	flagAfter
+	flagTrace
+	flagsKnown = 1<<iota - 1
+)
+
+// AppendCommands appends the data of an entry of commands.
+func AppendCommands(b []byte, unixMicro int64, commands []Command) []byte {
+	b = binary.AppendUvarint(b, uint64(max(unixMicro, 0)))
+	var prev shard.RequestID
+	for i := range commands {
+		c := &commands[i]
+		flags := len(b)
+		b = append(b, 0)
+		if c.ID.Client != prev.Client {
+			b[flags] |= flagClient
+			b = binary.LittleEndian.AppendUint64(b, c.ID.Client)
+		}
+		if c.ID.Floor != prev.Floor {
+			b[flags] |= flagFloor
+			b = binary.AppendUvarint(b, c.ID.Floor)
+		}
+		if c.ID.Since != prev.Since {
+			b[flags] |= flagSince
+			b = binary.AppendUvarint(b, c.ID.Since)
+		}
+		b = binary.AppendUvarint(b, c.ID.Seq-prev.Seq)
+		if c.After != 0 {
+			b[flags] |= flagAfter
+			b = binary.AppendUvarint(b, c.ID.Seq-c.After)
+		}
+		if c.Trace != nil {
+			b[flags] |= flagTrace
+			b = append(b, c.Trace[:]...)
+		}
+		b = AppendSized(b, c.Data)
+		prev = c.ID
+	}
+	return b
+}
+
+// DecodeCommands appends an entry's commands, whose Data aliases the input.
+func DecodeCommands(commands []Command, data []byte) (_ []Command, unixMicro int64, err error) {
+	c := NewCursor(data)
+	unixMicro = int64(c.Uint())
+	var id shard.RequestID
+	for c.More() {
+		flags := c.Uint()
+		if flags&^flagsKnown != 0 {
+			return commands, 0, fmt.Errorf("%w: a command has flags %#x, perhaps of a newer release", ErrMalformed, flags)
+		}
+		if flags&flagClient != 0 {
+			id.Client = c.Fixed()
+		}
+		if flags&flagFloor != 0 {
+			id.Floor = c.Uint()
+		}
+		if flags&flagSince != 0 {
+			id.Since = c.Uint()
+		}
+		id.Seq += c.Uint()
+		cmd := Command{ID: id}
+		if flags&flagAfter != 0 {
+			cmd.After = id.Seq - c.Uint()
+		}
+		if flags&flagTrace != 0 {
+			cmd.Trace = decodeTrace(c.take(uint64(len(Trace{}))))
+		}
+		cmd.Data = c.Bytes()
+		commands = append(commands, cmd)
+	}
+	return commands, unixMicro, c.err
+}

@@ -1,0 +1,258 @@
+package engine
+
+import (
+	"errors"
+	"math/rand/v2"
+
+	"github.com/rafthost/raft-host/internal/codec"
+	"github.com/rafthost/raft-host/internal/raft"
+	"github.com/rafthost/raft-host/internal/replica"
+	"github.com/rafthost/raft-host/internal/runq"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A worker owns a share of the host's shards. Only its inbox is shared.
+type worker struct {
+	engine *Engine
+	inbox  inbox
+	mail   mail
+	random *rand.Rand
+	ticks  uint64
+
+	members    map[shard.ID]*member
+	tombstones map[shard.ID]*tombstone
+	// all holds the members in an order that does not depend on a map's.
+	all []*member
+	// awake are the members to tick, and touched those to flush in this turn.
+	awake, touched []*member
+
+	links     []*link // by peer ID
+	routes    routes
+	journal   journal
+	scheduled []*replica.Machine
+	pacing    pacing
+	sweep     sweep
+
+	sendSlots   int
+	sendWaiters runq.FIFO[func()]
+}
+
+func newWorker(e *Engine, random *rand.Rand) *worker {
+	w := &worker{
+		engine: e, random: random,
+		members: make(map[shard.ID]*member), tombstones: make(map[shard.ID]*tombstone),
+		sendSlots: 2 * e.config.Senders,
+	}
+	w.inbox.bell = runq.NewBell()
+	w.routes.init(e.config.Epoch)
+	w.refillAllowances()
+	return w
+}
+
+// turn is the worker's stage. News comes before requests, so that they act on it.
+func (w *worker) turn() bool {
+	m := &w.mail
+	if !w.inbox.take(m) {
+		return false
+	}
+	for _, fn := range m.funcs {
+		fn()
+	}
+	w.noteSyncs()
+	for i := range m.messages {
+		w.step(&m.messages[i])
+	}
+	for i := range m.replies {
+		w.reply(&m.replies[i])
+	}
+	if m.tick {
+		w.tick()
+	}
+	for i := range m.requests {
+		w.serve(&m.requests[i])
+	}
+	for _, c := range m.calls {
+		w.accept(c)
+	}
+	m.reset()
+
+	w.unblockLinks()
+	w.pace()
+	w.continueSweep()
+	for len(w.touched) > 0 || len(w.routes.due) > 0 {
+		w.resumeRoutes()
+		w.flush()
+	}
+	w.startSends()
+	w.handOn()
+	return true
+}
+
+func (w *worker) tick() {
+	w.ticks++
+	w.refillAllowances()
+	awake := w.awake[:0]
+	for _, m := range w.awake {
+		if m.ticking = m.Running() && !m.Node().Asleep(); m.ticking {
+			awake = append(awake, m)
+			m.Tick()
+			w.considerHandOver(m)
+			w.touch(m)
+		}
+	}
+	clear(w.awake[len(awake):])
+	w.awake = awake
+	w.tickRoutes()
+	w.tickSweep()
+	w.shedLog()
+}
+
+// touch has a member flushed before the turn ends.
+func (w *worker) touch(m *member) {
+	if !m.touched {
+		m.touched = true
+		w.touched = append(w.touched, m)
+	}
+}
+
+func (w *worker) flush() {
+	for i := 0; i < len(w.touched); i++ {
+		m := w.touched[i]
+		m.touched = false
+		m.Flush()
+		switch n := m.Node(); {
+		case m.gone:
+		case n.Removed():
+			w.remove(m, n.Self().Replica)
+		case !m.ticking && !n.Asleep() && m.Running():
+			m.ticking = true
+			w.awake = append(w.awake, m)
+		}
+	}
+	w.touched = emptied(w.touched)
+}
+
+// handOn passes the turn's output to the other stages. Peers come first, since
+// their way is the longest.
+func (w *worker) handOn() {
+	for _, l := range w.links {
+		if l.flush() {
+			w.inbox.poke()
+		}
+	}
+	w.flushJournal()
+	if len(w.scheduled) > 0 {
+		w.engine.shared.Apply.Push(w.scheduled...)
+		w.scheduled = emptied(w.scheduled)
+	}
+	w.engine.requests.Add(-w.routes.freed)
+	w.routes.freed = 0
+}
+
+// step routes a protocol message to its replica, which it may bring into being.
+func (w *worker) step(msg *codec.Message) {
+	m, to := w.members[msg.Shard], msg.To.Replica
+	switch {
+	case to == everyReplica && msg.Kind == raft.MsgRemoved:
+		w.removeShard(msg.Shard)
+		return
+	case m != nil && to > m.Node().Self().Replica:
+		// A host gets a new replica only after its last one's removal has committed.
+		w.remove(m, m.Node().Self().Replica)
+		m = nil
+	case m == nil:
+		m = w.admit(msg)
+	}
+	switch {
+	case m == nil || to != 0 && to != m.Node().Self().Replica:
+	case m.Running():
+		m.Step(msg)
+		w.touch(m)
+		return
+	case msg.Kind == raft.MsgRemoved:
+		w.remove(m, to)
+	}
+	if msg.Base != nil {
+		w.engine.shared.DiscardImage(msg.Base.Image)
+	}
+}
+
+// serve passes a request to the local replica.
+func (w *worker) serve(q *codec.Request) {
+	if m := w.members[q.Shard]; m != nil && m.Running() {
+		w.serveAt(m, q)
+		return
+	}
+	reply := codec.Reply{Shard: q.Shard, Caller: q.Caller, Code: codec.CodeNotHere}
+	if m := w.members[q.Shard]; m != nil {
+		reply.Data = []byte(m.Status().Failure)
+	} else if w.tombstones[q.Shard].final() {
+		reply.Code, reply.Data = codec.CodeGone, []byte(shard.ErrNotFound.Error()+": it was removed")
+	}
+	w.reply(&reply)
+}
+
+func (w *worker) serveAt(m *member, q *codec.Request) {
+	if q.Op != codec.OpReadStale {
+		w.hurry(m)
+	}
+	m.Handle(q)
+	w.touch(m)
+}
+
+// reply sends a reply on its way, which may end at this worker.
+func (w *worker) reply(r *codec.Reply) {
+	if r.Caller.Host == w.engine.config.Host {
+		w.onReply(r)
+	} else if l := w.link(r.Caller.Host); l != nil {
+		l.sendReply(r)
+	}
+}
+
+// startSends starts the snapshots whose turn has come. The slots bound the views
+// of state machines that are open for them.
+func (w *worker) startSends() {
+	for w.sendSlots > 0 && w.sendWaiters.Len() > 0 {
+		w.sendSlots--
+		w.sendWaiters.Pop()()
+	}
+}
+
+// shedLog keeps the log in memory within the host's budget, at the cost of the
+// members that are furthest behind.
+func (w *worker) shedLog() {
+	budget := &w.engine.shared.Retained
+	if budget.Used() <= budget.Limit {
+		return
+	}
+	var total, holders int64
+	for _, m := range w.all {
+		if spare := m.Spare(); spare > 0 && m.Running() {
+			total, holders = total+spare, holders+1
+		}
+	}
+	for _, m := range w.all {
+		if spare := m.Spare(); spare > 0 && m.Running() && spare*holders >= total {
+			m.Shed()
+			w.touch(m)
+		}
+	}
+}
+
+func (w *worker) close() error {
+	cause := w.engine.Err()
+	for _, c := range w.inbox.close() {
+		c.abandon(cause)
+	}
+	w.abandonRoutes(cause)
+	var errs []error
+	for _, m := range w.all {
+		errs = append(errs, m.Close())
+	}
+	for _, t := range w.tombstones {
+		if t.leftover != nil {
+			errs = append(errs, t.leftover.Close())
+		}
+	}
+	return errors.Join(errs...)
+}
