@@ -70,6 +70,7 @@ func openDB(fs vfs.FS, dir string, opts Options) (*DB, error) {
 	}
 	config.TargetFileSizes[0] = 8 << 20
 	config.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	config.Levels[0].BlockSize = 16 << 10 // each block is a system call to write
 	var err error
 	if db.pebble, err = pebble.Open(dir, config); err != nil {
 		return nil, fmt.Errorf("opening the store in %s (is another host using it?): %w", dir, err)
