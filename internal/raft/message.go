@@ -71,7 +71,7 @@ const (
 	MsgSnapshot                              // Cut
 	MsgTimeoutNow                            // Pinned
 	MsgSleep                                 // Commit, Floor
-	MsgWake                                  // asks for a leader; To.Replica may be zero, for any
+	MsgWake                                  // Last, if it knows no leader; asks for one; To.Replica may be zero, for any
 	MsgResign                                // the sender does not lead Term
 	MsgRemoved                               // a committed configuration has dropped To
 )

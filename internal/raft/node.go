@@ -187,7 +187,8 @@ func (n *Node) admit(m *Message) bool {
 	case m.Kind == MsgWake || m.Kind == MsgResign || m.Kind == MsgRemoved:
 		// These move no term: a replica that was removed may send them.
 		return true
-	case seeksVote && m.Term > n.term && !m.Transfer && n.loyal(m.From):
+	case seeksVote && m.Term > n.term && n.loyal(m.From) && (!m.Transfer || n.log.config().dropped(m.From)):
+		// An order to stand may have reached its replica after a removal.
 		n.alertLeader()
 		return false
 	case m.Term > n.term && !m.Kind.fromLeader() && n.log.configAt(n.log.commit).dropped(m.From):

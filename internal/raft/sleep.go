@@ -82,7 +82,7 @@ func (n *Node) Rouse() {
 	case n.Favourite() == n.self:
 		n.campaignInHaste()
 	case n.Favourite() != Addr{}:
-		n.send(n.Favourite(), Message{Kind: MsgWake})
+		n.send(n.Favourite(), Message{Kind: MsgWake, Last: n.log.last()})
 	}
 }
 
@@ -111,7 +111,12 @@ func (n *Node) alertLeader() {
 
 func (n *Node) onWake(m *Message) {
 	if n.lead != nil {
-		n.wake()
+		// One that is back, and missed nothing, needs only to hear who leads.
+		if f := n.lead.follower(m.From); n.asleep && f != nil && m.Last == n.log.last() && f.match == m.Last.Index {
+			n.lull(f)
+		} else {
+			n.wake()
+		}
 		return
 	}
 	if m.To.Replica == 0 {
