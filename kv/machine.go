@@ -65,6 +65,9 @@ func (m *machine) Apply(commands []shard.Command) error {
 	var replies []byte
 	for i := range commands {
 		c := &commands[i]
+		if c.Index != x.entry.index {
+			x.entry = entryLoad{index: c.Index}
+		}
 		m.clock = max(m.clock, c.Time.UnixMilli())
 		reply, err := m.apply(x, c.Data)
 		if err != nil {

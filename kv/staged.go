@@ -12,6 +12,8 @@ import (
 // of it for each.
 const largeValueBytes = 64 << 10
 
+func (r *record) isLarge(owned bool) bool { return owned && len(r.value) >= largeValueBytes }
+
 // staged is a replica's changes since its last commit.
 type staged struct {
 	pebble *pebble.DB
@@ -19,6 +21,18 @@ type staged struct {
 	batch *pebble.Batch
 	// large overrides the batch. Its keys are stored keys.
 	large map[string]record
+}
+
+// Staged returns how many bytes await Commit, so that the host can commit early
+// when small commands have made large changes.
+func (s *staged) Staged() (bytes int) {
+	if s.batch != nil {
+		bytes = s.batch.Len()
+	}
+	for _, r := range s.large {
+		bytes += len(r.value)
+	}
+	return bytes
 }
 
 func (s *staged) writer() *pebble.Batch {
@@ -74,7 +88,7 @@ func (s *staged) set(key, head, tail []byte) error {
 
 // putRecord stages a record, or the key's deletion. It may keep a value that is owned.
 func (s *staged) putRecord(key []byte, r record, owned bool) error {
-	if owned && len(r.value) >= largeValueBytes {
+	if r.isLarge(owned) {
 		if s.large == nil {
 			s.large = map[string]record{}
 		}

@@ -226,16 +226,31 @@ func TestMoveUnderLoadThenRestartWithoutTheDirectory(t *testing.T) {
 		})
 	}
 	to := shard.Change{Voters: []shard.HostID{nodes[2].host.ID(), nodes[3].host.ID(), nodes[4].host.ID()}}
+	events := nodes[3].host.Events(ctx)
 	err := nodes[0].cluster.Move(ctx, to, 1, 2, 3, 4)
 	moved.Store(true)
 	writers.Wait()
 	must(t, err)
+	copied := map[shard.ID]bool{}
+	for e := range events {
+		if e.Kind == host.SnapshotInstalled {
+			copied[e.Shard] = true
+		}
+		if len(copied) == 4 {
+			break
+		}
+	}
+	if len(copied) != 4 {
+		t.Fatalf("only the shards %v moved by snapshot", copied)
+	}
 	for stored(t, nodes[0].db, prefixData) > 0 {
 		must(t, ctx.Err())
 		time.Sleep(20 * time.Millisecond)
 	}
 	for _, n := range nodes {
-		must(t, n.close())
+		// Without the last flush, as after a crash, the log must supply the rest.
+		must(t, errors.Join(n.Close(), n.cluster.Close()))
+		n.db.closeOnce.Do(func() { must(t, n.db.pebble.Close()) })
 	}
 
 	ctx, nodes = startNodes(t, dir, "cde", 4)

@@ -14,6 +14,10 @@ const (
 	// maxTouchedBytes bounds the values that one transaction reads and writes,
 	// which small operations on large values would otherwise multiply.
 	maxTouchedBytes = 64 << 20
+	// maxEntryBytes does the same for the values and replies that one log entry's
+	// transactions leave in memory. Past it, each may leave about its own size.
+	maxEntryBytes = 128 << 20
+	slackBytes    = 1 << 10
 	// pooledOps and pooledReplyBytes bound the buffers that are kept for reuse.
 	pooledOps        = 256
 	pooledReplyBytes = 64 << 10
@@ -33,6 +37,41 @@ type execution struct {
 	byKey     map[string]int // places in changes; only for several ops
 	key       []byte
 	reply     []byte
+	entry     entryLoad
+}
+
+// entryLoad is what one log entry has produced. It takes no account of commits,
+// which differ between replicas.
+type entryLoad struct {
+	index uint64
+	bytes int
+	// large has the size of each large value, which is staged once however
+	// often it changes.
+	large map[string]int
+}
+
+// admit accounts for the evaluated transaction, unless there is no room for it.
+func (x *execution) admit(requestBytes int) error {
+	load, size := &x.entry, len(x.reply)
+	for i := range x.changes {
+		c := &x.changes[i]
+		if size += c.size; c.isLarge(c.owned) {
+			size -= min(c.size, load.large[string(c.key)])
+		}
+	}
+	if load.bytes > maxEntryBytes && size > requestBytes+slackBytes {
+		return ops.ErrOverloaded
+	}
+	load.bytes += size
+	for i := range x.changes {
+		if c := &x.changes[i]; c.isLarge(c.owned) {
+			if load.large == nil {
+				load.large = map[string]int{}
+			}
+			load.large[string(c.key)] = c.size
+		}
+	}
+	return nil
 }
 
 // A cell is a key's record as a transaction sees it.
@@ -55,7 +94,7 @@ var executions = sync.Pool{New: func() any { return new(execution) }}
 
 func newExecution(m *machine) *execution {
 	x := executions.Get().(*execution)
-	x.m = m
+	x.m, x.entry = m, entryLoad{}
 	return x
 }
 
@@ -73,6 +112,7 @@ func (x *execution) release() {
 // run returns a reply that is valid until x is next used. A refusal is a reply;
 // an error is the replica's own failure.
 func (x *execution) run(d *decoder, v view, mayWrite bool) (reply []byte, err error) {
+	requestBytes := len(d.rest)
 	if x.slot, err = d.txn(&x.txn); err != nil {
 		return nil, err
 	}
@@ -85,6 +125,9 @@ func (x *execution) run(d *decoder, v view, mayWrite bool) (reply []byte, err er
 	x.time, x.now, x.version = v.hides(x.m.clock), v.now, x.m.version
 	x.touched, x.changes, x.byKey = 0, x.changes[:0], nil
 	if err := x.evaluate(); err != nil {
+		return x.refuse(err)
+	}
+	if err := x.admit(requestBytes); err != nil {
 		return x.refuse(err)
 	}
 	return x.reply, x.stage()

@@ -208,6 +208,32 @@ func TestAppendsToALargeValueStageItOnce(t *testing.T) {
 	}
 }
 
+func TestSmallCommandsCannotStageWithoutLimit(t *testing.T) {
+	r := newReplica(t)
+	var commands []shard.Command
+	add := func(index uint64, o ops.Op) {
+		commands = append(commands, shard.Command{Index: index, Data: encodeTxn(&ops.Txn{Ops: []ops.Op{o}}, view{})})
+	}
+	grow := func(key byte) ops.Op {
+		return ops.Op{Kind: ops.SetRange, Key: []byte{key}, N: ops.MaxValueBytes - 1, Value: []byte("x")}
+	}
+	for key := range byte(20) {
+		add(1, grow(key))
+	}
+	add(1, grow(0))
+	add(1, put("small", "v"))
+	add(2, grow(19))
+	must(t, r.Apply(commands))
+	for i, c := range commands {
+		if _, err := resultsOf(c.Result); errors.Is(err, ops.ErrOverloaded) != (i >= 16 && i < 20) {
+			t.Errorf("command %d got %v", i, err)
+		}
+	}
+	if staged := r.Staged() / ops.MaxValueBytes; staged != 17 {
+		t.Errorf("%d values are staged", staged)
+	}
+}
+
 func FuzzRequestsNeverPanic(f *testing.F) {
 	f.Add(encodeTxn(&ops.Txn{Ops: []ops.Op{putUntil("k", "v", 9), on(ops.GetRange, "k")}}, view{}))
 	f.Add((&listQuery{span: allSlots, limit: 3}).encode(view{}))

@@ -49,6 +49,10 @@ const (
 	ErrInvalidExpiry
 	// ErrInvalid refuses a request that makes no sense.
 	ErrInvalid
+	// ErrOverloaded refuses a transaction on large values because those that
+	// reached its shard with it have already produced 128 MiB. Send it again, as
+	// a new request.
+	ErrOverloaded
 )
 
 var refusalTexts = [...]string{
@@ -62,6 +66,7 @@ var refusalTexts = [...]string{
 	ErrOverflow:      "increment would overflow",
 	ErrInvalidExpiry: "expiry is out of range",
 	ErrInvalid:       "invalid request",
+	ErrOverloaded:    "too many large values at once: try again",
 }
 
 // Error describes the refusal.
