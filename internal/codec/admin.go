@@ -3,6 +3,7 @@ package codec
 import (
 	"strings"
 
+	"github.com/rafthost/raft-host/internal/raft"
 	"github.com/rafthost/raft-host/internal/wire"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -23,7 +24,9 @@ func convert[To, From ~uint64](from []From) []To {
 	return to
 }
 
-// EncodeSpecs encodes a request to create shards.
+const maxSpecs = 1 << 16
+
+// EncodeSpecs encodes a request to create up to 65,536 shards.
 func EncodeSpecs(specs []Spec) []byte {
 	var w wire.Creation
 	for _, s := range specs {
@@ -35,7 +38,7 @@ func EncodeSpecs(specs []Spec) []byte {
 // DecodeSpecs reverses EncodeSpecs.
 func DecodeSpecs(b []byte) ([]Spec, error) {
 	var w wire.Creation
-	err := unmarshal(b, &w)
+	err := unmarshalBounded(b, &w, 1, maxSpecs, len(b))
 	specs := make([]Spec, len(w.GetSpecs()))
 	for i, s := range w.GetSpecs() {
 		specs[i] = Spec{shard.ID(s.GetShard()), s.GetKind(), s.GetParams(), convert[shard.HostID](s.GetVoters())}
@@ -97,7 +100,7 @@ func EncodeStatus(s shard.Status) []byte {
 // DecodeStatus reverses EncodeStatus.
 func DecodeStatus(b []byte) (shard.Status, error) {
 	var w wire.Status
-	err := unmarshal(b, &w)
+	err := unmarshalBounded(b, &w, 11, 2*raft.MaxMembers, maxMembersBytes)
 	m := w.GetMembership()
 	s := shard.Status{
 		ID: shard.ID(w.GetShard()), Kind: w.GetKind(), Host: shard.HostID(w.GetHost()), Leader: shard.HostID(w.GetLeader()),

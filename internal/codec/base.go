@@ -61,6 +61,23 @@ func unmarshal(b []byte, m proto.Message) error {
 	return nil
 }
 
+// maxMembersBytes is ample for the members of a configuration or of a status.
+const maxMembersBytes = 2 * raft.MaxMembers * 128
+
+// unmarshalBounded first refuses a message with too much in one field. The
+// generated code turns two bytes of a list into a whole struct, without limit.
+func unmarshalBounded(b []byte, m proto.Message, num protowire.Number, maxItems, maxBytes int) error {
+	for c := NewCursor(b); c.More(); {
+		if n, _, item := c.field(); n == num {
+			maxItems, maxBytes = maxItems-1, maxBytes-len(item)
+		}
+		if c.err != nil || maxItems < 0 || maxBytes < 0 {
+			return fmt.Errorf("%w: %s is cut short or over its limits", ErrMalformed, proto.MessageName(m))
+		}
+	}
+	return unmarshal(b, m)
+}
+
 func baseToWire(b *Base) *wire.Base {
 	c := b.Charter
 	w := &wire.Base{
@@ -79,7 +96,7 @@ func baseToWire(b *Base) *wire.Base {
 
 func decodeBase(b []byte) (*Base, error) {
 	var w wire.Base
-	if err := unmarshal(b, &w); err != nil {
+	if err := unmarshalBounded(b, &w, 4, 1, maxMembersBytes); err != nil {
 		return nil, err
 	}
 	c, i := w.GetCharter(), w.GetImage()
@@ -111,7 +128,7 @@ func configToWire(c *raft.Config) *wire.Config {
 
 func decodeConfig(b []byte) (*raft.Config, error) {
 	var w wire.Config
-	if err := unmarshal(b, &w); err != nil {
+	if err := unmarshalBounded(b, &w, 4, 2*raft.MaxMembers, maxMembersBytes); err != nil {
 		return nil, err
 	}
 	return configFromWire(&w)
