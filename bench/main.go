@@ -1,0 +1,113 @@
+// Bench measures raft-host beside other systems. README.md lists its commands.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// A command declares its flags, and returns what to run once they are parsed.
+type command struct {
+	name, summary string
+	declare       func(*flag.FlagSet) func(context.Context, *env) error
+}
+
+var commands = []command{
+	{"compare", "throughput and latency beside dragonboat and hashicorp/raft", compareCommand},
+	{"scale", "throughput against the number of busy groups", scaleCommand},
+}
+
+// env is what every command shares.
+type env struct {
+	out, log io.Writer
+	// dir is removed when the command ends.
+	dir        string
+	transport  string
+	oursOnly   bool
+	memProfile string
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, args []string, out, log io.Writer) (err error) {
+	i := slices.IndexFunc(commands, func(c command) bool { return len(args) > 0 && c.name == args[0] })
+	if i < 0 {
+		return usage()
+	}
+	e := &env{out: out, log: log}
+	flags := flag.NewFlagSet(args[0], flag.ContinueOnError)
+	flags.SetOutput(log)
+	parent := flags.String("dir", ".", "make the data directory in `DIR`, which must be on a real disk")
+	cpuProfile := flags.String("cpuprofile", "", "write a CPU profile to `FILE`; implies --ours")
+	flags.StringVar(&e.memProfile, "memprofile", "", "write a memory profile to `FILE`; implies --ours")
+	flags.StringVar(&e.transport, "transport", "quic", "raft-host's transport: quic or tcp")
+	flags.BoolVar(&e.oursOnly, "ours", false, "run raft-host alone")
+	body := commands[i].declare(flags)
+	if err := flags.Parse(args[1:]); err != nil {
+		return err
+	}
+	if flags.NArg() > 0 {
+		return fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	}
+	e.oursOnly = e.oursOnly || *cpuProfile != "" || e.memProfile != ""
+
+	if e.dir, err = makeDataDir(*parent); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(e.dir)) }()
+	if *cpuProfile != "" {
+		f, err := os.Create(*cpuProfile)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		if err := pprof.StartCPUProfile(f); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	return body(ctx, e)
+}
+
+func usage() error {
+	var b strings.Builder
+	for _, c := range commands {
+		fmt.Fprintf(&b, "\n  %-9s %s", c.name, c.summary)
+	}
+	return fmt.Errorf("give a command, and --help after it for its flags:%s", &b)
+}
+
+// profileMemory writes the memory profile, if one was asked for. Commands call it
+// while their hosts are still open, and the last call wins.
+func (e *env) profileMemory() error {
+	if e.memProfile == "" {
+		return nil
+	}
+	f, err := os.Create(e.memProfile)
+	if err != nil {
+		return err
+	}
+	runtime.GC()
+	return errors.Join(pprof.Lookup("allocs").WriteTo(f, 0), f.Close())
+}
+
+// progress reports on the way, apart from the results.
+func (e *env) progress(format string, args ...any) { fmt.Fprintf(e.log, format+"\n", args...) }

@@ -1,0 +1,217 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/shard"
+	"github.com/rafthost/raft-host/transport"
+	"github.com/rafthost/raft-host/transport/identity"
+	"github.com/rafthost/raft-host/transport/quic"
+	"github.com/rafthost/raft-host/transport/tcp"
+)
+
+var raftHost = contender{"raft-host", func(ctx context.Context, e *env, dir string, groups int) (system, error) {
+	p, err := newPlan(e, dir, hostCount)
+	if err != nil {
+		return nil, err
+	}
+	c, err := openOurs(ctx, p, hostCount, nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.create(ctx, groups); err != nil {
+		return nil, errors.Join(err, c.close())
+	}
+	return c, nil
+}}
+
+// A plan is all that the hosts of one cluster need to start, in any process.
+type plan struct {
+	Dir, Transport string
+	Key            []byte
+	Addrs          []string
+}
+
+func newPlan(e *env, dir string, hosts int) (plan, error) {
+	addrs, err := freeAddrs(hosts)
+	return plan{Dir: dir, Transport: e.transport, Key: identity.GenerateKey(), Addrs: addrs}, err
+}
+
+func hostName(i int) string { return string(rune('a' + i)) }
+
+func (p plan) hostDir(i int) string { return filepath.Join(p.Dir, hostName(i)) }
+
+var warnings = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+
+func (p plan) listen(i int) (transport.Transport, error) {
+	id, err := identity.FromKey(p.Key)
+	if err != nil {
+		return nil, err
+	}
+	switch p.Transport {
+	case "quic":
+		return quic.Config{Logger: warnings}.Listen(p.Addrs[i], id)
+	case "tcp":
+		return tcp.Config{Logger: warnings}.Listen(p.Addrs[i], id)
+	}
+	return nil, fmt.Errorf("the transport is %q, and must be quic or tcp", p.Transport)
+}
+
+const counterKind = "counter"
+
+// openHost starts a host with the default settings. adjust may be nil.
+func (p plan) openHost(i int, t *tally, adjust func(*host.Config)) (*host.Host, error) {
+	tr, err := p.listen(i)
+	if err != nil {
+		return nil, err
+	}
+	config := host.Config{
+		Name: hostName(i), Dir: p.hostDir(i), Transport: tr, Founders: map[string]string{}, Logger: warnings,
+		Machines: map[string]shard.Factory{
+			counterKind: func(shard.Info) (shard.StateMachine, error) { return counter{t.add()}, nil },
+		},
+	}
+	for i, addr := range p.Addrs {
+		config.Founders[hostName(i)] = addr
+	}
+	if adjust != nil {
+		adjust(&config)
+	}
+	return host.Open(config)
+}
+
+// ours is the hosts of a raft-host cluster that are in this process.
+type ours struct {
+	tallies
+	ctx   context.Context
+	hosts []*host.Host
+	// leaders has the host that led each group when last looked up.
+	leaders []*host.Host
+}
+
+// openOurs starts the first hosts of a plan, all at once.
+func openOurs(ctx context.Context, p plan, hosts int, adjust func(*host.Config)) (*ours, error) {
+	c := &ours{ctx: ctx, hosts: make([]*host.Host, hosts)}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	g, ctx := errgroup.WithContext(ctx)
+	for i := range c.hosts {
+		g.Go(func() (err error) {
+			if c.hosts[i], err = p.openHost(i, &c.tallies[i], adjust); err != nil {
+				return err
+			}
+			return c.hosts[i].Ready(ctx)
+		})
+	}
+	if err := g.Wait(); err != nil {
+		return nil, errors.Join(err, c.close())
+	}
+	return c, nil
+}
+
+func shardOf(group int) shard.ID { return shard.ID(group + 1) }
+
+// create makes groups on the first three founders, and finds their leaders.
+func (c *ours) create(ctx context.Context, groups int) error {
+	specs, voters := make([]host.Spec, groups), c.hosts[0].Founders()[:hostCount]
+	for i := range specs {
+		specs[i] = host.Spec{ID: shardOf(i), Kind: counterKind, Voters: voters}
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := c.hosts[0].Create(ctx, specs...); err != nil {
+		return err
+	}
+	return c.findLeaders(ctx, groups)
+}
+
+// findLeaders waits until every group has a leader. A group that is led from
+// another process is reached through the first host.
+func (c *ours) findLeaders(ctx context.Context, groups int) error {
+	c.leaders = make([]*host.Host, groups)
+	return c.awaitAll(ctx, "a leader", func(group int, s shard.Status) bool {
+		c.leaders[group] = c.hosts[0]
+		for _, h := range c.hosts {
+			if h.ID() == s.Leader {
+				c.leaders[group] = h
+			}
+		}
+		return s.Leader != 0
+	})
+}
+
+// awaitAll waits until the first host's replica of every group passes a check.
+func (c *ours) awaitAll(ctx context.Context, what string, check func(group int, s shard.Status) bool) error {
+	// Listing takes time in proportion to the groups, which must stay a small part of the wait.
+	every := 10*time.Millisecond + time.Duration(len(c.leaders))*5*time.Microsecond
+	return until(ctx, every, func() error {
+		replicas, err := c.hosts[0].Replicas(ctx)
+		if err != nil {
+			return err
+		}
+		missing := len(c.leaders)
+		for _, s := range replicas {
+			if group := int(s.ID) - 1; group < len(c.leaders) && check(group, s) {
+				missing--
+			}
+		}
+		if missing > 0 {
+			return fmt.Errorf("%d groups still wait for %s", missing, what)
+		}
+		return nil
+	})
+}
+
+func (c *ours) close() (err error) {
+	for _, h := range c.hosts {
+		if h != nil {
+			err = errors.Join(err, h.Err(), h.Close())
+		}
+	}
+	return err
+}
+
+func (c *ours) client(slots int, reads bool) client {
+	// Clients that shared a context would contend for the lock of its channel.
+	ctx, cancel := context.WithCancel(c.ctx)
+	return &ourClient{ours: c, ctx: ctx, cancel: cancel, reads: reads, pending: make([]*host.Pending, slots)}
+}
+
+type ourClient struct {
+	ours    *ours
+	ctx     context.Context
+	cancel  context.CancelFunc
+	reads   bool
+	pending []*host.Pending
+}
+
+func (c *ourClient) submit(slot, group int, payload []byte) error {
+	s := c.ours.leaders[group].Shard(shardOf(group))
+	if c.reads {
+		c.pending[slot] = s.SubmitRead(c.ctx, nil)
+	} else {
+		c.pending[slot] = s.Submit(c.ctx, payload)
+	}
+	return nil
+}
+
+func (c *ourClient) wait(slot int) error {
+	result, err := c.pending[slot].Wait()
+	switch {
+	case err == nil && c.reads && binary.BigEndian.Uint64(result) == 0:
+		return errStale
+	case err != nil && errors.Is(err, shard.ErrBusy) && !errors.Is(err, shard.ErrOutcomeUnknown):
+		return errRefused
+	}
+	return err
+}
