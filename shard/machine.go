@@ -51,7 +51,8 @@ type Command struct {
 }
 
 // A Snapshot is a state machine's state at one instant. The host calls WriteTo
-// at most once, on another goroutine, and then Close. Equal states must write
+// at most once, on another goroutine, and then Close. Apply and Restore may run
+// meanwhile. Equal states must write
 // equal bytes, because replicas are compared by a hash of them.
 type Snapshot interface {
 	io.WriterTo
@@ -65,6 +66,10 @@ type Snapshot interface {
 // The host calls Commit before any Query or Snapshot. Restore may write as it
 // goes: after a crash the host runs it again, unless the Commit that follows
 // it survived.
+//
+// Commit comes after about 1 MiB of commands at the latest. A state machine whose
+// small commands can stage large changes should also have a method
+// Staged() int, which returns the bytes that await Commit.
 type Durable interface {
 	StateMachine
 

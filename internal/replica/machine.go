@@ -137,6 +137,9 @@ func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) (pause
 		return s.run()
 	case s.entry.Index != 0:
 		m.guard(func() error { return m.apply(&s.entry, callers, scratch) })
+		if m.stagedMuch() {
+			m.commit(scratch)
+		}
 	default:
 		m.commit(scratch)
 		m.guard(func() error { m.query(s.entry.Data, callers[0], scratch); return nil })
@@ -147,6 +150,14 @@ func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) (pause
 		scratch.replies = append(scratch.replies, codec.Reply{Shard: m.info.ID, Caller: c, Code: code})
 	}
 	return nil
+}
+
+// stagedMuch asks a state machine whose small commands can stage large changes.
+func (m *Machine) stagedMuch() (much bool) {
+	if staging, ok := m.durable.(interface{ Staged() int }); ok {
+		m.guard(func() error { much = staging.Staged() >= turnBytes; return nil })
+	}
+	return much
 }
 
 // resume ends a turn or a pause.
