@@ -75,6 +75,7 @@ func TestDataCommands(t *testing.T) {
 
 	large := strings.Repeat("0123456789abcdef", ops.MaxValueBytes/16)
 	sh.prints("", large, "put", "large")
+	sh.ends(0, "imported 1 key", sh.ends(0, "exported 1 key", "", "export", "--prefix", "large").Stdout, "import")
 	sh.prints(large, "", "get", "large")
 	sh.ends(1, "8 MiB", large+"x", "put", "large")
 	sh.ends(1, "16 KiB", "", "put", strings.Repeat("k", ops.MaxKeyBytes+1), "v")

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,7 +92,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	// Whatever fails before a command starts is a mistake in its use.
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		err := errors.Join(applySettings(cmd), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		err := cmp.Or(applySettings(cmd), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 		started = err == nil
 		return err
 	}
@@ -99,10 +100,10 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(stderr, "raft-host:", err)
 	if _, usage := errors.AsType[usageError](err); usage || !started {
-		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		fmt.Fprintf(stderr, "raft-host: %v (see '%s --help')\n", err, cmd.CommandPath())
 		return exitUsage
 	}
+	fmt.Fprintln(stderr, "raft-host:", err)
 	return exitFailed
 }

@@ -136,6 +136,8 @@ func TestParseRecord(t *testing.T) {
 		`{"key":"k","value":"v","version":3}`:        "k=v",
 		`{"key":"k","value":"\ud800"}`:               "not valid Unicode",
 		"{\"key\":\"k\",\"value\":\"\xe9\"}":         "not valid Unicode",
+		`{"key":"k","value":"v","expires":4e12}`:     "k=v",
+		`{"key":"k","value":"v","expires":0.5}`:      "whole number",
 		`{"key":"k","value":3}`:                      `"value" must be a string, not a JSON number`,
 		`{"key":"k","value":null}`:                   `"value" is missing`,
 		`{"key":"k","valeu":"v"}`:                    `unknown field "valeu"`,

@@ -2,11 +2,14 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"regexp"
+	"strconv"
 	"unicode/utf8"
 
 	"github.com/rafthost/raft-host/kv/ops"
@@ -14,16 +17,19 @@ import (
 
 // A record is a key as one line of JSON.
 type record struct {
-	Key         *string `json:"key,omitempty"`
-	KeyBase64   *[]byte `json:"key_base64,omitempty"`
-	Value       *string `json:"value,omitempty"`
-	ValueBase64 *[]byte `json:"value_base64,omitempty"`
-	Version     uint64  `json:"version,omitempty"`
-	Expires     int64   `json:"expires,omitempty"`
+	Key         *string     `json:"key,omitempty"`
+	KeyBase64   *[]byte     `json:"key_base64,omitempty"`
+	Value       *string     `json:"value,omitempty"`
+	ValueBase64 *[]byte     `json:"value_base64,omitempty"`
+	Version     uint64      `json:"version,omitempty"`
+	Expires     json.Number `json:"expires,omitempty"`
 }
 
 func newRecord(e ops.Entry, withValue bool) record {
-	r := record{Version: e.Version, Expires: e.Expires}
+	r := record{Version: e.Version}
+	if e.Expires != 0 {
+		r.Expires = json.Number(strconv.FormatInt(e.Expires, 10))
+	}
 	r.Key, r.KeyBase64 = textOrBase64(e.Key)
 	if withValue {
 		r.Value, r.ValueBase64 = textOrBase64(e.Value)
@@ -48,7 +54,7 @@ func parseRecord(line []byte) (e ops.Entry, err error) {
 	dec.DisallowUnknownFields()
 	if err := dec.Decode(&r); err != nil {
 		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field == "expires" {
-			return e, errors.New(`"expires" must be a whole number of Unix milliseconds`)
+			return e, errExpires
 		} else if ok && wrong.Field != "" && wrong.Field != "version" {
 			return e, fmt.Errorf("%q must be a string, not a JSON %s", wrong.Field, wrong.Value)
 		}
@@ -63,10 +69,21 @@ func parseRecord(line []byte) (e ops.Entry, err error) {
 	if e.Value, err = oneOf("value", r.Value, r.ValueBase64); err != nil {
 		return e, err
 	}
-	if e.Expires = r.Expires; e.Expires < 0 {
-		return e, ops.ErrInvalidExpiry
+	e.Expires, err = parseExpires(cmp.Or(r.Expires, "0"))
+	return e, err
+}
+
+var errExpires = errors.New(`"expires" must be a whole number of Unix milliseconds`)
+
+// parseExpires also takes a whole number that a tool has rewritten as a float.
+func parseExpires(n json.Number) (int64, error) {
+	if millis, err := n.Int64(); err == nil && millis >= 0 {
+		return millis, nil
 	}
-	return e, nil
+	if millis, err := n.Float64(); err == nil && millis >= 0 && millis < 1<<53 && millis == math.Trunc(millis) {
+		return int64(millis), nil
+	}
+	return 0, errExpires
 }
 
 func oneOf(field string, text *string, data *[]byte) ([]byte, error) {

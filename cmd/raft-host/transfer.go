@@ -114,9 +114,9 @@ again is safe. Of several lines with one key, the last wins.`,
 			in = f
 		}
 		im := &importer{store: s, counter: newCounter(cmd, "importing"), room: semaphore.NewWeighted(importBytes)}
-		im.run(ctx, textfile.NewReader(in))
+		im.run(ctx, in)
 		if im.err != nil {
-			return fmt.Errorf("line %d: %w\nevery line before it is stored (%s in all), and importing again is safe", im.failedLine, im.err, count(im.stored, "key"))
+			return fmt.Errorf("line %d: %w; every line before it is stored (%s in all), and importing again is safe", im.failedLine, im.err, count(im.stored, "key"))
 		}
 		fmt.Fprintln(cmd.ErrOrStderr(), "imported", count(im.stored, "key"))
 		return nil
@@ -159,11 +159,16 @@ func (im *importer) run(ctx context.Context, in io.Reader) {
 			}
 		})
 	}
-	scanner, seed, number := bufio.NewScanner(in), maphash.MakeSeed(), 1
-	scanner.Buffer(make([]byte, 64<<10), maxLineBytes)
-	for ; im.wanted(number) && scanner.Scan(); number++ {
+	seed, number := maphash.MakeSeed(), 0
+	for text, err := range textfile.Lines(in, maxLineBytes) {
+		if number++; err != nil {
+			im.fail(number, err)
+		}
+		if !im.wanted(number) {
+			return
+		}
 		// Files that were joined have a byte order mark in the middle.
-		text := bytes.TrimSpace(bytes.TrimPrefix(scanner.Bytes(), []byte("\uFEFF")))
+		text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\uFEFF")))
 		if len(text) == 0 {
 			continue
 		}
@@ -180,11 +185,6 @@ func (im *importer) run(ctx context.Context, in io.Reader) {
 			return
 		}
 		lanes[maphash.Bytes(seed, entry.Key)%importLanes] <- line
-	}
-	if err := scanner.Err(); errors.Is(err, bufio.ErrTooLong) {
-		im.fail(number, fmt.Errorf("it is over the limit of %s", byteSize(maxLineBytes)))
-	} else if err != nil {
-		im.fail(number, err)
 	}
 }
 

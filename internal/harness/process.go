@@ -49,6 +49,8 @@ func Spawn(t testing.TB, name string, env []string, args ...string) *Process {
 		output := p.Output()
 		if crash := strings.Index(output, "\ngoroutine "); crash >= 0 {
 			t.Errorf("%s crashed:\n%.6000s", name, output[max(0, crash-2000):])
+		} else if race := strings.Index(output, "WARNING: DATA RACE"); race >= 0 {
+			t.Errorf("%s has a race:\n%.6000s", name, output[race:])
 		} else if t.Failed() {
 			t.Logf("output of %s:\n%s", name, output[max(0, len(output)-4000):])
 		}

@@ -42,6 +42,9 @@ type exchange struct {
 	reply    chan *pb.Reply // closed if the link breaks
 }
 
+// exchanges holds only those that were answered, to which no link still refers.
+var exchanges = sync.Pool{New: func() any { return &exchange{reply: make(chan *pb.Reply, 1)} }}
+
 func newLink() *link {
 	return &link{wake: make(chan struct{}, 1), open: map[uint64]*exchange{}}
 }
@@ -50,7 +53,8 @@ func (l *link) ask(ctx context.Context, call *pb.Call, bytes int, patience time.
 	if err := ctx.Err(); err != nil {
 		return nil, false, err
 	}
-	e := &exchange{call: call, bytes: bytes, patience: patience, reply: make(chan *pb.Reply, 1)}
+	e, _ := exchanges.Get().(*exchange)
+	*e = exchange{call: call, bytes: bytes, patience: patience, reply: e.reply}
 	l.mu.Lock()
 	if l.err != nil {
 		defer l.mu.Unlock()
@@ -71,6 +75,7 @@ func (l *link) ask(ctx context.Context, call *pb.Call, bytes int, patience time.
 	select {
 	case reply = <-e.reply:
 		if reply != nil {
+			exchanges.Put(e)
 			return reply, true, nil
 		}
 	case <-ctx.Done():
@@ -171,7 +176,7 @@ func (l *link) deliver(replies []*pb.Reply) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, reply := range replies {
-		if e := l.open[reply.GetTag()]; e != nil {
+		if e := l.open[reply.GetTag()]; e != nil && e.sent {
 			delete(l.open, reply.GetTag())
 			e.reply <- reply
 		}

@@ -22,7 +22,7 @@ import (
 const (
 	// budgetBytes bounds the requests and pipelined replies that a host holds.
 	budgetBytes = 256 << 20
-	// callBytes is charged for each call, for its goroutine and its messages.
+	// callBytes is charged for each call, for its messages and a share of a goroutine.
 	callBytes = 4 << 10
 	// SlowClient is how long a client may take to send or to receive a message.
 	SlowClient = 30 * time.Second

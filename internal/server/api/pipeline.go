@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/rafthost/raft-host/internal/apiconv"
 	"github.com/rafthost/raft-host/internal/server/access"
+	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	rpc "github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
@@ -24,19 +26,21 @@ import (
 const (
 	// responseBytes is the size past which a response takes no more replies.
 	responseBytes = 1 << 20
-	// queuedReplies is how many replies wait to be sent before calls wait too.
-	queuedReplies = 1024
+	// queuedAnswers is how many lists of answers wait to be sent before calls wait too.
+	queuedAnswers = 256
 	// maxCallTimeout bounds how long a pipelined call holds its memory.
 	maxCallTimeout = time.Minute
+	// errorBytes is about the size of a reply that is an error.
+	errorBytes = 256
 	// scanBytes is charged for a scan while it builds its page.
 	scanBytes = ops.MaxPageBytes
 )
 
-// A pipeline is one stream of calls. Each waits for its shard on a goroutine of
-// its own, so a stuck shard delays no other.
+// A pipeline is one stream of calls. A message's calls are awaited by one
+// goroutine for each shard, so a stuck shard delays no other.
 type pipeline struct {
 	*kvService
-	replies chan answer
+	answers chan []answer
 	calls   sync.WaitGroup
 }
 
@@ -58,7 +62,7 @@ func (s *kvService) Pipeline(ctx context.Context, stream rpc.KVServicePipelineSe
 	}
 	defer context.AfterFunc(s.life, meter.stopReading)()
 
-	p := &pipeline{kvService: s, replies: make(chan answer, queuedReplies)}
+	p := &pipeline{kvService: s, answers: make(chan []answer, queuedAnswers)}
 	var sender sync.WaitGroup
 	sender.Go(func() { p.send(stream) })
 	req, err := stream.Receive()
@@ -67,7 +71,7 @@ func (s *kvService) Pipeline(ctx context.Context, stream rpc.KVServicePipelineSe
 		p.startBatch(ctx, req)
 	}
 	p.calls.Wait()
-	close(p.replies)
+	close(p.answers)
 	sender.Wait()
 	switch {
 	case s.life.Err() != nil:
@@ -78,76 +82,105 @@ func (s *kvService) Pipeline(ctx context.Context, stream rpc.KVServicePipelineSe
 	return err
 }
 
+// A lane is the transactions of one message that end at about the same time.
+type lane struct {
+	shard       shard.ID
+	writes      bool
+	consistency ops.Consistency
+}
+
+// A started transaction is one that the store has.
+type started struct {
+	tag     uint64
+	pending *kv.Pending
+	charged int
+}
+
 func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest) {
-	if len(req.GetCalls()) == 0 {
-		return
-	}
 	mayRead, mayWrite := require(ctx, access.Read), require(ctx, access.Write)
 	timeout := cmp.Or(time.Duration(req.GetTimeoutMillis())*time.Millisecond, defaultTimeout)
 	ctx, cancel := context.WithTimeout(ctx, min(timeout, maxCallTimeout))
 	var open atomic.Int64
-	open.Store(int64(len(req.GetCalls())))
-	p.calls.Add(1)
-	done := func() {
+	open.Store(1)
+	release := func() {
 		if open.Add(-1) == 0 {
 			cancel()
-			p.calls.Done()
 		}
 	}
+	defer release()
+	await := func(work func() []answer) {
+		open.Add(1)
+		p.calls.Go(func() {
+			answers := work()
+			release()
+			p.answers <- answers
+		})
+	}
+
+	lanes := map[lane][]started{}
+	var refused []answer
 	for _, call := range req.GetCalls() {
 		err := mayRead
-		if err == nil {
-			err = p.start(ctx, call, mayWrite, done)
+		switch {
+		case err != nil:
+		case call.GetTxn() != nil:
+			err = p.startTxn(ctx, call, mayWrite, lanes)
+		case call.GetRequest() == nil:
+			err = fmt.Errorf("%w: the call has no request that this host knows", ops.ErrInvalid)
+		case !p.budget.take(scanBytes):
+			err = errOverBudget
+		default:
+			await(func() []answer {
+				reply := p.listing(ctx, call)
+				return []answer{p.hold(reply, proto.Size(reply), scanBytes, false)}
+			})
 		}
 		if err != nil {
-			// Blocking here stops a client that does not read from sending more.
-			p.replies <- answer{reply: errorReply(call.GetTag(), apiconv.ErrorToProto(err)), bytes: callBytes}
-			done()
+			refused = append(refused, answer{reply: errorReply(call.GetTag(), apiconv.ErrorToProto(err)), bytes: errorBytes})
 		}
+	}
+	for lane, txns := range lanes {
+		await(func() []answer {
+			answers := make([]answer, len(txns))
+			for i, txn := range txns {
+				outcome, err := txn.pending.Wait()
+				reply, bytes := p.txnReply(txn.tag, outcome, err)
+				answers[i], txns[i].pending = p.hold(reply, bytes, txn.charged, lane.writes), nil
+			}
+			return answers
+		})
+	}
+	// Refusals are not charged. Blocking on them, a few at a time, stops a
+	// client that does not read from sending more.
+	for few := range slices.Chunk(refused, 16) {
+		p.answers <- few
 	}
 }
 
-// start begins a call, which will answer and then call done, or refuses it.
-func (p *pipeline) start(ctx context.Context, call *pb.Call, mayWrite error, done func()) error {
-	tag := call.GetTag()
-	switch req := call.GetRequest().(type) {
-	case *pb.Call_Txn:
-		txn := apiconv.TxnFromProto(req.Txn)
-		writes, charged := txn.Writes(), callBytes+apiconv.TxnBytes(&txn)
-		if writes && mayWrite != nil {
-			return mayWrite
-		}
-		if err := p.identify(&txn, req.Txn.GetId()); err != nil {
-			return err
-		}
-		if !p.budget.take(charged) {
-			return errOverBudget
-		}
-		pending := p.store.Submit(ctx, txn)
-		go func() {
-			defer done()
-			outcome, err := pending.Wait()
-			reply, bytes := p.txnReply(tag, outcome, err)
-			p.answer(reply, bytes, charged, writes)
-		}()
-	case *pb.Call_Scan, *pb.Call_Routes:
-		if !p.budget.take(scanBytes) {
-			return errOverBudget
-		}
-		go func() {
-			defer done()
-			reply := p.listing(ctx, call)
-			p.answer(reply, proto.Size(reply), scanBytes, false)
-		}()
-	default:
-		return fmt.Errorf("%w: the call has no request that this host knows", ops.ErrInvalid)
+func (p *pipeline) startTxn(ctx context.Context, call *pb.Call, mayWrite error, lanes map[lane][]started) error {
+	txn := apiconv.TxnFromProto(call.GetTxn())
+	at, charged := lane{writes: txn.Writes(), consistency: txn.Consistency}, callBytes+apiconv.TxnBytes(&txn)
+	if at.writes && mayWrite != nil {
+		return mayWrite
 	}
+	if err := p.identify(&txn, call.GetTxn().GetId()); err != nil {
+		return err
+	}
+	slot, err := txn.Check()
+	if err != nil {
+		return err
+	}
+	if !p.budget.take(charged) {
+		return errOverBudget
+	}
+	at.shard = p.keys.Map().Find(ops.SlotKey(slot)).Shard
+	lanes[at] = append(lanes[at], started{call.GetTag(), p.store.Submit(ctx, txn), charged})
 	return nil
 }
 
 func (p *pipeline) txnReply(tag uint64, outcome ops.Outcome, err error) (reply *pb.Reply, bytes int) {
 	if err != nil {
-		reply = errorReply(tag, txnError(outcome, err))
+		reply, bytes = errorReply(tag, txnError(outcome, err)), errorBytes
 	} else {
 		reply = &pb.Reply{Tag: tag, Response: &pb.Reply_Txn{Txn: apiconv.OutcomeToProto(outcome)}}
 	}
@@ -170,8 +203,9 @@ func (p *pipeline) listing(ctx context.Context, call *pb.Call) *pb.Reply {
 	return &pb.Reply{Tag: call.GetTag(), Response: &pb.Reply_Scan{Scan: apiconv.PageToProto(page)}}
 }
 
-// answer queues a reply, or drops one that is too large to hold now.
-func (p *pipeline) answer(reply *pb.Reply, bytes, charged int, wrote bool) {
+// hold charges for a reply until it is sent, or replaces one that is too large
+// to hold now.
+func (p *pipeline) hold(reply *pb.Reply, bytes, charged int, wrote bool) answer {
 	if more := bytes - charged; more > 0 && p.budget.take(more) {
 		charged += more
 	} else if more > 0 {
@@ -179,9 +213,9 @@ func (p *pipeline) answer(reply *pb.Reply, bytes, charged int, wrote bool) {
 		if wrote {
 			err = fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, err)
 		}
-		reply, bytes = errorReply(reply.GetTag(), apiconv.ErrorToProto(err)), callBytes
+		reply, bytes = errorReply(reply.GetTag(), apiconv.ErrorToProto(err)), errorBytes
 	}
-	p.replies <- answer{reply, bytes, charged}
+	return answer{reply, bytes, charged}
 }
 
 func errorReply(tag uint64, e *pb.Error) *pb.Reply {
@@ -193,21 +227,28 @@ func errorReply(tag uint64, e *pb.Error) *pb.Reply {
 func (p *pipeline) send(stream rpc.KVServicePipelineServerStream) {
 	var res pb.PipelineResponse
 	var broken error
-	for a := range p.replies {
-		// Calls that ended together get to queue their replies.
-		runtime.Gosched()
-		res.Replies = append(res.Replies, a.reply)
-		bytes, charged := a.bytes, a.charged
-		for bytes < responseBytes && len(p.replies) > 0 {
-			a = <-p.replies
-			res.Replies, bytes, charged = append(res.Replies, a.reply), bytes+a.bytes, charged+a.charged
-		}
+	bytes, charged := 0, 0
+	flush := func() {
 		if broken == nil {
 			res.RoutesVersion = p.keys.Map().Version()
 			broken = stream.Send(&res)
 		}
 		p.budget.give(charged)
 		clear(res.Replies)
-		res.Replies = res.Replies[:0]
+		res.Replies, bytes, charged = res.Replies[:0], 0, 0
+	}
+	for answers := range p.answers {
+		for _, a := range answers {
+			if bytes >= responseBytes {
+				flush()
+			}
+			res.Replies, bytes, charged = append(res.Replies, a.reply), bytes+a.bytes, charged+a.charged
+		}
+		if len(p.answers) == 0 {
+			runtime.Gosched() // so that lanes that ended together share a response
+		}
+		if len(p.answers) == 0 {
+			flush()
+		}
 	}
 }
