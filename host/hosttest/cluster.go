@@ -79,7 +79,7 @@ func New(t testing.TB, config Config) *Cluster {
 			return h, h, err
 		}
 	}
-	c := &Cluster{t: t, config: config, dir: t.TempDir(), network: memory.NewNetwork(), rng: rand.New(rand.NewPCG(config.Seed, 0))} //nolint:gosec // crashes must replay by seed
+	c := &Cluster{t: t, config: config, dir: t.TempDir(), network: memory.NewNetwork(), rng: rand.New(rand.NewPCG(config.Seed, 0))}
 	t.Cleanup(func() {
 		for _, name := range c.Names() {
 			c.Stop(name)

@@ -1,0 +1,249 @@
+package shard
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"time"
+)
+
+// Logic is a state machine over Go types: a command C gives a result R, and a
+// query Q an answer A. The host never calls two of its methods at once.
+//
+// The types are encoded with MessagePack, by field name. They may hold numbers,
+// strings, times, slices, arrays, maps, pointers, structs of exported fields, and
+// types with MarshalBinary and UnmarshalBinary. The tag `codec:"name"` renames a
+// field, and `codec:"-"` leaves it out.
+type Logic[C, R, Q, A any] interface {
+	// Apply runs one committed command, deterministically. To refuse it, change
+	// nothing and return a [Rejection].
+	Apply(command C, at Stamp) (R, error)
+	// Query answers a read, and changes nothing. Its error goes to the caller.
+	Query(query Q) (A, error)
+}
+
+// A Stamp places a command in its shard's history. It is the same on every replica.
+type Stamp struct {
+	// Index and Time are those of [Command].
+	Index uint64
+	Time  time.Time
+}
+
+// CustomLogic is [Logic] that writes its own snapshots, as a [StateMachine] does.
+type CustomLogic[C, R, Q, A any] interface {
+	Logic[C, R, Q, A]
+	Snapshot() (Snapshot, error)
+	Restore(r io.Reader) error
+}
+
+// DurableLogic is [Logic] that keeps its state on disk, by the rules of [Durable].
+type DurableLogic[C, R, Q, A any] interface {
+	CustomLogic[C, R, Q, A]
+	storage
+}
+
+// storage is what Durable adds to StateMachine.
+type storage interface {
+	Commit(mark Mark) error
+	Marks() ([][]byte, error)
+	Sync(index uint64) error
+	Destroy() error
+}
+
+// A Kind is a named state machine with its types. A host runs it by [Kind.Open],
+// and host.Bind makes a typed handle of it. If one of its types cannot be encoded
+// faithfully, Open and the Encode methods return an error that names the field.
+type Kind[C, R, Q, A any] struct {
+	name string
+	open Factory
+	err  error
+}
+
+func newKind[C, R, Q, A any](name string, stateErr error, open Factory) Kind[C, R, Q, A] {
+	err := errors.Join(stateErr, checkRequest(reflect.TypeFor[C]()), checkType(reflect.TypeFor[R]()),
+		checkRequest(reflect.TypeFor[Q]()), checkType(reflect.TypeFor[A]()))
+	if err != nil {
+		err = fmt.Errorf("kind %q: %w", name, err)
+	}
+	return Kind[C, R, Q, A]{name, open, err}
+}
+
+// InMemory makes a Kind of a plain value whose pointer is a [Logic]. Each shard
+// starts as a deep copy of initial, on which Init(Info) is called if it has such a
+// method. Every error from its Apply is a rejection.
+//
+// A snapshot is the value encoded, and the replica applies nothing while it is
+// being encoded. A state of more than some megabytes is better served by [Custom].
+func InMemory[S, C, R, Q, A any, P interface {
+	*S
+	Logic[C, R, Q, A]
+}](name string, initial P) Kind[C, R, Q, A] {
+	var image []byte
+	err := checkType(reflect.TypeFor[S]())
+	if err == nil {
+		image, err = encode(nil, (*S)(initial))
+	}
+	return newKind[C, R, Q, A](name, err, func(info Info) (StateMachine, error) {
+		state := new(S)
+		if err := decode(strict, image, state); err != nil {
+			return nil, err
+		}
+		if s, ok := any(state).(interface{ Init(Info) }); ok {
+			s.Init(info)
+		}
+		return &typed[C, R, Q, A]{CustomLogic: plain[S, C, R, Q, A]{P(state), state}, infallible: true}, nil
+	})
+}
+
+// Custom makes a Kind of logic that lives in memory and writes its own snapshots.
+// An error from its Apply that is not a [Rejection] stops the replica. If it is an
+// [io.Closer], it is closed when its replica stops.
+func Custom[C, R, Q, A any, L CustomLogic[C, R, Q, A]](name string, open func(Info) (L, error)) Kind[C, R, Q, A] {
+	return newKind[C, R, Q, A](name, nil, func(info Info) (StateMachine, error) {
+		logic, err := open(info)
+		if err != nil {
+			return nil, err
+		}
+		return &typed[C, R, Q, A]{CustomLogic: logic}, nil
+	})
+}
+
+// OnDisk is [Custom] for logic that keeps its state on disk.
+func OnDisk[C, R, Q, A any, L DurableLogic[C, R, Q, A]](name string, open func(Info) (L, error)) Kind[C, R, Q, A] {
+	return newKind[C, R, Q, A](name, nil, func(info Info) (StateMachine, error) {
+		logic, err := open(info)
+		if err != nil {
+			return nil, err
+		}
+		return typedDurable[C, R, Q, A]{&typed[C, R, Q, A]{CustomLogic: logic}, logic}, nil
+	})
+}
+
+// Name returns the kind's name.
+func (k Kind[C, R, Q, A]) Name() string { return k.name }
+
+// Open is the kind's [Factory].
+func (k Kind[C, R, Q, A]) Open(info Info) (StateMachine, error) {
+	if k.err != nil {
+		return nil, k.err
+	}
+	if k.open == nil {
+		return nil, errors.New("the zero Kind has no state machine")
+	}
+	return k.open(info)
+}
+
+// EncodeCommand returns a command's bytes.
+func (k Kind[C, R, Q, A]) EncodeCommand(command C) ([]byte, error) { return k.encode(&command) }
+
+// EncodeQuery returns a query's bytes.
+func (k Kind[C, R, Q, A]) EncodeQuery(query Q) ([]byte, error) { return k.encode(&query) }
+
+func (k Kind[C, R, Q, A]) encode(v any) ([]byte, error) {
+	if k.err != nil {
+		return nil, k.err
+	}
+	return encode(nil, v)
+}
+
+// DecodeResult returns the result or the rejection that a write's bytes hold. If
+// they hold neither, the command has run, and the error is an [ErrOutcomeUnknown].
+func (k Kind[C, R, Q, A]) DecodeResult(data []byte) (R, error) {
+	result, err := decodeReply[R](data)
+	if err != nil && !errors.Is(err, ErrRejected) {
+		err = fmt.Errorf("%w: the command has run: %w", ErrOutcomeUnknown, err)
+	}
+	return result, err
+}
+
+// DecodeAnswer returns the answer or the rejection that a read's bytes hold.
+func (k Kind[C, R, Q, A]) DecodeAnswer(data []byte) (A, error) { return decodeReply[A](data) }
+
+// typed is a StateMachine made of Logic.
+type typed[C, R, Q, A any] struct {
+	CustomLogic[C, R, Q, A]
+	// infallible logic does no I/O, so its errors are the same on every replica.
+	infallible bool
+}
+
+type typedDurable[C, R, Q, A any] struct {
+	*typed[C, R, Q, A]
+	storage
+}
+
+func (m *typed[C, R, Q, A]) Apply(commands []Command) error {
+	for i := range commands {
+		c := &commands[i]
+		var command C
+		if decode(lenient, c.Data, &command) != nil {
+			// Results are replicated state, and the decoder's words may vary by build.
+			c.Result = encodeRejection(ErrUndecodable)
+			continue
+		}
+		result, err := m.CustomLogic.Apply(command, Stamp{c.Index, c.Time})
+		switch {
+		case err == nil:
+			c.Result = encodeValue(&result)
+		case m.infallible || errors.Is(err, ErrRejected):
+			c.Result = encodeRejection(err)
+		default:
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *typed[C, R, Q, A]) Query(data []byte) ([]byte, error) {
+	var query Q
+	if err := decode(lenient, data, &query); err != nil {
+		return encodeRejection(fmt.Errorf("%w: %w", ErrUndecodable, err)), nil
+	}
+	answer, err := m.CustomLogic.Query(query)
+	switch {
+	case err == nil:
+		return encodeValue(&answer), nil
+	case m.infallible || errors.Is(err, ErrRejected):
+		return encodeRejection(err), nil
+	}
+	return nil, err
+}
+
+func (m *typed[C, R, Q, A]) Close() error {
+	if closer, ok := m.CustomLogic.(io.Closer); ok {
+		return closer.Close()
+	}
+	return nil
+}
+
+// plain gives snapshots to Logic whose whole state is one value.
+type plain[S, C, R, Q, A any] struct {
+	Logic[C, R, Q, A]
+	state *S
+}
+
+func (p plain[S, C, R, Q, A]) Snapshot() (Snapshot, error) {
+	data, err := encode(nil, p.state)
+	if err != nil {
+		return nil, err
+	}
+	return encoded{bytes.NewReader(data)}, nil
+}
+
+func (p plain[S, C, R, Q, A]) Restore(r io.Reader) error {
+	data, err := io.ReadAll(r)
+	if err != nil {
+		return err
+	}
+	var state S
+	if err := decode(strict, data, &state); err != nil {
+		return fmt.Errorf("the snapshot does not fit %T: %w", state, err)
+	}
+	*p.state = state
+	return nil
+}
+
+type encoded struct{ io.WriterTo }
+
+func (encoded) Close() error { return nil }
