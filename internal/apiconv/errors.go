@@ -41,6 +41,7 @@ var causes = []struct {
 	{ops.ErrOverflow, pb.Reason_REASON_OVERFLOW, connect.CodeOutOfRange},
 	{ops.ErrInvalidExpiry, pb.Reason_REASON_INVALID_EXPIRY, connect.CodeInvalidArgument},
 	{ops.ErrInvalid, pb.Reason_REASON_INVALID, connect.CodeInvalidArgument},
+	{ops.ErrOverloaded, pb.Reason_REASON_OVERLOADED, connect.CodeResourceExhausted},
 	{ErrDenied, pb.Reason_REASON_DENIED, connect.CodePermissionDenied},
 	{ErrNoSuchShard, pb.Reason_REASON_SHARD_NOT_FOUND, connect.CodeNotFound},
 	{shard.ErrUnknownHost, pb.Reason_REASON_UNKNOWN_HOST, connect.CodeInvalidArgument},

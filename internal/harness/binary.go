@@ -74,8 +74,12 @@ func Run(t testing.TB, env []string, stdin string, args ...string) Result {
 	cmd := Command(ctx, args...)
 	cmd.Env = append(cmd.Env, env...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
+	start := time.Now()
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return Result{Stderr: err.Error(), Status: -1}
+	}
+	if took := time.Since(start); took > 2*time.Second {
+		t.Logf("%.60q took %v", args, took.Round(time.Millisecond))
 	}
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }

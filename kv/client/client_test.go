@@ -77,6 +77,17 @@ func TestOnlyAWriteThatNeverRanStartsAfresh(t *testing.T) {
 	}
 }
 
+func TestAnOverloadedShardGetsANewRequest(t *testing.T) {
+	f := newFakeCluster(t, 7)
+	done := increment(t.Context(), f.client(), keyIn1)
+	f.next().fail(&pb.Error{Reason: pb.Reason_REASON_OVERLOADED})
+	w := f.next()
+	w.succeed(0)
+	if succeeds(t, done); w.GetSeq() != 2 {
+		t.Errorf("sent again as %v", w.RequestId)
+	}
+}
+
 func TestAStuckWriteHoldsBackOnlyItsOwnShardsFloor(t *testing.T) {
 	f := newFakeCluster(t, 7)
 	c := f.client()

@@ -22,8 +22,8 @@ func (c *Client) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
 	if err != nil {
 		return ops.Outcome{}, err
 	}
-	r := &request{client: c, txn: txn, bytes: apiconv.TxnBytes(&txn), writes: txn.Writes(), patience: remote.FirstAttempt}
-	if r.bytes > apiconv.MaxRequestBytes {
+	bytes := apiconv.TxnBytes(&txn)
+	if bytes > apiconv.MaxRequestBytes {
 		return ops.Outcome{}, ops.ErrTxnTooLarge
 	}
 	ctx, cancel := c.bound(ctx)
@@ -31,7 +31,18 @@ func (c *Client) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
 	if err := c.routes.ensure(ctx); err != nil {
 		return ops.Outcome{}, err
 	}
-	key := ops.SlotKey(slot)
+	for attempt := 0; ; attempt++ {
+		r := &request{client: c, txn: txn, bytes: bytes, writes: txn.Writes(), patience: remote.FirstAttempt}
+		outcome, err := r.run(ctx, ops.SlotKey(slot))
+		// This refusal is recorded like any result, so only a new request gets past it.
+		if !errors.Is(err, ops.ErrOverloaded) || txn.ID != (shard.RequestID{}) || remote.Pause(ctx, attempt) != nil {
+			return outcome, err
+		}
+	}
+}
+
+func (r *request) run(ctx context.Context, key string) (_ ops.Outcome, err error) {
+	c, txn := r.client, &r.txn
 	if r.writes && txn.ID == (shard.RequestID{}) {
 		r.session = c.sessions.of(c.routes.Map().Find(key).Shard)
 		if r.since, err = c.recentIndex(ctx, r.session, txn.Ops[0].Key); err != nil {

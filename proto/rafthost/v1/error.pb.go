@@ -41,6 +41,9 @@ const (
 	Reason_REASON_INVALID_EXPIRY Reason = 9
 	// The request makes no sense.
 	Reason_REASON_INVALID Reason = 10
+	// Too many large values reached the shard at once. This is the request's
+	// recorded result, so send it again under a new RequestId.seq.
+	Reason_REASON_OVERLOADED Reason = 11
 	// The caller's token does not allow the call.
 	Reason_REASON_DENIED Reason = 32
 	// A queue is full. Try again later.
@@ -78,6 +81,7 @@ var (
 		8:  "REASON_OVERFLOW",
 		9:  "REASON_INVALID_EXPIRY",
 		10: "REASON_INVALID",
+		11: "REASON_OVERLOADED",
 		32: "REASON_DENIED",
 		33: "REASON_BUSY",
 		34: "REASON_UNAVAILABLE",
@@ -102,6 +106,7 @@ var (
 		"REASON_OVERFLOW":           8,
 		"REASON_INVALID_EXPIRY":     9,
 		"REASON_INVALID":            10,
+		"REASON_OVERLOADED":         11,
 		"REASON_DENIED":             32,
 		"REASON_BUSY":               33,
 		"REASON_UNAVAILABLE":        34,
@@ -255,7 +260,7 @@ const file_rafthost_v1_error_proto_rawDesc = "" +
 	"\x05guard\x18\x04 \x01(\rR\x05guard\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05shard\x18\x06 \x01(\x04R\x05shard\x12\x14\n" +
-	"\x05index\x18\a \x01(\x04R\x05index*\xa4\x04\n" +
+	"\x05index\x18\a \x01(\x04R\x05index*\xbb\x04\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14REASON_KEY_NOT_FOUND\x10\x01\x12\x1b\n" +
@@ -268,7 +273,8 @@ const file_rafthost_v1_error_proto_rawDesc = "" +
 	"\x0fREASON_OVERFLOW\x10\b\x12\x19\n" +
 	"\x15REASON_INVALID_EXPIRY\x10\t\x12\x12\n" +
 	"\x0eREASON_INVALID\x10\n" +
-	"\x12\x11\n" +
+	"\x12\x15\n" +
+	"\x11REASON_OVERLOADED\x10\v\x12\x11\n" +
 	"\rREASON_DENIED\x10 \x12\x0f\n" +
 	"\vREASON_BUSY\x10!\x12\x16\n" +
 	"\x12REASON_UNAVAILABLE\x10\"\x12\x12\n" +
