@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"runtime"
 	"sync"
 	"time"
 
@@ -65,6 +66,12 @@ func (e *Engine) Run(heartbeat time.Duration) {
 	for _, s := range e.Stages() {
 		wg.Go(func() {
 			for ctx.Err() == nil {
+				// Go runs a goroutine next after the one that woke it, so a worker
+				// would take a turn for each request. Letting whatever else can
+				// run go first fills its inbox, and costs nothing on an idle host.
+				if s.Name == "worker" {
+					runtime.Gosched()
+				}
 				if !s.Run() {
 					select {
 					case <-s.Bell:
