@@ -7,6 +7,9 @@ import (
 	"log/slog"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
 )
@@ -55,6 +58,18 @@ type Config struct {
 
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
+
+	// TracerProvider, unless nil, traces the requests whose contexts hold a
+	// sampled span, and elections, snapshots and changes of members. Its sampler
+	// should keep every root span, as the SDK's default does: use Sample to
+	// trace fewer.
+	TracerProvider trace.TracerProvider
+	// Sample, unless nil, says whether a read or a write whose context holds no
+	// span begins a trace. It is called for each, concurrently, and must be quick.
+	Sample func(shard.ID) bool
+	// MeterProvider, unless nil, gets the host's metrics. They do not name the
+	// host, so give each host a provider of its own.
+	MeterProvider metric.MeterProvider
 }
 
 const (

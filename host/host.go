@@ -16,6 +16,7 @@ import (
 	"github.com/rafthost/raft-host/internal/mesh"
 	"github.com/rafthost/raft-host/internal/raft"
 	"github.com/rafthost/raft-host/internal/replica"
+	"github.com/rafthost/raft-host/internal/telemetry"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/snapshotstream"
 )
@@ -29,6 +30,8 @@ type Host struct {
 	sender   *snapshotstream.Sender
 	receiver *snapshotstream.Receiver
 	events   events
+	// stopMetrics is nil until metrics are observed.
+	stopMetrics func() error
 
 	done     chan struct{}
 	closeErr error
@@ -79,7 +82,10 @@ func (h *Host) open() (err error) {
 	}
 	streams := snapshotstream.Config{BytesPerSecond: int(c.SnapshotRate), Concurrency: c.SnapshotConcurrency}
 	h.sender, h.receiver = snapshotstream.NewSender(streams), snapshotstream.NewReceiver(streams)
-	h.engine, err = engine.Open(h.engineConfig())
+	if h.engine, err = engine.Open(h.engineConfig()); err != nil {
+		return err
+	}
+	h.stopMetrics, err = h.engine.Recorder().Observe(h.reading)
 	return err
 }
 
@@ -88,6 +94,7 @@ func (h *Host) engineConfig() engine.Config {
 	e := engine.Config{
 		Host: h.mesh.ID(), Epoch: h.mesh.Epoch(), FS: h.dir.fs, Dir: c.Dir, Now: time.Now,
 		Factories: maps.Clone(c.Machines), Logger: c.Logger,
+		Telemetry:  telemetry.Config{Traces: c.TracerProvider, Metrics: c.MeterProvider, Sample: c.Sample, Name: h.nameOf},
 		OpenStream: h.openStream, Redial: h.mesh.Redial, Observe: h.observe,
 		// The transport, the log and the state machines need the other cores.
 		Workers: max(1, cores/2), Appliers: max(4, cores), Senders: c.SnapshotConcurrency,
@@ -125,6 +132,7 @@ func (h *Host) heartbeat() time.Duration { return h.config.ElectionTimeout / raf
 // run lasts until Close or a fault, and then lets go of everything.
 func (h *Host) run() {
 	defer close(h.done)
+	defer h.engine.Recorder().Start()()
 	var wg sync.WaitGroup
 	wg.Go(func() { h.engine.Run(h.heartbeat()) })
 	select {
@@ -143,6 +151,9 @@ func (h *Host) run() {
 // release closes whatever has been opened.
 func (h *Host) release() error {
 	var errs []error
+	if h.stopMetrics != nil {
+		errs = append(errs, h.stopMetrics())
+	}
 	if h.receiver != nil {
 		errs = append(errs, h.receiver.Close())
 	}

@@ -27,6 +27,8 @@ type Beat struct {
 	// to sleep in.
 	Sleepers uint64
 	Leaving  bool
+	// Sent and Echo measure the round trip.
+	Sent, Echo int64
 }
 
 // A Message is a protocol message of one shard.
@@ -35,6 +37,16 @@ type Message struct {
 	raft.Message
 	// Base comes with a raft.MsgSnapshot.
 	Base *Base
+	// Marks name the timed requests in the entries, or a snapshot's trace.
+	Marks []Mark
+}
+
+// A Mark ties an entry to a request's trace.
+type Mark struct {
+	Index uint64
+	Trace Trace
+	// Arrived is for the receiver to fill in. It is not sent.
+	Arrived int64
 }
 
 // AppendHeader begins a frame. Its other parts may follow in any order.
@@ -45,7 +57,8 @@ func AppendHeader(b []byte, h Header) []byte {
 // AppendBeat adds a heartbeat to a frame.
 func AppendBeat(b []byte, beat Beat) []byte {
 	b, start := open(b, 4)
-	return finish(appendBool(appendFixed(b, 1, beat.Sleepers), 2, beat.Leaving), start)
+	b = appendBool(appendFixed(b, 1, beat.Sleepers), 2, beat.Leaving)
+	return finish(appendFixed(appendFixed(b, 3, uint64(beat.Sent)), 4, uint64(beat.Echo)), start)
 }
 
 // AppendMessage adds a message to a frame.
@@ -71,6 +84,11 @@ func AppendMessage(b []byte, m *Message) []byte {
 	b = appendBool(b, 16, m.Granted)
 	b = appendBool(b, 17, m.Transfer)
 	b = appendBool(b, 18, m.Pinned)
+	for i := range m.Marks {
+		var mark int
+		b, mark = open(b, 19)
+		b = finish(appendBytes(appendUint(b, 1, m.Marks[i].Index), 2, m.Marks[i].Trace[:]), mark)
+	}
 	return finish(b, start)
 }
 
@@ -178,6 +196,10 @@ func (beat *Beat) decode(b []byte) error {
 			beat.Sleepers = v
 		case 2:
 			beat.Leaving = v != 0
+		case 3:
+			beat.Sent = int64(v)
+		case 4:
+			beat.Echo = int64(v)
 		}
 	}
 	return c.err
@@ -225,6 +247,8 @@ func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
 			m.Transfer = v != 0
 		case 18:
 			m.Pinned = v != 0
+		case 19:
+			c.fail(m.addMark(b))
 		}
 	}
 	f.spare = f.spare[min(len(m.Entries), len(f.spare)):]

@@ -42,6 +42,8 @@ type Request struct {
 	Op     Op
 	Index  uint64
 	Command
+	// Arrived is when the request reached this host, if that is known. It is not sent.
+	Arrived int64
 }
 
 // A Reply answers a Request.

@@ -87,6 +87,10 @@ func (s sampler) message() (Message, *wire.Message) {
 		Prev: raft.Position{Index: w.PrevIndex, Term: w.PrevTerm}, Last: raft.Position{Index: w.LastIndex, Term: w.LastTerm},
 		Commit: w.Commit, Floor: w.Floor, Match: w.Match, Round: w.Round, Granted: w.Granted, Transfer: w.Transfer, Pinned: w.Pinned,
 	}}
+	m.Marks, w.Marks = several(s, func() (Mark, *wire.Mark) {
+		mark := Mark{Index: s.number(), Trace: Trace{3: 7, 24: byte(s.Uint32())}}
+		return mark, &wire.Mark{Index: mark.Index, Trace: mark.Trace[:]}
+	})
 	switch m.Kind {
 	case raft.MsgAppend:
 		m.Entries, w.Entries = s.entries(m.Prev.Index + 1)
@@ -135,8 +139,8 @@ func (s sampler) frame() (*Frame, *wire.Frame) {
 	w := &wire.Frame{Epoch: s.number(), ToEpoch: s.number(), Sequence: s.number()}
 	f := &Frame{Header: Header{w.Epoch, w.ToEpoch, w.Sequence}, HasBeat: s.coin()}
 	if f.HasBeat {
-		f.Beat = Beat{s.number(), s.coin()}
-		w.Beat = &wire.Beat{Sleepers: f.Beat.Sleepers, Leaving: f.Beat.Leaving}
+		f.Beat = Beat{s.number(), s.coin(), int64(s.number()), int64(s.number())}
+		w.Beat = &wire.Beat{Sleepers: f.Beat.Sleepers, Leaving: f.Beat.Leaving, Sent: uint64(f.Beat.Sent), Echo: uint64(f.Beat.Echo)}
 	}
 	f.Messages, w.Messages = several(s, s.message)
 	f.Requests, w.Requests = several(s, s.request)

@@ -104,6 +104,7 @@ func (w *worker) launch(c *Call, target shard.HostID, q *codec.Request) {
 		rt.flyingWrites++
 	}
 	q.Shard, q.Caller = c.shard, codec.Caller{Host: self, Token: w.routes.flights.open(c)}
+	c.timing.Launch(q)
 	if target != self {
 		// A peer that is being removed may still count as live.
 		if l := w.link(target); l != nil {

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/rafthost/raft-host/internal/codec"
+	"github.com/rafthost/raft-host/internal/telemetry"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -18,6 +19,8 @@ type Call struct {
 	data []byte
 	// detail is nil for plain reads and writes.
 	detail *Detail
+	// timing is nil for all but a sample of calls.
+	timing *telemetry.Timing
 
 	// These belong to the worker.
 	prev, next *Call
@@ -88,6 +91,7 @@ func (c *Call) ordered() bool {
 // and keeps detail, which may be nil.
 func (e *Engine) Submit(ctx context.Context, c *Call, id shard.ID, op codec.Op, data []byte, detail *Detail) {
 	c.ctx, c.shard, c.op, c.detail = ctx, id, op, detail
+	c.timing = e.recorder.Begin(ctx, op, id, len(data))
 	switch {
 	case len(data) > shard.MaxCommandBytes:
 		c.abandon(fmt.Errorf("%w: %d bytes, and the limit is %d", shard.ErrTooLarge, len(data), shard.MaxCommandBytes))
@@ -190,6 +194,7 @@ func (c *Call) end(result []byte, index uint64, err error) {
 		return
 	}
 	c.done, c.result, c.index, c.err = true, result, index, err
+	c.timing.End(err)
 	if c.wake != nil {
 		close(c.wake)
 	}

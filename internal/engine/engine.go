@@ -28,6 +28,7 @@ import (
 
 	"github.com/rafthost/raft-host/internal/replica"
 	"github.com/rafthost/raft-host/internal/runq"
+	"github.com/rafthost/raft-host/internal/telemetry"
 	"github.com/rafthost/raft-host/internal/vfs"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -44,6 +45,8 @@ type Config struct {
 	Now       func() time.Time
 	Factories map[string]shard.Factory
 	Logger    *slog.Logger
+	// Telemetry may be zero. If it is not, start [Engine.Recorder].
+	Telemetry telemetry.Config
 
 	// OpenStream starts sending a large snapshot, which the peer's engine is to
 	// get through ReceiveSnapshot.
@@ -74,10 +77,11 @@ const (
 
 // An Engine is the replicas of one host. Its methods are safe for concurrent use.
 type Engine struct {
-	config  Config
-	shared  *replica.Shared
-	workers []*worker
-	log     *logWriter
+	config   Config
+	shared   *replica.Shared
+	workers  []*worker
+	log      *logWriter
+	recorder *telemetry.Recorder
 	// client identifies this boot's own writes in the shards' tables of results.
 	client uint64
 
@@ -97,11 +101,15 @@ type Engine struct {
 
 // Open replays the log in the directory and brings its replicas back.
 func Open(c Config) (*Engine, error) {
+	recorder, err := telemetry.New(c.Telemetry, c.Host, c.Now, c.Logger)
+	if err != nil {
+		return nil, err
+	}
 	ctx, stop := context.WithCancelCause(context.Background())
-	e := &Engine{config: c, stop: stop}
+	e := &Engine{config: c, recorder: recorder, stop: stop}
 	e.peers.Store(new([]*peer))
 	e.shared = &replica.Shared{
-		Host: c.Host, Epoch: c.Epoch, Context: ctx, Factories: c.Factories, Now: c.Now,
+		Host: c.Host, Epoch: c.Epoch, Context: ctx, Factories: c.Factories, Now: c.Now, Recorder: recorder,
 		FS: c.FS, ImageDir: filepath.Join(c.Dir, ImageDir), InlineBytes: c.InlineBytes, OpenStream: c.OpenStream,
 		Apply: runq.New[*replica.Machine](), Jobs: runq.New[func()](), Sends: runq.New[func()](),
 	}
@@ -137,6 +145,7 @@ func (e *Engine) workerIndex(id shard.ID) int {
 // Tick must be called once every heartbeat interval, from one goroutine.
 func (e *Engine) Tick() {
 	e.log.tick()
+	e.recorder.Tick()
 	for _, p := range *e.peers.Load() {
 		e.tickPeer(p)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rafthost/raft-host/internal/codec"
 	"github.com/rafthost/raft-host/internal/raft"
+	"github.com/rafthost/raft-host/internal/telemetry"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
 )
@@ -28,7 +29,7 @@ func (e *Engine) NextFrame(id shard.HostID, lane transport.Lane, spare []byte) [
 	}
 	l := &p.lanes[lane]
 	for {
-		frame, sequence := l.next(spare)
+		frame, sequence, cargo := l.next(spare)
 		if frame == nil {
 			return nil
 		}
@@ -41,6 +42,9 @@ func (e *Engine) NextFrame(id shard.HostID, lane transport.Lane, spare []byte) [
 		// A host that cannot write its log must not keep its peers waiting on it.
 		if !e.log.stalled.Load() && e.Err() == nil {
 			codec.AppendHeader(frame[:FramePrefixBytes], codec.Header{Epoch: e.config.Epoch, ToEpoch: p.epoch.Load(), Sequence: sequence})
+			if lane == transport.Log {
+				l.carrier.Sent(cargo, frame[frameStart:], sequence)
+			}
 			return frame
 		}
 		spare = frame
@@ -65,6 +69,7 @@ func (e *Engine) Deliver(from shard.HostID, lane transport.Lane, frame []byte) e
 	if !e.heard(p, f.Header) {
 		return nil
 	}
+	e.noteFrame(p, l, f)
 	if f.HasBeat {
 		p.leaving.Store(f.Beat.Leaving)
 		e.compareSleepers(p, f.Beat.Sleepers)
@@ -128,7 +133,9 @@ func (e *Engine) ReceiveSnapshot(from shard.HostID, header []byte, r io.Reader) 
 		return errors.New("the stream's header is not a snapshot's")
 	}
 	m := f.Messages[0]
+	end := e.recorder.SnapshotStep("snapshot.receive", m.Shard, telemetry.SnapshotTrace(&m))
 	image, err := e.shared.SpoolImage(m.Shard, r)
+	end(err)
 	if err != nil {
 		return fmt.Errorf("receiving a snapshot of shard %d: %w", m.Shard, err)
 	}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/rafthost/raft-host/internal/codec"
 	"github.com/rafthost/raft-host/internal/runq"
+	"github.com/rafthost/raft-host/internal/telemetry"
+	"github.com/rafthost/raft-host/shard"
 )
 
 const (
@@ -39,18 +41,26 @@ type lane struct {
 	spare    [][]byte
 	sequence uint64
 	closed   bool
+	hold     telemetry.Hold
+
+	// carrier belongs to the one goroutine that takes the lane's frames.
+	carrier *telemetry.Carrier
 
 	// received belongs to the one goroutine that delivers the lane's frames, and
 	// lastReceived is guarded by the peer's mutex.
 	received     codec.Frame
 	lastReceived uint64
+	// lastSeen is the latest frame's sequence number, whatever came of it.
+	lastSeen uint64
 }
 
-func (l *lane) init(e *Engine) { l.engine, l.bell = e, runq.NewBell() }
+func (l *lane) init(e *Engine, to shard.HostID) {
+	l.engine, l.bell, l.carrier = e, runq.NewBell(), e.recorder.NewCarrier(to)
+}
 
 // add queues a frame, as part of the last one if it fits, and returns an empty
 // frame in exchange.
-func (l *lane) add(frame []byte) []byte {
+func (l *lane) add(frame []byte, riders ...telemetry.Rider) []byte {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed || l.bytes.Load() > laneLimitBytes {
@@ -60,14 +70,21 @@ func (l *lane) add(frame []byte) []byte {
 	l.bell.Ring()
 	if all := l.frames.All(); len(all) > 0 && len(all[len(all)-1])+len(frame) <= frameBytes {
 		all[len(all)-1] = append(all[len(all)-1], frame[frameStart:]...)
+		l.board(riders)
 		return frame[:frameStart]
 	}
 	l.frames.Push(frame)
+	l.board(riders)
 	if n := len(l.spare); n > 0 {
 		frame, l.spare = l.spare[n-1], l.spare[:n-1]
 		return frame[:frameStart]
 	}
 	return newFrame()
+}
+
+// board puts riders on the last frame.
+func (l *lane) board(riders telemetry.Riders) {
+	l.hold.Board(l.engine.recorder, l.sequence+uint64(l.frames.Len()), riders)
 }
 
 func (l *lane) count(n int) {
@@ -76,19 +93,19 @@ func (l *lane) count(n int) {
 }
 
 // next takes the oldest frame and its sequence number, or nil.
-func (l *lane) next(spare []byte) (frame []byte, sequence uint64) {
+func (l *lane) next(spare []byte) (frame []byte, sequence uint64, cargo telemetry.Cargo) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if cap(spare) >= frameStart && cap(spare) <= 4*frameBytes && len(l.spare) < spareFrames {
 		l.spare = append(l.spare, spare)
 	}
 	if l.frames.Len() == 0 {
-		return nil, 0
+		return nil, 0, cargo
 	}
 	frame = l.frames.Pop()
 	l.count(frameStart - len(frame))
 	l.sequence++
-	return frame, l.sequence
+	return frame, l.sequence, l.hold.Unload(l.sequence)
 }
 
 // hasRoom reports whether entries may join a queue that will have so many more

@@ -189,6 +189,7 @@ func (w *worker) remove(m *member, floor raft.ReplicaID) {
 	delete(w.members, m.id)
 	m.gone = true
 	m.Remove()
+	w.watch.Forget(m.id, m.pulse)
 	w.rehomed(m, 0)
 
 	charter := m.Charter()

@@ -7,6 +7,7 @@ import (
 	"github.com/rafthost/raft-host/internal/codec"
 	"github.com/rafthost/raft-host/internal/raft"
 	"github.com/rafthost/raft-host/internal/runq"
+	"github.com/rafthost/raft-host/internal/telemetry"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
 )
@@ -16,6 +17,8 @@ type link struct {
 	id     shard.HostID
 	peer   *peer
 	frames [2][]byte
+	// riders are the timed requests in the frame for the log lane.
+	riders telemetry.Riders
 	// blocked are the leaders that wait for room on the log lane, in turn.
 	blocked runq.FIFO[*member]
 	waiting map[*member]bool
@@ -68,6 +71,7 @@ func (l *link) send(m *codec.Message) {
 }
 
 func (l *link) sendRequest(q *codec.Request) {
+	l.riders.Forward(q)
 	l.put(transport.Log, codec.AppendRequest(l.frames[transport.Log], q))
 }
 
@@ -77,9 +81,18 @@ func (l *link) sendReply(r *codec.Reply) {
 
 func (l *link) put(lane transport.Lane, frame []byte) {
 	if len(frame) >= frameBytes {
-		frame = l.peer.lanes[lane].add(frame)
+		frame = l.queue(lane, frame)
 	}
 	l.frames[lane] = frame
+}
+
+// queue hands a frame to the peer's lane, and returns an empty one.
+func (l *link) queue(lane transport.Lane, frame []byte) []byte {
+	var riders telemetry.Riders
+	if lane == transport.Log {
+		riders, l.riders = l.riders, nil
+	}
+	return l.peer.lanes[lane].add(frame, riders...)
 }
 
 // flush ends a turn. It reports whether blocked leaders could go on at once.
@@ -89,7 +102,7 @@ func (l *link) flush() (again bool) {
 	}
 	for lane, frame := range l.frames {
 		if len(frame) > frameStart {
-			l.frames[lane] = l.peer.lanes[lane].add(frame)
+			l.frames[lane] = l.queue(transport.Lane(lane), frame)
 		}
 	}
 	return l.blocked.Len() > 0 && l.hasRoom()

@@ -8,6 +8,7 @@ import (
 	"github.com/rafthost/raft-host/internal/codec"
 	"github.com/rafthost/raft-host/internal/raft"
 	"github.com/rafthost/raft-host/internal/runq"
+	"github.com/rafthost/raft-host/internal/telemetry"
 	"github.com/rafthost/raft-host/internal/wal"
 )
 
@@ -34,8 +35,10 @@ type logWriter struct {
 	mu      sync.Mutex
 	filling batch
 	sealDue bool
+	hold    telemetry.Hold
 
-	writing batch // the stage's own
+	writing batch // the stage's own, as is carrier
+	carrier *telemetry.Carrier
 	synced  atomic.Uint64
 	stalled atomic.Bool
 
@@ -52,7 +55,7 @@ type batch struct {
 }
 
 func newLogWriter(e *Engine, log *wal.Log) *logWriter {
-	return &logWriter{engine: e, wal: log, bell: runq.NewBell(), prepareBell: runq.NewBell(), filling: batch{number: 1}}
+	return &logWriter{engine: e, wal: log, bell: runq.NewBell(), prepareBell: runq.NewBell(), filling: batch{number: 1}, carrier: e.recorder.NewCarrier(0)}
 }
 
 // append adds records to the batch that is filling. It returns the batch's
@@ -70,6 +73,8 @@ func (l *logWriter) append(w *worker, records []byte) (number uint64, spare []by
 		b.waiters = append(b.waiters, w)
 	}
 	number = b.number
+	l.hold.Board(l.engine.recorder, number, w.watch.Log)
+	w.watch.Log = nil
 	l.mu.Unlock()
 	l.bell.Ring()
 	return number, emptiedBuffer(records)
@@ -87,6 +92,7 @@ func (l *logWriter) write() bool {
 	l.mu.Unlock()
 
 	var err error
+	began := l.engine.recorder.Now()
 	if busy && len(b.records) > 0 {
 		err = l.wal.Write(b.records)
 	} else if seal {
@@ -98,11 +104,13 @@ func (l *logWriter) write() bool {
 	if !busy || l.engine.Err() != nil {
 		return false
 	}
+	ended := l.engine.recorder.Now()
 	l.engine.shared.Unsynced.Add(-int64(len(b.records)))
 	l.synced.Store(b.number)
 	for _, w := range b.waiters {
 		w.inbox.poke()
 	}
+	l.report(b, began, ended)
 	if l.wal.NeedsPrepare() {
 		l.prepareBell.Ring()
 	}
@@ -193,6 +201,7 @@ func (w *worker) noteSyncs() {
 		d := j.waiting.Pop()
 		if d.seq != 0 && d.member.Running() {
 			d.member.Node().Synced(d.seq)
+			w.watch.Progress(d.member.pulse, d.member.Node(), w.engine.config.Host)
 			w.touch(d.member)
 		}
 		if d.then != nil {

@@ -4,6 +4,7 @@ import (
 	"github.com/rafthost/raft-host/internal/codec"
 	"github.com/rafthost/raft-host/internal/raft"
 	"github.com/rafthost/raft-host/internal/replica"
+	"github.com/rafthost/raft-host/internal/telemetry"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -16,12 +17,16 @@ type member struct {
 	home uint64
 	// balancedTerm is the last term in which it was asked to hand over for balance.
 	balancedTerm uint64
+	// pulse is nil unless it has lately served a request.
+	pulse *telemetry.Pulse
 
 	gone bool // it was removed
 	// These say which of the worker's lists it is in.
 	touched, ticking, rousing, handing, swept bool
 	// doubted is set when its leader may have stopped leading it unannounced.
 	doubted bool
+	// candidacy is what the worker's watch was last told.
+	candidacy raft.Candidacy
 }
 
 // A port is one replica's way to its worker. It implements replica.Worker.
@@ -40,7 +45,7 @@ func newMember(w *worker, id shard.ID) *member {
 func (p *port) Send(m raft.Message) {
 	msg := codec.Message{Shard: p.id, Message: m}
 	if m.To.Host != 0 {
-		p.worker.send(&msg)
+		p.worker.send(&msg, p.member.pulse.Sending(&msg)...)
 		return
 	}
 	for _, l := range p.worker.links {
@@ -52,13 +57,16 @@ func (p *port) Send(m raft.Message) {
 
 func (p *port) SendInline(m codec.Message) { p.worker.send(&m) }
 
-func (w *worker) send(m *codec.Message) {
+func (w *worker) send(m *codec.Message, riders ...telemetry.Rider) {
 	if l := w.link(m.To.Host); l != nil {
+		l.riders = append(l.riders, riders...)
 		l.send(m)
 	}
 }
 
-func (p *port) SendSnapshot(to raft.Addr) { p.member.Replica.SendSnapshot(to) }
+func (p *port) SendSnapshot(to raft.Addr) {
+	p.member.Replica.SendSnapshot(to, p.worker.watch.ChangeTrace(p.id))
+}
 
 func (p *port) HasRoom(h shard.HostID) bool {
 	l := p.worker.link(h)
@@ -100,6 +108,8 @@ func (p *port) Ticks() uint64 { return p.worker.ticks }
 
 func (p *port) Reply(r codec.Reply) { p.worker.reply(&r) }
 
+func (p *port) Querying(c codec.Caller) { p.worker.watch.Querying(c) }
+
 func (p *port) Store(r codec.Record, seq uint64, then func()) {
 	w := p.worker
 	size := w.record(&r, durable{member: p.member, seq: seq, then: then})
@@ -121,6 +131,7 @@ func (p *port) Notify(e replica.Event) {
 	if e.Kind == replica.LeaderChanged {
 		p.worker.leaderChanged(p.id, e.Leader)
 	}
+	p.worker.noteEvent(e)
 	p.worker.engine.config.Observe(e)
 }
 

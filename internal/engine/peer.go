@@ -8,6 +8,7 @@ import (
 
 	"github.com/rafthost/raft-host/internal/codec"
 	"github.com/rafthost/raft-host/internal/raft"
+	"github.com/rafthost/raft-host/internal/telemetry"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
 )
@@ -33,6 +34,7 @@ type peer struct {
 	// leads covers the shards in which this host has told the peer to sleep, and
 	// follows those in which it sleeps at the peer's word.
 	leads, follows digest
+	stats          telemetry.PeerStats
 
 	// mu orders news of the peer with its frames on their way to the workers.
 	mu      sync.Mutex
@@ -89,7 +91,7 @@ func (e *Engine) AddPeer(id shard.HostID) {
 	p := &peer{id: id}
 	p.silence.Store(raft.ElectionTicks)
 	for i := range p.lanes {
-		p.lanes[i].init(e)
+		p.lanes[i].init(e, id)
 	}
 	for _, w := range e.workers {
 		w.inbox.post(func() { w.addLink(p) })
@@ -134,7 +136,9 @@ func (e *Engine) tellWorkers(news func(*worker)) {
 }
 
 func (e *Engine) beat(p *peer) {
-	p.lanes[transport.Control].add(codec.AppendBeat(newFrame(), codec.Beat{Sleepers: p.leads.Load(), Leaving: e.leaving.Load()}))
+	beat := codec.Beat{Sleepers: p.leads.Load(), Leaving: e.leaving.Load()}
+	p.stats.Stamp(&beat, e.recorder.Now())
+	p.lanes[transport.Control].add(codec.AppendBeat(newFrame(), beat))
 }
 
 func (e *Engine) tickPeer(p *peer) {
@@ -172,6 +176,7 @@ func (e *Engine) heard(p *peer, h codec.Header) bool {
 	wasLive := p.live()
 	if p.epoch.Swap(h.Epoch) != h.Epoch {
 		p.lanes[transport.Log].lastReceived = 0
+		p.lanes[transport.Log].lastSeen, p.lanes[transport.Control].lastSeen = 0, 0
 		p.leaving.Store(false)
 		if wasLive {
 			e.peerDown(p)

@@ -8,6 +8,7 @@ import (
 	"github.com/rafthost/raft-host/internal/raft"
 	"github.com/rafthost/raft-host/internal/replica"
 	"github.com/rafthost/raft-host/internal/runq"
+	"github.com/rafthost/raft-host/internal/telemetry"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -18,6 +19,7 @@ type worker struct {
 	mail   mail
 	random *rand.Rand
 	ticks  uint64
+	watch  *telemetry.Watch
 
 	members    map[shard.ID]*member
 	tombstones map[shard.ID]*tombstone
@@ -39,7 +41,7 @@ type worker struct {
 
 func newWorker(e *Engine, random *rand.Rand) *worker {
 	w := &worker{
-		engine: e, random: random,
+		engine: e, random: random, watch: e.recorder.NewWatch(),
 		members: make(map[shard.ID]*member), tombstones: make(map[shard.ID]*tombstone),
 		sendSlots: 2 * e.config.Senders,
 	}
@@ -74,6 +76,7 @@ func (w *worker) turn() bool {
 	for _, c := range m.calls {
 		w.accept(c)
 	}
+	w.watch.Took(len(m.calls))
 	m.reset()
 
 	w.unblockLinks()
@@ -84,12 +87,14 @@ func (w *worker) turn() bool {
 		w.flush()
 	}
 	w.startSends()
+	w.watch.EndTurn()
 	w.handOn()
 	return true
 }
 
 func (w *worker) tick() {
 	w.ticks++
+	w.watch.Tick()
 	w.refillAllowances()
 	awake := w.awake[:0]
 	for _, m := range w.awake {
@@ -120,6 +125,7 @@ func (w *worker) flush() {
 		m := w.touched[i]
 		m.touched = false
 		m.Flush()
+		w.noteCampaign(m)
 		switch n := m.Node(); {
 		case m.gone:
 		case n.Removed():
@@ -166,7 +172,9 @@ func (w *worker) step(msg *codec.Message) {
 	switch {
 	case m == nil || to != 0 && to != m.Node().Self().Replica:
 	case m.Running():
+		last := m.Node().Last()
 		m.Step(msg)
+		w.watch.Stepped(m.pulse, msg, m.Node(), last)
 		w.touch(m)
 		return
 	case msg.Kind == raft.MsgRemoved:
@@ -196,12 +204,14 @@ func (w *worker) serveAt(m *member, q *codec.Request) {
 	if q.Op != codec.OpReadStale {
 		w.hurry(m)
 	}
+	w.watch.Serve(&m.pulse, q, m.Node())
 	m.Handle(q)
 	w.touch(m)
 }
 
 // reply sends a reply on its way, which may end at this worker.
 func (w *worker) reply(r *codec.Reply) {
+	w.watch.Replied(r)
 	if r.Caller.Host == w.engine.config.Host {
 		w.onReply(r)
 	} else if l := w.link(r.Caller.Host); l != nil {

@@ -66,6 +66,27 @@ func (n *Node) electable() bool {
 		(n.log.config().votes(n.self) || n.log.configAt(n.log.commit).votes(n.self))
 }
 
+// A Candidacy is how far a node's campaign has come.
+type Candidacy uint8
+
+// The steps of a campaign.
+const (
+	NotCampaigning Candidacy = iota
+	PreVoting
+	Voting
+)
+
+// Campaigning returns the step of the campaign under way.
+func (n *Node) Campaigning() Candidacy {
+	switch {
+	case n.campaign == nil:
+		return NotCampaigning
+	case n.campaign.pre:
+		return PreVoting
+	}
+	return Voting
+}
+
 // Campaign starts a PreVote now, if the node may lead and does not.
 func (n *Node) Campaign() {
 	if n.lead != nil || !n.electable() {

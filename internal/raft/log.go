@@ -132,6 +132,9 @@ func (n *Node) Commit() uint64 { return n.log.commit }
 // Appliable returns the last index that is both committed and durable here.
 func (n *Node) Appliable() uint64 { return min(n.log.commit, n.log.stable) }
 
+// Durable returns the last index that is durable here.
+func (n *Node) Durable() uint64 { return n.log.stable }
+
 // Entries returns the entries after one index, through another, both from Base
 // to Last. The slice is valid until the log changes.
 func (n *Node) Entries(after, through uint64) []Entry { return n.log.between(after, through) }

@@ -17,6 +17,7 @@ import (
 	"github.com/rafthost/raft-host/internal/codec"
 	"github.com/rafthost/raft-host/internal/raft"
 	"github.com/rafthost/raft-host/internal/runq"
+	"github.com/rafthost/raft-host/internal/telemetry"
 	"github.com/rafthost/raft-host/internal/vfs"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -29,6 +30,8 @@ type Worker interface {
 	SendInline(m codec.Message)
 	// Reply answers a request.
 	Reply(r codec.Reply)
+	// Querying reports that a read has been passed to the machine.
+	Querying(c codec.Caller)
 	// Store queues a record for the log. Once it is durable the worker passes
 	// seq, unless zero, to the node's Synced, and calls then, unless nil.
 	Store(r codec.Record, seq uint64, then func())
@@ -58,6 +61,7 @@ type Shared struct {
 	Context   context.Context
 	Factories map[string]shard.Factory
 	Now       func() time.Time
+	Recorder  *telemetry.Recorder
 
 	// FS and ImageDir hold the snapshots of more than InlineBytes.
 	FS          vfs.FS

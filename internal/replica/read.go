@@ -89,6 +89,7 @@ func (r *Replica) releaseReads() {
 }
 
 func (r *Replica) query(rd read) {
+	r.worker.Querying(rd.caller)
 	r.machine.enqueue(step{entry: raft.Entry{Data: rd.query}}, rd.caller)
 }
 

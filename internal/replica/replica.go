@@ -49,6 +49,8 @@ type rare struct {
 	awaited   []awaited
 	sendings  []*sending
 	checksums []checksum
+	// imageTrace is that of the snapshot which waits to be restored.
+	imageTrace *codec.Trace
 	// transferAfter is the tick before which no further transfer may begin.
 	transferAfter, transferTerm uint64
 }

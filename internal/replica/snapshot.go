@@ -8,33 +8,37 @@ import (
 
 	"github.com/rafthost/raft-host/internal/codec"
 	"github.com/rafthost/raft-host/internal/raft"
+	"github.com/rafthost/raft-host/internal/telemetry"
 	"github.com/rafthost/raft-host/shard"
 )
 
 // A sending is a snapshot on its way to a follower. A small one goes as a
 // message on the log lane, and a large one as a stream on the bulk lane.
 type sending struct {
-	to     raft.Addr
-	ctx    context.Context
-	cancel context.CancelFunc
-	bytes  atomic.Int64
-	stream Stream
+	to       raft.Addr
+	ctx      context.Context
+	cancel   context.CancelFunc
+	bytes    atomic.Int64
+	stream   Stream
+	recorder *telemetry.Recorder
 }
 
 func (s *sending) Write(p []byte) (int, error) {
 	n, err := s.stream.Write(p)
 	s.bytes.Add(int64(n))
+	s.recorder.SnapshotsSent.Add(int64(n))
 	return n, err
 }
 
-// SendSnapshot starts a transfer, unless one to that follower is under way.
-func (r *Replica) SendSnapshot(to raft.Addr) {
+// SendSnapshot starts a transfer, unless one to that follower is under way. Its
+// span goes under parent, which may be nil.
+func (r *Replica) SendSnapshot(to raft.Addr, parent *codec.Trace) {
 	r.noteLeadership()
 	x := r.extra()
 	if slices.ContainsFunc(x.sendings, func(s *sending) bool { return s.to == to }) {
 		return
 	}
-	s := &sending{to: to}
+	s := &sending{to: to, recorder: r.shared.Recorder}
 	s.ctx, s.cancel = context.WithCancel(r.shared.Context)
 	x.sendings = append(x.sendings, s)
 	m := codec.Message{Shard: r.id, Message: raft.Message{Kind: raft.MsgSnapshot, From: r.node.Self(), To: to, Term: r.node.Term()}}
@@ -44,7 +48,9 @@ func (r *Replica) SendSnapshot(to raft.Addr) {
 			return
 		}
 		r.machine.withView(r.shared.Sends, func(v *view) {
+			end := r.shared.Recorder.SendSnapshot(&m, parent)
 			err := r.stream(s, &m, v)
+			end(s.bytes.Load(), err)
 			r.worker.Post(func() { r.finishSending(s, m, err) })
 		})
 	})
@@ -64,6 +70,7 @@ func (r *Replica) stream(s *sending, m *codec.Message, v *view) error {
 	if out.out == nil {
 		m.Base.Image.Inline = out.inline
 		s.bytes.Store(int64(len(out.inline)))
+		s.recorder.SnapshotsSent.Add(int64(len(out.inline)))
 		return err
 	}
 	if err != nil {
@@ -127,6 +134,7 @@ func (r *Replica) describeSendings(members []shard.Progress) {
 // is the one atomic step: before it the replica is wholly old, and after it a
 // restart loads the image again unless the state machine has kept it.
 func (r *Replica) install(m *codec.Message) {
+	r.shared.Recorder.SnapshotsReceived.Add(m.Base.Image.FileBytes + int64(len(m.Base.Image.Inline)))
 	before := r.node.Base()
 	r.node.Step(&m.Message)
 	if r.node.Base() == before {
@@ -134,6 +142,9 @@ func (r *Replica) install(m *codec.Message) {
 		return
 	}
 	r.adopt(m.Base.Charter)
+	if t := telemetry.SnapshotTrace(m); t != nil {
+		r.extra().imageTrace = t
+	}
 	r.disk.restoring, r.disk.installed, r.disk.checkpointing = true, m.Base.Cut.Index, 0
 	r.replaceImage(m.Base.Cut.Index, m.Base.Image)
 }
@@ -150,7 +161,12 @@ func (r *Replica) restore() {
 	base, m, installed := r.base(), r.machine, r.disk.restoring
 	r.handed, r.disk.restoring = base.Cut.Index, true
 	r.forgetLargeInline()
+	var trace *codec.Trace
+	if r.rare != nil {
+		trace, r.rare.imageTrace = r.rare.imageTrace, nil
+	}
 	load := func() {
+		defer r.shared.Recorder.SnapshotStep("snapshot.restore", r.id, trace)(nil)
 		if m.guard(func() error { return wrap("restoring a snapshot", m.load(base)) }) {
 			onDisk := m.durable != nil
 			r.worker.Post(func() { r.restored(base.Cut.Index, installed, onDisk) })

@@ -21,8 +21,8 @@ const (
 	framesPerSample = 16
 )
 
-// A rider is a timed request that waits for a sync or a frame.
-type rider struct {
+// A Rider is a timed request that waits for a sync or a frame.
+type Rider struct {
 	trace *codec.Trace
 	stage Stage
 	shard shard.ID
@@ -31,16 +31,15 @@ type rider struct {
 }
 
 // Riders are the timed requests in some bytes.
-type Riders []rider
+type Riders []Rider
 
-func (rs *Riders) add(r rider) { *rs = append(*rs, r) }
+func (rs *Riders) add(r Rider) { *rs = append(*rs, r) }
 
-// Forwarded returns the rider of a request on its way to another host, if it is timed.
-func Forwarded(q *codec.Request) Riders {
-	if q.Trace == nil {
-		return nil
+// Forward adds a request on its way to another host, if it is timed.
+func (rs *Riders) Forward(q *codec.Request) {
+	if q.Trace != nil {
+		rs.add(Rider{q.Trace, Forward, q.Shard, q.Arrived})
 	}
-	return Riders{{q.Trace, Forward, q.Shard, q.Arrived}}
 }
 
 // A Hold keeps the riders of a numbered series of syncs, or of frames. Its
@@ -51,7 +50,7 @@ type Hold struct {
 }
 
 type boarded struct {
-	rider
+	Rider
 	number uint64
 }
 
@@ -196,7 +195,7 @@ func (c *Carrier) emit(t *trip, riders []boarded) {
 			if c.peer != 0 {
 				attrs = append(attrs, KeyPeer.String(r.name(c.peer)))
 			}
-			total, n := c.neighbour(rd.rider)
+			total, n := c.neighbour(rd.Rider)
 			if attrs[0] = KeyBytes.Int64(total); n.shard != 0 {
 				attrs = append(attrs, KeyNeighbour.Int64(int64(n.shard)), KeyNeighbourBytes.Int64(n.bytes))
 			}
@@ -234,7 +233,7 @@ func (c *Carrier) emitShared(t *trip, riders []boarded) []trace.Link {
 
 // neighbour returns the bytes of the trips that ended while a rider waited, its
 // own included, and the other shard with the most of them.
-func (c *Carrier) neighbour(rd rider) (total int64, heaviest share) {
+func (c *Carrier) neighbour(rd Rider) (total int64, heaviest share) {
 	others := make([]share, 0, 2*namedShards)
 	for _, t := range c.ahead {
 		if t.end < rd.since {

@@ -145,7 +145,9 @@ func (r *Recorder) beginChange(id shard.ID, request *change, m shard.Membership)
 	if r.admitsEvent(c.trace) {
 		_, span := r.tracer.Start(within(c.trace), "reconfigure", at(c.since), trace.WithAttributes(shardAttr(id)))
 		c.span, c.trace = span, Encode(span.SpanContext())
-		r.later(func() { span.SetAttributes(KeyHost.String(r.name(r.self)), KeyTarget.StringSlice(r.namesOf(m.Target.Voters))) })
+		r.later(func() {
+			span.SetAttributes(KeyHost.String(r.name(r.self)), KeyTarget.StringSlice(r.namesOf(m.Target.Voters)))
+		})
 	}
 	return c
 }

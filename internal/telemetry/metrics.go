@@ -127,9 +127,7 @@ type Reading struct {
 	// Queues holds bytes, and Replicas counts, by their labels.
 	Queues, Replicas map[string]int64
 	LogBytes         int64
-	// SnapshotsSent and SnapshotsReceived are in bytes.
-	SnapshotsSent, SnapshotsReceived int64
-	Peers                            []PeerReading
+	Peers            []PeerReading
 }
 
 // A PeerReading is part of a [Reading].
@@ -183,8 +181,8 @@ func (r *Recorder) Observe(read func(context.Context) (Reading, error)) (stop fu
 		o.ObserveInt64(requests, r.requests.Load())
 		o.ObserveInt64(leaders, r.leaderChanges.Load())
 		o.ObserveInt64(dropped, r.dropped.Load())
-		o.ObserveInt64(snapshots, reading.SnapshotsSent, label("direction", "sent"))
-		o.ObserveInt64(snapshots, reading.SnapshotsReceived, label("direction", "received"))
+		o.ObserveInt64(snapshots, r.SnapshotsSent.Load(), label("direction", "sent"))
+		o.ObserveInt64(snapshots, r.SnapshotsReceived.Load(), label("direction", "received"))
 		o.ObserveInt64(logSize, reading.LogBytes)
 		for state, n := range reading.Replicas {
 			o.ObserveInt64(replicas, n, label("state", state))

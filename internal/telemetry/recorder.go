@@ -10,8 +10,8 @@
 //	Watch    a worker's requests, elections and changes, on the serving host
 //	Cargo    the timed requests in one sync or one frame
 //
-// The hooks only note times. What they leave in a bounded queue, [Recorder.Run]
-// hands to the providers, so no exporter can hold up a worker. The package reads
+// The hooks only note times. What they leave in a bounded queue, [Recorder.Start]'s
+// goroutine hands to the providers, so no exporter can hold up a worker. The package reads
 // only the clock that it is given, and nothing in it steers the engine.
 package telemetry
 
@@ -67,6 +67,8 @@ type Recorder struct {
 	events, slowLogs *rate.Limiter
 	pace             pace
 
+	// SnapshotsSent and SnapshotsReceived count bytes.
+	SnapshotsSent, SnapshotsReceived atomic.Int64
 	requests, leaderChanges, dropped atomic.Int64
 
 	bell  runq.Bell
@@ -100,7 +102,7 @@ func (r *Recorder) Now() Instant { return r.clock().UnixNano() }
 // between is never negative, though the clock may be set back.
 func between(start, end Instant) time.Duration { return time.Duration(max(0, end-start)) }
 
-// later has emit run on Run's goroutine, unless too much is waiting.
+// later has emit run on the recorder's goroutine, unless too much is waiting.
 func (r *Recorder) later(emit func()) {
 	if r.tracer == nil && r.meters == nil {
 		return
@@ -117,8 +119,18 @@ func (r *Recorder) later(emit func()) {
 	r.queue = append(r.queue, emit)
 }
 
-// Run hands timings to the providers until stop is closed, and then the rest.
-func (r *Recorder) Run(stop <-chan struct{}) {
+// Start begins handing timings to the providers. Stop hands over the last of them.
+func (r *Recorder) Start() (stop func()) {
+	var running sync.WaitGroup
+	stopped := make(chan struct{})
+	running.Go(func() { r.run(stopped) })
+	return func() {
+		close(stopped)
+		running.Wait()
+	}
+}
+
+func (r *Recorder) run(stop <-chan struct{}) {
 	var batch []func()
 	for running := true; running; {
 		select {

@@ -118,7 +118,7 @@ func (w *Watch) EndTurn() {
 	now := w.recorder.Now()
 	for _, pr := range w.fresh {
 		if pr.proposed = now; pr.open && pr.index != 0 && pr.trace != nil {
-			w.Log.add(rider{pr.trace, LeaderSync, pr.pulse.shard, now})
+			w.Log.add(Rider{pr.trace, LeaderSync, pr.pulse.shard, now})
 		}
 	}
 	clear(w.fresh)
@@ -138,7 +138,7 @@ func (p *Pulse) mark(m *codec.Message) (riders Riders) {
 	for _, pr := range p.marks {
 		if pr.index > m.Prev.Index && pr.index <= m.Entries[len(m.Entries)-1].Index {
 			m.Marks = append(m.Marks, codec.Mark{Index: pr.index, Trace: *pr.trace})
-			riders.add(rider{pr.trace, Send, p.shard, pr.proposed})
+			riders.add(Rider{pr.trace, Send, p.shard, pr.proposed})
 		}
 	}
 	return riders
@@ -149,7 +149,7 @@ func (p *Pulse) mark(m *codec.Message) (riders Riders) {
 func (w *Watch) Stepped(p *Pulse, m *codec.Message, n *raft.Node, last uint64) {
 	for i := range m.Marks {
 		if mark := &m.Marks[i]; m.Kind == raft.MsgAppend && mark.Index > last && mark.Index <= n.Last() {
-			w.Log.add(rider{&mark.Trace, FollowerSync, m.Shard, mark.Arrived})
+			w.Log.add(Rider{&mark.Trace, FollowerSync, m.Shard, mark.Arrived})
 		}
 	}
 	w.Progress(p, n, m.From.Host)

@@ -125,7 +125,11 @@ type Beat struct {
 	// the receiver to sleep.
 	Sleepers uint64 `protobuf:"fixed64,1,opt,name=sleepers,proto3" json:"sleepers,omitempty"`
 	// The sender is shutting down.
-	Leaving       bool `protobuf:"varint,2,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	Leaving bool `protobuf:"varint,2,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	// The sender's clock, in nanoseconds since 1970.
+	Sent uint64 `protobuf:"fixed64,3,opt,name=sent,proto3" json:"sent,omitempty"`
+	// The latest sent that came from the receiver, plus the time since it came.
+	Echo          uint64 `protobuf:"fixed64,4,opt,name=echo,proto3" json:"echo,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -174,6 +178,20 @@ func (x *Beat) GetLeaving() bool {
 	return false
 }
 
+func (x *Beat) GetSent() uint64 {
+	if x != nil {
+		return x.Sent
+	}
+	return 0
+}
+
+func (x *Beat) GetEcho() uint64 {
+	if x != nil {
+		return x.Echo
+	}
+	return 0
+}
+
 // Message goes from one replica to another. The hosts are the connection's.
 type Message struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -195,6 +213,7 @@ type Message struct {
 	Granted       bool                   `protobuf:"varint,16,opt,name=granted,proto3" json:"granted,omitempty"`
 	Transfer      bool                   `protobuf:"varint,17,opt,name=transfer,proto3" json:"transfer,omitempty"`
 	Pinned        bool                   `protobuf:"varint,18,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	Marks         []*Mark                `protobuf:"bytes,19,rep,name=marks,proto3" json:"marks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -355,6 +374,67 @@ func (x *Message) GetPinned() bool {
 	return false
 }
 
+func (x *Message) GetMarks() []*Mark {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
+// Mark says that an entry holds a timed request, or that a snapshot is traced.
+type Mark struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Index uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	// As in Request.
+	Trace         []byte `protobuf:"bytes,2,opt,name=trace,proto3" json:"trace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mark) Reset() {
+	*x = Mark{}
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mark) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mark) ProtoMessage() {}
+
+func (x *Mark) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mark.ProtoReflect.Descriptor instead.
+func (*Mark) Descriptor() ([]byte, []int) {
+	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Mark) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Mark) GetTrace() []byte {
+	if x != nil {
+		return x.Trace
+	}
+	return nil
+}
+
 // Request is one attempt at a call, forwarded to a replica.
 type Request struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -369,7 +449,8 @@ type Request struct {
 	After uint64 `protobuf:"varint,8,opt,name=after,proto3" json:"after,omitempty"`
 	Index uint64 `protobuf:"varint,9,opt,name=index,proto3" json:"index,omitempty"`
 	Data  []byte `protobuf:"bytes,10,opt,name=data,proto3" json:"data,omitempty"`
-	// A W3C trace context: trace ID, span ID and flags.
+	// A W3C trace context: trace ID, span ID and flags. All zeros ask only for
+	// the request to be timed.
 	Trace         []byte `protobuf:"bytes,11,opt,name=trace,proto3" json:"trace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -377,7 +458,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[3]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -389,7 +470,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[3]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -402,7 +483,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{3}
+	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Request) GetShard() uint64 {
@@ -497,7 +578,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[4]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +590,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[4]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,7 +603,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{4}
+	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Reply) GetShard() uint64 {
@@ -579,10 +660,12 @@ const file_rafthost_wire_v1_frame_proto_rawDesc = "" +
 	"\x04beat\x18\x04 \x01(\v2\x16.rafthost.wire.v1.BeatR\x04beat\x125\n" +
 	"\bmessages\x18\x05 \x03(\v2\x19.rafthost.wire.v1.MessageR\bmessages\x125\n" +
 	"\brequests\x18\x06 \x03(\v2\x19.rafthost.wire.v1.RequestR\brequests\x121\n" +
-	"\areplies\x18\a \x03(\v2\x17.rafthost.wire.v1.ReplyR\areplies\"<\n" +
+	"\areplies\x18\a \x03(\v2\x17.rafthost.wire.v1.ReplyR\areplies\"d\n" +
 	"\x04Beat\x12\x1a\n" +
 	"\bsleepers\x18\x01 \x01(\x06R\bsleepers\x12\x18\n" +
-	"\aleaving\x18\x02 \x01(\bR\aleaving\"\x90\x04\n" +
+	"\aleaving\x18\x02 \x01(\bR\aleaving\x12\x12\n" +
+	"\x04sent\x18\x03 \x01(\x06R\x04sent\x12\x12\n" +
+	"\x04echo\x18\x04 \x01(\x06R\x04echo\"\xbe\x04\n" +
 	"\aMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12!\n" +
@@ -605,7 +688,11 @@ const file_rafthost_wire_v1_frame_proto_rawDesc = "" +
 	"\bsnapshot\x18\x0f \x01(\v2\x16.rafthost.wire.v1.BaseR\bsnapshot\x12\x18\n" +
 	"\agranted\x18\x10 \x01(\bR\agranted\x12\x1a\n" +
 	"\btransfer\x18\x11 \x01(\bR\btransfer\x12\x16\n" +
-	"\x06pinned\x18\x12 \x01(\bR\x06pinned\"\xf1\x01\n" +
+	"\x06pinned\x18\x12 \x01(\bR\x06pinned\x12,\n" +
+	"\x05marks\x18\x13 \x03(\v2\x16.rafthost.wire.v1.MarkR\x05marks\"2\n" +
+	"\x04Mark\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x14\n" +
+	"\x05trace\x18\x02 \x01(\fR\x05trace\"\xf1\x01\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x04R\x05token\x12\x0e\n" +
@@ -639,28 +726,30 @@ func file_rafthost_wire_v1_frame_proto_rawDescGZIP() []byte {
 	return file_rafthost_wire_v1_frame_proto_rawDescData
 }
 
-var file_rafthost_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_rafthost_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_rafthost_wire_v1_frame_proto_goTypes = []any{
 	(*Frame)(nil),   // 0: rafthost.wire.v1.Frame
 	(*Beat)(nil),    // 1: rafthost.wire.v1.Beat
 	(*Message)(nil), // 2: rafthost.wire.v1.Message
-	(*Request)(nil), // 3: rafthost.wire.v1.Request
-	(*Reply)(nil),   // 4: rafthost.wire.v1.Reply
-	(*Entry)(nil),   // 5: rafthost.wire.v1.Entry
-	(*Base)(nil),    // 6: rafthost.wire.v1.Base
+	(*Mark)(nil),    // 3: rafthost.wire.v1.Mark
+	(*Request)(nil), // 4: rafthost.wire.v1.Request
+	(*Reply)(nil),   // 5: rafthost.wire.v1.Reply
+	(*Entry)(nil),   // 6: rafthost.wire.v1.Entry
+	(*Base)(nil),    // 7: rafthost.wire.v1.Base
 }
 var file_rafthost_wire_v1_frame_proto_depIdxs = []int32{
 	1, // 0: rafthost.wire.v1.Frame.beat:type_name -> rafthost.wire.v1.Beat
 	2, // 1: rafthost.wire.v1.Frame.messages:type_name -> rafthost.wire.v1.Message
-	3, // 2: rafthost.wire.v1.Frame.requests:type_name -> rafthost.wire.v1.Request
-	4, // 3: rafthost.wire.v1.Frame.replies:type_name -> rafthost.wire.v1.Reply
-	5, // 4: rafthost.wire.v1.Message.entries:type_name -> rafthost.wire.v1.Entry
-	6, // 5: rafthost.wire.v1.Message.snapshot:type_name -> rafthost.wire.v1.Base
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	4, // 2: rafthost.wire.v1.Frame.requests:type_name -> rafthost.wire.v1.Request
+	5, // 3: rafthost.wire.v1.Frame.replies:type_name -> rafthost.wire.v1.Reply
+	6, // 4: rafthost.wire.v1.Message.entries:type_name -> rafthost.wire.v1.Entry
+	7, // 5: rafthost.wire.v1.Message.snapshot:type_name -> rafthost.wire.v1.Base
+	3, // 6: rafthost.wire.v1.Message.marks:type_name -> rafthost.wire.v1.Mark
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_wire_v1_frame_proto_init() }
@@ -675,7 +764,7 @@ func file_rafthost_wire_v1_frame_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_wire_v1_frame_proto_rawDesc), len(file_rafthost_wire_v1_frame_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,88 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/rafthost/raft-host/internal/replica"
+	"github.com/rafthost/raft-host/internal/telemetry"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// Activity is how busy and how slow one of this host's replicas has lately been.
+type Activity struct {
+	Shard shard.ID
+	// Rate is the reads and writes that it serves in a second.
+	Rate float64
+	// Queue, Quorum and Apply are moving averages of a request's wait for its
+	// worker, for a majority and for the state machine. They add up to its time
+	// at the replica. Sync is the part of Quorum spent waiting for this host's disk.
+	Queue, Sync, Quorum, Apply time.Duration
+}
+
+// Activity lists the replicas that have served a request within about 60 election
+// timeouts, slowest first. The table is bounded: past 16,384 shards for every two
+// cores, it keeps the slowest and the busiest. It needs no provider.
+func (h *Host) Activity(ctx context.Context) ([]Activity, error) {
+	var table []telemetry.Activity
+	err := h.await(ctx, func(done func(error)) {
+		h.engine.Activity(func(all []telemetry.Activity) {
+			table = all
+			done(nil)
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(table, func(a, b telemetry.Activity) int {
+		return cmp.Or(cmp.Compare(b.Latency(), a.Latency()), cmp.Compare(a.Shard, b.Shard))
+	})
+	list := make([]Activity, len(table))
+	for i, a := range table {
+		list[i] = Activity(a)
+	}
+	return list, nil
+}
+
+func (h *Host) nameOf(id shard.HostID) string {
+	if id == h.mesh.ID() {
+		return h.config.Name
+	}
+	for _, m := range h.mesh.Members() {
+		if m.ID == id {
+			return m.Name
+		}
+	}
+	return ""
+}
+
+// reading counts the replicas only when metrics are collected, which costs the
+// requests nothing.
+func (h *Host) reading(ctx context.Context) (telemetry.Reading, error) {
+	var all, leading, asleep, catchUp, joint, leaderless, failed int64
+	count := func(n *int64, yes bool) {
+		if yes {
+			*n++
+		}
+	}
+	err := h.visit(ctx, func(r *replica.Replica) {
+		n := r.Node()
+		all++
+		count(&leading, n.Leading())
+		count(&asleep, n.Asleep())
+		count(&catchUp, n.Config().Phase == shard.CatchUp)
+		count(&joint, n.Config().Phase == shard.Joint)
+		count(&leaderless, n.Leader() == 0 && !n.Asleep())
+		count(&failed, !r.Running())
+	})
+	if err != nil {
+		return telemetry.Reading{}, err
+	}
+	reading := h.engine.Reading()
+	reading.Replicas = map[string]int64{
+		"all": all, "leading": leading, "asleep": asleep, "catch_up": catchUp, "joint": joint, "leaderless": leaderless, "failed": failed,
+	}
+	return reading, nil
+}
