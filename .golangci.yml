@@ -169,7 +169,7 @@ linters:
           files:
             - "!$test"
             - "${config-path}/{host,router,snapshotstream,shard,transport}/**"
-            - "${config-path}/internal/{engine,replica,wal,mesh,codec,vfs,raft,quorum,wire,peerlink}/**"
+            - "${config-path}/internal/{engine,replica,telemetry,wal,mesh,codec,vfs,raft,quorum,wire,peerlink}/**"
           deny:
             - {pkg: github.com/cockroachdb/pebble, desc: embedders would link it}
             - {pkg: connectrpc.com, desc: embedders would link it}

@@ -23,7 +23,11 @@ func (r *Recorder) admitsEvent(parent *codec.Trace) bool {
 }
 
 // An election lasts for as long as a replica campaigns, through any number of rounds.
-type election struct{ began, voting Instant }
+type election struct {
+	began, voting Instant
+	// preVoted is false if a leader ordered the election.
+	preVoted bool
+}
 
 // Campaign must be told whenever a replica's [raft.Node.Campaigning] changes.
 func (w *Watch) Campaign(id shard.ID, n *raft.Node) {
@@ -35,6 +39,7 @@ func (w *Watch) Campaign(id shard.ID, n *raft.Node) {
 	}
 	switch n.Campaigning() {
 	case raft.PreVoting:
+		e.preVoted = true
 		return
 	case raft.Voting:
 		e.voting = now
@@ -53,7 +58,7 @@ func (w *Watch) Campaign(id shard.ID, n *raft.Node) {
 			return
 		}
 		ctx, span := r.start(context.Background(), "election", e.began, nil, shardAttr(id), KeyTerm.Int64(int64(term)), KeyOutcome.String(outcome))
-		if e.voting != e.began {
+		if e.preVoted {
 			r.child(ctx, "election.prevote", e.began, cmp.Or(e.voting, now), nil)
 		}
 		if e.voting != 0 {
