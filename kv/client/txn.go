@@ -31,8 +31,10 @@ func (c *Client) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
 	if err := c.routes.ensure(ctx); err != nil {
 		return ops.Outcome{}, err
 	}
+	// Giving up early on a large write would only have it replicated twice.
+	patience := remote.FirstAttempt + time.Duration(bytes>>20)*2*time.Second
 	for attempt := 0; ; attempt++ {
-		r := &request{client: c, txn: txn, bytes: bytes, writes: txn.Writes(), patience: remote.FirstAttempt}
+		r := &request{client: c, txn: txn, bytes: bytes, writes: txn.Writes(), patience: patience}
 		outcome, err := r.run(ctx, ops.SlotKey(slot))
 		// This refusal is recorded like any result, so only a new request gets past it.
 		if !errors.Is(err, ops.ErrOverloaded) || txn.ID != (shard.RequestID{}) || remote.Pause(ctx, attempt) != nil {
