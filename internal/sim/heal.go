@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -27,13 +28,7 @@ func (w *world) heal() {
 	for _, g := range w.groups {
 		for _, h := range w.hosts {
 			pending++
-			g.write(h, 1, func(err error) {
-				g.read(h, func(readErr error) {
-					if pending--; err != nil || readErr != nil {
-						g.failf(h, "liveness: after healing, a write gave %v and a read %v", err, readErr)
-					}
-				})
-			})
+			g.serve(h, func() { pending-- })
 		}
 		// One shard at a time stays within the smallest budgets.
 		w.await("serve every host", func() string {
@@ -44,6 +39,24 @@ func (w *world) heal() {
 		})
 	}
 	w.await("settle again", w.unsettled)
+}
+
+// serve requires a write and a read through a host to succeed. A leader may still
+// move for balance, and if the table of results is too small for all the hosts, it
+// may then have forgotten the write. Only then is there another.
+func (g *group) serve(h *host, done func()) {
+	w := g.world
+	g.write(h, 1, func(err error) {
+		if errors.Is(err, shard.ErrOutcomeUnknown) && w.tuning.maxClients < uint64(len(w.hosts)) {
+			g.serve(h, done)
+			return
+		}
+		g.read(h, func(readErr error) {
+			if done(); err != nil || readErr != nil {
+				g.failf(h, "liveness: after healing, a write gave %v and a read %v", err, readErr)
+			}
+		})
+	})
 }
 
 // await runs until there is no obstacle left.
