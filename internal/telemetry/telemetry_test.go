@@ -31,7 +31,7 @@ func TestTheHooksAllocateNothingForAnUnsampledWrite(t *testing.T) {
 		"unsampled": {Traces: sdktrace.NewTracerProvider(), Sample: func(shard.ID) bool { return false }},
 	} {
 		r := newRecorder(t, config)
-		w, carrier, node := r.NewWatch(), r.NewCarrier(0), raft.NewNode(nil, raft.Addr{Replica: 1, Host: 1}, 1, raft.Stored{})
+		w, carrier, node := r.NewWatch(), r.NewCarrier(0), new(raft.Node)
 		q, m, reply := &codec.Request{Shard: 1, Op: codec.OpWrite}, &codec.Message{Shard: 1}, &codec.Reply{Shard: 1}
 		var pulse *Pulse
 		var hold Hold
