@@ -50,11 +50,11 @@ func (t *tally) total() (n uint64) {
 }
 
 // tallies are those of a cluster's hosts.
-type tallies [hostCount]tally
+type tallies []tally
 
-func (t *tallies) applied() (totals [hostCount]uint64) {
+func (t tallies) applied() (totals []uint64) {
 	for i := range t {
-		totals[i] = t[i].total()
+		totals = append(totals, t[i].total())
 	}
 	return totals
 }

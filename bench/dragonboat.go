@@ -89,7 +89,7 @@ type dragons struct {
 }
 
 func openDragons(ctx context.Context, p plan, hosts, groups int, t dragonTuning) (*dragons, error) {
-	c := &dragons{hosts: make([]*dragonboat.NodeHost, hosts), timeout: 10 * time.Second}
+	c := &dragons{tallies: make(tallies, hosts), hosts: make([]*dragonboat.NodeHost, hosts), timeout: 10 * time.Second}
 	var g errgroup.Group
 	for i := range c.hosts {
 		g.Go(func() (err error) {

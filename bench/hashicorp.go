@@ -16,7 +16,7 @@ import (
 )
 
 var hashicorpRaft = contender{"hashicorp/raft", func(ctx context.Context, _ *env, dir string, groups int) (system, error) {
-	c := new(hashicorp)
+	c := &hashicorp{tallies: make(tallies, hostCount)}
 	for group := range groups {
 		if err := c.addGroup(dir, group); err != nil {
 			return nil, errors.Join(err, c.close())

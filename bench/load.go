@@ -18,8 +18,8 @@ const hostCount = 3
 type system interface {
 	// client returns a client with room for so many requests in flight.
 	client(slots int, reads bool) client
-	// applied returns the sum of each host's state machines.
-	applied() [hostCount]uint64
+	// applied returns the sum of the state machines of each host in this process.
+	applied() []uint64
 	close() error
 }
 
@@ -161,24 +161,31 @@ func (g *generator) drive(d *driver, c client) {
 	}
 }
 
-// collect returns the outcomes so far, and the latencies since it was last called.
-func (g *generator) collect() (o outcomes, latencies []time.Duration) {
+func (g *generator) outcomes() (o outcomes) {
 	for _, d := range g.drivers {
 		d.mu.Lock()
 		o.add(d.outcomes)
+		d.mu.Unlock()
+	}
+	return o
+}
+
+// takeLatencies returns those since it was last called.
+func (g *generator) takeLatencies() (latencies []time.Duration) {
+	for _, d := range g.drivers {
+		d.mu.Lock()
 		latencies = append(latencies, d.latencies...)
 		d.latencies = d.latencies[:0]
 		d.mu.Unlock()
 	}
-	return o, latencies
+	return latencies
 }
 
 // stop lets the requests in flight end, and returns the outcomes of all.
 func (g *generator) stop() outcomes {
 	g.stopped.Store(true)
 	g.wg.Wait()
-	o, _ := g.collect()
-	return o
+	return g.outcomes()
 }
 
 // A sample is a measurement over one span of time. Only successes count.
@@ -194,15 +201,15 @@ type sample struct {
 // measure samples the load for as long as span takes.
 func (g *generator) measure(span func() error) (sample, error) {
 	allocated, cpu := allocations(), cpuTime()
-	began := time.Now()
-	before, _ := g.collect()
+	g.takeLatencies()
+	before, began := g.outcomes(), time.Now()
 	if err := span(); err != nil {
 		return sample{}, err
 	}
-	after, latencies := g.collect()
-	elapsed := time.Since(began)
+	after, elapsed := g.outcomes(), time.Since(began)
+	latencies := g.takeLatencies()
 	n := after.succeeded - before.succeeded
-	if len(latencies) == 0 {
+	if n == 0 || len(latencies) == 0 {
 		return sample{}, errors.Join(fmt.Errorf("too few requests succeeded in %v", elapsed), after.failure)
 	}
 	s := sample{
@@ -216,110 +223,31 @@ func (g *generator) measure(span func() error) (sample, error) {
 	return s, nil
 }
 
-func (g *generator) measureFor(ctx context.Context, d time.Duration) (sample, error) {
-	return g.measure(func() error { return pause(ctx, d) })
+// lasting returns a span of d, or longer if it takes longer for so many times the
+// requests in flight to succeed. A slow system answers in waves, and a span that
+// held only one or two would misjudge it.
+func (g *generator) lasting(ctx context.Context, d time.Duration, waves int) func() error {
+	return func() error {
+		goal := g.outcomes().succeeded + uint64(waves*g.clients*g.window)
+		if err := pause(ctx, d); err != nil {
+			return err
+		}
+		return until(ctx, 20*time.Millisecond, func() error {
+			if o := g.outcomes(); o.succeeded < goal {
+				return errors.Join(errors.New("too few requests succeed"), o.failure)
+			}
+			return nil
+		})
+	}
 }
 
 // sampleLoad runs a load for a warm-up and then for d, and returns the sample of
 // d with the outcomes of the whole.
 func sampleLoad(ctx context.Context, l load, newClient func(int, bool) client, d time.Duration) (sample, outcomes, error) {
 	g := l.start(newClient)
-	if err := pause(ctx, d/4); err != nil {
+	if err := g.lasting(ctx, d/4, 1)(); err != nil {
 		return sample{}, g.stop(), err
 	}
-	s, err := g.measureFor(ctx, d)
+	s, err := g.measure(g.lasting(ctx, d, 5))
 	return s, g.stop(), err
-}
-
-// writeAll has each of the groups take one write, with a bounded number in flight.
-func writeAll(ctx context.Context, s system, groups int) (o outcomes, err error) {
-	const window = 8192
-	c := s.client(window, false)
-	todo := make([]int, groups)
-	for i := range todo {
-		todo[i] = i
-	}
-	err = until(ctx, 10*time.Millisecond, func() error {
-		var again []int
-		var last error
-		for batch := range slices.Chunk(todo, window) {
-			errs := make([]error, len(batch))
-			for slot, group := range batch {
-				errs[slot] = c.submit(slot, group, payload(16))
-			}
-			for slot, err := range errs {
-				if err == nil {
-					err = c.wait(slot)
-				}
-				if o.note(err); err != nil {
-					again, last = append(again, batch[slot]), err
-				}
-			}
-		}
-		todo = again
-		return last
-	})
-	return o, err
-}
-
-// verify waits until every host has applied all the writes that succeeded, and no
-// others but those whose outcome is unknown.
-func verify(ctx context.Context, s system, o outcomes) error {
-	var totals [hostCount]uint64
-	mismatch := func() error {
-		return fmt.Errorf("%d writes succeeded and %d failed, but the hosts applied %v", o.succeeded, o.failed, totals)
-	}
-	err := until(ctx, 10*time.Millisecond, func() error {
-		totals = s.applied()
-		if low := slices.Min(totals[:]); low < o.succeeded || low != slices.Max(totals[:]) {
-			return mismatch()
-		}
-		return nil
-	})
-	if err == nil && totals[0] > o.succeeded+o.failed {
-		return mismatch()
-	}
-	return err
-}
-
-// A contender starts a system whose groups all have leaders.
-type contender struct {
-	name string
-	open func(ctx context.Context, e *env, dir string, groups int) (system, error)
-}
-
-// trial starts a system afresh, samples a load on it, and checks its totals.
-func (e *env) trial(ctx context.Context, c contender, l load, d time.Duration) (s sample, err error) {
-	began := time.Now()
-	err = e.fresh(func(dir string) (err error) {
-		sys, err := c.open(ctx, e, dir, l.groups)
-		if err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, sys.close()) }()
-		writes, err := writeAll(ctx, sys, l.groups)
-		if err != nil {
-			return err
-		}
-		var o outcomes
-		if s, o, err = sampleLoad(ctx, l, sys.client, d); err != nil {
-			return err
-		}
-		if errors.Is(o.failure, errStale) {
-			return o.failure
-		}
-		if o.failed > 0 {
-			e.progress("  %s: %d requests failed: %v", c.name, o.failed, o.failure)
-		}
-		if !l.reads {
-			writes.add(o)
-		}
-		return errors.Join(verify(ctx, sys, writes), e.profileMemory())
-	})
-	if err != nil {
-		return s, fmt.Errorf("%s: %w", c.name, err)
-	}
-	e.progress("  %-15s %9.0f/s  p50 %-9s p99 %-9s CPU %-9v %5.1f allocs  %d refused  (%.1f s)",
-		c.name, s.rate, millis(s.p50), millis(s.p99), s.cpu, s.allocations, s.refused, time.Since(began).Seconds())
-	return s, nil
 }

@@ -190,10 +190,10 @@ func follow(ctx context.Context, t transport.Transport, f *ringFile) error {
 	return io.ErrUnexpectedEOF
 }
 
-func (l *loop) applied() [hostCount]uint64 {
+func (l *loop) applied() []uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.synced
+	return slices.Clone(l.synced[:])
 }
 
 func (l *loop) close() (err error) {

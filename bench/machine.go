@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"syscall"
 	"time"
 
@@ -62,6 +63,33 @@ func allocations() uint64 {
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
 	return m.Mallocs
+}
+
+// liveHeap is the bytes that the latest collection found in use.
+func liveHeap() int64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(sample)
+	return int64(sample[0].Value.Uint64())
+}
+
+// collectedHeap collects twice, which empties pools too, and returns liveHeap.
+func collectedHeap() int64 {
+	runtime.GC()
+	debug.FreeOSMemory()
+	return liveHeap()
+}
+
+// diskBytes is the space that a directory's files take.
+func diskBytes(dir string) (n int64, err error) {
+	err = filepath.Walk(dir, func(_ string, info os.FileInfo, err error) error {
+		if err == nil {
+			n += info.Sys().(*syscall.Stat_t).Blocks * 512
+		} else if !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		return nil
+	})
+	return n, err
 }
 
 // freeAddrs returns loopback addresses on which nothing listens.

@@ -25,6 +25,12 @@ type command struct {
 var commands = []command{
 	{"compare", "throughput and latency beside dragonboat and hashicorp/raft", compareCommand},
 	{"scale", "throughput against the number of busy groups", scaleCommand},
+	{"idle", "the cost of idle groups, and of creating and restarting them", idleCommand},
+	{"failover", "recovery after a host dies without warning", failoverCommand},
+	{"dev", "the start and idle cost of 'raft-host dev' with many shards", devCommand},
+	{"snapshot", "the move of a large shard, through corruption and a cut", snapshotCommand},
+	{"store", "the key-value store beside etcd", storeCommand},
+	{"soak", "heap, disk and throughput over a long run, then overload", soakCommand},
 }
 
 // env is what every command shares.
@@ -34,6 +40,7 @@ type env struct {
 	dir        string
 	transport  string
 	oursOnly   bool
+	profiled   bool
 	memProfile string
 }
 
@@ -48,6 +55,9 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, out, log io.Writer) (err error) {
+	if slices.Equal(args, []string{childArgument}) {
+		return serveChild(ctx, os.Stdin, out)
+	}
 	i := slices.IndexFunc(commands, func(c command) bool { return len(args) > 0 && c.name == args[0] })
 	if i < 0 {
 		return usage()
@@ -67,7 +77,8 @@ func run(ctx context.Context, args []string, out, log io.Writer) (err error) {
 	if flags.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	}
-	e.oursOnly = e.oursOnly || *cpuProfile != "" || e.memProfile != ""
+	e.profiled = *cpuProfile != "" || e.memProfile != ""
+	e.oursOnly = e.oursOnly || e.profiled
 
 	if e.dir, err = makeDataDir(*parent); err != nil {
 		return err

@@ -21,6 +21,11 @@ import (
 )
 
 var raftHost = contender{"raft-host", func(ctx context.Context, e *env, dir string, groups int) (system, error) {
+	return startOurs(ctx, e, dir, groups)
+}}
+
+// startOurs returns three hosts whose groups all have leaders.
+func startOurs(ctx context.Context, e *env, dir string, groups int) (*ours, error) {
 	p, err := newPlan(e, dir, hostCount)
 	if err != nil {
 		return nil, err
@@ -29,11 +34,14 @@ var raftHost = contender{"raft-host", func(ctx context.Context, e *env, dir stri
 	if err != nil {
 		return nil, err
 	}
-	if err := c.create(ctx, groups); err != nil {
+	if err = c.create(ctx, groups); err == nil {
+		err = c.findLeaders(ctx)
+	}
+	if err != nil {
 		return nil, errors.Join(err, c.close())
 	}
 	return c, nil
-}}
+}
 
 // A plan is all that the hosts of one cluster need to start, in any process.
 type plan struct {
@@ -51,7 +59,7 @@ func hostName(i int) string { return string(rune('a' + i)) }
 
 func (p plan) hostDir(i int) string { return filepath.Join(p.Dir, hostName(i)) }
 
-var warnings = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+var errorLog = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
 
 func (p plan) listen(i int) (transport.Transport, error) {
 	id, err := identity.FromKey(p.Key)
@@ -60,23 +68,26 @@ func (p plan) listen(i int) (transport.Transport, error) {
 	}
 	switch p.Transport {
 	case "quic":
-		return quic.Config{Logger: warnings}.Listen(p.Addrs[i], id)
+		return quic.Config{Logger: errorLog}.Listen(p.Addrs[i], id)
 	case "tcp":
-		return tcp.Config{Logger: warnings}.Listen(p.Addrs[i], id)
+		return tcp.Config{Logger: errorLog}.Listen(p.Addrs[i], id)
 	}
 	return nil, fmt.Errorf("the transport is %q, and must be quic or tcp", p.Transport)
 }
 
 const counterKind = "counter"
 
-// openHost starts a host with the default settings. adjust may be nil.
-func (p plan) openHost(i int, t *tally, adjust func(*host.Config)) (*host.Host, error) {
+// config returns the default settings of a host. Its traffic goes through tap, unless that is nil.
+func (p plan) config(i int, t *tally, tap tap) (host.Config, error) {
 	tr, err := p.listen(i)
 	if err != nil {
-		return nil, err
+		return host.Config{}, err
+	}
+	if tap != nil {
+		tr = tappedTransport{tr, tap}
 	}
 	config := host.Config{
-		Name: hostName(i), Dir: p.hostDir(i), Transport: tr, Founders: map[string]string{}, Logger: warnings,
+		Name: hostName(i), Dir: p.hostDir(i), Transport: tr, Founders: map[string]string{}, Logger: errorLog,
 		Machines: map[string]shard.Factory{
 			counterKind: func(shard.Info) (shard.StateMachine, error) { return counter{t.add()}, nil },
 		},
@@ -84,8 +95,13 @@ func (p plan) openHost(i int, t *tally, adjust func(*host.Config)) (*host.Host, 
 	for i, addr := range p.Addrs {
 		config.Founders[hostName(i)] = addr
 	}
-	if adjust != nil {
-		adjust(&config)
+	return config, nil
+}
+
+func (p plan) openHost(i int, t *tally, tap tap) (*host.Host, error) {
+	config, err := p.config(i, t, tap)
+	if err != nil {
+		return nil, err
 	}
 	return host.Open(config)
 }
@@ -95,19 +111,21 @@ type ours struct {
 	tallies
 	ctx   context.Context
 	hosts []*host.Host
+	// base is the ID below that of the first group.
+	base shard.ID
 	// leaders has the host that led each group when last looked up.
 	leaders []*host.Host
 }
 
 // openOurs starts the first hosts of a plan, all at once.
-func openOurs(ctx context.Context, p plan, hosts int, adjust func(*host.Config)) (*ours, error) {
-	c := &ours{ctx: ctx, hosts: make([]*host.Host, hosts)}
+func openOurs(ctx context.Context, p plan, hosts int, tap tap) (*ours, error) {
+	c := &ours{tallies: make(tallies, hosts), ctx: ctx, hosts: make([]*host.Host, hosts)}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	g, ctx := errgroup.WithContext(ctx)
 	for i := range c.hosts {
 		g.Go(func() (err error) {
-			if c.hosts[i], err = p.openHost(i, &c.tallies[i], adjust); err != nil {
+			if c.hosts[i], err = p.openHost(i, &c.tallies[i], tap); err != nil {
 				return err
 			}
 			return c.hosts[i].Ready(ctx)
@@ -119,26 +137,34 @@ func openOurs(ctx context.Context, p plan, hosts int, adjust func(*host.Config))
 	return c, nil
 }
 
-func shardOf(group int) shard.ID { return shard.ID(group + 1) }
+func (c *ours) shardOf(group int) shard.ID { return c.base + 1 + shard.ID(group) }
 
-// create makes groups on the first three founders, and finds their leaders.
+// create makes groups on the founders.
 func (c *ours) create(ctx context.Context, groups int) error {
-	specs, voters := make([]host.Spec, groups), c.hosts[0].Founders()[:hostCount]
+	specs, voters := make([]host.Spec, groups), c.hosts[0].Founders()
 	for i := range specs {
-		specs[i] = host.Spec{ID: shardOf(i), Kind: counterKind, Voters: voters}
+		specs[i] = host.Spec{ID: c.shardOf(i), Kind: counterKind, Voters: voters}
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if err := c.hosts[0].Create(ctx, specs...); err != nil {
 		return err
 	}
-	return c.findLeaders(ctx, groups)
+	c.spread(groups)
+	return nil
+}
+
+// spread has clients send each group to some host, until findLeaders knows better.
+func (c *ours) spread(groups int) {
+	c.leaders = make([]*host.Host, groups)
+	for i := range c.leaders {
+		c.leaders[i] = c.hosts[i%len(c.hosts)]
+	}
 }
 
 // findLeaders waits until every group has a leader. A group that is led from
 // another process is reached through the first host.
-func (c *ours) findLeaders(ctx context.Context, groups int) error {
-	c.leaders = make([]*host.Host, groups)
+func (c *ours) findLeaders(ctx context.Context) error {
 	return c.awaitAll(ctx, "a leader", func(group int, s shard.Status) bool {
 		c.leaders[group] = c.hosts[0]
 		for _, h := range c.hosts {
@@ -148,6 +174,23 @@ func (c *ours) findLeaders(ctx context.Context, groups int) error {
 		}
 		return s.Leader != 0
 	})
+}
+
+func (c *ours) awaitSleep(ctx context.Context) error {
+	return c.awaitAll(ctx, "sleep", func(_ int, s shard.Status) bool { return s.Asleep })
+}
+
+// terms returns the sum of the groups' terms, which every election raises.
+func (c *ours) terms(ctx context.Context) (sum uint64, err error) {
+	terms := make([]uint64, len(c.leaders))
+	err = c.awaitAll(ctx, "a leader", func(group int, s shard.Status) bool {
+		terms[group] = s.Term
+		return s.Leader != 0
+	})
+	for _, term := range terms {
+		sum += term
+	}
+	return sum, err
 }
 
 // awaitAll waits until the first host's replica of every group passes a check.
@@ -161,7 +204,7 @@ func (c *ours) awaitAll(ctx context.Context, what string, check func(group int, 
 		}
 		missing := len(c.leaders)
 		for _, s := range replicas {
-			if group := int(s.ID) - 1; group < len(c.leaders) && check(group, s) {
+			if group := s.ID - c.shardOf(0); group < shard.ID(len(c.leaders)) && check(int(group), s) {
 				missing--
 			}
 		}
@@ -196,7 +239,7 @@ type ourClient struct {
 }
 
 func (c *ourClient) submit(slot, group int, payload []byte) error {
-	s := c.ours.leaders[group].Shard(shardOf(group))
+	s := c.ours.leaders[group].Shard(c.ours.shardOf(group))
 	if c.reads {
 		c.pending[slot] = s.SubmitRead(c.ctx, nil)
 	} else {

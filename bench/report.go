@@ -32,6 +32,10 @@ func millis(d time.Duration) string { return fmt.Sprintf("%.2f ms", d.Seconds()*
 
 func perSecond(rate float64) string { return fmt.Sprintf("%.1f k/s", rate/1e3) }
 
+func seconds(d time.Duration) string { return fmt.Sprintf("%.2f s", d.Seconds()) }
+
+func mebibytes(n int64) string { return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20)) }
+
 func percent(fraction float64) string { return fmt.Sprintf("%.1f%%", fraction*100) }
 
 func times(ratio float64) string { return fmt.Sprintf("%.2f", ratio) }
@@ -41,6 +45,41 @@ func verdict(met bool) string {
 		return "met"
 	}
 	return "MISSED"
+}
+
+// A scorecard is a table of figures beside their targets.
+type scorecard struct{ table }
+
+func newScorecard() *scorecard { return &scorecard{table{{"figure", "measured", "target", ""}}} }
+
+func (s *scorecard) check(figure, measured, target string, met bool) {
+	s.add(figure, measured, target, verdict(met))
+}
+
+// note adds a figure that has no target.
+func (s *scorecard) note(figure, measured string) { s.add(figure, measured, none, "") }
+
+func (s *scorecard) within(figure string, d, limit time.Duration) {
+	s.check(figure, seconds(d), "<= "+limit.String(), d <= limit)
+}
+
+func (s *scorecard) atMost(figure string, ratio, limit float64) {
+	s.check(figure, times(ratio), fmt.Sprint("<= ", limit), ratio <= limit)
+}
+
+func (s *scorecard) atLeast(figure string, ratio, limit float64) {
+	s.check(figure, times(ratio), fmt.Sprint(">= ", limit), ratio >= limit)
+}
+
+func (s *scorecard) zero(figure string, n uint64) { s.check(figure, fmt.Sprint(n), "0", n == 0) }
+
+// printAfter prints a table of details, and the scorecard under it.
+func (s *scorecard) printAfter(out io.Writer, details table) error {
+	if err := details.print(out); err != nil {
+		return err
+	}
+	fmt.Fprintln(out)
+	return s.print(out)
 }
 
 // medianOf returns the median of one field of some items, or the lower of the middle two.

@@ -1,0 +1,251 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/rafthost/raft-host/transport"
+)
+
+// idleFigures describes three hosts with some number of groups.
+type idleFigures struct {
+	groups int
+	// create and restart last until every group has taken a write.
+	create, restart time.Duration
+	// cores is the share of one core. collector is what the garbage collection
+	// that Go forces every two minutes adds to it, on average.
+	cores, collector float64
+	heap             int64
+	goroutines       int
+	bytesPerSecond   float64
+
+	first, warm time.Duration
+	// busy has the throughput of each of busyLoads.
+	busy []float64
+}
+
+const busyGroups = 48
+
+var busyLoads = []load{blocking(busyGroups, 256), pipelined(busyGroups, 16)}
+
+type idleBench struct {
+	*env
+	window, busy time.Duration
+	runs         int
+}
+
+func idleCommand(flags *flag.FlagSet) func(context.Context, *env) error {
+	groups := sizes{100, 10000, 100000}
+	flags.Var(&groups, "groups", "the `NUMBERS` of groups; targets apply to the largest")
+	window := flags.Duration("duration", 4*time.Second, "how long to watch the idle hosts")
+	busy := flags.Duration("busy", time.Second, "how long each run of the busy groups measures")
+	runs := positiveFlag(flags, "runs", 3, "take the median of `N` runs of the busy groups")
+	return func(ctx context.Context, e *env) error {
+		if groups[0] < busyGroups {
+			return fmt.Errorf("--groups must all be at least %d", busyGroups)
+		}
+		b := idleBench{e, *window, *busy, *runs}
+		var all []idleFigures
+		var alone [][]float64
+		for i, n := range groups {
+			largest := i == len(groups)-1
+			// The busy groups run alone both before and after, to cancel the machine's drift.
+			if largest {
+				rates, err := b.busyAlone(ctx)
+				if err != nil {
+					return err
+				}
+				alone = append(alone, rates)
+			}
+			f := idleFigures{groups: n}
+			if err := e.fresh(func(dir string) error { return b.measure(ctx, dir, &f, largest) }); err != nil {
+				return fmt.Errorf("%d groups: %w", n, err)
+			}
+			all = append(all, f)
+		}
+		rates, err := b.busyAlone(ctx)
+		if err != nil {
+			return err
+		}
+		return printIdle(e, all, append(alone, rates))
+	}
+}
+
+func (b idleBench) measure(ctx context.Context, dir string, f *idleFigures, largest bool) (err error) {
+	p, err := newPlan(b.env, dir, hostCount)
+	if err != nil {
+		return err
+	}
+	var sent atomic.Int64
+	countBytes := func(conn transport.Conn, p []byte) (int, error) {
+		sent.Add(int64(len(p)))
+		return conn.Write(p)
+	}
+	var writes outcomes
+	// session opens the hosts, has every group take a write, and runs the rest before it closes them.
+	session := func(create bool, elapsed *time.Duration, rest func(*ours) error) (err error) {
+		began := time.Now()
+		c, err := openOurs(ctx, p, hostCount, countBytes)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, c.close()) }()
+		if c.spread(f.groups); create {
+			if err := c.create(ctx, f.groups); err != nil {
+				return err
+			}
+		}
+		o, err := writeAll(ctx, c, f.groups)
+		if err != nil {
+			return err
+		}
+		*elapsed = time.Since(began)
+		b.progress("%d groups: all took a write %s after the hosts started", f.groups, seconds(*elapsed))
+		writes.add(o)
+		if err := rest(c); err != nil {
+			return err
+		}
+		return verify(ctx, c, writes)
+	}
+
+	noise()
+	heap, goroutines := collectedHeap(), runtime.NumGoroutine()
+	err = session(true, &f.create, func(c *ours) error {
+		if err := errors.Join(c.awaitSleep(ctx), c.findLeaders(ctx), b.watch(ctx, f, &sent), b.profileMemory()); err != nil {
+			return err
+		}
+		f.heap -= heap
+		f.goroutines -= goroutines
+		return wake(c, f, &writes)
+	})
+	if err != nil {
+		return err
+	}
+	collectedHeap()
+	// The busy runs come last, so that the restart does not replay them.
+	return session(false, &f.restart, func(c *ours) (err error) {
+		if largest {
+			f.busy, err = b.busyRates(ctx, c, &writes)
+		}
+		return err
+	})
+}
+
+// watch measures hosts whose groups have gone to sleep.
+func (b idleBench) watch(ctx context.Context, f *idleFigures, sent *atomic.Int64) error {
+	if err := pause(ctx, b.window/2); err != nil {
+		return err
+	}
+	f.heap = collectedHeap()
+	cpu := cpuTime()
+	runtime.GC()
+	f.collector = float64(cpuTime()-cpu) / float64(2*time.Minute)
+
+	began, cpu, bytes := time.Now(), cpuTime(), sent.Load()
+	err := pause(ctx, b.window)
+	elapsed := time.Since(began)
+	f.cores = float64(cpuTime()-cpu) / float64(elapsed)
+	f.bytesPerSecond = float64(sent.Load()-bytes) / elapsed.Seconds()
+	f.goroutines = runtime.NumGoroutine()
+	return err
+}
+
+// wake times two writes in a row to each of some sleeping groups.
+func wake(c *ours, f *idleFigures, writes *outcomes) error {
+	client := c.client(1, false)
+	var pairs [][2]time.Duration
+	for _, group := range rand.Perm(f.groups)[:min(f.groups, 300)] {
+		var pair [2]time.Duration
+		for i := range pair {
+			began := time.Now()
+			if err := errors.Join(client.submit(0, group, payload(16)), client.wait(0)); err != nil {
+				return err
+			}
+			pair[i] = time.Since(began)
+			writes.succeeded++
+		}
+		pairs = append(pairs, pair)
+	}
+	f.first = medianOf(pairs, func(p [2]time.Duration) time.Duration { return p[0] })
+	f.warm = medianOf(pairs, func(p [2]time.Duration) time.Duration { return p[1] })
+	return nil
+}
+
+func (b idleBench) busyRates(ctx context.Context, c *ours, writes *outcomes) (rates []float64, _ error) {
+	// Leaders may still be moving after a start.
+	if err := errors.Join(c.awaitSleep(ctx), pause(ctx, b.window/2), c.awaitSleep(ctx), c.findLeaders(ctx)); err != nil {
+		return nil, err
+	}
+	for _, l := range busyLoads {
+		var samples []sample
+		for range b.runs {
+			s, o, err := sampleLoad(ctx, l, c.client, b.busy)
+			if err != nil {
+				return nil, err
+			}
+			writes.add(o)
+			samples = append(samples, s)
+		}
+		rates = append(rates, median(samples).rate)
+	}
+	b.progress("%d busy among %d groups: %.0f writes a second", busyGroups, len(c.leaders), rates)
+	return rates, nil
+}
+
+func (b idleBench) busyAlone(ctx context.Context) (rates []float64, err error) {
+	err = b.fresh(func(dir string) error {
+		c, err := startOurs(ctx, b.env, dir, busyGroups)
+		if err != nil {
+			return err
+		}
+		var writes outcomes
+		if rates, err = b.busyRates(ctx, c, &writes); err == nil {
+			err = verify(ctx, c, writes)
+		}
+		return errors.Join(err, c.close())
+	})
+	return rates, err
+}
+
+func (f idleFigures) replicaBytes() int64 { return f.heap / int64(f.groups*hostCount) }
+
+func printIdle(e *env, all []idleFigures, alone [][]float64) error {
+	t := table{{"groups", "idle CPU", "periodic GC", "heap", "a replica", "goroutines", "network", "create+write", "restart+write", "first write", "warm write"}}
+	for _, f := range all {
+		t.add(fmt.Sprint(f.groups), percent(f.cores), percent(f.collector), mebibytes(f.heap), fmt.Sprint(f.replicaBytes(), " B"),
+			fmt.Sprint(f.goroutines), fmt.Sprintf("%.0f B/s", f.bytesPerSecond), seconds(f.create), seconds(f.restart), millis(f.first), millis(f.warm))
+	}
+	few, f := all[0], all[len(all)-1]
+	card := newScorecard()
+	card.check(fmt.Sprint("share of a core at ", f.groups, " idle groups, with GC"), percent(f.cores+f.collector), "< 3%", f.cores+f.collector < 0.03)
+	card.check("heap a replica", fmt.Sprint(f.replicaBytes(), " B"), "<= 4096 B", f.replicaBytes() <= 4096)
+	level := func(what string, ratio float64) {
+		card.check(fmt.Sprint(what, ", against ", few.groups, " groups"), times(ratio), "0.9 to 1.1", math.Abs(ratio-1) <= 0.1)
+	}
+	if len(all) > 1 {
+		level("goroutines", float64(f.goroutines)/float64(few.goroutines))
+		level("network bytes", f.bytesPerSecond/few.bytesPerSecond)
+	}
+	card.within("create, and all take a write", f.create, 30*time.Second)
+	card.within("restart, and all take a write", f.restart, 20*time.Second)
+	if i := slices.IndexFunc(all, func(g idleFigures) bool { return g.groups*10 == f.groups }); i >= 0 {
+		card.atMost("ten times the groups: time to create", f.create.Seconds()/all[i].create.Seconds(), 12)
+		card.atMost("ten times the groups: time to restart", f.restart.Seconds()/all[i].restart.Seconds(), 12)
+		card.atMost("ten times the groups: heap", float64(f.heap)/float64(all[i].heap), 12)
+	}
+	for i, l := range busyLoads {
+		mean := (alone[0][i] + alone[1][i]) / 2
+		figure := fmt.Sprintf("%d busy groups, %d in flight: %s, against %s alone", busyGroups, l.clients*l.window, perSecond(f.busy[i]), perSecond(mean))
+		card.atLeast(figure, f.busy[i]/mean, 0.9)
+	}
+	card.atMost("a sleeping group's first write, against a warm one", f.first.Seconds()/f.warm.Seconds(), 2)
+	return card.printAfter(e.out, t)
+}
