@@ -179,7 +179,12 @@ func openError[T any]() error {
 
 func TestTypesThatWouldLoseDataAreRefused(t *testing.T) {
 	type hidden struct{ n int } //nolint:unused // its presence is the fault
+	type dated struct {
+		time.Time
+		N int
+	}
 	for want, err := range map[string]error{
+		"Value embeds time.Time":        openError[[]*dated](),
 		"Value.n is not exported":       openError[map[string][]hidden](),
 		"Value.neg is not exported":     openError[big.Int](),
 		"Value.V has the type error":    openError[struct{ V error }](),

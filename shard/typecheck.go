@@ -32,11 +32,36 @@ type binaryCoder interface {
 	encoding.BinaryUnmarshaler
 }
 
+func encodesItself(t reflect.Type) bool {
+	coder := reflect.TypeFor[binaryCoder]()
+	return t.Kind() != reflect.Interface && (t.Implements(coder) || reflect.PointerTo(t).Implements(coder))
+}
+
+// checkNotPromoted refuses a struct that embeds a time.Time, say. It inherits a
+// MarshalBinary that knows nothing of its other fields.
+func checkNotPromoted(t reflect.Type, path string) error {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct || t.NumField() < 2 {
+		return nil
+	}
+	for f := range t.Fields() {
+		if f.Anonymous && encodesItself(f.Type) {
+			return fmt.Errorf("%s embeds %v, whose MarshalBinary would drop the other fields: give that field a name", path, f.Type)
+		}
+	}
+	return nil
+}
+
 func (seen typeWalk) check(t reflect.Type, path string) error {
-	if seen[t] || reflect.PointerTo(t).Implements(reflect.TypeFor[binaryCoder]()) {
+	if seen[t] {
 		return nil
 	}
 	seen[t] = true
+	if encodesItself(t) {
+		return checkNotPromoted(t, path)
+	}
 	switch t.Kind() {
 	case reflect.Interface, reflect.Chan, reflect.Func, reflect.UnsafePointer, reflect.Complex64, reflect.Complex128:
 		return fmt.Errorf("%s has the type %v, which cannot be encoded", path, t)

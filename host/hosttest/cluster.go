@@ -21,8 +21,11 @@ import (
 	"github.com/rafthost/raft-host/transport/memory"
 )
 
-// patience bounds the waits that a test does not bound itself.
-const patience = time.Minute
+// The cluster's own waits look again after each pause, for as long as patience.
+const (
+	pause    = 5 * time.Millisecond
+	patience = time.Minute
+)
 
 // Config describes a cluster. Its zero value is three hosts with no state machines.
 type Config struct {
@@ -50,6 +53,7 @@ type Cluster struct {
 	dir     string
 	network *memory.Network
 	rng     *rand.Rand
+	cut     bool
 
 	mu    sync.Mutex // guards nodes, and each one's host
 	nodes []*node
@@ -94,11 +98,25 @@ func New(t testing.TB, config Config) *Cluster {
 	return c
 }
 
-// Add starts a new host, and waits until it has joined.
+// Add starts a new host, and waits until it has joined and, unless links are cut,
+// until every running host knows of it.
 func (c *Cluster) Add(name string) *host.Host {
 	c.t.Helper()
 	c.add(name, c.Names())
-	return c.ready(name)
+	h := c.ready(name)
+	unaware := func(n *node) bool {
+		if n.host == nil || n.host.Err() != nil {
+			return false
+		}
+		_, err := n.host.Lookup(name)
+		return err != nil
+	}
+	for start := time.Now(); !c.cut && slices.ContainsFunc(c.nodes, unaware); time.Sleep(pause) {
+		if time.Since(start) > patience {
+			c.t.Fatalf("hosttest: after %v, not every host knows of %q", patience, name)
+		}
+	}
+	return h
 }
 
 func (c *Cluster) add(name string, join []string) {
@@ -183,7 +201,7 @@ func (c *Cluster) Leader(id shard.ID) string {
 	c.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	for ; ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+	for ; ctx.Err() == nil; time.Sleep(pause) {
 		var leader string
 		var term uint64
 		for _, n := range c.nodes {
@@ -209,6 +227,7 @@ func (c *Cluster) Leader(id shard.ID) string {
 // connections still carry bytes the other way.
 func (c *Cluster) Cut(from, to string) {
 	c.t.Helper()
+	c.cut = true
 	c.network.Cut(c.node(from).name, c.node(to).name)
 }
 
@@ -228,7 +247,10 @@ func (c *Cluster) Partition(side ...string) {
 }
 
 // Heal undoes every cut.
-func (c *Cluster) Heal() { c.network.HealAll() }
+func (c *Cluster) Heal() {
+	c.cut = false
+	c.network.HealAll()
+}
 
 // Stop closes a host in good order, if it is up.
 func (c *Cluster) Stop(name string) {
