@@ -1,6 +1,6 @@
 package raft
 
-import "reflect"
+import "bytes"
 
 // A commitment is an entry, and the term in which it was first seen committed.
 type commitment struct {
@@ -39,10 +39,9 @@ func (h *testHost) check() {
 
 func (h *testHost) checkCommitted(e Entry) {
 	c := h.c
-	e.end = 0
 	if first, ok := c.committed[e.Index]; !ok {
 		c.committed[e.Index], c.highest = commitment{e, h.node.Term()}, max(c.highest, e.Index)
-	} else if !reflect.DeepEqual(first.Entry, e) {
+	} else if first.Term != e.Term || first.Kind != e.Kind || first.Config != e.Config || !bytes.Equal(first.Data, e.Data) {
 		c.fatalf("%v commits %+v in the place of %+v", h, e, first.Entry)
 	}
 }

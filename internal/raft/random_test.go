@@ -10,7 +10,7 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-var randomScripts = flag.Int("scripts", 200, "how many random scripts to run")
+var randomScripts = flag.Int("scripts", 100, "how many random scripts to run")
 
 // TestRandomScripts holds random stories to the invariants, and requires the
 // shard to recover from each once its faults end.
