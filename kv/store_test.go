@@ -154,10 +154,22 @@ func TestStore(t *testing.T) {
 		}
 	})
 
+	// Apart from the many keys below: under the race detector, Pebble copies a
+	// value at every seek that lands on it.
+	t.Run("pages are bounded in bytes", func(t *testing.T) {
+		data := map[string]string{}
+		for i, size := range []int{1 << 20, 5 << 20, 0, 3 << 20, 2 << 20} {
+			key := fmt.Sprint("big/", i)
+			data[key] = strings.Repeat("x", size)
+			pipeline(ctx, t, a, []ops.Txn{only(put(key, data[key]))})
+		}
+		checkScan(ctx, t, d, ops.Scan{Prefix: []byte("big/")}, data)
+	})
+
 	t.Run("scans merge slots and shards", func(t *testing.T) {
 		must(t, d.Flush(ctx))
 		rng := rand.New(rand.NewPCG(1, 2))
-		data := map[string]string{"": "empty", "\xff\xff": "", "big/1": strings.Repeat("x", 5<<20)}
+		data := map[string]string{"": "empty", "\xff\xff": ""}
 		for i := range 1500 {
 			data[fmt.Sprint("k", rng.IntN(1e6))] = fmt.Sprint(i)
 			data[fmt.Sprintf("{%d}%d", i%3, i)] = strings.Repeat("y", rng.IntN(2)*rng.IntN(20_000))
