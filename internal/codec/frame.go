@@ -110,7 +110,7 @@ func AppendRequest(b []byte, r *Request) []byte {
 	if r.Trace != nil {
 		b = appendBytes(b, 11, r.Trace[:])
 	}
-	return finish(b, start)
+	return finish(appendBool(b, 12, r.Relay), start)
 }
 
 // AppendReply adds a reply to a frame.
@@ -319,6 +319,8 @@ func (r *Request) decode(b []byte) error {
 			r.Data = bytes.Clone(b)
 		case 11:
 			r.Trace = decodeTrace(b)
+		case 12:
+			r.Relay = v != 0
 		}
 	}
 	return c.err

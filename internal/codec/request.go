@@ -40,7 +40,9 @@ type Request struct {
 	Shard  shard.ID
 	Caller Caller
 	Op     Op
-	Index  uint64
+	// Relay asks a host that is not the leader to pass the request on.
+	Relay bool
+	Index uint64
 	Command
 	// Arrived is when the request reached this host, if that is known. It is not sent.
 	Arrived int64

@@ -30,6 +30,12 @@ func (f *flights) token(slot uint32) uint64 {
 	return uint64(f.epoch)<<(2*slotBits) | uint64(f.slots[slot].generation&slotMask)<<slotBits | uint64(slot)
 }
 
+// spareToken returns a token that fits no flight, since the budget for requests
+// keeps the slots far below the highest 256.
+func (f *flights) spareToken(n uint32) uint64 {
+	return uint64(f.epoch)<<(2*slotBits) | uint64(n>>8)<<slotBits | (slotMask - uint64(n&0xff))
+}
+
 func (f *flights) open(c *Call) uint64 {
 	if n := len(f.free); n > 0 {
 		c.slot, f.free = f.free[n-1], f.free[:n-1]
@@ -108,6 +114,7 @@ func (w *worker) launch(c *Call, target shard.HostID, q *codec.Request) {
 	if target != self {
 		// A peer that is being removed may still count as live.
 		if l := w.link(target); l != nil {
+			q.Relay = rt.beyond != 0 && (c.detail == nil || c.detail.At == 0)
 			l.sendRequest(q)
 		}
 	} else if m := w.local(rt); m != nil {
@@ -140,6 +147,7 @@ func (w *worker) setBack(c *Call, o obstacle) {
 func (w *worker) onReply(r *codec.Reply) {
 	c := w.routes.flights.find(r.Caller.Token)
 	if c == nil || c.shard != r.Shard {
+		w.relayReply(r)
 		return
 	}
 	rt, from := c.route, c.target
@@ -205,7 +213,10 @@ func (w *worker) onSetback(c *Call, from shard.HostID, r *codec.Reply) {
 	if !elsewhere || rt.leader != 0 && rt.leader != from {
 		return
 	}
-	rt.leader = r.Leader
+	rt.leader, rt.beyond = r.Leader, 0
+	if r.Leader != 0 && !w.live(r.Leader) && from != w.engine.config.Host {
+		rt.leader, rt.beyond = from, r.Leader
+	}
 	m := w.local(rt)
 	if m != nil && m.Node().Leader() == from && from != w.engine.config.Host && !m.doubted {
 		m.doubted = true

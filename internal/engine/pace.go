@@ -84,6 +84,7 @@ func (w *worker) peerDown(id shard.HostID) {
 		}
 	}
 	w.recallFrom(id)
+	w.failRelays(func(r relayed) bool { return r.to == id })
 }
 
 func (w *worker) peerUp(id shard.HostID) {

@@ -32,6 +32,9 @@ type routes struct {
 type clue struct {
 	leader shard.HostID
 	index  uint64
+	// beyond, unless zero, is the true leader, which this host cannot reach. Then
+	// leader is a host that can, and that passes requests on.
+	beyond shard.HostID
 }
 
 // A route is the calls to one shard.
@@ -175,6 +178,9 @@ func (w *worker) drop(c *Call) {
 func (w *worker) aim(c *Call) shard.HostID {
 	rt, self := c.route, w.engine.config.Host
 	m := w.local(rt)
+	if rt.beyond != 0 && w.live(rt.beyond) {
+		rt.leader, rt.beyond = rt.beyond, 0
+	}
 	switch {
 	case c.detail != nil && c.detail.At != 0:
 		return w.ifLive(c.detail.At)
@@ -246,7 +252,7 @@ func (w *worker) leaderChanged(id shard.ID, leader shard.HostID) {
 	if rt == nil || leader == 0 {
 		return
 	}
-	rt.leader, rt.lostTicks = 0, 0
+	rt.leader, rt.beyond, rt.lostTicks = 0, 0, 0
 	w.recall(rt, func(c *Call) bool { return c.target != leader && (c.detail == nil || c.detail.At == 0) })
 	w.retry(rt)
 }
@@ -320,7 +326,7 @@ func (w *worker) tickRoute(rt *route) {
 func (w *worker) forget(rt *route) {
 	r := &w.routes
 	delete(r.byShard, rt.id)
-	if w.members[rt.id] != nil || rt.clue == (clue{}) {
+	if w.members[rt.id] != nil && rt.beyond == 0 || rt.clue == (clue{}) {
 		delete(r.clues, rt.id)
 		return
 	}

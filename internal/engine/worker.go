@@ -30,6 +30,7 @@ type worker struct {
 
 	links     []*link // by peer ID
 	routes    routes
+	relays    relays
 	journal   journal
 	scheduled []*replica.Machine
 	pacing    pacing
@@ -108,6 +109,7 @@ func (w *worker) tick() {
 	clear(w.awake[len(awake):])
 	w.awake = awake
 	w.tickRoutes()
+	w.expireRelays()
 	w.tickSweep()
 	w.shedLog()
 }
@@ -188,7 +190,9 @@ func (w *worker) step(msg *codec.Message) {
 // serve passes a request to the local replica.
 func (w *worker) serve(q *codec.Request) {
 	if m := w.members[q.Shard]; m != nil && m.Running() {
-		w.serveAt(m, q)
+		if !q.Relay || !w.relay(q, m.Node().Leader()) {
+			w.serveAt(m, q)
+		}
 		return
 	}
 	reply := codec.Reply{Shard: q.Shard, Caller: q.Caller, Code: codec.CodeNotHere}

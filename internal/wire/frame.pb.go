@@ -451,7 +451,9 @@ type Request struct {
 	Data  []byte `protobuf:"bytes,10,opt,name=data,proto3" json:"data,omitempty"`
 	// A W3C trace context: trace ID, span ID and flags. All zeros ask only for
 	// the request to be timed.
-	Trace         []byte `protobuf:"bytes,11,opt,name=trace,proto3" json:"trace,omitempty"`
+	Trace []byte `protobuf:"bytes,11,opt,name=trace,proto3" json:"trace,omitempty"`
+	// The sender cannot reach the leader, and asks for the request to be passed on.
+	Relay         bool `protobuf:"varint,12,opt,name=relay,proto3" json:"relay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -561,6 +563,13 @@ func (x *Request) GetTrace() []byte {
 		return x.Trace
 	}
 	return nil
+}
+
+func (x *Request) GetRelay() bool {
+	if x != nil {
+		return x.Relay
+	}
+	return false
 }
 
 // Reply answers the Request with the same token.
@@ -692,7 +701,7 @@ const file_rafthost_wire_v1_frame_proto_rawDesc = "" +
 	"\x05marks\x18\x13 \x03(\v2\x16.rafthost.wire.v1.MarkR\x05marks\"2\n" +
 	"\x04Mark\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x14\n" +
-	"\x05trace\x18\x02 \x01(\fR\x05trace\"\xf1\x01\n" +
+	"\x05trace\x18\x02 \x01(\fR\x05trace\"\x87\x02\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x04R\x05token\x12\x0e\n" +
@@ -705,7 +714,8 @@ const file_rafthost_wire_v1_frame_proto_rawDesc = "" +
 	"\x05index\x18\t \x01(\x04R\x05index\x12\x12\n" +
 	"\x04data\x18\n" +
 	" \x01(\fR\x04data\x12\x14\n" +
-	"\x05trace\x18\v \x01(\fR\x05trace\"\x89\x01\n" +
+	"\x05trace\x18\v \x01(\fR\x05trace\x12\x14\n" +
+	"\x05relay\x18\f \x01(\bR\x05relay\"\x89\x01\n" +
 	"\x05Reply\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x04R\x05token\x12\x12\n" +
