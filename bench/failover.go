@@ -94,6 +94,9 @@ func (e *env) failOurs(ctx context.Context, groups int, await func(context.Conte
 		if err != nil {
 			return err
 		}
+		if err := c.findLeaders(ctx); err != nil {
+			return err
+		}
 		d := death{host: c.hosts[0].Founders()[victim]}
 		err = c.awaitAll(ctx, "sleep", func(group int, s shard.Status) bool {
 			if group == 0 {
@@ -107,7 +110,7 @@ func (e *env) failOurs(ctx context.Context, groups int, await func(context.Conte
 		if r.orphans = len(d.orphans); err == nil && r.orphans == 0 {
 			err = errNoOrphans
 		}
-		if err := errors.Join(err, c.findLeaders(ctx), v.Process.Signal(syscall.SIGSTOP)); err != nil {
+		if err := errors.Join(err, v.Process.Signal(syscall.SIGSTOP)); err != nil {
 			return err
 		}
 		d.at = time.Now()

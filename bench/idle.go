@@ -119,7 +119,7 @@ func (b idleBench) measure(ctx context.Context, dir string, f *idleFigures, larg
 	noise()
 	heap, goroutines := collectedHeap(), runtime.NumGoroutine()
 	err = session(true, &f.create, func(c *ours) error {
-		if err := errors.Join(c.awaitSleep(ctx), c.findLeaders(ctx), b.watch(ctx, f, &sent), b.profileMemory()); err != nil {
+		if err := errors.Join(c.findLeaders(ctx), c.awaitSleep(ctx), b.watch(ctx, f, &sent), b.profileMemory()); err != nil {
 			return err
 		}
 		f.heap -= heap
@@ -180,8 +180,7 @@ func wake(c *ours, f *idleFigures, writes *outcomes) error {
 }
 
 func (b idleBench) busyRates(ctx context.Context, c *ours, writes *outcomes) (rates []float64, _ error) {
-	// Leaders may still be moving after a start.
-	if err := errors.Join(c.awaitSleep(ctx), pause(ctx, b.window/2), c.awaitSleep(ctx), c.findLeaders(ctx)); err != nil {
+	if err := errors.Join(c.findLeaders(ctx), c.awaitSleep(ctx)); err != nil {
 		return nil, err
 	}
 	for _, l := range busyLoads {

@@ -218,9 +218,13 @@ func (g *generator) measure(span func() error) (sample, error) {
 		allocations: float64(allocations()-allocated) / float64(n),
 		refused:     after.refused - before.refused,
 	}
-	slices.Sort(latencies)
-	s.p50, s.p99 = latencies[len(latencies)/2], latencies[len(latencies)*99/100]
+	s.p50, s.p99 = percentiles(latencies)
 	return s, nil
+}
+
+func percentiles(latencies []time.Duration) (p50, p99 time.Duration) {
+	slices.Sort(latencies)
+	return latencies[len(latencies)/2], latencies[len(latencies)*99/100]
 }
 
 // lasting returns a span of d, or longer if it takes longer for so many times the

@@ -31,6 +31,7 @@ var commands = []command{
 	{"snapshot", "the move of a large shard, through corruption and a cut", snapshotCommand},
 	{"store", "the key-value store beside etcd", storeCommand},
 	{"soak", "heap, disk and throughput over a long run, then overload", soakCommand},
+	{"transports", "QUIC beside TCP, clean and under packet loss", transportsCommand},
 }
 
 // env is what every command shares.
@@ -101,7 +102,7 @@ func run(ctx context.Context, args []string, out, log io.Writer) (err error) {
 func usage() error {
 	var b strings.Builder
 	for _, c := range commands {
-		fmt.Fprintf(&b, "\n  %-9s %s", c.name, c.summary)
+		fmt.Fprintf(&b, "\n  %-10s %s", c.name, c.summary)
 	}
 	return fmt.Errorf("give a command, and --help after it for its flags:%s", &b)
 }

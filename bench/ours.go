@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -162,18 +163,31 @@ func (c *ours) spread(groups int) {
 	}
 }
 
-// findLeaders waits until every group has a leader. A group that is led from
-// another process is reached through the first host.
+// findLeaders waits until the hosts have spread the leaders evenly, after which
+// none should move. A group led from another process is reached through the first host.
 func (c *ours) findLeaders(ctx context.Context) error {
-	return c.awaitAll(ctx, "a leader", func(group int, s shard.Status) bool {
-		c.leaders[group] = c.hosts[0]
-		for _, h := range c.hosts {
-			if h.ID() == s.Leader {
-				c.leaders[group] = h
-			}
+	return until(ctx, c.pollInterval(), func() error {
+		ids, led := make([]shard.HostID, len(c.leaders)), map[shard.HostID]int{}
+		err := c.awaitAll(ctx, "a leader", func(group int, s shard.Status) bool {
+			ids[group] = s.Leader
+			return s.Leader != 0
+		})
+		if err != nil {
+			return err
 		}
-		return s.Leader != 0
+		for group, id := range ids {
+			if led[id]++; (led[id]-1)*hostCount >= len(ids) {
+				return errors.New("the leaders are not spread evenly")
+			}
+			c.leaders[group] = c.hosts[max(0, slices.IndexFunc(c.hosts, func(h *host.Host) bool { return h.ID() == id }))]
+		}
+		return nil
 	})
+}
+
+// pollInterval grows with the groups, so that listing them stays a small part of a wait.
+func (c *ours) pollInterval() time.Duration {
+	return 10*time.Millisecond + time.Duration(len(c.leaders))*5*time.Microsecond
 }
 
 func (c *ours) awaitSleep(ctx context.Context) error {
@@ -195,9 +209,7 @@ func (c *ours) terms(ctx context.Context) (sum uint64, err error) {
 
 // awaitAll waits until the first host's replica of every group passes a check.
 func (c *ours) awaitAll(ctx context.Context, what string, check func(group int, s shard.Status) bool) error {
-	// Listing takes time in proportion to the groups, which must stay a small part of the wait.
-	every := 10*time.Millisecond + time.Duration(len(c.leaders))*5*time.Microsecond
-	return until(ctx, every, func() error {
+	return until(ctx, c.pollInterval(), func() error {
 		replicas, err := c.hosts[0].Replicas(ctx)
 		if err != nil {
 			return err

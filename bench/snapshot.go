@@ -134,6 +134,9 @@ func (m *move) sample(ctx context.Context, g *generator, quiet time.Duration) (f
 }
 
 func (m *move) measure(ctx context.Context, e *env, quiet time.Duration) error {
+	if err := m.others.findLeaders(ctx); err != nil {
+		return err
+	}
 	termsBefore, err := m.others.terms(ctx)
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -24,9 +25,10 @@ func soakCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 	duration := flags.Duration("duration", 10*time.Minute, "how long to run at full load")
 	overload := flags.Duration("overload", 10*time.Second, "how long to run at ten times the load, for each size of write")
 	size := positiveFlag(flags, "bytes", 16, "write `N` bytes at full load")
+	large := positiveFlag(flags, "overload-bytes", 1024, "also overload with writes of `N` bytes")
 	return func(ctx context.Context, e *env) (err error) {
-		if *size > 1<<20 {
-			return errors.New("--bytes must be at most 1048576")
+		if max(*size, *large) > 64<<10 {
+			return errors.New("a write can be at most 65536 bytes")
 		}
 		c, err := startOurs(ctx, e, e.dir, busyGroups)
 		if err != nil {
@@ -42,11 +44,10 @@ func soakCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 		}
 		kept := full[periods-1].rate / full[1].rate
 		card.check("throughput of the last tenth, against the second", times(kept), "0.8 to 1.2", math.Abs(kept-1) <= 0.2)
-		growth(card, "full load", full)
+		growth(card, "full load", "second half against first", full[:periods/2], full[periods/2:])
 		card.zero("full load: elections", elections)
 
-		// Large writes too, since ten times as many small ones may fit the host's bounds.
-		for _, size := range slices.Compact([]int{*size, 1024}) {
+		for _, size := range slices.Compact([]int{*size, *large}) {
 			l := pipelined(busyGroups, size)
 			l.window *= 10
 			name := fmt.Sprint("tenfold, ", size, " B")
@@ -59,7 +60,7 @@ func soakCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 				refused += p.refused
 			}
 			card.note(name+": refused as busy", fmt.Sprint(refused))
-			growth(card, name, over)
+			growth(card, name, "second half against all before", slices.Concat(full, over[:2]), over[2:])
 			card.zero(name+": elections", elections)
 		}
 		card.zero("failed writes", s.writes.failed)
@@ -70,16 +71,17 @@ func soakCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 	}
 }
 
-// growth compares the peaks of a run's halves. Heap and disk rise and fall with
-// each collection of the log, so a half must be long enough to hold one.
-func growth(card *scorecard, name string, run []period) {
+// growth compares peaks. Heap and disk rise and fall with each collection of the
+// log, so the earlier part must be long enough to hold one.
+func growth(card *scorecard, name, parts string, earlier, later []period) {
 	var heap, disk [2]int64
-	for i, p := range run {
-		half := i * 2 / len(run)
-		heap[half], disk[half] = max(heap[half], p.heap), max(disk[half], p.disk)
+	for i, part := range [][]period{earlier, later} {
+		for _, p := range part {
+			heap[i], disk[i] = max(heap[i], p.heap), max(disk[i], p.disk)
+		}
 	}
-	card.atMost(name+": peak heap, second half against first", float64(heap[1])/float64(heap[0]), 1.2)
-	card.atMost(name+": peak disk, second half against first", float64(disk[1])/float64(disk[0]), 1.2)
+	card.atMost(name+": peak heap, "+parts, float64(heap[1])/float64(heap[0]), 1.2)
+	card.atMost(name+": peak disk, "+parts, float64(disk[1])/float64(disk[0]), 1.2)
 }
 
 type soak struct {
@@ -104,7 +106,7 @@ func (s *soak) run(ctx context.Context, name string, l load, n int, each time.Du
 		}
 		all = append(all, p)
 		s.table.add(fmt.Sprintf("%s, %d of %d", name, i+1, n), perSecond(p.rate), millis(p.p99), mebibytes(p.heap), mebibytes(p.disk), fmt.Sprint(p.refused))
-		s.progress("%q", s.table[len(s.table)-1])
+		s.progress("%s", strings.Join(s.table[len(s.table)-1], "  "))
 	}
 	after, err := s.ours.terms(ctx)
 	return all, after - before, err
@@ -114,15 +116,18 @@ func (s *soak) run(ctx context.Context, name string, l load, n int, each time.Du
 func (s *soak) period(ctx context.Context, g *generator, d time.Duration) (p period, _ error) {
 	before, began := g.outcomes(), time.Now()
 	for time.Since(began) < d {
-		second, err := g.measure(g.lasting(ctx, min(d, time.Second), 1))
-		if err != nil {
+		if err := pause(ctx, d/(d/time.Second+1)); err != nil {
 			return p, err
+		}
+		if latencies := g.takeLatencies(); len(latencies) > 0 {
+			_, p99 := percentiles(latencies)
+			p.p99 = max(p.p99, p99)
 		}
 		disk, err := diskBytes(s.dir)
 		if err != nil {
 			return p, err
 		}
-		p.p99, p.heap, p.disk = max(p.p99, second.p99), max(p.heap, liveHeap()), max(p.disk, disk)
+		p.heap, p.disk = max(p.heap, liveHeap()), max(p.disk, disk)
 	}
 	after := g.outcomes()
 	p.rate, p.refused = float64(after.succeeded-before.succeeded)/time.Since(began).Seconds(), after.refused-before.refused
