@@ -58,7 +58,8 @@ type Change struct {
 	// Hold keeps the shard joint until the change is finished by a call.
 	Hold bool
 	// IfIndex, unless zero, refuses the change when the shard's
-	// Membership.Index is another.
+	// Membership.Index is another. A change that is under way or done already
+	// is not refused, so that a retry succeeds.
 	IfIndex uint64
 }
 

@@ -114,3 +114,6 @@ func (n *Node) onTimeoutNow(m *Message) {
 		n.pinnedTerm = n.term
 	}
 }
+
+// HasSuccessor reports whether the node leads, and could hand over.
+func (n *Node) HasSuccessor() bool { return n.lead != nil && n.successor() != nil }
