@@ -1,4 +1,5 @@
-// Package harness runs real raft-host processes for tests, on loopback.
+// Package harness runs real raft-host processes for tests, on loopback or in
+// network namespaces.
 //
 // A test package calls [Main] from its TestMain. A test then makes a [Cluster],
 // starts hosts in it, and talks to them through the client or the command line.

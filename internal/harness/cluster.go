@@ -37,6 +37,8 @@ type Host struct {
 	Args []string
 
 	cluster *Cluster
+	// enter, unless nil, runs a function in the host's network namespace.
+	enter func(func() error) error
 }
 
 // New returns a cluster with no hosts. Each will get the flags.
@@ -118,7 +120,24 @@ func (c *Cluster) Start(hosts ...*Host) {
 // Spawn starts the host's process, and does not wait.
 func (h *Host) Spawn() {
 	h.cluster.t.Helper()
-	h.Process = Spawn(h.cluster.t, "host "+h.Name, h.cluster.Env, h.Args...)
+	spawn := func() error {
+		h.Process = Spawn(h.cluster.t, "host "+h.Name, h.cluster.Env, h.Args...)
+		return nil
+	}
+	if h.enter == nil {
+		_ = spawn()
+	} else if err := h.enter(spawn); err != nil {
+		h.cluster.t.Fatal(err)
+	}
+}
+
+// SetFlag gives a flag a value from the host's next start on.
+func (h *Host) SetFlag(flag, value string) {
+	if i := slices.Index(h.Args, flag); i >= 0 {
+		h.Args[i+1] = value
+	} else {
+		h.Args = append(h.Args, flag, value)
+	}
 }
 
 // Host returns the latest host with a name, or nil.
