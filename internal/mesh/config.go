@@ -168,8 +168,16 @@ func checkLabels(labels map[string]string) error {
 		if size += len(key) + len(value); size > maxLabelBytes {
 			return fmt.Errorf("the labels are over the limit of %d bytes in all", maxLabelBytes)
 		}
-		if key == "" || !printable(key) || !printable(value) {
-			return fmt.Errorf("label %q=%q needs a key, and must be printable UTF-8", key, value)
+		if key == "" {
+			return fmt.Errorf("the label with value %q needs a key", value)
+		}
+		if !utf8.ValidString(key) || !utf8.ValidString(value) {
+			return fmt.Errorf("label %q=%q is not UTF-8", key, value)
+		}
+		for _, r := range key + value {
+			if unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Bidi_Control) {
+				return fmt.Errorf("label %q=%q has the control character %U", key, value, r)
+			}
 		}
 	}
 	return nil

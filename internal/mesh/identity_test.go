@@ -76,6 +76,9 @@ func TestBadConfigIsRefusedBeforeAnythingIsStored(t *testing.T) {
 		{"a", Config{Labels: many}, "limit of 32"},
 		{"a", Config{Labels: map[string]string{"k": strings.Repeat("v", maxLabelBytes)}}, "limit of 2048"},
 		{"a", Config{Labels: map[string]string{"": "v"}}, "needs a key"},
+		{"a", Config{Labels: map[string]string{"k": "\xff"}}, "not UTF-8"},
+		{"a", Config{Labels: map[string]string{"k": "a\nb"}}, "control character U+000A"},
+		{"a", Config{Labels: map[string]string{"k\u202e": "v"}}, "control character U+202E"},
 		{"a", Config{Timeout: -1}, "negative"},
 		{"a", Config{Advertise: "[::]:7600"}, "give an address to advertise"},
 		{"a", founders("b", "c"), "not among the founders"},
@@ -92,6 +95,14 @@ func TestBadConfigIsRefusedBeforeAnythingIsStored(t *testing.T) {
 				w.Fatal("something was stored")
 			}
 		})
+	}
+}
+
+func TestLabelsTakeTextAsPeopleWriteIt(t *testing.T) {
+	for _, zone := range []string{"Zürich\u00a01", "東京\u3000a", "می\u200cخ", "👩\u200d💻"} {
+		if err := checkLabels(map[string]string{"zone": zone}); err != nil {
+			t.Error(err)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package textfile
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -37,6 +38,12 @@ func (l *lineEnds) Read(p []byte) (int, error) {
 		l.afterCR = b == '\r'
 	}
 	return len(out), err
+}
+
+// Clean returns text as Read would give it.
+func Clean(text []byte) []byte {
+	clean, _ := io.ReadAll(newReader(bytes.NewReader(text))) // bad encodings are replaced, not refused
+	return clean
 }
 
 // Read reads a whole file as text, and refuses more than maxBytes.

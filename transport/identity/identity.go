@@ -8,11 +8,11 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"os"
 	"slices"
 	"sync"
+
+	"github.com/rafthost/raft-host/internal/textfile"
 )
 
 const maxFileBytes = 1 << 20
@@ -50,10 +50,11 @@ func fromFiles(parse func([][]byte) (*credentials, error), paths ...string) (*Id
 func (id *Identity) reload() error {
 	contents := make([][]byte, len(id.paths))
 	for i, path := range id.paths {
-		var err error
-		if contents[i], err = readFile(path); err != nil {
+		text, err := textfile.Read(path, maxFileBytes)
+		if err != nil {
 			return err
 		}
+		contents[i] = []byte(text)
 	}
 	if slices.EqualFunc(contents, id.contents, bytes.Equal) {
 		return nil
@@ -79,24 +80,6 @@ func (id *Identity) load(log *slog.Logger) *credentials {
 	}
 	return id.current
 }
-
-func readFile(path string) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(data) > maxFileBytes {
-		return nil, fmt.Errorf("%s is larger than 1 MiB, too large for credentials", path)
-	}
-	return trimBOM(data), nil
-}
-
-func trimBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\uFEFF")) }
 
 // TLSConfig returns a new configuration for mutual TLS 1.3 that serves both to
 // dial and to listen, and follows changes to the identity's files. Failures to

@@ -14,6 +14,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/rafthost/raft-host/internal/textfile"
 )
 
 const (
@@ -49,7 +51,7 @@ func CreateKeyFile(path string) error {
 // host presents the first and trusts them all. Blank lines, and everything
 // from a # to the end of its line, are ignored.
 func FromKey(text []byte) (*Identity, error) {
-	c, err := keyCredentials(trimBOM(text))
+	c, err := keyCredentials(textfile.Clean(text))
 	if err != nil {
 		return nil, fmt.Errorf("cluster key: %w", err)
 	}
@@ -76,7 +78,8 @@ func parseKeys(text []byte) ([][]byte, error) {
 	var keys [][]byte
 	for i, line := range bytes.Split(text, []byte("\n")) {
 		line, _, _ = bytes.Cut(line, []byte("#"))
-		if line = bytes.TrimSpace(trimBOM(line)); len(line) == 0 {
+		// Files that were concatenated have a byte order mark in the middle.
+		if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) == 0 {
 			continue
 		}
 		key, err := hex.AppendDecode(nil, line)

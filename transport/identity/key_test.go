@@ -38,6 +38,8 @@ func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 	for _, text := range []string{
 		key + "\r\n",
 		"\uFEFF" + key,
+		"# ours\r" + key + "\r" + other + "\r",
+		"\xFF\xFE" + strings.Join(strings.Split(key+"\r\n", ""), "\x00") + "\x00", // UTF-16
 		"\uFEFF# ours\r\n\r\n\t" + strings.ToUpper(key) + " # since May\r\n\r\n",
 		key + "\n\uFEFF" + other + "\n",
 	} {
@@ -93,7 +95,7 @@ func TestCreateKeyFile(t *testing.T) {
 	if err := os.Truncate(path, 2<<20); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := identity.FromKeyFile(path); err == nil || !strings.Contains(err.Error(), "too large") {
+	if _, err := identity.FromKeyFile(path); err == nil || !strings.Contains(err.Error(), "over the limit") {
 		t.Errorf("a huge file: %v", err)
 	}
 }
