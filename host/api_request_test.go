@@ -168,8 +168,8 @@ func TestWritePastTheBoundFailsAtOnce(t *testing.T) {
 		for i := range writes {
 			future := f.journal("a").Submit(f.ctx, i)
 			go func() { _, err := future.Wait(); ended <- err }()
+			synctest.Wait() // no time passes
 		}
-		synctest.Wait() // and no time has passed
 		if len(ended) == 0 || len(ended) == writes {
 			t.Fatalf("%d of %d writes were refused", len(ended), writes)
 		}

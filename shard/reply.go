@@ -11,7 +11,7 @@ var ErrRejected = errors.New("rejected")
 // A Rejection is an application's reason to refuse a command or a query. Declare
 // each as a constant. [errors.Is] finds it in the caller's error on any host, even
 // if Apply wrapped it. Its text is replicated state, so it must be deterministic.
-type Rejection string
+type Rejection string //nolint:errname // it is declared as a constant, which carries the Err
 
 // ErrUndecodable refuses bytes that are not a command or a query of the shard's [Kind].
 const ErrUndecodable = Rejection("the request does not fit the shard's types")

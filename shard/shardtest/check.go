@@ -109,7 +109,7 @@ func (c *checker) record(r *replica) error {
 			}
 			one := []shard.Command{{Index: uint64(r.index), Time: now, Data: bytes.Clone(data)}}
 			if err := r.Apply(one); err != nil {
-				return fmt.Errorf("Apply of %.80q: %w", data, err)
+				return fmt.Errorf("in Apply of %.80q: %w", data, err)
 			}
 			entry[i] = shard.Command{Index: uint64(r.index), Time: now, Data: bytes.Clone(data), Result: bytes.Clone(one[0].Result)}
 		}
@@ -167,7 +167,7 @@ func (c *checker) checkViews(r *replica, concurrent bool) error {
 		index := r.index
 		view, err := r.Snapshot()
 		if err != nil {
-			return fmt.Errorf("Snapshot: %w", err)
+			return fmt.Errorf("in Snapshot: %w", err)
 		}
 		var got []byte
 		start, written := make(chan struct{}), make(chan error)

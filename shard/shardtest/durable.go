@@ -23,10 +23,10 @@ func (c *checker) durability(r *replica) error {
 		return err
 	}
 	if err := r.durable.Sync(uint64(r.index)); err != nil {
-		return fmt.Errorf("Sync: %w", err)
+		return fmt.Errorf("in Sync: %w", err)
 	}
 	if err := r.durable.Destroy(); err != nil {
-		return fmt.Errorf("Destroy: %w", err)
+		return fmt.Errorf("in Destroy: %w", err)
 	}
 	r.commits = r.commits[:1]
 	if err := r.reopen(0); err != nil {
@@ -54,7 +54,7 @@ func (c *checker) restart(r *replica, fromSnapshot, overlap bool) error {
 	}
 	err := protect(func() error { return r.advance(c.ahead(r)) })
 	if err := wait(); err != nil {
-		return fmt.Errorf("Sync: %w", err)
+		return fmt.Errorf("in Sync: %w", err)
 	}
 	if err != nil {
 		return err
@@ -73,7 +73,7 @@ func (r *replica) reopen(synced int) error {
 		r.checker.PowerCut(r.dir)
 	}
 	if err := r.close(); err != nil {
-		return fmt.Errorf("Close: %w", err)
+		return fmt.Errorf("in Close: %w", err)
 	}
 	if err := r.open(); err != nil {
 		return err
@@ -86,7 +86,7 @@ func (r *replica) reopen(synced int) error {
 func (r *replica) identify(synced int) error {
 	stored, err := r.durable.Marks()
 	if err != nil {
-		return fmt.Errorf("Marks: %w", err)
+		return fmt.Errorf("in Marks: %w", err)
 	}
 	var got []string
 	for _, mark := range stored {

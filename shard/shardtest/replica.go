@@ -52,7 +52,7 @@ func (c *checker) withReplica(use func(*replica) error) error {
 func (r *replica) open() error {
 	m, err := r.checker.Open(r.dir)
 	if err != nil {
-		return fmt.Errorf("Open: %w", err)
+		return fmt.Errorf("in Open: %w", err)
 	}
 	r.StateMachine = m
 	r.durable, _ = m.(shard.Durable)
@@ -79,7 +79,7 @@ func (r *replica) commit() error {
 	mark := shard.Mark{Index: uint64(r.index), Slot: slot, Data: []byte(data)}
 	defer clear(mark.Data)
 	if err := r.durable.Commit(mark); err != nil {
-		return fmt.Errorf("Commit: %w", err)
+		return fmt.Errorf("in Commit: %w", err)
 	}
 	return nil
 }
@@ -95,11 +95,11 @@ func (r *replica) stage(index int) error {
 			batch = append(batch, shard.Command{Index: c.Index, Time: c.Time, Data: bytes.Clone(c.Data)})
 		}
 		if err := r.Apply(batch); err != nil {
-			return fmt.Errorf("Apply: %w", err)
+			return fmt.Errorf("in Apply: %w", err)
 		}
 		for i, c := range batch {
 			if !bytes.Equal(c.Data, want[i].Data) {
-				return fmt.Errorf("Apply changed the bytes of the command %.80q", want[i].Data)
+				return fmt.Errorf("the machine changed the bytes of the command %.80q", want[i].Data)
 			}
 		}
 		for _, c := range batch {
@@ -155,7 +155,7 @@ func (r *replica) compare() error {
 func (r *replica) load(index int) error {
 	// A snapshot arrives in pieces, so one Read may not fill its buffer.
 	if err := r.Restore(iotest.HalfReader(bytes.NewReader(r.checker.states[index].snapshot))); err != nil {
-		return fmt.Errorf("Restore of index %d: %w", index, err)
+		return fmt.Errorf("in Restore of index %d: %w", index, err)
 	}
 	r.index = index
 	if err := r.advance(index); err != nil {
@@ -167,7 +167,7 @@ func (r *replica) load(index int) error {
 func (r *replica) image() ([]byte, error) {
 	view, err := r.Snapshot()
 	if err != nil {
-		return nil, fmt.Errorf("Snapshot: %w", err)
+		return nil, fmt.Errorf("in Snapshot: %w", err)
 	}
 	return write(view)
 }
