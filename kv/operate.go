@@ -23,8 +23,13 @@ func (x *execution) operate(o *ops.Op) (r ops.Result, err error) {
 	case o.Kind == ops.Get || o.Return:
 		r.Value = c.value
 	}
-	if o.Kind.Writes() {
-		if r.Changed, r.Err = x.modify(o, &c); r.Err != 0 {
+	expires, ok := x.expiry(o, &c)
+	x.broken = !ok || x.broken && o.If&ops.IfChained != 0 || !allows(o.If&^ops.IfChained, &c, expires)
+	if !ok {
+		return ops.Result{Err: ops.ErrInvalidExpiry}, nil
+	}
+	if o.Kind.Writes() && !x.broken {
+		if r.Changed, r.Err = x.modify(o, &c, expires); r.Err != 0 {
 			return ops.Result{Err: r.Err}, nil
 		}
 	}
@@ -45,14 +50,7 @@ func needsValue(o *ops.Op) bool {
 	return o.Return || o.Kind != ops.Stat && o.Kind != ops.Watch && o.Kind != ops.Put && o.Kind != ops.Delete
 }
 
-func (x *execution) modify(o *ops.Op, c *cell) (changed bool, refusal ops.Refusal) {
-	expires, ok := x.expiry(o, c)
-	if !ok {
-		return false, ops.ErrInvalidExpiry
-	}
-	if !allows(o.If, c, expires) {
-		return false, 0
-	}
+func (x *execution) modify(o *ops.Op, c *cell, expires int64) (changed bool, refusal ops.Refusal) {
 	value, owned := c.value, true
 	switch o.Kind {
 	case ops.Put:

@@ -195,9 +195,16 @@ func (g *merge) fetch(ctx context.Context, e *listed) error {
 }
 
 // Count returns the number of keys. It reads them all, and not at one instant.
-func (s *Store) Count(ctx context.Context) (int64, error) {
+func (s *Store) Count(ctx context.Context) (int64, error) { return s.CountSlots(ctx, 0, ops.Slots) }
+
+// CountSlots is Count for n slots, starting with the first.
+func (s *Store) CountSlots(ctx context.Context, first, n int) (int64, error) {
+	slots, err := slotsOf(&ops.Scan{FirstSlot: first, SlotCount: n})
+	if err != nil || n == 0 {
+		return 0, err
+	}
 	var total atomic.Int64
-	err := s.each(ctx, span{last: ops.Slots - 1}, func(ctx context.Context, s host.Shard, slots span) error {
+	err = s.each(ctx, slots, func(ctx context.Context, s host.Shard, slots span) error {
 		var keys uint64
 		for from := appendSlot(nil, prefixData, slots.first); len(from) > 0; {
 			d, err := query(ctx, s, false, func(v view) []byte {

@@ -62,9 +62,14 @@ type Pending struct {
 // Writes and [ops.Ordered] reads that are submitted on one host to one shard,
 // without an ID, take effect in that order. Past the host's bounds on requests
 // in flight, the error is [shard.ErrBusy].
-func (s *Store) Submit(ctx context.Context, txn ops.Txn) *Pending {
+func (s *Store) Submit(ctx context.Context, txn ops.Txn) *Pending { return s.SubmitBy(ctx, nil, txn) }
+
+// SubmitBy is Submit with the first attempt routed by m, a map of the store's
+// key space, or by the newest if m is nil. Transactions that share a map, and are
+// waited for in order, keep that order in a slot even if the slot changes shard.
+func (s *Store) SubmitBy(ctx context.Context, m *router.Map, txn ops.Txn) *Pending {
 	p := &Pending{}
-	if p.err = s.prepare(ctx, p, &txn); p.err == nil && !p.stale {
+	if p.err = s.prepare(ctx, m, p, &txn); p.err == nil && !p.stale {
 		p.first = p.submit(s.host.Shard(p.outcome.Shard))
 	}
 	return p
@@ -73,7 +78,7 @@ func (s *Store) Submit(ctx context.Context, txn ops.Txn) *Pending {
 // Do runs a transaction. It waits out [shard.ErrBusy].
 func (s *Store) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
 	var p Pending
-	if err := s.prepare(ctx, &p, &txn); err != nil {
+	if err := s.prepare(ctx, nil, &p, &txn); err != nil {
 		return ops.Outcome{}, err
 	}
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
@@ -89,14 +94,15 @@ func (s *Store) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
 	}
 }
 
-func (s *Store) prepare(ctx context.Context, p *Pending, txn *ops.Txn) error {
+func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops.Txn) error {
 	slot, err := txn.Check()
 	if err != nil {
 		return err
 	}
-	m, err := s.currentMap(ctx)
-	if err != nil {
-		return err
+	if m == nil {
+		if m, err = s.currentMap(ctx); err != nil {
+			return err
+		}
 	}
 	p.store, p.ctx, p.key = s, ctx, ops.SlotKey(slot)
 	p.logged, p.stale = txn.Consistency == ops.Ordered || txn.Writes(), txn.Consistency == ops.Stale

@@ -33,6 +33,7 @@ type execution struct {
 	time, now int64
 	version   uint64
 	touched   int
+	broken    bool // a condition of the latest op did not hold
 	changes   []change
 	byKey     map[string]int // places in changes; only for several ops
 	key       []byte
@@ -123,7 +124,7 @@ func (x *execution) run(d *decoder, v view, mayWrite bool) (reply []byte, err er
 		return []byte{statusWrongRange}, nil
 	}
 	x.time, x.now, x.version = v.hides(x.m.clock), v.now, x.m.version
-	x.touched, x.changes, x.byKey = 0, x.changes[:0], nil
+	x.touched, x.broken, x.changes, x.byKey = 0, false, x.changes[:0], nil
 	if err := x.evaluate(); err != nil {
 		return x.refuse(err)
 	}

@@ -72,6 +72,11 @@ const (
 	IfLater
 	// IfEarlier holds when the Op's expiry is before the key's.
 	IfEarlier
+	// IfChained holds when all the conditions of the Op before held, or there is
+	// none. That Op may be a read, whose conditions do nothing else. A chain
+	// makes several writes depend on several keys without refusing the rest of
+	// the transaction, as a guard would.
+	IfChained
 )
 
 // An ExpiryMode says how to read an [Expiry].

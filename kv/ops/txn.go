@@ -132,7 +132,7 @@ func (o *Op) check() error {
 	switch {
 	case o.Kind < Get || o.Kind > Watch && o.Kind < Put || o.Kind > Expire:
 		return fmt.Errorf("%w: unknown kind of operation %d", ErrInvalid, o.Kind)
-	case o.If >= IfEarlier<<1:
+	case o.If >= IfChained<<1:
 		return fmt.Errorf("%w: unknown condition %#x", ErrInvalid, uint8(o.If))
 	case o.Expiry.Mode > Absolute:
 		return fmt.Errorf("%w: unknown mode of expiry %d", ErrInvalid, o.Expiry.Mode)

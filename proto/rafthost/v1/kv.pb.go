@@ -216,6 +216,8 @@ const (
 	Op_CONDITION_LATER Op_Condition = 16
 	// The operation's expiry is before the key's.
 	Op_CONDITION_EARLIER Op_Condition = 32
+	// All the conditions of the operation before held, even if that is a read.
+	Op_CONDITION_CHAINED Op_Condition = 64
 )
 
 // Enum value maps for Op_Condition.
@@ -228,6 +230,7 @@ var (
 		8:  "CONDITION_EXPIRY",
 		16: "CONDITION_LATER",
 		32: "CONDITION_EARLIER",
+		64: "CONDITION_CHAINED",
 	}
 	Op_Condition_value = map[string]int32{
 		"CONDITION_UNSPECIFIED": 0,
@@ -237,6 +240,7 @@ var (
 		"CONDITION_EXPIRY":      8,
 		"CONDITION_LATER":       16,
 		"CONDITION_EARLIER":     32,
+		"CONDITION_CHAINED":     64,
 	}
 )
 
@@ -2140,7 +2144,7 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\x04Test\x12\x14\n" +
 	"\x10TEST_HAS_VERSION\x10\x00\x12\x0f\n" +
 	"\vTEST_EXISTS\x10\x01\x12\x12\n" +
-	"\x0eTEST_UNCHANGED\x10\x02\"\x80\x06\n" +
+	"\x0eTEST_UNCHANGED\x10\x02\"\x97\x06\n" +
 	"\x02Op\x12(\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.rafthost.v1.Op.KindR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +
@@ -2165,7 +2169,7 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\x0eKIND_INCREMENT\x10\x12\x12\x0f\n" +
 	"\vKIND_APPEND\x10\x13\x12\x12\n" +
 	"\x0eKIND_SET_RANGE\x10\x14\x12\x0f\n" +
-	"\vKIND_EXPIRE\x10\x15\"\xae\x01\n" +
+	"\vKIND_EXPIRE\x10\x15\"\xc5\x01\n" +
 	"\tCondition\x12\x19\n" +
 	"\x15CONDITION_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10CONDITION_ABSENT\x10\x01\x12\x15\n" +
@@ -2173,7 +2177,8 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\x13CONDITION_NO_EXPIRY\x10\x04\x12\x14\n" +
 	"\x10CONDITION_EXPIRY\x10\b\x12\x13\n" +
 	"\x0fCONDITION_LATER\x10\x10\x12\x15\n" +
-	"\x11CONDITION_EARLIER\x10 \"U\n" +
+	"\x11CONDITION_EARLIER\x10 \x12\x15\n" +
+	"\x11CONDITION_CHAINED\x10@\"U\n" +
 	"\x06Expiry\x12\x10\n" +
 	"\fEXPIRY_NEVER\x10\x00\x12\x0f\n" +
 	"\vEXPIRY_KEEP\x10\x01\x12\x13\n" +
