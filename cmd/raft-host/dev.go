@@ -22,8 +22,8 @@ import (
 
 const (
 	devNames = "abcdefghijklmnopqrstuvwxyz"
-	// devPeerOffset is how far a host's peer port is above its API port.
-	devPeerOffset = 200
+	// These are how far a host's other ports are above its API port.
+	devRedisOffset, devPeerOffset = 100, 200
 )
 
 func devCommand() *cobra.Command {
@@ -32,14 +32,15 @@ func devCommand() *cobra.Command {
 		Short: "Run a whole cluster on loopback, in one process",
 		Long: `Run a whole cluster on loopback, in one process, over real sockets and disk.
 
-The hosts are a, b, c and so on. Host i, from 0, has its API on PORT+i and its
-peer address on PORT+200+i.`,
+The hosts are a, b, c and so on. Host i, from 0, has its API on PORT+i, Redis on
+PORT+100+i and its peer address on PORT+200+i.`,
 		Args: cobra.NoArgs,
 	}
 	f := addDaemonFlags(cmd, slog.LevelWarn)
 	hosts := cmd.Flags().Int("hosts", 3, "number of hosts")
 	dir := cmd.Flags().String("dir", "", "keep the data in `DIR`; by default it is deleted at the end")
 	port := cmd.Flags().Int("port", 7400, "the first host's API `PORT`")
+	redis := cmd.Flags().Bool("redis", true, "serve Redis clients")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		base, err := f.config(cmd)
 		switch {
@@ -59,6 +60,11 @@ peer address on PORT+200+i.`,
 		configs, err := devConfigs(base, *dir, *hosts, *port)
 		if err != nil {
 			return err
+		}
+		if *redis {
+			for i := range configs {
+				configs[i].Redis = fmt.Sprint("127.0.0.1:", *port+devRedisOffset+i)
+			}
 		}
 		return runDev(cmd.Context(), cmd.OutOrStdout(), configs)
 	}
@@ -169,6 +175,9 @@ func printWelcome(out io.Writer, configs []server.Config, shards int) error {
 	// The move must differ from where shard 1 starts, on the first hosts.
 	target := hosts[max(len(hosts)-3, min(1, len(hosts)-1)):]
 	try := []string{"raft-host put greeting hello", "raft-host get greeting", "raft-host shard list", "raft-host shard move 1 --to " + names(target), "raft-host status"}
+	if _, port, ok := strings.Cut(configs[0].Redis, ":"); ok {
+		try = append(try, "redis-cli -c -p "+port+" get greeting")
+	}
 	if endpoints[0] != remote.DefaultEndpoint {
 		try = slices.Insert(try, 0, "export "+envName("endpoints")+"="+names(endpoints))
 	}

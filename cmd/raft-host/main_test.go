@@ -46,6 +46,8 @@ func TestWrongUsageExitsWithTwo(t *testing.T) {
 		"dev --shards 16385":                 "1 to 16384",
 		"serve --name a --dir d":             "key-file",
 		serve + "--transport udp":            "quic or tcp",
+		serve + "--redis 6379":               "not HOST:PORT",
+		serve + "--redis-redirect":           "need --redis",
 		serve + "--bootstrap a":              "not NAME=ADDR",
 		serve + "--bootstrap a=x:1,a=x:2":    "twice",
 		serve + "--join x":                   "not HOST:PORT",

@@ -33,6 +33,7 @@ func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
 	flags.DurationVar(&f.cfg.Host.ElectionTimeout, "election-timeout", time.Second, "how long a silent leader is waited for")
 	flags.Int64Var(&f.logMiB, "raft-log-mib", 256, "MiB of Raft log on disk before it is collected")
 	flags.Int64Var(&f.snapshotRate, "snapshot-rate-mib", 0, "MiB a second for sending snapshots; 0 is the host's default and -1 no limit")
+	flags.BoolVar(&f.cfg.RedisRedirect, "redis-redirect", false, "answer MOVED to Redis clients, in place of forwarding to a key's leader")
 	flags.TextVar(&f.logLevel, "log-level", logLevel, "least `LEVEL` to log: debug, info, warn or error")
 	flags.BoolVar(&f.logJSON, "log-json", false, "log JSON, not text")
 	return f
@@ -91,6 +92,8 @@ leaderships over and stops it.`,
 	key := flags.String("peer-key", "", "private key `FILE` of --peer-cert")
 	flags.StringVar(&cfg.API, "api", remote.DefaultEndpoint, "`ADDR` for clients")
 	flags.StringVar(&cfg.APIAdvertise, "api-advertise", "", "`ADDR` that clients dial, if not --api")
+	flags.StringVar(&cfg.Redis, "redis", "", "`ADDR` for Redis clients; by default there is none")
+	flags.StringVar(&cfg.RedisAdvertise, "redis-advertise", "", "`ADDR` that Redis clients dial, if not --redis")
 	flags.StringVar(&cfg.Access.CertFile, "api-cert", "", "serve clients over TLS with this certificate `FILE`")
 	flags.StringVar(&cfg.Access.KeyFile, "api-key", "", "private key `FILE` of --api-cert")
 	flags.StringVar(&cfg.Access.TokensFile, "api-tokens", "", "require a bearer token from this `FILE` of \"ROLE TOKEN\" lines")
@@ -137,8 +140,11 @@ func checkHost(cfg *server.Config, bootstrap []string) error {
 	if cfg.Host.Name == "" || cfg.Host.Dir == "" {
 		return errors.New("--name and --dir cannot be empty")
 	}
+	if cfg.Redis == "" && (cfg.RedisRedirect || cfg.RedisAdvertise != "") {
+		return errors.New("--redis-redirect and --redis-advertise need --redis")
+	}
 	addrs := []string{cfg.Listen, cfg.API}
-	for _, optional := range []string{cfg.Host.Advertise, cfg.APIAdvertise} {
+	for _, optional := range []string{cfg.Host.Advertise, cfg.APIAdvertise, cfg.Redis, cfg.RedisAdvertise} {
 		if optional != "" {
 			addrs = append(addrs, optional)
 		}

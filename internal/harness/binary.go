@@ -49,7 +49,11 @@ func Main(m *testing.M) int {
 // Command prepares a run of the binary that sees none of the caller's
 // RAFT_HOST_ variables.
 func Command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, binary, args...)
+	return program(ctx, binary, args...)
+}
+
+func program(ctx context.Context, path string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, "RAFT_HOST_") })
 	dieWithParent(cmd)
 	return cmd
@@ -69,10 +73,15 @@ func (r Result) String() string {
 // Run runs a command to its end, with more variables in its environment. It may
 // be called from any goroutine.
 func Run(t testing.TB, env []string, stdin string, args ...string) Result {
+	return RunProgram(t, binary, env, stdin, args...)
+}
+
+// RunProgram is Run for another program.
+func RunProgram(t testing.TB, path string, env []string, stdin string, args ...string) Result {
 	ctx, cancel := context.WithTimeout(t.Context(), Patience)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
-	cmd := Command(ctx, args...)
+	cmd := program(ctx, path, args...)
 	cmd.Env = append(cmd.Env, env...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
 	start := time.Now()

@@ -27,13 +27,19 @@ type Process struct {
 // Spawn starts a process. The name is for messages.
 func Spawn(t testing.TB, name string, env []string, args ...string) *Process {
 	t.Helper()
+	return SpawnProgram(t, name, binary, env, args...)
+}
+
+// SpawnProgram is Spawn for another program.
+func SpawnProgram(t testing.TB, name, path string, env []string, args ...string) *Process {
+	t.Helper()
 	p := &Process{t: t, name: name, output: filepath.Join(t.TempDir(), "output"), done: make(chan struct{})}
 	out, err := os.Create(p.output)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer out.Close()
-	cmd := Command(context.Background(), args...)
+	cmd := program(context.Background(), path, args...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(cmd.Env, env...), out, out
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)

@@ -31,6 +31,11 @@ type Config struct {
 	// API is the API's address, and APIAdvertise the one that clients are told.
 	API, APIAdvertise string
 	Access            access.Config
+
+	// Redis, unless empty, is the address for Redis clients, and RedisAdvertise
+	// the one that they are told. RedisRedirect sends them to a key's leader.
+	Redis, RedisAdvertise string
+	RedisRedirect         bool
 }
 
 func listenForPeers(cfg Config, log *slog.Logger) (transport.Transport, error) {

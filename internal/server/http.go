@@ -28,7 +28,7 @@ const (
 // routes returns everything on the API's port.
 func (s *Server) routes() http.Handler {
 	guarded := http.NewServeMux()
-	api.Mount(s.life, guarded, api.Config{Cluster: s.cluster, Store: s.store, Serving: s.serving})
+	api.Mount(s.life, guarded, api.Config{Cluster: s.cluster, Store: s.store, Leaders: s.leaders, Serving: s.serving})
 
 	open := http.NewServeMux()
 	open.Handle("/", s.policy.Guard(guarded))

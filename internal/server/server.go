@@ -17,6 +17,7 @@ import (
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/server/access"
 	"github.com/rafthost/raft-host/internal/server/api"
+	"github.com/rafthost/raft-host/internal/server/leaders"
 	"github.com/rafthost/raft-host/kv"
 )
 
@@ -34,6 +35,7 @@ type Server struct {
 	policy  *access.Policy
 	cluster *cluster.Cluster
 	store   *kv.Store
+	leaders *leaders.Table
 	apiAddr string
 
 	// life ends when the daemon starts to close, or with the fault as its cause.
@@ -84,8 +86,15 @@ func (s *Server) open(cfg Config) (err error) {
 	s.apiAddr = cmp.Or(cfg.APIAdvertise, advertised(cfg.API, apiListener.Addr(), cmp.Or(cfg.Host.Advertise, cfg.Listen)))
 	cfg.Host.Transport = peers
 	cfg.Host.Labels = map[string]string{api.LabelAPI: s.apiAddr, api.LabelZone: cfg.Zone}
+	redisListener, err := s.listenForRedis(cfg)
+	if err != nil {
+		return err
+	}
 	if err := s.openStore(cfg); err != nil {
 		return err
+	}
+	if redisListener != nil {
+		s.serveRedis(redisListener, cfg.RedisRedirect)
 	}
 	s.serveHTTP(apiListener)
 	s.log.Info("listening", "api", apiListener.Addr(), "peers", peers.Addr(), "transport", cfg.Transport)
@@ -108,6 +117,7 @@ func (s *Server) openStore(cfg Config) error {
 	s.onClose(s.cluster.Close)
 	events := s.cluster.Host().Events(s.life)
 	s.work.Go(func() { s.logEvents(events) })
+	s.leaders = leaders.Watch(s.life, s.cluster.Host())
 	s.store = kv.NewStore(s.cluster, db)
 	s.onClose(s.store.Close)
 

@@ -15,6 +15,7 @@ import (
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/apiconv"
 	"github.com/rafthost/raft-host/internal/server/access"
+	"github.com/rafthost/raft-host/internal/server/leaders"
 	"github.com/rafthost/raft-host/kv"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	rpc "github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
@@ -64,6 +65,7 @@ var rules = map[string]rule{
 type Config struct {
 	Cluster *cluster.Cluster
 	Store   *kv.Store
+	Leaders *leaders.Table
 	// Serving returns why calls cannot be taken now, or nil.
 	Serving func() error
 }
@@ -75,7 +77,7 @@ func Mount(ctx context.Context, mux *http.ServeMux, cfg Config) {
 	server := connect.NewServer(admit(cfg.Serving))
 	rpc.RegisterKVServiceHandler(server, &kvService{
 		cluster: cfg.Cluster, keys: cfg.Cluster.Keys(kv.Kind), store: cfg.Store,
-		leaders: watchLeaders(ctx, cfg.Cluster.Host()), budget: budget, life: ctx,
+		leaders: cfg.Leaders, budget: budget, life: ctx,
 	})
 	rpc.RegisterClusterServiceHandler(server, &clusterService{cfg.Cluster})
 	grpcreflect.Register(server)

@@ -8,6 +8,7 @@ import (
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/apiconv"
 	"github.com/rafthost/raft-host/internal/server/access"
+	"github.com/rafthost/raft-host/internal/server/leaders"
 	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
@@ -18,7 +19,7 @@ type kvService struct {
 	cluster *cluster.Cluster
 	keys    *cluster.Keys
 	store   *kv.Store
-	leaders *leaders
+	leaders *leaders.Table
 	budget  *budget
 	life    context.Context
 }
@@ -136,7 +137,7 @@ func (s *kvService) routes(req *pb.RoutesRequest) *pb.RoutesResponse {
 	}
 	for _, r := range m.Ranges("", "") {
 		first, _ := ops.SlotSpan(r.Start, r.End)
-		route := &pb.RoutesResponse_Range{FirstSlot: uint32(first), Shard: uint64(r.Shard), Leader: s.leaders.of(r.Shard)}
+		route := &pb.RoutesResponse_Range{FirstSlot: uint32(first), Shard: uint64(r.Shard), Leader: uint64(s.leaders.Of(r.Shard))}
 		for _, host := range r.Hosts {
 			route.Hosts = append(route.Hosts, uint64(host))
 		}

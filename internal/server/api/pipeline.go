@@ -184,7 +184,7 @@ func (p *pipeline) txnReply(tag uint64, outcome ops.Outcome, err error) (reply *
 	} else {
 		reply = &pb.Reply{Tag: tag, Response: &pb.Reply_Txn{Txn: apiconv.OutcomeToProto(outcome)}}
 	}
-	reply.Leader = p.leaders.of(outcome.Shard)
+	reply.Leader = uint64(p.leaders.Of(outcome.Shard))
 	const partBytes = 64
 	for i := range outcome.Results {
 		bytes += partBytes + len(outcome.Results[i].Value)

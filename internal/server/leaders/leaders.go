@@ -1,4 +1,5 @@
-package api
+// Package leaders follows who leads the shards of which a host has a replica.
+package leaders
 
 import (
 	"context"
@@ -8,15 +9,15 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// leaders is who leads the shards of which this host has a replica. It only
-// feeds hints to clients, so a wrong entry costs a hop.
-type leaders struct {
+// A Table only feeds hints to clients, so a wrong entry costs a hop.
+type Table struct {
 	mu      sync.RWMutex
 	byShard map[shard.ID]shard.HostID
 }
 
-func watchLeaders(ctx context.Context, h *host.Host) *leaders {
-	l := new(leaders)
+// Watch returns a table that is kept current until ctx ends.
+func Watch(ctx context.Context, h *host.Host) *Table {
+	l := new(Table)
 	events := h.Events(ctx)
 	go func() {
 		l.reload(ctx, h)
@@ -34,7 +35,7 @@ func watchLeaders(ctx context.Context, h *host.Host) *leaders {
 	return l
 }
 
-func (l *leaders) reload(ctx context.Context, h *host.Host) {
+func (l *Table) reload(ctx context.Context, h *host.Host) {
 	replicas, _ := h.Replicas(ctx) // it fails only when the host stops
 	byShard := make(map[shard.ID]shard.HostID, len(replicas))
 	for _, r := range replicas {
@@ -45,15 +46,15 @@ func (l *leaders) reload(ctx context.Context, h *host.Host) {
 	l.byShard = byShard
 }
 
-func (l *leaders) set(id shard.ID, leader shard.HostID) {
+func (l *Table) set(id shard.ID, leader shard.HostID) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.byShard[id] = leader
 }
 
-// of returns zero when the leader is not known.
-func (l *leaders) of(id shard.ID) uint64 {
+// Of returns zero when the leader is not known.
+func (l *Table) Of(id shard.ID) shard.HostID {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return uint64(l.byShard[id])
+	return l.byShard[id]
 }

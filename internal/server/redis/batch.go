@@ -1,0 +1,190 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/rafthost/raft-host/kv"
+	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/router"
+	"github.com/rafthost/raft-host/shard"
+)
+
+const (
+	maxSteps = 1024
+	// A small command can ask for a large value, and nothing tells in advance. So
+	// a batch has from minFetches to maxFetches such commands: as many as would
+	// come to fetchBytes, were they like the last batch's.
+	minFetches, maxFetches = 16, 128
+	fetchBytes             = 4 << 20
+)
+
+// A batch is the commands that have been parsed and not yet answered.
+type batch struct {
+	steps []step
+	// plan holds the steps' operations.
+	plan
+	fetches, window int
+	lanes           map[shard.ID]lane
+}
+
+// A step is one command's part in a batch. With an empty txn it only replies.
+type step struct {
+	txn   ops.Txn
+	slot  int
+	reply reply
+	// err, if set, is the answer.
+	err error
+	// stays says that the command is not to be redirected.
+	stays   bool
+	shard   shard.ID
+	pending *kv.Pending
+}
+
+// A lane is what a batch's steps on one shard share.
+type lane struct {
+	writes bool
+	last   int
+	// movedTo is decided once, so that no step overtakes a redirected one.
+	movedTo string
+	// index is where in the log the latest answered step ran.
+	index uint64
+}
+
+func (st *step) runs() bool { return st.err == nil && len(st.txn.Ops)+len(st.txn.Guards) > 0 }
+
+func (c *conn) enqueue(st step) {
+	b := &c.batch
+	b.steps = append(b.steps, st)
+	if slices.ContainsFunc(st.txn.Ops, func(o ops.Op) bool { return o.Return || o.Kind == ops.Get || o.Kind == ops.GetRange }) {
+		b.fetches++
+	}
+	if len(b.steps) >= maxSteps || b.fetches >= max(b.window, minFetches) {
+		c.settle()
+	}
+}
+
+// settle runs the batch and writes its replies.
+func (c *conn) settle() {
+	b := &c.batch
+	if len(b.steps) == 0 {
+		return
+	}
+	ctx, cancel := c.request()
+	defer cancel()
+	c.submit(ctx)
+	// Replies are written afterwards, so that a slow reader does not use up the
+	// time of the steps that need another attempt.
+	outcomes := make([]ops.Outcome, len(b.steps))
+	for i := range b.steps {
+		if st := &b.steps[i]; st.pending != nil {
+			outcomes[i], st.err = c.await(ctx, i)
+		}
+	}
+	written := 0
+	for i := range b.steps {
+		before := len(c.w.buf)
+		switch st := &b.steps[i]; {
+		case st.err == nil:
+			c.answer(st.reply, outcomes[i].Results, outcomes[i].Time)
+		case errors.Is(st.err, ops.ErrGuard):
+			c.w.nullArray()
+		default:
+			c.w.fail(st.err)
+		}
+		written += max(len(c.w.buf)-before, 0)
+		c.spill()
+	}
+	if b.fetches > 0 {
+		b.window = min(fetchBytes/(written/b.fetches+1), maxFetches)
+	}
+	clear(b.steps)
+	clear(b.ops)
+	clear(b.lanes)
+	b.steps, b.ops, b.fetches = b.steps[:0], b.ops[:0], 0
+}
+
+func (c *conn) answer(r reply, results []ops.Result, now int64) {
+	for i := range results {
+		if results[i].Err != 0 && !r.nested {
+			c.w.fail(results[i].Err)
+			return
+		}
+	}
+	r.write(&c.w, results, now)
+}
+
+// submit starts the steps, all by one map so that they stay in order if it changes.
+func (c *conn) submit(ctx context.Context) {
+	b := &c.batch
+	if b.lanes == nil {
+		b.lanes = map[shard.ID]lane{}
+	}
+	var m *router.Map
+	for i := range b.steps {
+		st := &b.steps[i]
+		if m == nil && st.runs() {
+			m, st.err = c.shardMap(ctx)
+		}
+		if !st.runs() {
+			continue
+		}
+		st.shard = m.Find(ops.SlotKey(st.slot)).Shard
+		l, seen := b.lanes[st.shard]
+		if !seen && c.Redirect {
+			l.movedTo = c.leaderElsewhere(ctx, st.shard)
+		}
+		l.writes, l.last = l.writes || st.txn.Writes(), i
+		b.lanes[st.shard] = l
+	}
+	for i := range b.steps {
+		st := &b.steps[i]
+		if !st.runs() {
+			continue
+		}
+		l := b.lanes[st.shard]
+		if l.movedTo != "" && !st.stays {
+			st.err = moved(st.slot, l.movedTo)
+			continue
+		}
+		if l.writes { // a read must see the writes before it and none after
+			st.txn.Consistency = ops.Ordered
+		}
+		st.pending = c.Store.SubmitBy(ctx, m, st.txn)
+	}
+}
+
+func (c *conn) await(ctx context.Context, i int) (ops.Outcome, error) {
+	st := &c.batch.steps[i]
+	l := c.batch.lanes[st.shard]
+	outcome, err := st.pending.Wait()
+	switch {
+	case err == nil && !l.writes && (outcome.Shard != st.shard || outcome.Index < l.index):
+		// The read before this one needed another attempt, and so came later.
+		outcome, err = c.Store.Do(ctx, st.txn)
+	case noRoom(err) && (!l.writes || l.last == i): // nothing has overtaken it
+		outcome, err = c.Store.Do(ctx, st.txn)
+	}
+	if !l.writes {
+		l.index = max(l.index, outcome.Index)
+		c.batch.lanes[st.shard] = l
+	}
+	return outcome, err
+}
+
+func noRoom(err error) bool {
+	return err != nil && !errors.Is(err, shard.ErrOutcomeUnknown) && (errors.Is(err, shard.ErrBusy) || errors.Is(err, ops.ErrOverloaded))
+}
+
+// shardMap waits for the host to be ready.
+func (s *Server) shardMap(ctx context.Context) (*router.Map, error) {
+	if m := s.keys.Map(); m != nil {
+		return m, nil
+	}
+	if err := s.Cluster.Ready(ctx); err != nil {
+		return nil, fmt.Errorf("the host is still founding or joining its cluster: %w", err)
+	}
+	return s.keys.Map(), nil
+}
