@@ -97,6 +97,10 @@ func (c *conn) queue(cmd *command, slot int, args [][]byte) error {
 	if cmd.plan == nil {
 		return c.spoil(cmd, replyError("ERR raft-host does not support '"+cmd.name+"' inside MULTI"))
 	}
+	if c.multi.spoiled { // it will never run
+		c.enqueue(step{reply: queued})
+		return nil
+	}
 	args, err := c.hold(args)
 	if err != nil {
 		return c.spoil(cmd, err)
