@@ -30,6 +30,7 @@ var commands = []command{
 	{"dev", "the start and idle cost of 'raft-host dev' with many shards", devCommand},
 	{"snapshot", "the move of a large shard, through corruption and a cut", snapshotCommand},
 	{"store", "the key-value store beside etcd", storeCommand},
+	{"redis", "redis-benchmark on three hosts beside one Redis that syncs", redisCommand},
 	{"soak", "heap, disk and throughput over a long run, then overload", soakCommand},
 	{"transports", "QUIC beside TCP, clean and under packet loss", transportsCommand},
 }

@@ -167,22 +167,28 @@ func memberList(prefix string, addrs []string) string {
 	return strings.Join(members, ",")
 }
 
-func (s *store) startOurs(ctx context.Context, e *env, program string) error {
-	addrs, err := freeAddrs(2 * hostCount)
+// startHosts founds a cluster, and returns its addresses for each kind of client.
+func (s *store) startHosts(ctx context.Context, e *env, program string) (apis, redis []string, err error) {
+	addrs, err := freeAddrs(3 * hostCount)
 	keyFile := filepath.Join(e.dir, "cluster.key")
 	if err := errors.Join(err, identity.CreateKeyFile(keyFile)); err != nil {
-		return err
+		return nil, nil, err
 	}
-	peers, apis := addrs[:hostCount], addrs[hostCount:]
+	peers, apis, redis := addrs[:hostCount], addrs[hostCount:2*hostCount], addrs[2*hostCount:]
 	for i := range hostCount {
 		dir := filepath.Join(e.dir, hostName(i))
 		err := s.spawn(ctx, dir, program, "serve", "--name", hostName(i), "--dir", dir, "--key-file", keyFile, "--log-json",
-			"--listen", peers[i], "--api", apis[i], "--bootstrap", memberList("", peers), "--transport", e.transport)
+			"--listen", peers[i], "--api", apis[i], "--redis", redis[i], "--bootstrap", memberList("", peers), "--transport", e.transport)
 		if err != nil {
-			return err
+			return nil, nil, err
 		}
 	}
-	if err := s.awaitOutput(ctx, `"msg":"ready"`); err != nil {
+	return apis, redis, s.awaitOutput(ctx, `"msg":"ready"`)
+}
+
+func (s *store) startOurs(ctx context.Context, e *env, program string) error {
+	apis, _, err := s.startHosts(ctx, e, program)
+	if err != nil {
 		return err
 	}
 	c, err := kvclient.New(kvclient.Config{Endpoints: apis})

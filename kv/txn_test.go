@@ -250,3 +250,26 @@ func FuzzRequestsNeverPanic(f *testing.F) {
 		}
 	})
 }
+
+func TestAChainMakesWritesDependOnSeveralKeys(t *testing.T) {
+	when := func(c ops.Condition, o ops.Op) ops.Op {
+		o.If = c
+		return o
+	}
+	for _, taken := range []string{"{t}a", "{t}b", "{t}other"} {
+		r := newReplica(t)
+		r.do(put(taken, "old"))
+		results, err := r.run(ops.Txn{Ops: []ops.Op{
+			when(ops.IfAbsent|ops.IfChained, on(ops.Stat, "{t}a")), when(ops.IfAbsent|ops.IfChained, on(ops.Stat, "{t}b")),
+			when(ops.IfChained, put("{t}a", "new")), when(ops.IfChained, put("{t}b", "new")),
+			put("{t}c", "new"), when(ops.IfChained, put("{t}d", "new")),
+		}})
+		must(t, err)
+		free := taken == "{t}other"
+		for i, want := range []bool{false, false, free, free, true, true} {
+			if results[i].Changed != want {
+				t.Errorf("with %s taken, operation %d changed its key: %v", taken, i, results[i].Changed)
+			}
+		}
+	}
+}
