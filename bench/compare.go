@@ -121,27 +121,38 @@ func chooseRows(all []row, only string) (chosen []row, _ error) {
 // outclassed is the share of the best peer's score under which another is not run again.
 const outclassed = 0.6
 
+// slowStart is the number of groups from which dragonboat takes longer to start
+// than to measure. It then has all its runs in the middle round, on one cluster.
+const slowStart = 1000
+
 // compare runs the systems by turns, so that a slow minute of the machine falls on all.
-func (e *env) compare(ctx context.Context, r row, runs int, d time.Duration) (comparison, error) {
+func (e *env) compare(ctx context.Context, r row, runs int, d time.Duration) (c comparison, err error) {
 	e.progress("%s", r.name)
-	peers, extras := slices.Clone(r.peers), []contender{noProtocol}
-	if e.oursOnly {
-		peers = nil
+	c.row = r
+	peers, samples := slices.Clone(r.peers), map[string][]sample{}
+	take := func(who contender, d time.Duration, n int) {
+		if err == nil {
+			var more []sample
+			more, err = e.trial(ctx, who, r.load, d, n)
+			samples[who.name] = append(samples[who.name], more...)
+		}
 	}
-	if e.oursOnly || r.load.reads {
-		extras = nil
-	}
-	c, samples := comparison{row: r}, map[string][]sample{}
-	for range runs {
-		for _, who := range slices.Concat([]contender{raftHost}, peers, extras) {
-			s, err := e.trial(ctx, who, r.load, d)
-			if err != nil {
-				return c, err
+	for round := range runs {
+		if take(raftHost, d, 1); e.oursOnly {
+			continue
+		}
+		for _, p := range peers {
+			if r.load.groups < slowStart {
+				take(p, d, 1)
+			} else if round == (runs-1)/2 {
+				take(p, d, runs)
 			}
-			samples[who.name] = append(samples[who.name], s)
+		}
+		if !r.load.reads {
+			take(noProtocol, d/2, 1)
 		}
 		for i, p := range peers {
-			if s := median(samples[p.name]); i == 0 || r.score(s) > r.score(c.peer) {
+			if s := median(samples[p.name]); s.rate > 0 && (i == 0 || r.score(s) > r.score(c.peer)) {
 				c.peer, c.peerName = s, p.name
 			}
 		}
@@ -149,11 +160,8 @@ func (e *env) compare(ctx context.Context, r row, runs int, d time.Duration) (co
 			return r.score(median(samples[p.name])) < outclassed*r.score(c.peer)
 		})
 	}
-	c.ours = median(samples[raftHost.name])
-	if extras != nil {
-		c.loop = median(samples[noProtocol.name])
-	}
-	return c, nil
+	c.ours, c.loop = median(samples[raftHost.name]), median(samples[noProtocol.name])
+	return c, err
 }
 
 func (c comparison) ratio() float64 { return c.figure(c.ours) / c.figure(c.peer) }

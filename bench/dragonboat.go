@@ -48,6 +48,10 @@ var quietDragons = sync.OnceFunc(func() {
 func (p plan) openDragon(ctx context.Context, i, groups int, counts *tally, t dragonTuning) (*dragonboat.NodeHost, error) {
 	quietDragons()
 	hostConfig := config.NodeHostConfig{NodeHostDir: p.hostDir(i), RaftAddress: p.Addrs[i], RTTMillisecond: 100}
+	if groups >= 1000 && !t.Failover {
+		// Every group is ticked, which at this size takes much of a core.
+		hostConfig.RTTMillisecond = 250
+	}
 	// With one of each, all groups share a sync: several times the speed of the defaults.
 	hostConfig.Expert.Engine = config.EngineConfig{ExecShards: 1, CommitShards: 1, ApplyShards: 1, SnapshotShards: 1, CloseShards: 8}
 	hostConfig.Expert.LogDB = config.GetDefaultLogDBConfig()

@@ -238,7 +238,7 @@ func (g *generator) lasting(ctx context.Context, d time.Duration, waves int) fun
 		}
 		return until(ctx, 20*time.Millisecond, func() error {
 			if o := g.outcomes(); o.succeeded < goal {
-				return errors.Join(errors.New("too few requests succeed"), o.failure)
+				return errors.Join(fmt.Errorf("only %d requests succeeded, and %d were refused", o.succeeded, o.refused), o.failure)
 			}
 			return nil
 		})

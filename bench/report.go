@@ -92,7 +92,11 @@ func medianOf[T any, V cmp.Ordered](items []T, field func(T) V) V {
 	return values[(len(values)-1)/2]
 }
 
+// median is zero for no samples.
 func median(samples []sample) sample {
+	if len(samples) == 0 {
+		return sample{}
+	}
 	return sample{
 		rate:        medianOf(samples, func(s sample) float64 { return s.rate }),
 		p50:         medianOf(samples, func(s sample) time.Duration { return s.p50 }),

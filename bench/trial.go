@@ -65,10 +65,10 @@ type contender struct {
 	open func(ctx context.Context, e *env, dir string, groups int) (system, error)
 }
 
-// trial starts a system afresh, samples a load on it, and checks its totals.
-func (e *env) trial(ctx context.Context, c contender, l load, d time.Duration) (s sample, err error) {
-	began := time.Now()
+// trial starts a system afresh, takes n samples of a load on it, and checks its totals.
+func (e *env) trial(ctx context.Context, c contender, l load, d time.Duration, n int) (samples []sample, err error) {
 	err = e.fresh(func(dir string) (err error) {
+		began := time.Now()
 		sys, err := c.open(ctx, e, dir, l.groups)
 		if err != nil {
 			return err
@@ -78,25 +78,26 @@ func (e *env) trial(ctx context.Context, c contender, l load, d time.Duration) (
 		if err != nil {
 			return err
 		}
-		var o outcomes
-		if s, o, err = sampleLoad(ctx, l, sys.client, d); err != nil {
-			return err
-		}
-		if errors.Is(o.failure, errStale) {
-			return o.failure
-		}
-		if o.failed > 0 {
-			e.progress("  %s: %d requests failed: %v", c.name, o.failed, o.failure)
-		}
-		if !l.reads {
-			writes.add(o)
+		startup := time.Since(began)
+		for range n {
+			s, o, err := sampleLoad(ctx, l, sys.client, d)
+			if err != nil {
+				return err
+			}
+			if errors.Is(o.failure, errStale) {
+				return o.failure
+			}
+			if !l.reads {
+				writes.add(o)
+			}
+			samples = append(samples, s)
+			e.progress("  %-15s %9.0f/s  p50 %-9s p99 %-9s CPU %-9v %5.1f allocs  %d refused  %d failed  started in %s",
+				c.name, s.rate, millis(s.p50), millis(s.p99), s.cpu, s.allocations, s.refused, o.failed, seconds(startup))
 		}
 		return errors.Join(verify(ctx, sys, writes), e.profileMemory())
 	})
 	if err != nil {
-		return s, fmt.Errorf("%s: %w", c.name, err)
+		return nil, fmt.Errorf("%s: %w", c.name, err)
 	}
-	e.progress("  %-15s %9.0f/s  p50 %-9s p99 %-9s CPU %-9v %5.1f allocs  %d refused  (%.1f s)",
-		c.name, s.rate, millis(s.p50), millis(s.p99), s.cpu, s.allocations, s.refused, time.Since(began).Seconds())
-	return s, nil
+	return samples, nil
 }
