@@ -1,6 +1,9 @@
 package engine
 
 import (
+	"slices"
+	"sync/atomic"
+
 	"github.com/rafthost/raft-host/internal/runq"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -97,21 +100,26 @@ func (w *worker) peerUp(id shard.HostID) {
 }
 
 // doubt has the followers that sleep at a peer's word check that it still leads
-// them. The digests' difference names the shard if there is only one.
-func (w *worker) doubt(leader shard.HostID, difference uint64) {
-	var suspects []*member
-	for _, m := range w.all {
-		if n := m.Node(); n.Asleep() && n.Leader() == leader {
-			if sleepHash(m.id, n.Term()) == difference {
-				suspects = []*member{m}
-				break
-			}
-			suspects = append(suspects, m)
+// them. If only one shard is amiss, the digests' difference names it, and the
+// others sleep on, whichever worker has them.
+func (e *Engine) doubt(leader shard.HostID, difference uint64) {
+	var misses atomic.Int32
+	e.tellWorkers(func(w *worker) {
+		named := slices.IndexFunc(w.all, func(m *member) bool { return sleepHash(m.id, m.Node().Term()) == difference })
+		if named >= 0 {
+			w.doubt(leader, w.all[named])
+		} else if int(misses.Add(1)) == len(e.workers) {
+			e.tellWorkers(func(w *worker) { w.doubt(leader, w.all...) })
 		}
-	}
+	})
+}
+
+func (w *worker) doubt(leader shard.HostID, suspects ...*member) {
 	for _, m := range suspects {
-		m.doubted = true
-		w.rouseSoon(m)
+		if n := m.Node(); n.Asleep() && n.Leader() == leader {
+			m.doubted = true
+			w.rouseSoon(m)
+		}
 	}
 }
 

@@ -204,7 +204,7 @@ func (e *Engine) compareSleepers(p *peer, theirs uint64) {
 	case difference == p.difference:
 		if p.beats++; p.beats == doubtBeats {
 			p.pursued, p.beats = difference, 0
-			e.tellWorkers(func(w *worker) { w.doubt(p.id, difference) })
+			e.doubt(p.id, difference)
 		}
 	case p.beats > 0:
 		p.beats-- // a value that keeps coming back outlasts the passing ones
