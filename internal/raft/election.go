@@ -26,6 +26,9 @@ const (
 	// loyalTicks is how long after its host was heard a leader is defended. It
 	// is a little short of the timeout, since hosts tick out of step.
 	loyalTicks = ElectionTicks - 2
+	// askTicks is when a follower asks after a silent leader on a live host. The
+	// leader may be asleep, and its word of that lost.
+	askTicks = ElectionTicks - 3
 	// lonelyTimeouts is how long a replica goes without a leader before it asks
 	// every host whether it still belongs to the shard.
 	lonelyTimeouts = 3
@@ -36,7 +39,10 @@ func (n *Node) resetTimer() {
 }
 
 func (n *Node) tickElection() {
-	if n.elapsed++; n.elapsed < n.timeout {
+	if n.elapsed++; n.elapsed == askTicks && n.leader != (Addr{}) && n.live(n.leader.Host) {
+		n.send(n.leader, Message{Kind: MsgWake, Last: n.log.last()})
+	}
+	if n.elapsed < n.timeout {
 		return
 	}
 	n.standDown()

@@ -161,6 +161,9 @@ func (n *Node) PeerUp(h shard.HostID) bool {
 	if n.lead == nil {
 		if n.asleep {
 			n.lonely, n.hasteTerm = 0, 0
+		} else if n.leader == (Addr{}) {
+			// The host may lead still. A campaign before it can say so would wake the shard.
+			n.elapsed = min(n.elapsed, n.timeout-hastyRetryTicks)
 		}
 		return n.leader == Addr{}
 	}
