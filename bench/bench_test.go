@@ -24,8 +24,7 @@ func TestMain(m *testing.M) {
 // bench runs a command, requires that it leaves no data behind, and returns its output.
 func bench(t *testing.T, line string) string {
 	t.Helper()
-	// The system's temporary directory may be in memory.
-	dir, err := os.MkdirTemp(".", ".data-test-")
+	dir, err := os.MkdirTemp(".", ".data-test-") //nolint:usetesting // The system's temporary directory may be in memory.
 	if err != nil {
 		t.Fatal(err)
 	}
