@@ -79,7 +79,7 @@ func (s Shard) checkHosts(ctx context.Context, hosts ...shard.HostID) error {
 	if err := s.host.Ready(ctx); err != nil {
 		return err
 	}
-	roster := s.host.roster()
+	roster := s.host.awaitRoster(ctx, hosts)
 	for _, id := range hosts {
 		if !roster[id] {
 			return s.host.withNames(fmt.Errorf("shard %d: %w %v", s.id, shard.ErrUnknownHost, id))

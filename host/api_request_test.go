@@ -168,14 +168,28 @@ func TestWritePastTheBoundFailsAtOnce(t *testing.T) {
 		for i := range writes {
 			future := f.journal("a").Submit(f.ctx, i)
 			go func() { _, err := future.Wait(); ended <- err }()
-			synctest.Wait() // no time passes
 		}
+		synctest.Wait() // no time passes
 		if len(ended) == 0 || len(ended) == writes {
 			t.Fatalf("%d of %d writes were refused", len(ended), writes)
 		}
 		for range len(ended) {
 			f.fails(<-ended, shard.ErrBusy, false)
 		}
+	})
+}
+
+func TestABatchLongerThanTheBoundSucceedsInOrder(t *testing.T) {
+	small := hosttest.Config{Configure: func(c *host.Config) { c.MemoryBytes = 64 << 10 }}
+	withJournal(t, small, func(t *testing.T, f apiFixture) {
+		commands := make([]int, 1000)
+		for i := range commands {
+			commands[i] = i
+		}
+		if _, err := f.journal("b").WriteBatch(f.ctx, commands); err != nil {
+			t.Fatal(err)
+		}
+		f.expect("c", commands...)
 	})
 }
 

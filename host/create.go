@@ -45,7 +45,11 @@ func (h *Host) Create(ctx context.Context, specs ...Spec) error {
 	if err := h.Ready(ctx); err != nil {
 		return err
 	}
-	roster, founders := h.roster(), h.Founders()
+	var named []shard.HostID
+	for _, s := range specs {
+		named = append(named, s.Voters...)
+	}
+	roster, founders := h.awaitRoster(ctx, named), h.Founders()
 	all, byHost := make([]codec.Spec, len(specs)), make(map[shard.HostID][]codec.Spec)
 	for i, s := range specs {
 		if len(s.Voters) == 0 {

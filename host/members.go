@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/rafthost/raft-host/internal/codec"
@@ -61,6 +62,18 @@ func (h *Host) roster() map[shard.HostID]bool {
 	for _, m := range h.mesh.Members() {
 		roster[m.ID] = !m.Removed
 	}
+	return roster
+}
+
+// awaitRoster is roster, but gives news of hosts that have only just joined an
+// election timeout to arrive.
+func (h *Host) awaitRoster(ctx context.Context, hosts []shard.HostID) (roster map[shard.HostID]bool) {
+	ctx, cancel := context.WithTimeout(ctx, h.config.ElectionTimeout)
+	defer cancel()
+	_ = h.poll(ctx, func() (bool, error) { // the caller names whichever is still unknown
+		roster = h.roster()
+		return !slices.ContainsFunc(hosts, func(id shard.HostID) bool { _, known := roster[id]; return !known }), nil
+	})
 	return roster
 }
 

@@ -92,36 +92,6 @@ func (s Shard) SubmitOnce(ctx context.Context, id shard.RequestID, command []byt
 	return s.submit(ctx, codec.OpWrite, command, &engine.Detail{ID: id})
 }
 
-// WriteBatch submits commands in order and waits for them all. The batch is not
-// atomic. If any command fails, the error is an [shard.ErrOutcomeUnknown] unless
-// none of them took effect.
-func (s Shard) WriteBatch(ctx context.Context, commands [][]byte) ([][]byte, error) {
-	for i, command := range commands {
-		if len(command) > shard.MaxCommandBytes {
-			return nil, fmt.Errorf("command %d is %w: %d bytes, and the limit is %d", i, shard.ErrTooLarge, len(command), shard.MaxCommandBytes)
-		}
-	}
-	pending := make([]Pending, len(commands))
-	for i, command := range commands {
-		s.host.engine.Submit(ctx, &pending[i].call, s.id, codec.OpWrite, command, nil)
-	}
-	results := make([][]byte, len(commands))
-	var first error
-	effect := false
-	for i := range pending {
-		var err error
-		results[i], err = pending[i].Wait()
-		effect = effect || err == nil || errors.Is(err, shard.ErrOutcomeUnknown)
-		if err != nil && first == nil {
-			first = fmt.Errorf("command %d: %w", i, err)
-		}
-	}
-	if first != nil && effect && !errors.Is(first, shard.ErrOutcomeUnknown) {
-		first = fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, first)
-	}
-	return results, first
-}
-
 // Read answers a query from a state that includes every write acknowledged
 // before the call. It uses this host's replica if that is up to date.
 func (s Shard) Read(ctx context.Context, query []byte) ([]byte, error) {

@@ -2,8 +2,6 @@ package host
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
 	"github.com/rafthost/raft-host/shard"
 )
@@ -97,24 +95,16 @@ type Outcome[R any] struct {
 // for each. The batch is not atomic. The error is that of the first command that
 // failed, and is a [shard.ErrOutcomeUnknown] unless no command took effect.
 func (t Typed[C, R, Q, A]) WriteBatch(ctx context.Context, commands []C) ([]Outcome[R], error) {
-	futures := make([]Future[R], len(commands))
+	b, futures := t.shard.newBatch(), make([]Future[R], len(commands))
 	for i, command := range commands {
-		futures[i] = t.Submit(ctx, command)
+		futures[i] = startTyped(command, t.kind.EncodeCommand, t.kind.DecodeResult, func(data []byte) *Pending { return b.submit(ctx, data) })
 	}
 	outcomes := make([]Outcome[R], len(commands))
-	var first error
-	effect := false
-	for i, f := range futures {
+	return outcomes, awaitBatch(len(commands), func(i int) error {
 		o := &outcomes[i]
-		if o.Result, o.Err = f.Wait(); o.Err != nil && first == nil {
-			first = fmt.Errorf("command %d: %w", i, o.Err)
-		}
-		effect = effect || o.Err == nil || errors.Is(o.Err, shard.ErrOutcomeUnknown)
-	}
-	if first != nil && effect && !errors.Is(first, shard.ErrOutcomeUnknown) {
-		first = fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, first)
-	}
-	return outcomes, first
+		o.Result, o.Err = futures[i].Wait()
+		return o.Err
+	})
 }
 
 // Read answers a query from a state that includes every write acknowledged before the call.

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -80,7 +81,13 @@ var obstacles = [...]error{
 // callOverhead is about what a call takes in memory besides its data.
 const callOverhead = 256
 
-func (c *Call) size() int64 { return int64(len(c.data)) + callOverhead }
+// CallSize is what a call with this data counts against the budget for requests.
+func CallSize(data []byte) int64 { return int64(len(data)) + callOverhead }
+
+// CallWindow is how much one caller should have in flight to one shard.
+func (e *Engine) CallWindow() int64 { return e.requests.Share() / int64(2*len(e.workers)) }
+
+func (c *Call) size() int64 { return CallSize(c.data) }
 
 // ordered reports whether the call is a write under the host's own identity.
 func (c *Call) ordered() bool {
@@ -99,13 +106,10 @@ func (e *Engine) Submit(ctx context.Context, c *Call, id shard.ID, op codec.Op, 
 		c.abandon(shard.ErrNotFound)
 	case ctx.Err() != nil:
 		c.abandon(ctx.Err())
-	case e.requests.Used() >= 2*e.requests.Limit:
-		c.abandon(shard.ErrBusy)
 	default:
 		c.data = append(c.inline[:0], data...)
-		e.requests.Add(c.size())
-		if !e.workerFor(id).inbox.postCall(c) {
-			c.abandon(e.Err())
+		if !e.workerFor(id).inbox.postCall(c, e.requests.Limit/int64(len(e.workers))) {
+			c.abandon(cmp.Or(e.Err(), shard.ErrBusy))
 		}
 	}
 }

@@ -92,6 +92,7 @@ type Engine struct {
 	peersMu sync.Mutex
 	peers   atomic.Pointer[[]*peer] // by ID, copied on write
 
+	ticks      uint64 // belongs to Tick
 	collector  collector
 	leaving    atomic.Bool
 	unbalanced atomic.Bool
@@ -144,6 +145,7 @@ func (e *Engine) workerIndex(id shard.ID) int {
 
 // Tick must be called once every heartbeat interval, from one goroutine.
 func (e *Engine) Tick() {
+	e.ticks++
 	e.log.tick()
 	e.recorder.Tick()
 	for _, p := range *e.peers.Load() {

@@ -27,6 +27,7 @@ type mail struct {
 	calls    []*Call         // made on this host
 	// frameBytes is the size of the frames that the above came from.
 	frameBytes int
+	callBytes  int64
 }
 
 func (m *mail) reset() {
@@ -84,11 +85,13 @@ func (in *inbox) postReplies(replies []codec.Reply) {
 	in.unlockAndRing()
 }
 
-// postCall reports false once the engine is closed.
-func (in *inbox) postCall(c *Call) bool {
+// postCall reports false if the calls that wait have reached a limit, or the
+// engine is closed.
+func (in *inbox) postCall(c *Call, limit int64) bool {
 	in.mu.Lock()
-	open := !in.closed
+	open := !in.closed && in.mail.callBytes < limit
 	if open {
+		in.mail.callBytes += c.size()
 		in.mail.calls = append(in.mail.calls, c)
 	}
 	in.unlockAndRing()

@@ -19,7 +19,10 @@ const (
 	// doubtBeats is how many heartbeats must show the same difference in the
 	// digests of sleeping shards. A follower that is awake by mistake puts that
 	// right by itself in less.
-	doubtBeats = 3 * raft.ElectionTicks
+	doubtBeats = 3 * raft.ElectionTicks / beatTicks
+	// beatTicks is the time between a host's heartbeats. They are all that an
+	// idle host costs, and five in an election timeout are enough.
+	beatTicks = 2
 )
 
 // A peer is another host. Its liveness stands in for that of all its replicas.
@@ -142,7 +145,9 @@ func (e *Engine) beat(p *peer) {
 }
 
 func (e *Engine) tickPeer(p *peer) {
-	e.beat(p)
+	if e.ticks%beatTicks == 0 {
+		e.beat(p)
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch silence := p.silence.Add(1); {

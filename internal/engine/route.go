@@ -25,7 +25,6 @@ type routes struct {
 	clues   map[shard.ID]clue
 	flights flights
 	lastSeq uint64
-	freed   int64 // the bytes of the calls that ended in this turn
 }
 
 // A clue is what is known of a shard from replies.
@@ -147,10 +146,10 @@ func (w *worker) local(rt *route) *member {
 func (w *worker) accept(c *Call) {
 	rt := w.routes.to(c.shard)
 	if !w.engine.requests.Admits(rt.bytes, c.size()) {
-		w.routes.freed += c.size()
 		c.abandon(shard.ErrBusy)
 		return
 	}
+	w.engine.requests.Add(c.size())
 	c.route, rt.idleTicks = rt, 0
 	rt.bytes += c.size()
 	rt.list(c).push(c)
@@ -169,7 +168,7 @@ func (w *worker) drop(c *Call) {
 	rt := c.route
 	rt.list(c).remove(c)
 	rt.bytes -= c.size()
-	w.routes.freed += c.size()
+	w.engine.requests.Add(-c.size())
 	c.route = nil
 	rt.held = rt.held && rt.writes.first != nil
 }

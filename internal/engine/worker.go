@@ -153,8 +153,6 @@ func (w *worker) handOn() {
 		w.engine.shared.Apply.Push(w.scheduled...)
 		w.scheduled = emptied(w.scheduled)
 	}
-	w.engine.requests.Add(-w.routes.freed)
-	w.routes.freed = 0
 }
 
 // step routes a protocol message to its replica, which it may bring into being.
