@@ -2,6 +2,7 @@ package snapshotstream
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -59,8 +60,10 @@ func (in *incoming) run(header []byte, handler func([]byte, io.Reader) error) er
 		defer func() { <-in.receiver.slots }()
 	case <-in.ctx.Done():
 	}
-	if in.ctx.Err() != nil {
-		return context.Cause(in.ctx)
+	// Close cancels the transfers one by one, so a slot can come free before this
+	// one has heard.
+	if err := cmp.Or(context.Cause(in.receiver.ctx), context.Cause(in.ctx)); err != nil {
+		return err
 	}
 	in.stall.Reset(in.receiver.config.StallTimeout)
 	in.update(func() { in.admitted = true })
