@@ -38,6 +38,14 @@ func (e *Endpoint) Report(peer string, err error) error {
 	return err
 }
 
+// ReportAccept logs a listener's failure, unless the endpoint has ended.
+func (e *Endpoint) ReportAccept(err error) {
+	const message = "cannot accept peers"
+	if e.Life.Err() == nil && e.reports.admit(report{message: message}) {
+		e.reports.log.Warn(message, "error", err)
+	}
+}
+
 // A reporter logs each message once per machine and period, and only so many
 // in all, so that peers which keep redialling cannot flood the log.
 type reporter struct {

@@ -32,10 +32,14 @@ func (s *session) keepAlive() {
 	})
 	ticker := time.NewTicker(idleTimeout / 5)
 	defer ticker.Stop()
-	for {
+	for received := uint64(0); ; {
 		select {
 		case <-ticker.C:
-			if s.open.Load() > 0 {
+			// A packet that arrived was an acknowledgement or has drawn one, so
+			// both sides have heard from each other.
+			before := received
+			received = s.quic.ConnectionStats().PacketsReceived
+			if received == before && s.open.Load() > 0 {
 				_ = s.quic.SendDatagram([]byte{0}) // fails only when the session has ended
 			}
 		case <-s.quic.Context().Done():

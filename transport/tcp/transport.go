@@ -93,6 +93,7 @@ func (t *Transport) acceptSockets() {
 	for t.endpoint.Life.Err() == nil {
 		socket, err := t.listener.Accept()
 		if err != nil {
+			t.endpoint.ReportAccept(err)
 			select {
 			case <-time.After(acceptPause):
 			case <-t.endpoint.Life.Done():
