@@ -42,10 +42,11 @@ func TestHostsKeepServingThroughNetworkFaults(t *testing.T) {
 		f.awaitDrops("2% loss", 20, a, b, c)
 		f.requireService("a", "b", "c")
 
+		// Hosts a and b each lead shards that the other can reach only through c.
 		f.must(f.network.Lose(0))
 		f.awaitLeaders("a", "b")
 		f.cutOff([]string{"a", "b"}, func() error { return errors.Join(a.Drop(100, b), b.Drop(100, a)) })
-		f.requireService("c")
+		f.requireService("a", "b", "c")
 		f.awaitDrops("a and b parted", 1, a, b)
 
 		// Host c loses its quorum, while the others still get what it sends.
