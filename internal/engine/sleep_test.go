@@ -116,7 +116,13 @@ func TestF31AFlapWakesOnlyLaggardsAndADeathPacesElections(t *testing.T) {
 	cl.create(plain, 1, shard.ID(shards), a, b, c)
 
 	const lagging = 10
+	looked := 0
 	cl.watch = func() {
+		// Once a tick is enough, since a shard that wakes stays awake for three.
+		if looked == cl.ticks {
+			return
+		}
+		looked = cl.ticks
 		if woken := max(a.count(awake), b.count(awake)); woken > lagging {
 			t.Fatalf("%d shards woke, and only %d lag", woken, lagging)
 		}
