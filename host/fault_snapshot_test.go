@@ -39,7 +39,8 @@ func TestF19ATransferThatOutlastsCollectionsNeedsNoSecond(t *testing.T) {
 func TestF19ADeadReceiverReleasesItsTransfer(t *testing.T) {
 	withFaults(t, "abc", slowSnapshots, func(t *testing.T, c *faultCluster) {
 		c.create(2, 2, testmachine.Disk, 16<<20, "a")
-		c.keepWriting("a", 20*time.Millisecond, 2<<10, 2)
+		stop := c.keepWriting("a", 20*time.Millisecond, 2<<10, 2)
+		defer stop()
 		c.must(c.Host("a").Shard(2).StartChange(c.ctx, shard.Change{Voters: c.on("ac")}))
 		c.within(10*time.Second, "the transfer is under way", func() bool { return c.disks["c"].Used() > 1<<20 })
 		c.Partition("c")
