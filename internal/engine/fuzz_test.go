@@ -1,6 +1,9 @@
 package engine_test
 
 import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/rafthost/raft-host/internal/codec"
@@ -71,9 +74,75 @@ func FuzzFrame(f *testing.F) {
 		a.startWrite(2, 8)
 		c.must(a.Deliver(b.id, transport.Log, frame))
 		c.settle()
-		c.tick(3 * timeout)
-		c.must(a.Err())
-		a.restart()
-		c.tick(3)
+		c.survives(a)
 	})
+}
+
+var lies = flag.Uint64("lies", 300, "how many seeds of lying frames to run")
+
+// Mutated bytes seldom make a message that is wrong in just the right way. These
+// are well formed, with every number close to the truth.
+func TestFramesThatLieDoNotBringTheHostDown(t *testing.T) {
+	for seed := range *lies {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			c, a, b := fuzzCluster(t)
+			for range 20 {
+				var frame []byte
+				for range 1 + random.IntN(4) {
+					frame = codec.AppendMessage(frame, lie(random))
+				}
+				a.startWrite(shard.ID(1+random.IntN(3)), 8)
+				c.must(a.Deliver(b.id, transport.Log, append(codec.AppendHeader(nil, codec.Header{Epoch: 1}), frame...)))
+				c.round()
+				c.tick(random.IntN(3))
+			}
+			c.survives(a)
+		})
+	}
+}
+
+func lie(random *rand.Rand) *codec.Message {
+	n := random.Uint64N
+	position := func() raft.Position { return raft.Position{Index: n(8), Term: n(5)} }
+	config := func(index uint64) *raft.Config {
+		c := &raft.Config{Index: index, Phase: shard.Phase(n(3)), Next: 4}
+		for i, h := range random.Perm(3)[:1+n(3)] {
+			m := raft.Member{Addr: raft.Addr{Replica: raft.ReplicaID(1 + n(3)), Host: shard.HostID(h + 1)}, Before: raft.Voter, After: raft.Voter}
+			if i > 0 {
+				m.Before, m.After = raft.Role(n(3)), raft.Role(n(3))
+			}
+			c.Members = append(c.Members, m)
+		}
+		return c
+	}
+	m := &codec.Message{Shard: shard.ID(1 + n(3)), Message: raft.Message{
+		Kind: []raft.MessageKind{raft.MsgAppend, raft.MsgSnapshot, raft.MessageKind(n(15)), raft.MessageKind(n(15))}[n(4)],
+		From: raft.Addr{Replica: raft.ReplicaID(n(3))}, To: raft.Addr{Replica: 2}, Term: n(5), Prev: position(), Last: position(),
+		Commit: n(6), Floor: n(8), Match: n(8), Round: n(3), Granted: n(2) == 0, Transfer: n(2) == 0,
+	}}
+	switch m.Kind {
+	case raft.MsgAppend:
+		for i := range n(4) {
+			e := raft.Entry{Term: 1 + n(4), Kind: raft.EntryKind(n(4)), Data: []byte{0, 0, 1, 0}}
+			if e.Kind == raft.EntryConfig {
+				e.Config = config(m.Prev.Index + i + 1)
+			}
+			m.Entries = append(m.Entries, e)
+		}
+	case raft.MsgSnapshot:
+		at := raft.Position{Index: 1 + n(8), Term: n(5)}
+		m.Base = &codec.Base{Charter: codec.Charter{Kind: plain.kind}, Cut: raft.Cut{Position: at, Config: config(n(at.Index + 1))}}
+		if n(4) > 0 {
+			m.Base.Image.Inline = append([]byte{2, 0, 0}, make([]byte, 16)...)
+		}
+	}
+	return m
+}
+
+func (c *cluster) survives(h *host) {
+	c.tick(3 * timeout)
+	c.must(h.Err())
+	h.restart()
+	c.tick(3)
 }

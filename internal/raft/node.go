@@ -143,7 +143,7 @@ func (n *Node) Tick() {
 
 // Step handles a message.
 func (n *Node) Step(m *Message) {
-	if !n.admit(m) {
+	if n.impossible(m) || !n.admit(m) {
 		return
 	}
 	if m.Kind.fromLeader() {
@@ -173,6 +173,12 @@ func (n *Node) Step(m *Message) {
 	case MsgRemoved:
 		n.removed = true
 	}
+}
+
+// impossible reports a message that no sound replica sends, and that would break
+// this node's invariants: from a second leader of its term, or before the Origin.
+func (n *Node) impossible(m *Message) bool {
+	return m.Kind.fromLeader() && n.lead != nil && m.Term == n.term || len(m.Entries) > 0 && m.Prev.Index < Origin.Index
 }
 
 // admit applies the rules on terms, and reports whether the message is still
