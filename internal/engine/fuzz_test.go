@@ -78,7 +78,7 @@ func FuzzFrame(f *testing.F) {
 	})
 }
 
-var lies = flag.Uint64("lies", 300, "how many seeds of lying frames to run")
+var lies = flag.Uint64("lies", 400, "how many seeds of lying frames to run")
 
 // Mutated bytes seldom make a message that is wrong in just the right way. These
 // are well formed, with every number close to the truth.

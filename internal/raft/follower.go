@@ -16,6 +16,8 @@ func (n *Node) onAppend(m *Message) {
 		if e.Index <= l.lastIndex() {
 			l.truncate(e.Index - 1)
 			n.distrust(e.Index - 1)
+			// Even a leader that contradicts itself cannot have a missing entry committed.
+			n.verified = min(n.verified, e.Index-1)
 		}
 		l.append(e)
 	}
