@@ -11,9 +11,12 @@ import (
 // What a host begins in one tick, of the work that can come for all its shards
 // at once. The rest waits, so that requests and heartbeats are not crowded out.
 const (
-	rousingsPerTick    = 1500
-	handOversPerTick   = 500
-	checkpointsPerTick = 4000
+	// Each shard that is roused is ticked until it sleeps again, so the rate falls
+	// as the awake approach a crowd. At a fixed rate, a host that fell behind
+	// would wake ever more, until their timers ran out and none could sleep.
+	mostRousings, fewestRousings = 1500, 150
+	crowd                        = 4 * mostRousings
+	checkpointsPerTick           = 4000
 )
 
 // pacing is a worker's queues of such work, and what is left of this tick's allowances.
@@ -24,7 +27,8 @@ type pacing struct {
 
 func (w *worker) refillAllowances() {
 	p, n := &w.pacing, w.engine.config.Workers
-	p.rousings, p.handOvers, p.checkpoints = rousingsPerTick/n+1, handOversPerTick/n+1, checkpointsPerTick/n+1
+	rousings := max(fewestRousings, mostRousings*(crowd-n*len(w.awake))/crowd)
+	p.rousings, p.handOvers, p.checkpoints = rousings/n+1, rousings/2/n+1, checkpointsPerTick/n+1
 	p.rousing.Shrink()
 	p.handing.Shrink()
 }

@@ -96,18 +96,19 @@ func (w *worker) turn() bool {
 func (w *worker) tick() {
 	w.ticks++
 	w.watch.Tick()
-	w.refillAllowances()
 	awake := w.awake[:0]
 	for _, m := range w.awake {
 		if m.ticking = m.Running() && !m.Node().Asleep(); m.ticking {
 			awake = append(awake, m)
-			m.Tick()
-			w.considerHandOver(m)
-			w.touch(m)
+			if m.Tick() {
+				w.considerHandOver(m)
+				w.touch(m)
+			}
 		}
 	}
 	clear(w.awake[len(awake):])
 	w.awake = awake
+	w.refillAllowances()
 	w.tickRoutes()
 	w.expireRelays()
 	w.tickSweep()

@@ -161,8 +161,12 @@ func (n *Node) trackMembers(start mode) {
 
 // commitTo raises the commit index, and acts on a configuration that commits.
 func (n *Node) commitTo(index uint64) {
+	if index <= n.log.commit || len(n.log.configs) == 1 {
+		n.log.commit = max(n.log.commit, index)
+		return
+	}
 	before := n.log.configAt(n.log.commit)
-	n.log.commit = max(n.log.commit, index)
+	n.log.commit = index
 	after := n.log.configAt(n.log.commit)
 	if after == before {
 		return

@@ -134,13 +134,15 @@ func (r *Replica) unapplied() int64 {
 	return r.machine.backlog.Load()
 }
 
-// Tick advances the replica's timers.
-func (r *Replica) Tick() {
+// Tick advances the replica's timers, and reports whether it needs a Flush. A
+// follower that keeps its leader does not.
+func (r *Replica) Tick() bool {
 	r.node.Tick()
 	r.cancelSendings(func(s *sending) bool {
 		m, _ := r.node.Config().On(s.to.Host)
 		return m.Addr != s.to || r.worker.Silence(s.to.Host) >= raft.ElectionTicks
 	})
+	return r.node.Leading() || r.node.Leader() == 0
 }
 
 // Flush carries out whatever the turn has made due. The order is that of a
@@ -246,7 +248,7 @@ func (r *Replica) report() {
 		r.abandonReads(&r.reads.confirmed)
 		r.notify(Event{Kind: LeaderChanged})
 	}
-	if c := n.Config(); c != r.seen.config || c.Index <= n.Commit() != r.seen.committed {
+	if c := n.Config(); c != r.seen.config || !r.seen.committed && c.Index <= n.Commit() {
 		r.seen.config, r.seen.committed = c, c.Index <= n.Commit()
 		r.notify(Event{Kind: MembershipChanged})
 	}
