@@ -1,0 +1,108 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rafthost/raft-host/internal/insight"
+)
+
+const clearScreen = "\x1b[H\x1b[2J"
+
+func topCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "top",
+		Short: "Show latency by host, stage and shard, live",
+		Long: `Show latency by host, stage and shard, live.
+
+On a terminal it refreshes until interrupted. Otherwise it prints once.`,
+		Args: cobra.NoArgs,
+	}
+	asJSON := jsonFlag(cmd)
+	once := cmd.Flags().Bool("once", false, "print once, even on a terminal")
+	interval := cmd.Flags().Duration("interval", 2*time.Second, "time between refreshes")
+	limit := cmd.Flags().Int("limit", 8, "how many of the slowest shards to list, and of the busiest")
+	return withOperator(cmd, func(ctx context.Context, o operator, _ []string) error {
+		if *interval <= 0 || *limit < 1 {
+			return usagef("--interval and --limit must be positive")
+		}
+		out := cmd.OutOrStdout()
+		for live := isTerminal(out) && !*once && !*asJSON; ; {
+			overview, err := fetch[insight.Overview](ctx, o, insight.OverviewPath)
+			switch {
+			case live && ctx.Err() != nil:
+				return nil
+			case err != nil:
+				return err
+			case *asJSON:
+				return printJSON(cmd, overview)
+			case !live:
+				return printTop(out, &overview, *limit)
+			}
+			screen := bytes.NewBufferString(clearScreen)
+			if err := printTop(screen, &overview, *limit); err != nil {
+				return err
+			}
+			if _, err := screen.WriteTo(out); err != nil {
+				return err
+			}
+			select {
+			case <-time.After(*interval):
+			case <-ctx.Done():
+			}
+		}
+	})
+}
+
+func printTop(out io.Writer, o *insight.Overview, limit int) error {
+	duration := func(d time.Duration) string {
+		if d == 0 {
+			return ""
+		}
+		return insight.FormatDuration(d)
+	}
+	fmt.Fprintf(out, "%s: %s, %s, %s under way; hosts show p99\n\n", o.Time.Local().Format(time.TimeOnly),
+		count(len(o.Hosts), "host"), count(len(o.Shards), "shard"), count(len(o.Changes), "change"))
+	var hosts [][]string
+	for _, h := range o.Hosts {
+		row := []string{h.Name, fmt.Sprint(h.Leading), fmt.Sprintf("%.0f", h.Rate)}
+		for _, stage := range []string{"write", "read", "queue", "log.sync", "send", "quorum", "apply"} {
+			row = append(row, duration(h.Latency[stage].P99))
+		}
+		if row = append(row, ""); !h.Answered {
+			row[1], row[2], row[len(row)-1] = "", "", "not answering"
+		}
+		hosts = append(hosts, row)
+	}
+	if err := printTable(out, "HOST LEADS REQ/S WRITE READ QUEUE SYNC SEND QUORUM APPLY NOTE", hosts); err != nil {
+		return err
+	}
+	active := slices.DeleteFunc(o.Shards, func(s insight.Shard) bool { return s.Latency == 0 })
+	if len(active) == 0 {
+		_, err := fmt.Fprintln(out, "\nNo shard has served a request in the last minute.")
+		return err
+	}
+	list := func(title string, first func(a, b insight.Shard) int) error {
+		slices.SortStableFunc(active, first)
+		var rows [][]string
+		for _, s := range active[:min(limit, len(active))] {
+			rows = append(rows, []string{
+				fmt.Sprint(s.ID), s.Leader, fmt.Sprintf("%.0f", s.Rate),
+				duration(s.Latency), duration(s.Queue), duration(s.Sync), duration(s.Quorum), duration(s.Apply),
+			})
+		}
+		fmt.Fprintln(out)
+		return printTable(out, title+" LEADER REQ/S LATENCY QUEUE SYNC QUORUM APPLY", rows)
+	}
+	if err := list("SLOWEST", func(a, b insight.Shard) int { return cmp.Compare(b.Latency, a.Latency) }); err != nil {
+		return err
+	}
+	return list("BUSIEST", func(a, b insight.Shard) int { return cmp.Compare(b.Rate, a.Rate) })
+}

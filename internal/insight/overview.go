@@ -1,0 +1,98 @@
+// Package insight is what the daemon tells the console and the command line
+// about latency: an overview of the cluster, and the waterfall of one trace.
+// Durations are in nanoseconds in JSON.
+package insight
+
+import "time"
+
+// The routes that serve an [Overview] and, with a trace's ID added, a [Waterfall].
+const (
+	OverviewPath = "/console/overview"
+	TracePath    = "/console/trace/"
+)
+
+// An Overview is the cluster as one host has just gathered it.
+type Overview struct {
+	Cluster string    `json:"cluster"`
+	From    string    `json:"from"`
+	Time    time.Time `json:"time"`
+	Hosts   []Host    `json:"hosts"`
+	// Shards are in the order of their keys.
+	Shards  []Shard  `json:"shards"`
+	Changes []Change `json:"changes"`
+	// Slow are the slowest traced requests of the last minutes, slowest first.
+	Slow []Request `json:"slow"`
+}
+
+// A Host is one host's own account of its last few seconds.
+type Host struct {
+	Name    string `json:"name"`
+	Address string `json:"address"`
+	Zone    string `json:"zone,omitempty"`
+	// Answered is false if what follows could not be had.
+	Answered bool    `json:"answered"`
+	Replicas int64   `json:"replicas"`
+	Leading  int64   `json:"leading"`
+	Asleep   int64   `json:"asleep"`
+	Rate     float64 `json:"rate"`
+	// Latency is by operation and by stage, and for "log.sync".
+	Latency map[string]Quantiles `json:"latency"`
+	// Peers is by name.
+	Peers map[string]Peer `json:"peers"`
+}
+
+// Quantiles are estimated from a histogram.
+type Quantiles struct {
+	P50 time.Duration `json:"p50"`
+	P99 time.Duration `json:"p99"`
+}
+
+// A Peer is one host as another sees it.
+type Peer struct {
+	Live       bool          `json:"live"`
+	RoundTrip  time.Duration `json:"round_trip"`
+	FramesLost int64         `json:"frames_lost"`
+}
+
+// A Shard has no latency unless it has served a request in the last minute.
+type Shard struct {
+	ID       uint64        `json:"id"`
+	Leader   string        `json:"leader,omitempty"`
+	NoQuorum bool          `json:"no_quorum,omitempty"`
+	Rate     float64       `json:"rate,omitempty"`
+	Latency  time.Duration `json:"latency,omitempty"`
+	Queue    time.Duration `json:"queue,omitempty"`
+	Sync     time.Duration `json:"sync,omitempty"`
+	Quorum   time.Duration `json:"quorum,omitempty"`
+	Apply    time.Duration `json:"apply,omitempty"`
+}
+
+// A Change is a reconfiguration under way.
+type Change struct {
+	Shard  uint64  `json:"shard"`
+	Phase  string  `json:"phase"`
+	Hold   bool    `json:"hold"`
+	Leader string  `json:"leader"`
+	Old    []Voter `json:"old"`
+	New    []Voter `json:"new"`
+}
+
+// A Voter is a member of one side of a [Change].
+type Voter struct {
+	Host        string `json:"host"`
+	Reachable   bool   `json:"reachable"`
+	Lag         uint64 `json:"lag"`
+	Copying     bool   `json:"copying"`
+	CopiedBytes int64  `json:"copied_bytes"`
+}
+
+// A Request is the top of a trace on one host.
+type Request struct {
+	Trace    string        `json:"trace"`
+	Name     string        `json:"name"`
+	Host     string        `json:"host"`
+	Shard    uint64        `json:"shard"`
+	Start    time.Time     `json:"start"`
+	Duration time.Duration `json:"duration"`
+	Error    string        `json:"error,omitempty"`
+}
