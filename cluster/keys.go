@@ -123,7 +123,10 @@ func (k *Keys) Each(ctx context.Context, start, end string, request Request) err
 	if err := k.ready(ctx); err != nil {
 		return err
 	}
-	return k.router.Each(ctx, start, end, k.send(request))
+	ctx, finish := k.cluster.host.Span(ctx, "fan_out")
+	err := k.router.Each(ctx, start, end, k.send(request))
+	finish(err)
+	return err
 }
 
 func (k *Keys) send(request Request) router.Send {

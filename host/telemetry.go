@@ -46,6 +46,13 @@ func (h *Host) Activity(ctx context.Context) ([]Activity, error) {
 	return list, nil
 }
 
+// Span makes the requests under the returned context one trace, with a branch
+// for each, or leaves them all untraced. It is sampled as a request to shard zero
+// would be. Call end with the outcome, whose text is not recorded.
+func (h *Host) Span(ctx context.Context, name string) (_ context.Context, end func(error)) {
+	return h.engine.Recorder().Group(ctx, name)
+}
+
 func (h *Host) nameOf(id shard.HostID) string {
 	if id == h.mesh.ID() {
 		return h.config.Name

@@ -29,7 +29,9 @@ const (
 
 // Scan returns one page of keys in bytewise order. Each shard's part is
 // linearizable, but the page is not of one instant.
-func (s *Store) Scan(ctx context.Context, scan ops.Scan) (ops.Page, error) {
+func (s *Store) Scan(ctx context.Context, scan ops.Scan) (_ ops.Page, err error) {
+	ctx, end := s.host.Span(ctx, "scan")
+	defer func() { end(err) }()
 	slots, err := slotsOf(&scan)
 	if err != nil || slots.first > slots.last {
 		return ops.Page{}, err

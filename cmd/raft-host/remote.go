@@ -92,6 +92,8 @@ type operator struct {
 	timeout time.Duration
 	// timeoutGiven makes the timeout also bound work that is long by nature.
 	timeoutGiven bool
+	// client is for a command that also reads or writes data.
+	client client.Config
 }
 
 // withOperator makes cmd run a function that shows or changes the cluster.
@@ -107,7 +109,8 @@ func withOperator(cmd *cobra.Command, run func(ctx context.Context, o operator, 
 			return usageError{err}
 		}
 		defer pool.Close()
-		return run(cmd.Context(), operator{pool, f.timeout, cmd.Flags().Changed("timeout")}, args)
+		cfg.Timeout = f.timeout
+		return run(cmd.Context(), operator{pool, f.timeout, cmd.Flags().Changed("timeout"), cfg}, args)
 	}
 	return cmd
 }

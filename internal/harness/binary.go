@@ -47,14 +47,16 @@ func Main(m *testing.M) int {
 }
 
 // Command prepares a run of the binary that sees none of the caller's
-// RAFT_HOST_ variables.
+// RAFT_HOST_ or OTEL_ variables.
 func Command(ctx context.Context, args ...string) *exec.Cmd {
 	return program(ctx, binary, args...)
 }
 
 func program(ctx context.Context, path string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, "RAFT_HOST_") })
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool {
+		return strings.HasPrefix(pair, "RAFT_HOST_") || strings.HasPrefix(pair, "OTEL_")
+	})
 	dieWithParent(cmd)
 	return cmd
 }

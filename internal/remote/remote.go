@@ -129,12 +129,16 @@ const FirstAttempt = 3 * time.Second
 // it succeeds, fails for good or ctx ends. The first attempt may last as long
 // as patience.
 func Call[T any](ctx context.Context, p *Pool, patience time.Duration, call func(context.Context, *connect.Client) (T, error)) (T, error) {
+	return retry(ctx, p, patience, func(ctx context.Context, addr string) (T, error) { return call(ctx, p.Client(addr)) })
+}
+
+func retry[T any](ctx context.Context, p *Pool, patience time.Duration, call func(ctx context.Context, addr string) (T, error)) (T, error) {
 	var last error
 	for attempt := 0; ; attempt++ {
 		turn := p.turn.Load()
 		addr := p.endpoints[int(turn%uint32(len(p.endpoints)))]
 		attemptCtx, cancel := context.WithTimeout(ctx, patience)
-		result, err := call(attemptCtx, p.Client(addr))
+		result, err := call(attemptCtx, addr)
 		if attemptCtx.Err() != nil {
 			patience *= 2
 		}

@@ -16,8 +16,8 @@ import (
 
 // Config describes one daemon.
 type Config struct {
-	// Host configures the host, but for its Transport, Labels and Machines. Its
-	// Logger must be set.
+	// Host configures the host, but for its Labels, Machines and providers. Its
+	// Logger must be set. Without a Transport, it gets the one described below.
 	Host host.Config
 	// Transport is "quic" or "tcp", and Listen is its address.
 	Transport, Listen string
@@ -39,9 +39,12 @@ type Config struct {
 }
 
 func listenForPeers(cfg Config, log *slog.Logger) (transport.Transport, error) {
+	if cfg.Host.Transport != nil {
+		return cfg.Host.Transport, nil
+	}
 	switch cfg.Transport {
 	case "quic":
-		return quic.Config{Logger: log}.Listen(cfg.Listen, cfg.Identity)
+		return quic.Config{Logger: log, MeterProvider: cfg.Host.MeterProvider}.Listen(cfg.Listen, cfg.Identity)
 	case "tcp":
 		return tcp.Config{Logger: log}.Listen(cfg.Listen, cfg.Identity)
 	}

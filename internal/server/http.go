@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/rafthost/raft-host/internal/server/api"
+	"github.com/rafthost/raft-host/internal/server/console"
 )
 
 const (
@@ -28,7 +29,9 @@ const (
 // routes returns everything on the API's port.
 func (s *Server) routes() http.Handler {
 	guarded := http.NewServeMux()
-	api.Mount(s.life, guarded, api.Config{Cluster: s.cluster, Store: s.store, Leaders: s.leaders, Serving: s.serving})
+	api.Mount(s.life, guarded, api.Config{Cluster: s.cluster, Store: s.store, Leaders: s.leaders, Serving: s.serving, Adopt: s.telemetry.Adopt})
+	guarded.Handle("GET /metrics", s.telemetry.Metrics())
+	console.Mount(guarded, s.gatherer, s.serving)
 
 	open := http.NewServeMux()
 	open.Handle("/", s.policy.Guard(guarded))

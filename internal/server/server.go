@@ -18,6 +18,7 @@ import (
 	"github.com/rafthost/raft-host/internal/server/access"
 	"github.com/rafthost/raft-host/internal/server/api"
 	"github.com/rafthost/raft-host/internal/server/leaders"
+	"github.com/rafthost/raft-host/internal/server/observe"
 	"github.com/rafthost/raft-host/kv"
 )
 
@@ -37,6 +38,9 @@ type Server struct {
 	store   *kv.Store
 	leaders *leaders.Table
 	apiAddr string
+
+	telemetry *observe.Telemetry
+	gatherer  *observe.Gatherer
 
 	// life ends when the daemon starts to close, or with the fault as its cause.
 	life    context.Context
@@ -75,6 +79,10 @@ func (s *Server) open(cfg Config) (err error) {
 		_ = apiListener.Close() // the HTTP server may have closed it
 		return nil
 	})
+	if s.telemetry, err = observe.Open(&cfg.Host); err != nil {
+		return fmt.Errorf("telemetry: %w", err)
+	}
+	s.onClose(s.telemetry.Close)
 	peers, err := listenForPeers(cfg, s.log)
 	if err != nil {
 		return fmt.Errorf("peer address: %w", err)
@@ -115,6 +123,8 @@ func (s *Server) openStore(cfg Config) error {
 		return err
 	}
 	s.onClose(s.cluster.Close)
+	s.gatherer = s.telemetry.Attach(s.cluster)
+	s.work.Go(func() { s.gatherer.SaveSlowTraces(s.life) })
 	events := s.cluster.Host().Events(s.life)
 	s.work.Go(func() { s.logEvents(events) })
 	s.leaders = leaders.Watch(s.life, s.cluster.Host())

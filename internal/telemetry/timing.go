@@ -82,6 +82,21 @@ func (r *Recorder) wanted(ctx context.Context, op codec.Op, id shard.ID) bool {
 	return r.config.Sample != nil && isData(op) && r.config.Sample(id)
 }
 
+// Group begins a span for several requests, if it is sampled. If it is not, they
+// do not begin traces of their own.
+func (r *Recorder) Group(ctx context.Context, name string) (_ context.Context, end func(error)) {
+	switch {
+	case r.tracer == nil:
+	case r.wanted(ctx, codec.OpRead, 0):
+		ctx, span := r.start(ctx, name, r.Now(), nil)
+		return ctx, func(err error) { finish(span, r.Now(), err) }
+	case !trace.SpanContextFromContext(ctx).HasTraceID():
+		// Without a span's ID the context is not valid, so it goes no further.
+		ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{}.WithTraceID(trace.TraceID{15: 1}))
+	}
+	return ctx, func(error) {}
+}
+
 // Launch notes an attempt, and gives it the request's context.
 func (t *Timing) Launch(q *codec.Request) {
 	if t == nil {

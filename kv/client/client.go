@@ -38,7 +38,8 @@ type Config struct {
 }
 
 // A Client talks to one cluster. It is safe for concurrent use, and keeps no
-// argument after a call returns.
+// argument after a call returns. A call whose context holds an OpenTelemetry
+// span passes it on, so that the hosts' spans join its trace.
 type Client struct {
 	timeout  time.Duration
 	links    *links

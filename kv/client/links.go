@@ -10,6 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/rafthost/raft-host/internal/apiconv"
 	"github.com/rafthost/raft-host/internal/remote"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
@@ -88,6 +91,11 @@ func (ls *links) ask(ctx context.Context, host shard.HostID, call *pb.Call, byte
 	l, err := ls.pick(ctx, host)
 	if err != nil {
 		return nil, false, err
+	}
+	if trace.SpanContextFromContext(ctx).IsValid() {
+		headers := propagation.MapCarrier{}
+		propagation.TraceContext{}.Inject(ctx, headers)
+		call.Traceparent, call.Tracestate = headers["traceparent"], headers["tracestate"]
 	}
 	start := time.Now()
 	if reply, sent, err = l.ask(ctx, call, bytes, *patience); reply.GetError() == nil {

@@ -169,7 +169,7 @@ func (t *Transport) runSession(r route, a *attempt) {
 		return
 	}
 	t.mu.Lock()
-	a.session = &session{endpoint: t.endpoint, quic: qc}
+	a.session = &session{endpoint: t.endpoint, packets: t.packets, quic: qc}
 	t.mu.Unlock()
 	close(a.done)
 	a.session.keepAlive()

@@ -16,6 +16,7 @@ import (
 // A session is one QUIC connection.
 type session struct {
 	endpoint *peerlink.Endpoint
+	packets  *packetCounters
 	quic     *quicgo.Conn
 	open     atomic.Int32 // streams that this side has not closed
 }
@@ -32,9 +33,12 @@ func (s *session) keepAlive() {
 	})
 	ticker := time.NewTicker(idleTimeout / 5)
 	defer ticker.Stop()
+	var counted quicgo.ConnectionStats
+	defer s.packets.add(s.quic, &counted)
 	for received := uint64(0); ; {
 		select {
 		case <-ticker.C:
+			s.packets.add(s.quic, &counted)
 			// A packet that arrived was an acknowledgement or has drawn one, so
 			// both sides have heard from each other.
 			before := received

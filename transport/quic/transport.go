@@ -12,6 +12,7 @@ import (
 	"time"
 
 	quicgo "github.com/quic-go/quic-go"
+	"go.opentelemetry.io/otel/metric"
 
 	"github.com/rafthost/raft-host/internal/peerlink"
 	"github.com/rafthost/raft-host/transport"
@@ -30,11 +31,15 @@ type Config struct {
 	// Logger is told about refused peers and about credentials that cannot be
 	// reloaded. The default is slog.Default.
 	Logger *slog.Logger
+	// MeterProvider, unless nil, gets counts of the packets sent to each address
+	// and of those that were lost.
+	MeterProvider metric.MeterProvider
 }
 
 // A Transport carries lanes over QUIC.
 type Transport struct {
 	endpoint   *peerlink.Endpoint
+	packets    *packetCounters
 	socket     *net.UDPConn
 	quic       *quicgo.Transport
 	handshakes atomic.Int32 // incoming, under way
@@ -59,6 +64,10 @@ func (c Config) Listen(addr string, id *identity.Identity) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
+	counters, err := newPacketCounters(c.MeterProvider)
+	if err != nil {
+		return nil, err
+	}
 	machine, err := os.Hostname()
 	if err != nil {
 		return nil, err
@@ -67,7 +76,7 @@ func (c Config) Listen(addr string, id *identity.Identity) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{endpoint: endpoint, socket: packets.(*net.UDPConn), dials: map[route]*attempt{}}
+	t := &Transport{endpoint: endpoint, packets: counters, socket: packets.(*net.UDPConn), dials: map[route]*attempt{}}
 	t.close = sync.OnceValue(t.shutDown)
 	// A key that outlasts a restart lets us tell peers at once that their
 	// connections are gone. Hosts must not share it, or one could be made to
@@ -134,7 +143,7 @@ func (t *Transport) acceptSessions(listener *quicgo.Listener) {
 			return
 		}
 		qc.Context().Value(handshakeKey{}).(func())()
-		s := &session{endpoint: t.endpoint, quic: qc}
+		s := &session{endpoint: t.endpoint, packets: t.packets, quic: qc}
 		t.tasks.Go(s.keepAlive)
 		t.tasks.Go(func() { t.acceptStreams(s) })
 	}

@@ -68,16 +68,18 @@ type Config struct {
 	Leaders *leaders.Table
 	// Serving returns why calls cannot be taken now, or nil.
 	Serving func() error
+	// Adopt puts a call under its caller's trace context, if it has one.
+	Adopt func(ctx context.Context, traceparent, tracestate string) context.Context
 }
 
 // Mount adds the API's routes to mux, which must be behind [access.Policy.Guard].
 // When ctx ends, pipelines take no more calls, and end once they have answered.
 func Mount(ctx context.Context, mux *http.ServeMux, cfg Config) {
 	budget := new(budget)
-	server := connect.NewServer(admit(cfg.Serving))
+	server := connect.NewServer(admit(cfg.Serving), adopt(cfg))
 	rpc.RegisterKVServiceHandler(server, &kvService{
 		cluster: cfg.Cluster, keys: cfg.Cluster.Keys(kv.Kind), store: cfg.Store,
-		leaders: cfg.Leaders, budget: budget, life: ctx,
+		leaders: cfg.Leaders, budget: budget, life: ctx, adopt: cfg.Adopt,
 	})
 	rpc.RegisterClusterServiceHandler(server, &clusterService{cfg.Cluster})
 	grpcreflect.Register(server)
@@ -113,6 +115,18 @@ func admit(serving func() error) connect.ServerInterceptor {
 				ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
 			}
 			defer cancel()
+			return next(ctx, spec, stream)
+		}
+	}
+}
+
+// adopt reads the trace headers. A pipeline's calls each bring their own.
+func adopt(cfg Config) connect.ServerInterceptor {
+	return func(next connect.ServerFunc) connect.ServerFunc {
+		return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
+			if info, ok := connect.CallInfoForServerContext(ctx); ok && spec.Procedure != rpc.KVServicePipelineProcedure {
+				ctx = cfg.Adopt(ctx, info.RequestHeader().Get("Traceparent"), info.RequestHeader().Get("Tracestate"))
+			}
 			return next(ctx, spec, stream)
 		}
 	}

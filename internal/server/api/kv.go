@@ -22,6 +22,7 @@ type kvService struct {
 	leaders *leaders.Table
 	budget  *budget
 	life    context.Context
+	adopt   func(ctx context.Context, traceparent, tracestate string) context.Context
 }
 
 func (s *kvService) Get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, error) {

@@ -120,7 +120,7 @@ func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest) {
 	lanes := map[lane][]started{}
 	var refused []answer
 	for _, call := range req.GetCalls() {
-		err := mayRead
+		ctx, err := p.adopt(ctx, call.GetTraceparent(), call.GetTracestate()), mayRead
 		switch {
 		case err != nil:
 		case call.GetTxn() != nil:

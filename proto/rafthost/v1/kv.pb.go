@@ -1662,7 +1662,11 @@ type Call struct {
 	//	*Call_Txn
 	//	*Call_Scan
 	//	*Call_Routes
-	Request       isCall_Request `protobuf_oneof:"request"`
+	Request isCall_Request `protobuf_oneof:"request"`
+	// The W3C trace context of this call. Other procedures take it from the
+	// headers of the same names.
+	Traceparent   string `protobuf:"bytes,5,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	Tracestate    string `protobuf:"bytes,6,opt,name=tracestate,proto3" json:"tracestate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1736,6 +1740,20 @@ func (x *Call) GetRoutes() *RoutesRequest {
 		}
 	}
 	return nil
+}
+
+func (x *Call) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
+	}
+	return ""
+}
+
+func (x *Call) GetTracestate() string {
+	if x != nil {
+		return x.Tracestate
+	}
+	return ""
 }
 
 type isCall_Request interface {
@@ -2233,12 +2251,16 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"apiAddress\"a\n" +
 	"\x0fPipelineRequest\x12'\n" +
 	"\x05calls\x18\x01 \x03(\v2\x11.rafthost.v1.CallR\x05calls\x12%\n" +
-	"\x0etimeout_millis\x18\x02 \x01(\rR\rtimeoutMillis\"\xb6\x01\n" +
+	"\x0etimeout_millis\x18\x02 \x01(\rR\rtimeoutMillis\"\xf8\x01\n" +
 	"\x04Call\x12\x10\n" +
 	"\x03tag\x18\x01 \x01(\x04R\x03tag\x12+\n" +
 	"\x03txn\x18\x02 \x01(\v2\x17.rafthost.v1.TxnRequestH\x00R\x03txn\x12.\n" +
 	"\x04scan\x18\x03 \x01(\v2\x18.rafthost.v1.ScanRequestH\x00R\x04scan\x124\n" +
-	"\x06routes\x18\x04 \x01(\v2\x1a.rafthost.v1.RoutesRequestH\x00R\x06routesB\t\n" +
+	"\x06routes\x18\x04 \x01(\v2\x1a.rafthost.v1.RoutesRequestH\x00R\x06routes\x12 \n" +
+	"\vtraceparent\x18\x05 \x01(\tR\vtraceparent\x12\x1e\n" +
+	"\n" +
+	"tracestate\x18\x06 \x01(\tR\n" +
+	"tracestateB\t\n" +
 	"\arequest\"\x95\x01\n" +
 	"\x10PipelineResponse\x12,\n" +
 	"\areplies\x18\x01 \x03(\v2\x12.rafthost.v1.ReplyR\areplies\x12%\n" +
