@@ -106,7 +106,7 @@ func (s Shard) endChange(ctx context.Context, op codec.Op, wanted func(shard.Mem
 	if err != nil {
 		return err
 	}
-	_, err = s.do(ctx, op, nil, nil)
+	_, err = s.do(ctx, op, nil, &engine.Detail{Index: before.Membership.Index})
 	if errors.Is(err, shard.ErrWrongPhase) && errors.Is(err, shard.ErrOutcomeUnknown) && before.Membership.Phase != shard.Stable {
 		var after shard.Status
 		settled := s.host.poll(ctx, func() (_ bool, err error) {

@@ -1,6 +1,7 @@
 package host_test
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -189,5 +190,18 @@ func TestKindsShareAHostAndShardsAreCreatedAndRemoved(t *testing.T) {
 		_, err := host.Bind(kind, f.Host("c").Shard(2)).Write(f.within(5*time.Second), "?")
 		f.fails(err, shard.ErrNotFound, false)
 		f.expect("c", 0, 1, 2)
+	})
+}
+
+func TestAHostThatIsCutOffDoesNotClaimToHaveRemovedAShard(t *testing.T) {
+	withJournal(t, hosttest.Config{Hosts: []string{"a", "b", "c", "d"}}, func(t *testing.T, f apiFixture) {
+		f.Partition("d")
+		if err := f.Host("d").Remove(f.within(10*time.Second), 1); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("with no member in reach, Remove gave %v", err)
+		}
+		f.Heal()
+		f.ok(f.Host("d").Remove(f.ctx, 1))
+		_, err := f.journal("a").Write(f.ctx, 1)
+		f.fails(err, shard.ErrNotFound, false)
 	})
 }

@@ -112,8 +112,10 @@ func encodeSpecs(specs []codec.Spec) (requests [][]byte) {
 	return requests
 }
 
-// Remove deletes shards and their data for good, on all live hosts. A host that
-// is down deletes its replicas when it returns.
+// Remove deletes shards and their data for good. It returns once a majority of the
+// cluster's hosts have done so, and all that are live. A host that is down deletes
+// its replica when it hears from one of those that was a member too; if every member
+// is down, call Remove again later.
 func (h *Host) Remove(ctx context.Context, ids ...shard.ID) error {
 	if err := h.Ready(ctx); err != nil {
 		return err
@@ -131,7 +133,8 @@ func (h *Host) Remove(ctx context.Context, ids ...shard.ID) error {
 			requests[id] = chunks
 		}
 	}
-	return h.callAll(ctx, removeCall, requests, func(map[shard.HostID]bool) bool { return true })
+	// Without a majority, it may be this host that is cut off.
+	return h.callAll(ctx, removeCall, requests, func(done map[shard.HostID]bool) bool { return len(done) > len(requests)/2 })
 }
 
 // callAll makes each host's calls, with retries. It returns once the hosts that

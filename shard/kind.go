@@ -173,6 +173,13 @@ type typedDurable[C, R, Q, A any] struct {
 	storage
 }
 
+func (m typedDurable[C, R, Q, A]) Staged() int {
+	if staging, ok := m.storage.(interface{ Staged() int }); ok {
+		return staging.Staged()
+	}
+	return 0
+}
+
 func (m *typed[C, R, Q, A]) Apply(commands []Command) error {
 	for i := range commands {
 		c := &commands[i]

@@ -122,6 +122,14 @@ func TestStoredBytesStayTheSame(t *testing.T) {
 	}
 }
 
+func TestStoredRejectionsStayTheSame(t *testing.T) {
+	kind := shard.InMemory("picky", &picky{})
+	got := apply(t, must(kind.Open(shard.Info{})), must(kind.EncodeCommand(true)))
+	if want := "\x01\x92\xa7refused\xb2in detail: refused"; string(got) != want {
+		t.Errorf("a rejection is %q, want %q", got, want)
+	}
+}
+
 func TestUndecodableCommandIsAResultAndAllocatesLittle(t *testing.T) {
 	kind := cellKind[everything]()
 	m := must(kind.Open(shard.Info{}))
@@ -286,6 +294,20 @@ func TestOnlyRejectionsAreResultsWhereIOCanFail(t *testing.T) {
 	}
 	if _, durable := m.(shard.Durable); durable || m.(io.Closer).Close() != nil || !logic.Closed {
 		t.Error("a custom machine must be closed, and not be durable")
+	}
+}
+
+// hoarder has staged much. Its other methods are never called.
+type hoarder struct {
+	shard.DurableLogic[int, int, int, int]
+}
+
+func (hoarder) Staged() int { return 1 << 30 }
+
+func TestTypedLogicOnDiskReportsWhatItHasStaged(t *testing.T) {
+	kind := shard.OnDisk("hoarder", func(shard.Info) (hoarder, error) { return hoarder{}, nil })
+	if m, ok := must(kind.Open(shard.Info{})).(interface{ Staged() int }); !ok || m.Staged() != 1<<30 {
+		t.Error("the host cannot see what the logic has staged")
 	}
 }
 

@@ -18,8 +18,8 @@ const (
 	OpReadAt                   // Data: a query, to answer once Index is applied
 	OpStatus                   // asks for the leader's view
 	OpChange                   // Data: an encoded shard.Change
-	OpFinish                   // leaves a held joint configuration
-	OpCancel                   // gives up a change in catch-up
+	OpFinish                   // leaves a held joint configuration; Index, unless zero, is that configuration's
+	OpCancel                   // gives up a change in catch-up; Index likewise
 	OpTransfer                 // Index: the host that is to lead
 	OpChecksum                 // appends a checksum entry
 	OpChecksumAt               // Index: the checksum entry whose hash is wanted

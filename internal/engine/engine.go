@@ -30,6 +30,7 @@ import (
 	"github.com/rafthost/raft-host/internal/runq"
 	"github.com/rafthost/raft-host/internal/telemetry"
 	"github.com/rafthost/raft-host/internal/vfs"
+	"github.com/rafthost/raft-host/internal/wal"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -117,8 +118,9 @@ func Open(c Config) (*Engine, error) {
 	e.shared.Retained.Limit = c.MemoryBytes
 	e.shared.Uncommitted.Limit = c.MemoryBytes / 2
 	e.shared.Unapplied.Limit = c.MemoryBytes / 2
-	e.shared.Unsynced.Limit = c.MemoryBytes / 4
-	e.requests.Limit = c.MemoryBytes / 2
+	// With their reserves, what awaits a sync must fit one batch, and calls their tokens.
+	e.shared.Unsynced.Limit = min(c.MemoryBytes/4, wal.MaxPayloadBytes/4)
+	e.requests.Limit = min(c.MemoryBytes/2, callOverhead<<slotBits/4)
 	e.queued.Limit = c.MemoryBytes / 4
 
 	random := rand.NewChaCha8(c.Seed)

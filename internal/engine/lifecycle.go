@@ -130,13 +130,14 @@ func (w *worker) create(s codec.Spec) error {
 	return nil
 }
 
-// admit handles a message for a shard that has no replica here, and returns the
+// addFor handles a message for a shard that has no replica here, and returns the
 // replica if the message founds one.
-func (w *worker) admit(msg *codec.Message) *member {
+func (w *worker) addFor(msg *codec.Message) *member {
 	t, to := w.tombstones[msg.Shard], msg.To.Replica
 	switch {
 	case t.final():
-		if msg.Kind.Founds() || msg.Kind == raft.MsgWake {
+		// A sleeping leader sends only MsgSleep to a host that returns.
+		if msg.Kind != raft.MsgRemoved {
 			w.send(&codec.Message{Shard: msg.Shard, Message: raft.Message{
 				Kind: raft.MsgRemoved, To: raft.Addr{Replica: everyReplica, Host: msg.From.Host},
 			}})

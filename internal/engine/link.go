@@ -112,9 +112,9 @@ func (l *link) hasRoom() bool {
 	return l.peer.lanes[transport.Log].hasRoom(len(l.frames[transport.Log]) - frameStart)
 }
 
-// admit reports whether a leader may send entries now. If not, it is flushed
+// claimRoom reports whether a leader may send entries now. If not, it is flushed
 // again when its turn comes.
-func (l *link) admit(m *member) bool {
+func (l *link) claimRoom(m *member) bool {
 	if l.hasRoom() {
 		return true
 	}

@@ -1,14 +1,19 @@
 package engine_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/rafthost/raft-host/internal/codec"
 	"github.com/rafthost/raft-host/internal/engine"
+	"github.com/rafthost/raft-host/internal/testmachine"
+	"github.com/rafthost/raft-host/internal/vfs/memfs"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -142,4 +147,85 @@ func cutCollection(t *testing.T, f flavour, step int) bool {
 	cl.heal()
 	cl.agree(reborn, 2, a, b)
 	return wasCut()
+}
+
+func TestASalvageNeverStoresAnEntryThatWasOverwrittenMeanwhile(t *testing.T) {
+	const stuck, filler = 1, 2
+	cl := newCluster(t, 3)
+	a, b, c := cl.abc()
+	cl.leaveLeadersBe()
+	cl.create(flavour{testmachine.Memory, 5000}, stuck, stuck, a, b, c)
+	cl.create(plain, filler, filler, a)
+	a.write(stuck)
+	cl.awaitSleep()
+
+	// Only a holds this write's entry, and it can save no image.
+	cl.sever(a)
+	ctx, cancel := context.WithCancel(t.Context())
+	a.Submit(ctx, new(engine.Call), stuck, codec.OpWrite, []byte("never committed"), nil)
+	cl.settle()
+	cancel()
+	scanned := false
+	a.fs.SetHook(func(op memfs.Op) error {
+		if op.Kind == memfs.OpCreate && strings.HasSuffix(op.Name, ".snap") {
+			return syscall.EIO
+		}
+		if op.Kind == memfs.OpRead && strings.HasSuffix(op.Name, ".seg") && !scanned {
+			// While the log is read back, the entry is overwritten and leaves memory.
+			scanned = true
+			cl.heal()
+			cl.awaitSleep()
+		}
+		return nil
+	})
+	for a.Usage().Log < a.config.LogBytes {
+		cl.result(a.startWrite(filler, 16<<10))
+	}
+	cl.within(40*timeout, "a has read its log back", func() bool { return scanned })
+	cl.within(40*timeout, "a has collected its log", func() bool { return a.Usage().Log < a.config.LogBytes/2 })
+
+	a.restart()
+	cl.awaitSleep()
+	if got, want := a.holds(stuck), b.read(stuck); got != want {
+		t.Errorf("after a restart a holds %v, and the shard %v", got, want)
+	}
+}
+
+func TestAReplicaThatFailsAsItInstallsDoesNotPinTheLog(t *testing.T) {
+	const broken, filler = 1, 2
+	cl := newCluster(t, 3, smallMemory)
+	a, b, c := cl.abc()
+	cl.create(flavour{testmachine.Memory, 5000}, broken, broken, a, b, c)
+	cl.create(plain, filler, filler, b)
+	b.machines.OnApply(func(id shard.ID) error { return map[shard.ID]error{broken: errors.New("broken")}[id] })
+	b.stalled["apply"] = true
+	a.write(broken)
+	cl.awaitSleep()
+	cl.sever(b)
+	writes := 1 + a.outrun(broken)
+	a.stalled["send"] = true
+	cl.heal()
+	cl.within(timeout, "a copies to b", func() bool {
+		return slices.ContainsFunc(a.status(broken).Members, func(p shard.Progress) bool { return p.Copying })
+	})
+
+	// The snapshot and then the failure reach b's worker in one turn.
+	b.stalled["worker"], a.stalled["send"] = true, false
+	cl.settle()
+	b.stalled["apply"] = false
+	cl.settle()
+	clear(b.stalled)
+	if cl.settle(); b.status(broken).Failure == "" || b.status(broken).Last != a.status(broken).Last {
+		t.Fatalf("b should have taken the snapshot and failed:\n%s", cl.describe(broken))
+	}
+	b.collect(filler)
+	b.machines.OnApply(func(shard.ID) error { return nil })
+	b.restart()
+	cl.agree(broken, writes, a, b, c)
+}
+
+func TestBudgetsOfAnySizeWork(t *testing.T) {
+	cl := newCluster(t, 1, func(c *engine.Config) { c.LogBytes, c.MemoryBytes = 1<<40, 1<<40 })
+	cl.create(plain, 1, 1, cl.hosts...)
+	cl.hosts[0].write(1)
 }

@@ -70,7 +70,7 @@ func (p *port) SendSnapshot(to raft.Addr) {
 
 func (p *port) HasRoom(h shard.HostID) bool {
 	l := p.worker.link(h)
-	return l != nil && l.admit(p.member)
+	return l != nil && l.claimRoom(p.member)
 }
 
 func (p *port) Silence(h shard.HostID) int { return p.worker.silence(h) }

@@ -1,9 +1,11 @@
 package engine_test
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/rafthost/raft-host/internal/codec"
+	"github.com/rafthost/raft-host/internal/engine"
 	"github.com/rafthost/raft-host/internal/raft"
 	"github.com/rafthost/raft-host/internal/testmachine"
 	"github.com/rafthost/raft-host/shard"
@@ -123,4 +125,36 @@ func TestF9AReplicaWhosePeersAreAllGoneLearnsOfItsRemoval(t *testing.T) {
 		return c.replica(1) == nil && len(files) == 0
 	})
 	cl.agree(1, 1, cl.hosts[3:]...)
+}
+
+func TestARetriedCancelSparesTheNextChange(t *testing.T) {
+	cl := newCluster(t, 3)
+	a, b, c := cl.abc()
+	cl.create(plain, 1, 1, a)
+	c.crash()
+	begin := func(voters ...*host) uint64 {
+		call := a.submit(1, codec.OpChange, codec.EncodeChange(shard.Change{Voters: hostIDs(voters...)}), nil)
+		cl.result(call)
+		return call.Index()
+	}
+	cl.loseReply = func(*codec.Reply) bool { return true }
+	cancel := b.submit(1, codec.OpCancel, nil, &engine.Detail{Index: begin(a, c)})
+	cl.within(timeout, "the change is cancelled", func() bool { return a.status(1).Membership.Phase == shard.Stable })
+	next := begin(c)
+	cl.heal()
+	if _, err := cl.outcome(cancel); !errors.Is(err, shard.ErrWrongPhase) || a.status(1).Membership.Index != next {
+		t.Errorf("the retry got %v, and left %+v", err, a.status(1).Membership)
+	}
+}
+
+func TestSleepingReplicasLearnThatTheirShardWasRemoved(t *testing.T) {
+	cl := newCluster(t, 3)
+	a, b, c := cl.abc()
+	cl.create(onDisk, 1, 1, a, b, c)
+	cl.sever(c)
+	cl.tick(2 * timeout)
+	c.Remove([]shard.ID{1}, cl.must)
+	cl.awaitSleep()
+	cl.heal()
+	cl.within(5*timeout, "a and b have deleted their replicas", func() bool { return a.replica(1) == nil && b.replica(1) == nil })
 }

@@ -49,7 +49,7 @@ func (e *Engine) restart() error {
 		return err
 	}
 	dir := filepath.Join(c.Dir, LogDir)
-	options := wal.Options{SegmentBytes: c.LogBytes / segmentsPerCollection, Identity: uint64(c.Host)}
+	options := wal.Options{SegmentBytes: min(c.LogBytes/segmentsPerCollection, wal.MaxSegmentBytes), Identity: uint64(c.Host)}
 	log, err := wal.Open(c.FS, dir, options, all.fold(func(shard.ID) bool { return true }))
 	if err != nil {
 		return err

@@ -3,9 +3,12 @@ package engine_test
 import (
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/rafthost/raft-host/internal/codec"
 	"github.com/rafthost/raft-host/internal/engine"
+	"github.com/rafthost/raft-host/internal/raft"
 	"github.com/rafthost/raft-host/internal/replica"
 	"github.com/rafthost/raft-host/internal/testmachine"
 )
@@ -96,5 +99,27 @@ func TestF21AnIdleLeaderRepairsAFollowerAndOnlyThenSleeps(t *testing.T) {
 	cl.awaitSleep()
 	if got := c.holds(1); got.Count != writes || c.saw(replica.SnapshotInstalled) != 1 {
 		t.Errorf("after %d installs the follower holds %d of %d writes", c.saw(replica.SnapshotInstalled), got.Count, writes)
+	}
+}
+
+func TestASnapshotOfALaterFeatureLevelStopsItsReplica(t *testing.T) {
+	cl := newCluster(t, 2)
+	a, b := cl.hosts[0], cl.hosts[1]
+	cl.create(plain, 1, 1, a)
+	a.write(1)
+	cl.lose = func(m *codec.Message) bool {
+		if isSnapshot(m) {
+			m.Base.Cut.Config.Level = raft.FeatureLevel + 1
+		}
+		return false
+	}
+	a.change(1, []*host{a}, b)
+	cl.tick(timeout)
+	for _, when := range []string{"on arrival", "after a restart"} {
+		if failure := b.status(1).Failure; !strings.Contains(failure, "upgrade this host") || b.machines.Restores.Load() > 0 {
+			t.Errorf("%s: %d restores, and the failure is %q", when, b.machines.Restores.Load(), failure)
+		}
+		b.restart()
+		cl.tick(1)
 	}
 }

@@ -168,7 +168,7 @@ func (w *worker) step(msg *codec.Message) {
 		w.remove(m, m.Node().Self().Replica)
 		m = nil
 	case m == nil:
-		m = w.admit(msg)
+		m = w.addFor(msg)
 	}
 	switch {
 	case m == nil || to != 0 && to != m.Node().Self().Replica:

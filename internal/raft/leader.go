@@ -13,9 +13,13 @@ type leadership struct {
 	sides quorum.Sides
 	// start is the entry that opened this term.
 	start uint64
-	// recent is an index that a follower must hold to count as caught up: the
-	// commit index of one tick ago.
+	// recent is the commit index of one tick ago, which a follower must hold to
+	// be handed leadership for balance.
 	recent uint64
+	// goal is what a member must hold to count as caught up. It stands still for
+	// an election timeout, so that a distant member can reach it under load.
+	goal      uint64
+	goalTicks int
 	// idle counts the ticks since the last entry, read or waking.
 	idle int
 
@@ -26,7 +30,7 @@ type leadership struct {
 func (n *Node) becomeLeader() {
 	start := n.log.lastIndex() + 1
 	n.campaign, n.leader, n.lonely = nil, n.self, 0
-	n.lead = &leadership{start: start, recent: start}
+	n.lead = &leadership{start: start, recent: start, goal: start}
 	n.trackMembers(streaming)
 	n.appendOwn(Entry{Kind: EntryEmpty})
 }
@@ -104,6 +108,9 @@ func (n *Node) tickLeader() {
 	n.tickTransfer()
 	n.advanceChange()
 	l.recent = max(l.recent, n.log.commit)
+	if l.goalTicks++; l.goalTicks == ElectionTicks {
+		l.goal, l.goalTicks = l.recent, 0
+	}
 	if l.idle++; l.idle >= sleepTicks && n.sleepIfLevel() {
 		return
 	}

@@ -119,7 +119,7 @@ func (n *Node) newSideReady(c *Config) bool {
 	var side shard.Side
 	for _, m := range c.Members {
 		f := n.lead.follower(m.Addr)
-		ready := f == nil || f.match >= max(c.Index, n.lead.recent) && f.silent <= stallTicks
+		ready := f == nil || f.match >= max(c.Index, n.lead.goal) && f.silent <= stallTicks
 		if m.After == Voter && m.Before != Voter && !ready {
 			return false
 		}

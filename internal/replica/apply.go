@@ -30,9 +30,10 @@ func (m *Machine) apply(e *raft.Entry, callers []codec.Caller, s *Scratch) error
 	switch e.Kind {
 	case raft.EntryEmpty, raft.EntryChecksum:
 	case raft.EntryConfig:
-		if cut.Config = e.Config; e.Config.Level > raft.FeatureLevel {
-			return fmt.Errorf("entry %d raises the feature level to %d: upgrade this host", e.Index, e.Config.Level)
+		if err := checkLevel(e.Config); err != nil {
+			return err
 		}
+		cut.Config = e.Config
 	case raft.EntryCommands:
 		if err := m.applyCommands(e, callers, s); err != nil {
 			return fmt.Errorf("applying entry %d: %w", e.Index, err)
@@ -42,6 +43,14 @@ func (m *Machine) apply(e *raft.Entry, callers []codec.Caller, s *Scratch) error
 	}
 	m.moveTo(cut)
 	m.marks.due = true
+	return nil
+}
+
+// checkLevel refuses a shard that has begun to use features of a later release.
+func checkLevel(c *raft.Config) error {
+	if c.Level > raft.FeatureLevel {
+		return fmt.Errorf("entry %d raises the feature level to %d: upgrade this host", c.Index, c.Level)
+	}
 	return nil
 }
 

@@ -7,9 +7,9 @@ import (
 	"github.com/rafthost/raft-host/internal/raft"
 )
 
-// stored is the replica's latest checkpoint: a log record that holds all of its
-// state, so that its earlier records can be dropped.
-type stored struct {
+// A checkpoint is a log record that holds all of a replica's state, so that its
+// earlier records can be dropped. This describes the latest.
+type checkpoint struct {
 	// index is where the checkpoint's base stands, and image is its image.
 	index uint64
 	image codec.Image
@@ -168,5 +168,9 @@ func (r *Replica) Salvage(old *Stored) {
 		return // the replica has moved on since they were read
 	}
 	inMemory := max(base, n.Base())
-	r.storeCheckpoint(old.Base, slices.Concat(old.Entries[:inMemory-base], n.Entries(inMemory, n.Last())), 0)
+	trimmed := old.Entries[:inMemory-base]
+	if len(trimmed) > 0 && trimmed[len(trimmed)-1].Term != n.CutAt(inMemory).Term {
+		return // they end in entries that have since been overwritten
+	}
+	r.storeCheckpoint(old.Base, slices.Concat(trimmed, n.Entries(inMemory, n.Last())), 0)
 }

@@ -93,9 +93,19 @@ func (s *Shared) RemoveImage(image codec.Image) {
 	}
 }
 
+// DiscardImage is RemoveImage on the job pool, for a worker, which must not wait.
+func (s *Shared) DiscardImage(image codec.Image) {
+	if image.File != "" {
+		s.Jobs.Push(func() { s.RemoveImage(image) })
+	}
+}
+
 // load replaces the state with an image. A file is checked whole first, so that
 // the state machine never sees damaged bytes.
 func (m *Machine) load(base codec.Base) error {
+	if err := checkLevel(base.Cut.Config); err != nil {
+		return err
+	}
 	if base.Image.File == "" {
 		return m.loadFrom(bytes.NewReader(base.Image.Inline), base)
 	}

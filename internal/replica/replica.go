@@ -27,7 +27,7 @@ type Replica struct {
 	reads    reads
 	rare     *rare
 
-	disk stored
+	disk checkpoint
 	// retained and uncommitted are this replica's parts of the host's budgets.
 	retained, uncommitted int64
 
@@ -160,7 +160,7 @@ func (r *Replica) Flush() {
 	r.propose()
 	r.node.Flush()
 	r.store()
-	r.handOver()
+	r.feedMachine()
 	r.releaseReads()
 	r.trim()
 	r.report()
@@ -185,8 +185,8 @@ func (r *Replica) noteLeadership() {
 	r.leadTerm = term
 }
 
-// handOver gives the machine the entries that are committed and durable.
-func (r *Replica) handOver() {
+// feedMachine gives the machine the entries that are committed and durable.
+func (r *Replica) feedMachine() {
 	through := r.node.Appliable()
 	if r.handed < r.node.Base() {
 		if through < r.node.Base() {
@@ -293,6 +293,7 @@ func (r *Replica) fail(err error) {
 	if r.stopped {
 		return
 	}
+	r.store() // Salvage needs the log on disk to end as the one in memory does
 	r.stop()
 	r.failure = fmt.Errorf("shard %d: %w", r.id, err)
 	r.notify(Event{Kind: Failed, Err: r.failure})

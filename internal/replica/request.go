@@ -83,6 +83,10 @@ func (r *Replica) administer(q *codec.Request) (err error) {
 	if len(r.extra().awaited) >= maxAwaited {
 		return shard.ErrBusy
 	}
+	// A retry must not finish or cancel a later change than its caller saw.
+	if c := r.node.Config(); q.Index != 0 && q.Index != c.Index && r.node.Leading() {
+		return fmt.Errorf("%w: the shard has moved on, and is %v since index %d", shard.ErrWrongPhase, c.Phase, c.Index)
+	}
 	var index uint64
 	switch q.Op {
 	case codec.OpFinish:

@@ -57,7 +57,7 @@ func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 	}
 	r := newReplica(shared, w, id, s.Replica, raft.Stored{State: state, Base: s.Base.Cut, Entries: s.Entries})
 	r.charter, r.machine = s.Base.Charter, m
-	r.disk = stored{index: base, image: s.Base.Image, replayed: last}
+	r.disk = checkpoint{index: base, image: s.Base.Image, replayed: last}
 	if m == nil {
 		return r
 	}
@@ -77,6 +77,9 @@ func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 // reopen returns the index that the state machine is at, or zero if it must be
 // restored from the base's image.
 func (m *Machine) reopen(base codec.Base, last uint64) (applied uint64, err error) {
+	if err := checkLevel(base.Cut.Config); err != nil {
+		return 0, err
+	}
 	err = protect(func() (err error) {
 		if err = m.open(); err == nil {
 			applied, err = m.loadMarks()

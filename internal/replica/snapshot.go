@@ -149,13 +149,6 @@ func (r *Replica) install(m *codec.Message) {
 	r.replaceImage(m.Base.Cut.Index, m.Base.Image)
 }
 
-// DiscardImage deletes an image that no replica took.
-func (s *Shared) DiscardImage(image codec.Image) {
-	if image.File != "" {
-		s.Jobs.Push(func() { s.RemoveImage(image) })
-	}
-}
-
 // restore has the machine load the image that the log now begins with.
 func (r *Replica) restore() {
 	base, m, installed := r.base(), r.machine, r.disk.restoring

@@ -19,9 +19,11 @@ import (
 // MaxPayloadBytes is the size of the largest payload.
 const MaxPayloadBytes = 1 << 30
 
+// MaxSegmentBytes is the largest Options.SegmentBytes.
+const MaxSegmentBytes = 1 << 30
+
 const (
 	defaultSegmentBytes = 16 << 20
-	maxSegmentBytes     = 1 << 30
 	// maxWriteBytes bounds the buffer. A larger batch takes several writes.
 	maxWriteBytes = 4 << 20
 	pageBytes     = 4096

@@ -17,8 +17,8 @@ import (
 // a newer format is refused and left as it was. The caller must see to it that
 // only one Log has dir open.
 func Open(fs vfs.FS, dir string, opts Options, replay func(segment uint64, payload []byte) error) (*Log, error) {
-	if opts.SegmentBytes < 0 || opts.SegmentBytes > maxSegmentBytes {
-		return nil, fmt.Errorf("log segment size %d is not between 0 and %d bytes", opts.SegmentBytes, maxSegmentBytes)
+	if opts.SegmentBytes < 0 || opts.SegmentBytes > MaxSegmentBytes {
+		return nil, fmt.Errorf("log segment size %d is not between 0 and %d bytes", opts.SegmentBytes, MaxSegmentBytes)
 	}
 	l := &Log{
 		dir:          directory{fs: fs, path: dir, identity: opts.Identity},
