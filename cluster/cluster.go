@@ -71,6 +71,7 @@ func Open(cfg Config) (*Cluster, error) {
 		c.log.Warn("The stored map of shards is unusable; fetching it again", "file", c.mapPath, "error", err)
 	}
 	h.Handle(callMap, c.serveMap)
+	h.Handle(callSplit, c.serveSplit)
 	h.Handle(callReplicas, c.serveReplicas)
 	go c.run(ctx, cfg)
 	return c, nil
@@ -88,6 +89,9 @@ func (c *Cluster) run(ctx context.Context, cfg Config) {
 			return
 		}
 	}
+	var splitter sync.WaitGroup
+	defer splitter.Wait()
+	splitter.Go(func() { c.tendSplits(ctx, cfg.Spaces) })
 	for c.sleep(ctx, refreshInterval) {
 		if err := c.refresh(ctx); err != nil {
 			c.log.Debug("The map of shards was not refreshed", "error", err)

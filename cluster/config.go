@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -39,6 +40,11 @@ type Space struct {
 	// Splits are the keys, in rising order, at which the second and later shards
 	// of a new cluster start. With none there is one shard.
 	Splits []string
+	// Oversized, unless nil, lets shards be split by size. Every ten seconds each
+	// host calls it for the shards that belong there. It returns the key at which to
+	// split the shard, or "" to leave it whole. Only the leader's host acts on that.
+	// It should not wake the shard, as any request but ReadStale does.
+	Oversized func(ctx context.Context, s host.Shard, keys router.Range) (string, error)
 }
 
 // RangeOf returns the range that a space's shard was created with.

@@ -35,6 +35,8 @@ func (d *directory) Apply(commands []shard.Command) error {
 			}
 		case *directorypb.Command_Assign:
 			commands[i].Result, err = proto.Marshal(d.assign(kind.Assign))
+		case *directorypb.Command_Split:
+			d.split(kind.Split)
 		default:
 			err = errors.New("the directory has a command from a newer version")
 		}

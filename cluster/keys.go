@@ -59,6 +59,9 @@ func (k *Keys) ready(ctx context.Context) error {
 }
 
 // Write applies a command, exactly once, on the shard that owns the key.
+//
+// Write, Read and ReadAll do not look into results, so they cannot tell that a
+// shard has split a key off. In a space that is ever split, use Do and Each.
 func (k *Keys) Write(ctx context.Context, key string, command []byte) (result []byte, err error) {
 	err = k.Do(ctx, key, func(ctx context.Context, s host.Shard, _ router.Target) (err error) {
 		result, err = s.Write(ctx, command)

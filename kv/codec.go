@@ -19,6 +19,7 @@ import (
 //	typeFlush  span
 //	typeScan   view, span, prefix, from, limit, inline
 //	typeCount  view, span, from
+//	typeLoad   span, least last version, pairs as in a snapshot
 const (
 	typeTxn byte = iota + 1
 	typeTick
@@ -26,6 +27,7 @@ const (
 	typeFlush
 	typeScan
 	typeCount
+	typeLoad
 )
 
 // A reply starts with its status. That of a transaction goes on:

@@ -29,6 +29,9 @@ const (
 type Options struct {
 	// CacheBytes is the size of the block cache. The default is 64 MiB.
 	CacheBytes int64
+	// SplitBytes is the size on disk past which a shard is split in two. The
+	// default is 1 GiB, and a negative size is never.
+	SplitBytes int64
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 }
@@ -39,6 +42,9 @@ type DB struct {
 	pebble *pebble.DB
 	log    *slog.Logger
 	sweeps schedule
+
+	holdings   holdings
+	splitBytes int64
 
 	flushing       sync.Mutex
 	flushesStarted atomic.Uint64
@@ -56,6 +62,7 @@ func OpenDB(dir string, opts Options) (*DB, error) { return openDB(vfs.Default, 
 
 func openDB(fs vfs.FS, dir string, opts Options) (*DB, error) {
 	db := &DB{log: cmp.Or(opts.Logger, slog.Default()), sweeps: newSchedule(), failed: make(chan struct{})}
+	db.splitBytes = cmp.Or(opts.SplitBytes, defaultSplitBytes)
 	config := &pebble.Options{
 		FS:                    fs,
 		DisableWAL:            true,
@@ -75,7 +82,10 @@ func openDB(fs vfs.FS, dir string, opts Options) (*DB, error) {
 	if db.pebble, err = pebble.Open(dir, config); err != nil {
 		return nil, fmt.Errorf("opening the store in %s (is another host using it?): %w", dir, err)
 	}
-	if err := db.checkFormat(); err != nil {
+	if err = db.checkFormat(); err == nil {
+		err = db.holdings.load(db.pebble)
+	}
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("opening the store in %s: %w", dir, err), db.pebble.Close())
 	}
 	return db, nil
@@ -101,7 +111,7 @@ func (db *DB) Space(shards int) (cluster.Space, error) {
 	if shards < 1 || shards > ops.Slots {
 		return cluster.Space{}, fmt.Errorf("the store has from 1 to %d shards, not %d", ops.Slots, shards)
 	}
-	space := cluster.Space{Kind: Kind, Machine: db.openMachine}
+	space := cluster.Space{Kind: Kind, Machine: db.openMachine, Oversized: db.oversized}
 	for i := 1; i < shards; i++ {
 		space.Splits = append(space.Splits, ops.SlotKey(i*ops.Slots/shards))
 	}

@@ -167,7 +167,7 @@ func (s *schedule) take(now int64) (due []shard.ID, next int64) {
 	return due, next
 }
 
-// sweep is the store's one goroutine. It has no timer while no key has an expiry.
+// sweep has no timer while no key has an expiry.
 func (s *Store) sweep(ctx context.Context, plan *schedule) {
 	for {
 		due, next := plan.take(time.Now().UnixMilli())

@@ -21,6 +21,10 @@ type machine struct {
 	shardState
 	staged
 	sweep sweepState
+	// handover is set from a split until its commit.
+	handover *handover
+	// holding is set once the replica is known to hold its slots.
+	holding bool
 }
 
 var _ shard.Durable = (*machine)(nil)
@@ -37,17 +41,43 @@ func (db *DB) openMachine(info shard.Info) (shard.StateMachine, error) {
 // open uses the span only if the shard has no stored state.
 func (db *DB) open(id shard.ID, initial span) (*machine, error) {
 	m := &machine{db: db, id: id, shardState: shardState{span: initial}, staged: staged{pebble: db.pebble}}
-	_, err := lookUp(db.pebble, appendShardKey(nil, id, partState), func(value []byte) (err error) {
-		m.shardState, _, m.sweep.due, err = decodeCommit(value)
-		return err
-	})
+	c, err := readCommit(db.pebble, id)
 	if err != nil {
-		return nil, fmt.Errorf("reading the state of shard %d: %w", id, err)
+		return nil, err
+	}
+	if c.found {
+		m.shardState, m.sweep.due = c.shardState, c.due
 	}
 	if m.sweep.due != 0 {
 		m.scheduleSweep()
 	}
 	return m, nil
+}
+
+// A commit is a shard's stored state. Its index is zero from a split, or from the
+// start of a restore, until the replica commits.
+type commit struct {
+	shardState
+	index uint64
+	due   int64
+	found bool
+}
+
+func readCommit(r pebble.Reader, id shard.ID) (c commit, err error) {
+	c.found, err = lookUp(r, appendShardKey(nil, id, partState), func(value []byte) (err error) {
+		c.shardState, c.index, c.due, err = decodeCommit(value)
+		return err
+	})
+	if err != nil {
+		return c, fmt.Errorf("reading the state of shard %d: %w", id, err)
+	}
+	return c, nil
+}
+
+func (m *machine) stageState(id shard.ID, s *shardState, index uint64) error {
+	var key [16]byte
+	var value [96]byte
+	return m.set(appendShardKey(key[:0], id, partState), appendNumbers(s.appendTo(value[:0]), index, uint64(m.sweep.due)), nil)
 }
 
 func decodeCommit(value []byte) (s shardState, index uint64, due int64, err error) {
@@ -97,6 +127,8 @@ func (m *machine) apply(x *execution, command []byte) ([]byte, error) {
 		return []byte{statusOK}, d.finish()
 	case typeSweep:
 		return []byte{statusOK}, errors.Join(d.finish(), m.reclaim(x))
+	case typeLoad:
+		return m.load(&d)
 	case typeFlush:
 		part := d.span()
 		if err := d.finish(); err != nil || !m.covers(part) {
@@ -132,11 +164,12 @@ func (m *machine) Commit(mark shard.Mark) error {
 	if err := m.db.Err(); err != nil {
 		return err
 	}
+	if m.holding = m.holding || m.db.holdings.reserve(m.id, m.span); !m.holding {
+		return errHeld
+	}
 	var key [16]byte
-	var value [96]byte
-	state := appendNumbers(m.appendTo(value[:0]), mark.Index, uint64(m.sweep.due))
 	err := errors.Join(
-		m.set(appendShardKey(key[:0], m.id, partState), state, nil),
+		m.stageState(m.id, &m.shardState, mark.Index),
 		m.set(binary.BigEndian.AppendUint32(appendShardKey(key[:0], m.id, partMarks), mark.Slot), mark.Data, nil))
 	if err != nil {
 		return err
@@ -146,6 +179,9 @@ func (m *machine) Commit(mark shard.Mark) error {
 	}
 	if m.sweep.changed {
 		m.scheduleSweep()
+	}
+	if m.handover != nil {
+		return m.handOver()
 	}
 	return m.db.Err()
 }
@@ -184,13 +220,23 @@ func (m *machine) Sync(index uint64) error {
 func (m *machine) Destroy() error {
 	m.discard()
 	m.db.sweeps.cancel(m.id)
-	if err := errors.Join(m.clear(m.span), m.deleteRange(m.ownKeys(partState, partEnd))); err != nil {
+	// A parent may be handing over slots right now. Its host then destroys them anew.
+	held, ok := m.db.holdings.of(m.id)
+	err := m.deleteRange(m.ownKeys(partState, partEnd))
+	if ok {
+		err = errors.Join(err, m.clear(held))
+	}
+	if err != nil {
 		return err
 	}
-	if err := m.write(); err != nil {
+	if err := errors.Join(m.write(), m.db.flush()); err != nil {
 		return err
 	}
-	return m.db.flush()
+	if ok {
+		m.db.holdings.release(m.id)
+	}
+	m.holding = false
+	return nil
 }
 
 func (m *machine) Close() error {

@@ -82,7 +82,7 @@ func (s *snapshot) each(prefix byte, pair func(key, value []byte) error) error {
 	})
 }
 
-// Restore leaves its last batch, and the shard's state, to the Commit that follows.
+// Restore leaves its last batch, and the shard's index, to the Commit that follows.
 func (m *machine) Restore(r io.Reader) error {
 	m.discard()
 	if err := m.restore(&pairReader{in: bufio.NewReaderSize(r, streamBufferBytes)}); err != nil {
@@ -97,16 +97,14 @@ func (m *machine) restore(p *pairReader) error {
 	}
 	d := decoder{rest: p.value}
 	state := d.shardState()
-	d.require(string(p.key) == snapshotMagic)
+	d.require(string(p.key) == snapshotMagic || string(p.key) == inheritMagic)
 	if err := d.finish(); err != nil {
 		return err
 	}
-	m.shardState, m.sweep = state, sweepState{changed: true}
-	// Written by itself, because clearing makes the batch an indexed one.
-	if err := m.clear(m.span); err != nil {
-		return err
+	if string(p.key) == inheritMagic {
+		return m.inherit(state)
 	}
-	if err := m.write(); err != nil {
+	if err := m.reset(state); err != nil {
 		return err
 	}
 	for {
@@ -123,6 +121,28 @@ func (m *machine) restore(p *pairReader) error {
 			return err
 		}
 	}
+}
+
+// reset empties all that the replica holds, and gives up the slots that it has
+// lost in splits which it missed.
+func (m *machine) reset(state shardState) error {
+	if !m.db.holdings.reserve(m.id, state.span) {
+		return errHeld
+	}
+	held, _ := m.db.holdings.of(m.id)
+	m.shardState, m.sweep = state, sweepState{changed: true}
+	// Written by itself, because clearing makes the batch an indexed one.
+	if err := errors.Join(m.clear(held), m.stageState(m.id, &state, 0)); err != nil {
+		return err
+	}
+	if err := m.write(); err != nil || held == state.span {
+		return err
+	}
+	if err := m.db.flush(); err != nil {
+		return err
+	}
+	m.db.holdings.assign(map[shard.ID]span{m.id: state.span})
+	return nil
 }
 
 func (m *machine) restorePair(key, value []byte) error {

@@ -21,6 +21,7 @@ type Store struct {
 	cluster *cluster.Cluster
 	host    *host.Host
 	keys    *cluster.Keys
+	db      *DB
 	stop    context.CancelFunc
 	sweeper sync.WaitGroup
 }
@@ -29,7 +30,7 @@ type Store struct {
 // Until it is closed, it also reclaims the space of db's expired keys.
 func NewStore(c *cluster.Cluster, db *DB) *Store {
 	ctx, stop := context.WithCancel(context.Background())
-	s := &Store{cluster: c, host: c.Host(), keys: c.Keys(Kind), stop: stop}
+	s := &Store{cluster: c, host: c.Host(), keys: c.Keys(Kind), db: db, stop: stop}
 	s.sweeper.Go(func() { s.sweep(ctx, &db.sweeps) })
 	return s
 }
@@ -60,8 +61,9 @@ type Pending struct {
 // keeps nothing of txn. The context bounds the transaction to its end.
 //
 // Writes and [ops.Ordered] reads that are submitted on one host to one shard,
-// without an ID, take effect in that order. Past the host's bounds on requests
-// in flight, the error is [shard.ErrBusy].
+// without an ID, take effect in that order, unless the shard is split meanwhile:
+// for that there is [Store.SubmitBy]. Past the host's bounds on requests in flight,
+// the error is [shard.ErrBusy].
 func (s *Store) Submit(ctx context.Context, txn ops.Txn) *Pending { return s.SubmitBy(ctx, nil, txn) }
 
 // SubmitBy is Submit with the first attempt routed by m, a map of the store's
@@ -162,7 +164,7 @@ func (p *Pending) submit(s host.Shard) *host.Pending {
 		return s.SubmitRead(p.ctx, p.request)
 	case p.id != shard.RequestID{}:
 		id := p.id
-		if p.sinceOf != 0 && p.sinceOf != p.outcome.Shard {
+		if p.sinceOf != p.outcome.Shard {
 			id.Since = 0
 		}
 		return s.SubmitOnce(p.ctx, id, p.request)

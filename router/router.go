@@ -15,15 +15,15 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A [Send] asks for another attempt by returning, or wrapping, one of these.
-var (
-	// ErrWrongRange means that the shard does not own the keys, and did nothing.
-	// The router gets a newer map.
-	ErrWrongRange = errors.New("the shard does not own the key")
-	// ErrTryAnother means that the host did not serve the request, and that
-	// sending it again is safe. The router turns to the shard's next host.
-	ErrTryAnother = errors.New("host unavailable")
-)
+// ErrWrongRange means that a shard does not own the keys, and did nothing. When a
+// [Send] returns or wraps it, the router gets a newer map and tries again. It is a
+// rejection so that [shard.Logic] can return it for keys that it has split off.
+const ErrWrongRange = shard.Rejection("the shard does not own the key")
+
+// ErrTryAnother means that a host did not serve a request, and that sending it
+// again is safe. When a [Send] returns or wraps it, the router turns to the shard's
+// next host.
+var ErrTryAnother = errors.New("host unavailable")
 
 const (
 	fanOut   = 64

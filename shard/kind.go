@@ -72,7 +72,9 @@ func newKind[C, R, Q, A any](name string, stateErr error, open Factory) Kind[C, 
 
 // InMemory makes a Kind of a plain value whose pointer is a [Logic]. Each shard
 // starts as a deep copy of initial, on which Init(Info) is called if it has such a
-// method. Every error from its Apply is a rejection.
+// method. With a method Split(Info) (*S, error), which returns the child's value by
+// the rules of [Splitter], its shards can be split. Every error from its Apply or
+// Split is a rejection.
 //
 // A snapshot is the value encoded, and the replica applies nothing while it is
 // being encoded. A state of more than some megabytes is better served by [Custom].
@@ -117,7 +119,11 @@ func OnDisk[C, R, Q, A any, L DurableLogic[C, R, Q, A]](name string, open func(I
 		if err != nil {
 			return nil, err
 		}
-		return typedDurable[C, R, Q, A]{&typed[C, R, Q, A]{CustomLogic: logic}, logic}, nil
+		m := typedDurable[C, R, Q, A]{&typed[C, R, Q, A]{CustomLogic: logic}, logic}
+		if r, ok := any(logic).(Reserver); ok {
+			return typedReserver[C, R, Q, A]{m, r}, nil
+		}
+		return m, nil
 	})
 }
 

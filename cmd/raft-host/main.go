@@ -52,7 +52,7 @@ The exit status is 0 when done, 1 when failed and 2 for wrong usage.`
 	add(groupRunning, "Running:", devCommand(), keygenCommand(), serveCommand())
 	add(groupData, "Data:",
 		putCommand(), getCommand(), delCommand(), incrCommand(), expireCommand(), scanCommand(),
-		exportCommand(), importCommand())
+		exportCommand(), importCommand(), backupCommand(), restoreCommand())
 	add(groupOperating, "Operating:",
 		statusCommand(), shardCommand(), hostCommand(), verifyCommand(), traceCommand(), topCommand(), benchCommand())
 	root.AddCommand(versionCommand())

@@ -22,6 +22,7 @@ type daemonFlags struct {
 	logLevel             slog.Level
 	logJSON              bool
 	logMiB, snapshotRate int64
+	splitMiB             int64
 }
 
 func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
@@ -29,6 +30,7 @@ func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
 	flags := cmd.Flags()
 	flags.StringVar(&f.cfg.Transport, "transport", "quic", "how hosts talk to each other: quic or tcp")
 	flags.IntVar(&f.cfg.Shards, "shards", 16, "number of shards in a new cluster")
+	flags.Int64Var(&f.splitMiB, "split-mib", 1024, "MiB on disk past which a shard is split; -1 is never")
 	flags.IntVar(&f.cfg.Replicas, "replicas", 3, "voters of each shard in a new cluster")
 	flags.DurationVar(&f.cfg.Host.ElectionTimeout, "election-timeout", time.Second, "how long a silent leader is waited for")
 	flags.Int64Var(&f.logMiB, "raft-log-mib", 256, "MiB of Raft log on disk before it is collected")
@@ -54,9 +56,12 @@ func (f *daemonFlags) config(cmd *cobra.Command) (server.Config, error) {
 		return cfg, usagef("--election-timeout must be positive")
 	case f.logMiB < 1 || f.logMiB > maxMiB:
 		return cfg, usagef("--raft-log-mib must be from 1 to %d", maxMiB)
+	case f.splitMiB < -1 || f.splitMiB == 0 || f.splitMiB > maxMiB:
+		return cfg, usagef("--split-mib must be from 1 to %d, or -1", maxMiB)
 	case f.snapshotRate < -1 || f.snapshotRate > maxMiB:
 		return cfg, usagef("--snapshot-rate-mib must be from -1 to %d", maxMiB)
 	}
+	cfg.SplitBytes = f.splitMiB << 20
 	cfg.Host.LogBytes, cfg.Host.SnapshotRate = f.logMiB<<20, f.snapshotRate<<20
 	options := &slog.HandlerOptions{Level: f.logLevel}
 	if cfg.Host.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options)); f.logJSON {

@@ -14,8 +14,9 @@ import (
 )
 
 func shardCommand() *cobra.Command {
-	return family("shard", "List, move and lead shards",
-		shardListCommand(), shardMoveCommand(), shardFinishCommand(), shardCancelCommand(), shardLeadCommand())
+	return family("shard", "List, move, lead and split shards",
+		shardListCommand(), shardMoveCommand(), shardFinishCommand(), shardCancelCommand(), shardLeadCommand(),
+		shardSplitCommand())
 }
 
 // parseShardIDs returns each ID once.

@@ -40,6 +40,8 @@ type Base struct {
 	Charter Charter
 	Cut     raft.Cut
 	Image   Image
+	// Claim is the keys that must be reserved before Image is loaded, if any.
+	Claim []byte
 }
 
 // appendMessage appends a generated message as a nested field.
@@ -84,6 +86,7 @@ func baseToWire(b *Base) *wire.Base {
 		Charter: &wire.Charter{Kind: c.Kind, Params: c.Params, MaxClients: c.MaxClients, MaxResultBytes: c.MaxResultBytes},
 		Index:   b.Cut.Index,
 		Term:    b.Cut.Term,
+		Claim:   b.Claim,
 	}
 	if b.Cut.Index != 0 {
 		w.Config = configToWire(b.Cut.Config)
@@ -104,6 +107,7 @@ func decodeBase(b []byte) (*Base, error) {
 		Charter: Charter{c.GetKind(), c.GetParams(), c.GetMaxClients(), c.GetMaxResultBytes()},
 		Cut:     raft.Cut{Position: raft.Position{Index: w.GetIndex(), Term: w.GetTerm()}},
 		Image:   Image{i.GetInline(), i.GetFile(), i.GetFileBytes(), i.GetFileCrc32C()},
+		Claim:   w.GetClaim(),
 	}
 	if strings.ContainsAny(base.Image.File, `/\`) || w.GetConfig().GetIndex() > w.GetIndex() {
 		return nil, fmt.Errorf("%w: base at index %d", ErrMalformed, w.GetIndex())

@@ -23,11 +23,14 @@ const (
 	OpTransfer                 // Index: the host that is to lead
 	OpChecksum                 // appends a checksum entry
 	OpChecksumAt               // Index: the checksum entry whose hash is wanted
+	OpSplit                    // Data: an encoded split
 )
 
 // Mutates reports whether the operation has an effect that a caller would need
 // to know may have happened.
-func (o Op) Mutates() bool { return o == OpWrite || o == OpChange || o == OpFinish || o == OpCancel }
+func (o Op) Mutates() bool {
+	return o == OpWrite || o == OpChange || o == OpFinish || o == OpCancel || o == OpSplit
+}
 
 // A Caller is where a reply goes: one attempt, by one host.
 type Caller struct {
@@ -84,7 +87,8 @@ const (
 	CodeChangeUnderWay
 	CodeMembershipChanged
 	CodeWrongPhase
-	CodeRefused // for a cause that only the text gives
+	CodeRefused  // for a cause that only the text gives
+	CodeRejected // the state machine refused a split
 )
 
 var causes = [...]error{
@@ -96,6 +100,7 @@ var causes = [...]error{
 	CodeChangeUnderWay:    shard.ErrChangeUnderWay,
 	CodeMembershipChanged: shard.ErrMembershipChanged,
 	CodeWrongPhase:        shard.ErrWrongPhase,
+	CodeRejected:          shard.ErrRejected,
 }
 
 // Refusal returns the reply that carries an error to the caller.

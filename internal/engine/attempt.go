@@ -97,7 +97,9 @@ func (w *worker) identify(c *Call, m *member, cmd *codec.Command) {
 			c.since = max(c.since, m.Node().Commit())
 		}
 	}
-	cmd.ID = shard.RequestID{Client: w.engine.client, Seq: c.seq, Floor: rt.writes.first.seq, Since: c.since}
+	// The identity differs by shard, since a split's child inherits its parent's
+	// table but may be on another worker, whose sequence numbers are its own.
+	cmd.ID = shard.RequestID{Client: w.engine.client + 2*uint64(rt.id), Seq: c.seq, Floor: rt.writes.first.seq, Since: c.since}
 	if c.prev != nil {
 		cmd.After = c.prev.seq
 	}

@@ -36,6 +36,11 @@ type worker struct {
 	pacing    pacing
 	sweep     sweep
 
+	// births wait for the next tick, and disowning holds the shards whose
+	// inheritance is being destroyed.
+	births    []birth
+	disowning map[shard.ID]bool
+
 	sendSlots   int
 	sendWaiters runq.FIFO[func()]
 }
@@ -44,7 +49,7 @@ func newWorker(e *Engine, random *rand.Rand) *worker {
 	w := &worker{
 		engine: e, random: random, watch: e.recorder.NewWatch(),
 		members: make(map[shard.ID]*member), tombstones: make(map[shard.ID]*tombstone),
-		sendSlots: 2 * e.config.Senders,
+		disowning: make(map[shard.ID]bool), sendSlots: 2 * e.config.Senders,
 	}
 	w.inbox.bell = runq.NewBell()
 	w.routes.init(e.config.Epoch)
@@ -112,6 +117,7 @@ func (w *worker) tick() {
 	w.tickRoutes()
 	w.expireRelays()
 	w.tickSweep()
+	w.retryBirths()
 	w.shedLog()
 }
 
@@ -131,7 +137,7 @@ func (w *worker) flush() {
 		w.noteCampaign(m)
 		switch n := m.Node(); {
 		case m.gone:
-		case n.Removed():
+		case n.Removed() && !m.Splitting():
 			w.remove(m, n.Self().Replica)
 		case !m.ticking && !n.Asleep() && m.Running():
 			m.ticking = true
@@ -163,6 +169,8 @@ func (w *worker) step(msg *codec.Message) {
 	case to == everyReplica && msg.Kind == raft.MsgRemoved:
 		w.removeShard(msg.Shard)
 		return
+	case w.disowning[msg.Shard] || m != nil && to > m.Node().Self().Replica && m.Splitting():
+		m = nil
 	case m != nil && to > m.Node().Self().Replica:
 		// A host gets a new replica only after its last one's removal has committed.
 		w.remove(m, m.Node().Self().Replica)

@@ -29,6 +29,7 @@ const (
 	EntryConfig                    // Config
 	EntryCommands                  // Data: a run of commands
 	EntryChecksum                  // asks every replica to hash its state
+	EntrySplit                     // Data: a new shard, made of part of this one
 )
 
 // An Entry is one record of the log. Its Data and Config are never changed.

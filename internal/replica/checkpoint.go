@@ -13,6 +13,7 @@ type checkpoint struct {
 	// index is where the checkpoint's base stands, and image is its image.
 	index uint64
 	image codec.Image
+	claim []byte
 	// forgotten is set when the image was inline and too large to keep in memory.
 	forgotten bool
 	// replaced are the images to delete once the next checkpoint is durable.
@@ -33,14 +34,14 @@ type checkpoint struct {
 const keepInlineBytes = 256
 
 func (r *Replica) base() codec.Base {
-	return codec.Base{Charter: r.charter, Cut: r.node.CutAt(r.disk.index), Image: r.disk.image}
+	return codec.Base{Charter: r.charter, Cut: r.node.CutAt(r.disk.index), Image: r.disk.image, Claim: r.disk.claim}
 }
 
 func (r *Replica) replaceImage(index uint64, image codec.Image) {
 	if r.disk.image.File != "" {
 		r.disk.replaced = append(r.disk.replaced, r.disk.image)
 	}
-	r.disk.index, r.disk.image, r.disk.forgotten = index, image, false
+	r.disk.index, r.disk.image, r.disk.claim, r.disk.forgotten = index, image, nil, false
 }
 
 func (r *Replica) forgetLargeInline() {

@@ -50,6 +50,9 @@ type Worker interface {
 	// PostReplies may be called from any goroutine.
 	Post(fn func())
 	PostReplies(replies []codec.Reply)
+	// Bear starts a split's child on this host, and calls done, on any worker, once
+	// that is durable or needless. It too may be called from any goroutine.
+	Bear(b Birth, done func(error))
 }
 
 // Shared is what all the replicas of a host have in common.

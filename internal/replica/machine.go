@@ -232,7 +232,7 @@ func (m *Machine) begin(cut raft.Cut) error {
 		return errors.Join(errors.New("the state machine of a new replica already holds data"), err)
 	}
 	m.moveTo(cut)
-	return nil
+	return m.mustReserve(m.claim())
 }
 
 func (m *Machine) moveTo(cut raft.Cut) {

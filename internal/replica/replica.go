@@ -53,6 +53,12 @@ type rare struct {
 	imageTrace *codec.Trace
 	// transferAfter is the tick before which no further transfer may begin.
 	transferAfter, transferTerm uint64
+	// splits counts those that the machine has been given and has not finished.
+	splits int
+	// reserving is set while a snapshot waits for its keys.
+	reserving bool
+	// graceUntil is the tick before which a split's child sends no snapshot.
+	graceUntil uint64
 }
 
 // New returns a replica with no log, which Found or a leader's snapshot starts off.
@@ -113,7 +119,7 @@ func (r *Replica) extra() *rare {
 func (r *Replica) Step(m *codec.Message) {
 	switch {
 	case m.Kind == raft.MsgSnapshot:
-		r.install(m)
+		r.offer(m)
 	case len(m.Entries) == 0 || r.canTake(m.Entries):
 		r.node.Step(&m.Message)
 	}

@@ -25,6 +25,8 @@ func (r *Replica) Handle(q *codec.Request) {
 		err = r.status(q)
 	case codec.OpChange, codec.OpFinish, codec.OpCancel, codec.OpChecksum:
 		err = r.administer(q)
+	case codec.OpSplit:
+		err = r.proposeSplit(q)
 	case codec.OpTransfer:
 		err = r.transfer(q)
 	case codec.OpChecksumAt:
@@ -86,6 +88,9 @@ func (r *Replica) administer(q *codec.Request) (err error) {
 	// A retry must not finish or cancel a later change than its caller saw.
 	if c := r.node.Config(); q.Index != 0 && q.Index != c.Index && r.node.Leading() {
 		return fmt.Errorf("%w: the shard has moved on, and is %v since index %d", shard.ErrWrongPhase, c.Phase, c.Index)
+	}
+	if q.Op == codec.OpChange && r.node.Leading() && r.splitAhead() {
+		return raft.ErrNotYet
 	}
 	var index uint64
 	switch q.Op {

@@ -57,7 +57,7 @@ func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 	}
 	r := newReplica(shared, w, id, s.Replica, raft.Stored{State: state, Base: s.Base.Cut, Entries: s.Entries})
 	r.charter, r.machine = s.Base.Charter, m
-	r.disk = checkpoint{index: base, image: s.Base.Image, replayed: last}
+	r.disk = checkpoint{index: base, image: s.Base.Image, claim: s.Base.Claim, replayed: last}
 	if m == nil {
 		return r
 	}
@@ -70,6 +70,9 @@ func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 		r.handed = applied
 		m.moveTo(r.node.CutAt(applied))
 		r.forgetLargeInline()
+		if applied > base && s.Entries[applied-base-1].Kind == raft.EntrySplit {
+			r.handSplit(s.Entries[applied-base-1], nil)
+		}
 	}
 	return r
 }
@@ -94,9 +97,9 @@ func (m *Machine) reopen(base codec.Base, last uint64) (applied uint64, err erro
 	case applied >= base.Cut.Index:
 		return applied, nil
 	case base.Image.Exists():
-		return 0, nil
+		return 0, protect(func() error { return m.mustReserve(base.Claim) })
 	case base.Cut.Position == raft.Origin:
-		return raft.Origin.Index, nil
+		return raft.Origin.Index, protect(func() error { return m.mustReserve(m.claim()) })
 	}
 	return 0, fmt.Errorf("the state machine is at index %d, but had synced %d: its data was lost or rolled back", applied, base.Cut.Index)
 }

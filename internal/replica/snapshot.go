@@ -38,6 +38,10 @@ func (r *Replica) SendSnapshot(to raft.Addr, parent *codec.Trace) {
 	if slices.ContainsFunc(x.sendings, func(s *sending) bool { return s.to == to }) {
 		return
 	}
+	if r.worker.Ticks() < x.graceUntil {
+		r.worker.Post(func() { r.node.SnapshotSent(to, 0, 0) })
+		return
+	}
 	s := &sending{to: to, recorder: r.shared.Recorder}
 	s.ctx, s.cancel = context.WithCancel(r.shared.Context)
 	x.sendings = append(x.sendings, s)
@@ -61,7 +65,7 @@ func (r *Replica) stream(s *sending, m *codec.Message, v *view) error {
 	if v == nil {
 		return errFailed
 	}
-	m.Base = &codec.Base{Charter: r.charter, Cut: v.cut}
+	m.Base = &codec.Base{Charter: r.charter, Cut: v.cut, Claim: v.claim}
 	out := spill{limit: r.shared.InlineBytes, open: func() (_ io.Writer, err error) {
 		s.stream, err = r.shared.OpenStream(s.ctx, s.to.Host, codec.AppendMessage(nil, m))
 		return s, err
@@ -147,6 +151,7 @@ func (r *Replica) install(m *codec.Message) {
 	}
 	r.disk.restoring, r.disk.installed, r.disk.checkpointing = true, m.Base.Cut.Index, 0
 	r.replaceImage(m.Base.Cut.Index, m.Base.Image)
+	r.disk.claim = m.Base.Claim
 }
 
 // restore has the machine load the image that the log now begins with.

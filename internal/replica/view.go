@@ -19,6 +19,7 @@ type view struct {
 	machine  *Machine
 	cut      raft.Cut
 	table    []byte
+	claim    []byte
 	snapshot shard.Snapshot
 }
 
@@ -36,7 +37,11 @@ func (m *Machine) withView(pool *runq.Queue[func()], job func(*view)) {
 
 func (m *Machine) lendView(pool *runq.Queue[func()], job func(*view)) {
 	v := &view{machine: m, cut: m.cut}
-	if !m.guard(func() (err error) { v.snapshot, err = m.state.Snapshot(); return wrap("taking a snapshot", err) }) {
+	if !m.guard(func() (err error) {
+		v.claim = m.claim()
+		v.snapshot, err = m.state.Snapshot()
+		return wrap("taking a snapshot", err)
+	}) {
 		pool.Push(func() { job(nil) })
 		return
 	}

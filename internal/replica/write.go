@@ -1,6 +1,8 @@
 package replica
 
 import (
+	"slices"
+
 	"github.com/rafthost/raft-host/internal/codec"
 	"github.com/rafthost/raft-host/internal/raft"
 	"github.com/rafthost/raft-host/internal/runq"
@@ -105,6 +107,10 @@ func (r *Replica) handWrites(e raft.Entry) {
 	if w.proposed.Len() > 0 && w.proposed.Front().index == e.Index {
 		n = w.proposed.Pop().commands
 	}
-	r.machine.enqueue(step{entry: e}, w.callers.All()[:n]...)
+	if callers := w.callers.All()[:n]; e.Kind == raft.EntrySplit {
+		r.handSplit(e, slices.Clone(callers))
+	} else {
+		r.machine.enqueue(step{entry: e}, callers...)
+	}
 	w.callers.Drop(n)
 }

@@ -27,6 +27,8 @@ type Config struct {
 	Shards, Replicas int
 	// CacheBytes is the store's block cache. Zero is its default.
 	CacheBytes int64
+	// SplitBytes is the size past which a shard is split. Zero is the default.
+	SplitBytes int64
 
 	// API is the API's address, and APIAdvertise the one that clients are told.
 	API, APIAdvertise string

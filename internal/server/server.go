@@ -110,7 +110,7 @@ func (s *Server) open(cfg Config) (err error) {
 }
 
 func (s *Server) openStore(cfg Config) error {
-	db, err := kv.OpenDB(filepath.Join(cfg.Host.Dir, "store"), kv.Options{Logger: s.log, CacheBytes: cfg.CacheBytes})
+	db, err := kv.OpenDB(filepath.Join(cfg.Host.Dir, "store"), kv.Options{Logger: s.log, CacheBytes: cfg.CacheBytes, SplitBytes: cfg.SplitBytes})
 	if err != nil {
 		return err
 	}

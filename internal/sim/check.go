@@ -100,7 +100,7 @@ func (g *group) checkLog(h *host, n *raft.Node) *entry {
 		at, sum := raft.Position{Index: e.Index, Term: e.Term}, crc32.ChecksumIEEE(e.Data)+uint32(e.Kind)
 		known := g.entries[at]
 		if known == nil {
-			known = &entry{Position: at, prev: prev, sum: sum, config: prev.config}
+			known = &entry{Position: at, prev: prev, sum: sum, kind: e.Kind, config: prev.config}
 			if g.entries[at] = known; e.Config != nil {
 				known.config, g.configs = e.Config, append(g.configs, known)
 				g.checkChange(h, n, known)

@@ -14,6 +14,9 @@ type group struct {
 	world   *world
 	spec    codec.Spec
 	padding int
+	// kin is its child or its parent. A child has no log until it is born.
+	kin     *group
+	isChild bool
 
 	// entries holds every entry that any log has had.
 	entries map[raft.Position]*entry
@@ -39,6 +42,7 @@ type entry struct {
 	raft.Position
 	prev *entry
 	sum  uint32
+	kind raft.EntryKind
 	// config is the newest configuration in any log that ends here.
 	config *raft.Config
 	// commitTerm is the term of the leader that committed it.

@@ -26,6 +26,9 @@ func (w *world) heal() {
 
 	pending := 0
 	for _, g := range w.groups {
+		if !g.born() {
+			continue
+		}
 		for _, h := range w.hosts {
 			pending++
 			g.serve(h, func() { pending-- })
@@ -102,6 +105,9 @@ func (w *world) unsettled() string {
 }
 
 func (g *group) unsettled() string {
+	if !g.born() {
+		return ""
+	}
 	w, last := g.world, g.lastCommitted()
 	if c := last.config; c.Phase != shard.Stable {
 		if h := pick(w, w.hosts...); c.Phase == shard.Joint && c.Hold && len(h.process.calls) == 0 {
@@ -113,7 +119,7 @@ func (g *group) unsettled() string {
 		member, belongs := last.config.On(h.id)
 		r := h.process.watches[g.spec.ID-1].replica
 		if !belongs {
-			if r != nil || h.stores[g.spec.ID-1].latest().marks != nil {
+			if r != nil || h.stores[g.spec.ID-1].latest().holds() != holdsNothing {
 				return fmt.Sprintf("host %d keeps a removed replica or its data", h.id)
 			}
 			continue

@@ -92,7 +92,9 @@ func (h *host) start() {
 	// An application creates its shards at every start.
 	var specs []codec.Spec
 	for _, g := range w.groups {
-		specs = append(specs, g.spec)
+		if !g.isChild {
+			specs = append(specs, g.spec)
+		}
 	}
 	p.engine.Create(specs, func(err error) {
 		if err != nil {

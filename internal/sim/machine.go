@@ -17,7 +17,11 @@ const (
 )
 
 // state counts commands, and hashes them with their times.
-type state struct{ Count, Hash uint64 }
+type state struct {
+	Count, Hash uint64
+	// Parted is set from the split on, in the parent and in the child.
+	Parted bool
+}
 
 // A machine is a counter that reports all that it does to its group's checks.
 type machine struct {
@@ -33,7 +37,7 @@ func (h *host) openMachine(info shard.Info) (shard.StateMachine, error) {
 	}
 	s := &h.stores[info.ID-1]
 	m.state = s.latest().state
-	return &durableMachine{m, s}, nil
+	return &durableMachine{machine: m, store: s}, nil
 }
 
 func (m *machine) Apply(commands []shard.Command) error {
@@ -54,7 +58,7 @@ func (m *machine) Query([]byte) ([]byte, error) {
 
 func (m *machine) Snapshot() (shard.Snapshot, error) {
 	b, err := binary.Append(nil, binary.LittleEndian, m.state)
-	return snapshot{bytes.NewReader(append(b, make([]byte, m.group.padding)...))}, err
+	return snapshotOf(append(b, make([]byte, m.group.padding)...)), err
 }
 
 func (m *machine) Restore(r io.Reader) error {
@@ -68,6 +72,8 @@ func (m *machine) Restore(r io.Reader) error {
 
 type snapshot struct{ io.WriterTo }
 
+func snapshotOf(b []byte) snapshot { return snapshot{bytes.NewReader(b)} }
+
 func (snapshot) Close() error { return nil }
 
 // A store is a durable machine's disk. A power cut loses any number of its latest
@@ -75,6 +81,8 @@ func (snapshot) Close() error { return nil }
 type store struct {
 	synced   version
 	unsynced []version
+	// holds is the claim that is reserved. A crash leaves only that of the data.
+	holds byte
 }
 
 type version struct {
@@ -95,19 +103,39 @@ func (s *store) crash(w *world, powerCut bool) {
 		s.unsynced = s.unsynced[:w.random.IntN(len(s.unsynced)+1)]
 		*s = store{synced: s.latest()}
 	}
+	s.holds = s.latest().holds()
 }
 
 type durableMachine struct {
 	machine
 	store *store
+	// handing is set from a split until its commit.
+	handing bool
 }
 
 // Restore leaves rubbish on the disk until the commit that follows it.
 func (m *durableMachine) Restore(r io.Reader) error {
 	v := m.store.latest()
+	image, err := io.ReadAll(r)
+	if err != nil {
+		return err
+	}
+	if string(image) == inherited {
+		if m.state = v.state; !v.Parted || v.index != 0 {
+			return errors.New("what the parent left is gone")
+		}
+		m.group.checkState(m.host, m.state)
+		return nil
+	}
+	err = m.machine.Restore(bytes.NewReader(image))
+	m.checkHolds()
 	v.Hash++
+	v.Parted = m.Parted
 	m.store.unsynced = append(m.store.unsynced, v)
-	return m.machine.Restore(r)
+	if m.Parted && m.store.holds == holdsWhole {
+		*m.store = store{synced: v, holds: holdsPart}
+	}
+	return err
 }
 
 func (m *durableMachine) Commit(mark shard.Mark) error {
@@ -117,6 +145,9 @@ func (m *durableMachine) Commit(mark shard.Mark) error {
 	}
 	marks[mark.Slot] = bytes.Clone(mark.Data)
 	m.store.unsynced = append(m.store.unsynced, version{m.state, marks, mark.Index})
+	if m.checkHolds(); m.handing {
+		m.handOver()
+	}
 	return nil
 }
 

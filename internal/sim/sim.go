@@ -52,6 +52,10 @@ const (
 	SyncFailed         State = "a failed sync"
 	WriteRepeated      State = "a write repeated and answered from the table"
 	WriteExpired       State = "a write older than the table"
+	ShardSplit         State = "a shard split"
+	SplitResumed       State = "a split taken up again after a crash"
+	OverlapRefused     State = "an overlapping snapshot refused"
+	WriteInherited     State = "a write repeated on a split's child"
 	WriteDone          State = "a write acknowledged"
 	ReadDone           State = "a read answered"
 )
@@ -61,6 +65,7 @@ var States = []State{
 	CrashWhileJoint, ConfigOverwritten, SnapshotWhileJoint, RemovedLeader, ChangeCancelled, ChangeHeld,
 	ReplicaRemoved, SnapshotStreamed, ShardSlept, LogCollected, PowerCut, SyncFailed,
 	WriteRepeated, WriteExpired, WriteDone, ReadDone,
+	ShardSplit, SplitResumed, OverlapRefused, WriteInherited,
 }
 
 // A world is one run.
@@ -124,6 +129,12 @@ func (w *world) build() {
 	}
 	for i := range 2 + w.random.IntN(3) {
 		w.groups = append(w.groups, newGroup(w, shard.ID(i+1)))
+	}
+	for _, parent := range w.groups {
+		child := newGroup(w, shard.ID(len(w.groups)+1))
+		child.spec.Kind, child.padding, child.committed = parent.spec.Kind, parent.padding, nil
+		child.isChild, child.kin, parent.kin = true, parent, child
+		w.groups = append(w.groups, child)
 	}
 	w.network.init(w)
 	w.logf("%d hosts, %d shards, %+v", len(w.hosts), len(w.groups), w.tuning)

@@ -59,7 +59,7 @@ func (p *process) loseCalls() {
 
 func (w *world) startWorkload() {
 	w.every(w.tuning.requestGap, func() {
-		g, h := pick(w, w.groups...), pick(w, w.hosts...)
+		g, h := w.anyGroup(), pick(w, w.hosts...)
 		switch w.random.IntN(8) {
 		case 0, 1, 2:
 			g.write(h, 1+w.random.IntN(4), nil)
@@ -75,7 +75,7 @@ func (w *world) startWorkload() {
 	})
 	w.every(w.tuning.changeGap, w.administer)
 	for range 3 {
-		c := &client{group: pick(w, w.groups...), id: w.random.Uint64() | 1}
+		c := &client{group: w.anyGroup(), id: w.random.Uint64() | 1}
 		c.next()
 	}
 }
@@ -83,8 +83,10 @@ func (w *world) startWorkload() {
 func ignore([]byte, uint64, error) {}
 
 func (w *world) administer() {
-	g, h := pick(w, w.groups...), pick(w, w.hosts...)
-	switch w.random.IntN(10) {
+	g, h := w.anyGroup(), pick(w, w.hosts...)
+	switch w.random.IntN(12) {
+	case 10, 11:
+		g.askSplit(h)
 	case 0:
 		h.submit(g, codec.OpCancel, nil, nil, ignore)
 	case 1, 2:
@@ -193,6 +195,7 @@ func (c *client) try(request shard.RequestID, id, floor uint64, data []byte) {
 	}
 	h := pick(w, w.hosts...)
 	_, ranBefore := g.counts[id]
+	g.retryOnChild(h, request, id, data)
 	again := func() {
 		w.after(w.upTo(pick(w, 50*time.Millisecond, 2*time.Second)), func() { c.try(request, id, floor, data) })
 	}

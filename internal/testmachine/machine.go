@@ -134,3 +134,6 @@ func (m *machine) Restore(r io.Reader) error {
 	}
 	return nil
 }
+
+// Split gives the child a copy of the state. The host refuses it for kind Disk.
+func (m *machine) Split(shard.Info) (shard.Snapshot, error) { return m.Snapshot() }

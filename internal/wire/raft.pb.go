@@ -25,7 +25,7 @@ const (
 type Entry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Term  uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
-	// 0 empty, 1 configuration, 2 commands, 3 checksum.
+	// 0 empty, 1 configuration, 2 commands, 3 checksum, 4 split.
 	Kind          uint32  `protobuf:"varint,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Data          []byte  `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
 	Config        *Config `protobuf:"bytes,4,opt,name=config,proto3" json:"config,omitempty"`
@@ -257,7 +257,10 @@ type Base struct {
 	Config  *Config                `protobuf:"bytes,4,opt,name=config,proto3" json:"config,omitempty"`
 	// Absent when the state is still the initial one, or is on the state
 	// machine's own disk.
-	Image         *Image `protobuf:"bytes,5,opt,name=image,proto3" json:"image,omitempty"`
+	Image *Image `protobuf:"bytes,5,opt,name=image,proto3" json:"image,omitempty"`
+	// The keys that the image covers, in the state machine's own terms, if its
+	// replicas share their storage.
+	Claim         []byte `protobuf:"bytes,6,opt,name=claim,proto3" json:"claim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -327,6 +330,66 @@ func (x *Base) GetImage() *Image {
 	return nil
 }
 
+func (x *Base) GetClaim() []byte {
+	if x != nil {
+		return x.Claim
+	}
+	return nil
+}
+
+// Split is the data of an entry that makes a new shard of part of this one.
+type Split struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Child         uint64                 `protobuf:"varint,1,opt,name=child,proto3" json:"child,omitempty"`
+	Params        []byte                 `protobuf:"bytes,2,opt,name=params,proto3" json:"params,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Split) Reset() {
+	*x = Split{}
+	mi := &file_rafthost_wire_v1_raft_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Split) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Split) ProtoMessage() {}
+
+func (x *Split) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_wire_v1_raft_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Split.ProtoReflect.Descriptor instead.
+func (*Split) Descriptor() ([]byte, []int) {
+	return file_rafthost_wire_v1_raft_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Split) GetChild() uint64 {
+	if x != nil {
+		return x.Child
+	}
+	return 0
+}
+
+func (x *Split) GetParams() []byte {
+	if x != nil {
+		return x.Params
+	}
+	return nil
+}
+
 // Charter is what a shard is created with. It never changes.
 type Charter struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -341,7 +404,7 @@ type Charter struct {
 
 func (x *Charter) Reset() {
 	*x = Charter{}
-	mi := &file_rafthost_wire_v1_raft_proto_msgTypes[4]
+	mi := &file_rafthost_wire_v1_raft_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +416,7 @@ func (x *Charter) String() string {
 func (*Charter) ProtoMessage() {}
 
 func (x *Charter) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_wire_v1_raft_proto_msgTypes[4]
+	mi := &file_rafthost_wire_v1_raft_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +429,7 @@ func (x *Charter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Charter.ProtoReflect.Descriptor instead.
 func (*Charter) Descriptor() ([]byte, []int) {
-	return file_rafthost_wire_v1_raft_proto_rawDescGZIP(), []int{4}
+	return file_rafthost_wire_v1_raft_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Charter) GetKind() string {
@@ -411,7 +474,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_rafthost_wire_v1_raft_proto_msgTypes[5]
+	mi := &file_rafthost_wire_v1_raft_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -423,7 +486,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_wire_v1_raft_proto_msgTypes[5]
+	mi := &file_rafthost_wire_v1_raft_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -436,7 +499,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_rafthost_wire_v1_raft_proto_rawDescGZIP(), []int{5}
+	return file_rafthost_wire_v1_raft_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Image) GetInline() []byte {
@@ -488,13 +551,17 @@ const file_rafthost_wire_v1_raft_proto_rawDesc = "" +
 	"\areplica\x18\x01 \x01(\x04R\areplica\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\x06R\x04host\x12\x16\n" +
 	"\x06before\x18\x03 \x01(\rR\x06before\x12\x14\n" +
-	"\x05after\x18\x04 \x01(\rR\x05after\"\xc6\x01\n" +
+	"\x05after\x18\x04 \x01(\rR\x05after\"\xdc\x01\n" +
 	"\x04Base\x123\n" +
 	"\acharter\x18\x01 \x01(\v2\x19.rafthost.wire.v1.CharterR\acharter\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x120\n" +
 	"\x06config\x18\x04 \x01(\v2\x18.rafthost.wire.v1.ConfigR\x06config\x12-\n" +
-	"\x05image\x18\x05 \x01(\v2\x17.rafthost.wire.v1.ImageR\x05image\"\x80\x01\n" +
+	"\x05image\x18\x05 \x01(\v2\x17.rafthost.wire.v1.ImageR\x05image\x12\x14\n" +
+	"\x05claim\x18\x06 \x01(\fR\x05claim\"5\n" +
+	"\x05Split\x12\x14\n" +
+	"\x05child\x18\x01 \x01(\x04R\x05child\x12\x16\n" +
+	"\x06params\x18\x02 \x01(\fR\x06params\"\x80\x01\n" +
 	"\aCharter\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06params\x18\x02 \x01(\fR\x06params\x12\x1f\n" +
@@ -521,21 +588,22 @@ func file_rafthost_wire_v1_raft_proto_rawDescGZIP() []byte {
 	return file_rafthost_wire_v1_raft_proto_rawDescData
 }
 
-var file_rafthost_wire_v1_raft_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_rafthost_wire_v1_raft_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_rafthost_wire_v1_raft_proto_goTypes = []any{
 	(*Entry)(nil),   // 0: rafthost.wire.v1.Entry
 	(*Config)(nil),  // 1: rafthost.wire.v1.Config
 	(*Member)(nil),  // 2: rafthost.wire.v1.Member
 	(*Base)(nil),    // 3: rafthost.wire.v1.Base
-	(*Charter)(nil), // 4: rafthost.wire.v1.Charter
-	(*Image)(nil),   // 5: rafthost.wire.v1.Image
+	(*Split)(nil),   // 4: rafthost.wire.v1.Split
+	(*Charter)(nil), // 5: rafthost.wire.v1.Charter
+	(*Image)(nil),   // 6: rafthost.wire.v1.Image
 }
 var file_rafthost_wire_v1_raft_proto_depIdxs = []int32{
 	1, // 0: rafthost.wire.v1.Entry.config:type_name -> rafthost.wire.v1.Config
 	2, // 1: rafthost.wire.v1.Config.members:type_name -> rafthost.wire.v1.Member
-	4, // 2: rafthost.wire.v1.Base.charter:type_name -> rafthost.wire.v1.Charter
+	5, // 2: rafthost.wire.v1.Base.charter:type_name -> rafthost.wire.v1.Charter
 	1, // 3: rafthost.wire.v1.Base.config:type_name -> rafthost.wire.v1.Config
-	5, // 4: rafthost.wire.v1.Base.image:type_name -> rafthost.wire.v1.Image
+	6, // 4: rafthost.wire.v1.Base.image:type_name -> rafthost.wire.v1.Image
 	5, // [5:5] is the sub-list for method output_type
 	5, // [5:5] is the sub-list for method input_type
 	5, // [5:5] is the sub-list for extension type_name
@@ -554,7 +622,7 @@ func file_rafthost_wire_v1_raft_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_wire_v1_raft_proto_rawDesc), len(file_rafthost_wire_v1_raft_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

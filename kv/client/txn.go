@@ -148,7 +148,7 @@ func (r *request) send(ctx context.Context, to router.Target) error {
 func (r *request) call() *pb.Call {
 	req := apiconv.TxnToProto(&r.txn)
 	if id := r.txn.ID; id != (shard.RequestID{}) {
-		req.Id = &pb.RequestId{Client: id.Client, Seq: id.Seq, Floor: id.Floor, Since: id.Since}
+		req.Id = &pb.RequestId{Client: id.Client, Seq: id.Seq, Floor: id.Floor, Since: id.Since, Shard: uint64(r.txn.SinceShard)}
 	} else if s := r.session; s != nil {
 		req.Id = &pb.RequestId{Client: s.id, Seq: r.ticket.seq, Floor: s.floor(), Since: r.since.index, Shard: uint64(r.since.shard)}
 	}

@@ -21,8 +21,8 @@ type Txn struct {
 	// ID, unless zero, makes the caller's own retries take effect once and get
 	// the first outcome, even if that was a refusal.
 	ID shard.RequestID
-	// SinceShard, unless zero, is the shard whose index ID.Since is. On any other
-	// shard, zero is used in its place.
+	// SinceShard is the shard whose index ID.Since is, and is needed with it. After
+	// a split the key may be in another, where zero is used in its place.
 	SinceShard shard.ID
 }
 
@@ -97,6 +97,8 @@ func (t *Txn) Check() (slot int, err error) {
 		return 0, fmt.Errorf("%w: unknown consistency %d", ErrInvalid, t.Consistency)
 	case t.Consistency == Stale && t.Writes():
 		return 0, fmt.Errorf("%w: a write cannot be stale", ErrInvalid)
+	case t.ID.Since != 0 && t.SinceShard == 0:
+		return 0, fmt.Errorf("%w: a request's since needs the shard that gave it", ErrInvalid)
 	}
 	slot = -1
 	for _, g := range t.Guards {

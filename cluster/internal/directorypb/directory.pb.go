@@ -167,11 +167,13 @@ func (x *Space) GetShards() []*Shard {
 }
 
 type Shard struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Start         []byte                 `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
-	Generation    uint64                 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
-	Placement     *Placement             `protobuf:"bytes,4,opt,name=placement,proto3" json:"placement,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Id         uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Start      []byte                 `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
+	Generation uint64                 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	Placement  *Placement             `protobuf:"bytes,4,opt,name=placement,proto3" json:"placement,omitempty"`
+	// Set from before the shard is split until its child is listed.
+	Split         *Split `protobuf:"bytes,10,opt,name=split,proto3" json:"split,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -230,6 +232,13 @@ func (x *Shard) GetGeneration() uint64 {
 func (x *Shard) GetPlacement() *Placement {
 	if x != nil {
 		return x.Placement
+	}
+	return nil
+}
+
+func (x *Shard) GetSplit() *Split {
+	if x != nil {
+		return x.Split
 	}
 	return nil
 }
@@ -305,6 +314,130 @@ func (x *Placement) GetVersion() uint64 {
 	return 0
 }
 
+// Split is a split under way.
+type Split struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Child uint64                 `protobuf:"varint,1,opt,name=child,proto3" json:"child,omitempty"`
+	// The child's first key.
+	Start         []byte `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Split) Reset() {
+	*x = Split{}
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Split) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Split) ProtoMessage() {}
+
+func (x *Split) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Split.ProtoReflect.Descriptor instead.
+func (*Split) Descriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Split) GetChild() uint64 {
+	if x != nil {
+		return x.Child
+	}
+	return 0
+}
+
+func (x *Split) GetStart() []byte {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+// SplitStep records a split if child is zero, and otherwise ends that child's.
+type SplitStep struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Start []byte                 `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
+	Child uint64                 `protobuf:"varint,3,opt,name=child,proto3" json:"child,omitempty"`
+	// The state machine refused, so there is no child.
+	Refused       bool `protobuf:"varint,4,opt,name=refused,proto3" json:"refused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SplitStep) Reset() {
+	*x = SplitStep{}
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SplitStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SplitStep) ProtoMessage() {}
+
+func (x *SplitStep) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SplitStep.ProtoReflect.Descriptor instead.
+func (*SplitStep) Descriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *SplitStep) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *SplitStep) GetStart() []byte {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *SplitStep) GetChild() uint64 {
+	if x != nil {
+		return x.Child
+	}
+	return 0
+}
+
+func (x *SplitStep) GetRefused() bool {
+	if x != nil {
+		return x.Refused
+	}
+	return false
+}
+
 // Params is what a shard's state machine is created with.
 type Params struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -317,7 +450,7 @@ type Params struct {
 
 func (x *Params) Reset() {
 	*x = Params{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[4]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -329,7 +462,7 @@ func (x *Params) String() string {
 func (*Params) ProtoMessage() {}
 
 func (x *Params) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[4]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -342,7 +475,7 @@ func (x *Params) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Params.ProtoReflect.Descriptor instead.
 func (*Params) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{4}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Params) GetStart() []byte {
@@ -372,6 +505,7 @@ type Command struct {
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Command_Found
+	//	*Command_Split
 	//	*Command_Open
 	//	*Command_Assign
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
@@ -381,7 +515,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[5]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -393,7 +527,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[5]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -406,7 +540,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{5}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Command) GetKind() isCommand_Kind {
@@ -420,6 +554,15 @@ func (x *Command) GetFound() *Directory {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_Found); ok {
 			return x.Found
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetSplit() *SplitStep {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Split); ok {
+			return x.Split
 		}
 	}
 	return nil
@@ -452,6 +595,10 @@ type Command_Found struct {
 	Found *Directory `protobuf:"bytes,1,opt,name=found,proto3,oneof"`
 }
 
+type Command_Split struct {
+	Split *SplitStep `protobuf:"bytes,10,opt,name=split,proto3,oneof"`
+}
+
 type Command_Open struct {
 	// Sets Directory.open.
 	Open bool `protobuf:"varint,2,opt,name=open,proto3,oneof"`
@@ -463,6 +610,8 @@ type Command_Assign struct {
 }
 
 func (*Command_Found) isCommand_Kind() {}
+
+func (*Command_Split) isCommand_Kind() {}
 
 func (*Command_Open) isCommand_Kind() {}
 
@@ -477,7 +626,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[6]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +638,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[6]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +651,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{6}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Assignments) GetList() []*Assignment {
@@ -524,7 +673,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[7]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +685,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[7]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +698,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{7}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Assignment) GetShard() uint64 {
@@ -583,7 +732,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[8]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -595,7 +744,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[8]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -608,7 +757,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{8}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Query) GetNewerThan() uint64 {
@@ -633,27 +782,39 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\x06spaces\x18\x06 \x03(\v2\x17.rafthost.cluster.SpaceR\x06spaces\"L\n" +
 	"\x05Space\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12/\n" +
-	"\x06shards\x18\x02 \x03(\v2\x17.rafthost.cluster.ShardR\x06shards\"\x88\x01\n" +
+	"\x06shards\x18\x02 \x03(\v2\x17.rafthost.cluster.ShardR\x06shards\"\xb7\x01\n" +
 	"\x05Shard\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\fR\x05start\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x03 \x01(\x04R\n" +
 	"generation\x129\n" +
-	"\tplacement\x18\x04 \x01(\v2\x1b.rafthost.cluster.PlacementR\tplacement\"q\n" +
+	"\tplacement\x18\x04 \x01(\v2\x1b.rafthost.cluster.PlacementR\tplacement\x12-\n" +
+	"\x05split\x18\n" +
+	" \x01(\v2\x17.rafthost.cluster.SplitR\x05split\"q\n" +
 	"\tPlacement\x12\x16\n" +
 	"\x06voters\x18\x01 \x03(\x06R\x06voters\x12\x1a\n" +
 	"\blearners\x18\x02 \x03(\x06R\blearners\x12\x16\n" +
 	"\x06pinned\x18\x03 \x01(\bR\x06pinned\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\x04R\aversion\"P\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion\"3\n" +
+	"\x05Split\x12\x14\n" +
+	"\x05child\x18\x01 \x01(\x04R\x05child\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\fR\x05start\"e\n" +
+	"\tSplitStep\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\fR\x05start\x12\x14\n" +
+	"\x05child\x18\x03 \x01(\x04R\x05child\x12\x18\n" +
+	"\arefused\x18\x04 \x01(\bR\arefused\"P\n" +
 	"\x06Params\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x03 \x01(\x04R\n" +
-	"generation\"\x95\x01\n" +
+	"generation\"\xca\x01\n" +
 	"\aCommand\x123\n" +
-	"\x05found\x18\x01 \x01(\v2\x1b.rafthost.cluster.DirectoryH\x00R\x05found\x12\x14\n" +
+	"\x05found\x18\x01 \x01(\v2\x1b.rafthost.cluster.DirectoryH\x00R\x05found\x123\n" +
+	"\x05split\x18\n" +
+	" \x01(\v2\x1b.rafthost.cluster.SplitStepH\x00R\x05split\x12\x14\n" +
 	"\x04open\x18\x02 \x01(\bH\x00R\x04open\x127\n" +
 	"\x06assign\x18\x03 \x01(\v2\x1d.rafthost.cluster.AssignmentsH\x00R\x06assignB\x06\n" +
 	"\x04kind\"?\n" +
@@ -681,32 +842,36 @@ func file_rafthost_cluster_directory_proto_rawDescGZIP() []byte {
 	return file_rafthost_cluster_directory_proto_rawDescData
 }
 
-var file_rafthost_cluster_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_rafthost_cluster_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_rafthost_cluster_directory_proto_goTypes = []any{
 	(*Directory)(nil),   // 0: rafthost.cluster.Directory
 	(*Space)(nil),       // 1: rafthost.cluster.Space
 	(*Shard)(nil),       // 2: rafthost.cluster.Shard
 	(*Placement)(nil),   // 3: rafthost.cluster.Placement
-	(*Params)(nil),      // 4: rafthost.cluster.Params
-	(*Command)(nil),     // 5: rafthost.cluster.Command
-	(*Assignments)(nil), // 6: rafthost.cluster.Assignments
-	(*Assignment)(nil),  // 7: rafthost.cluster.Assignment
-	(*Query)(nil),       // 8: rafthost.cluster.Query
+	(*Split)(nil),       // 4: rafthost.cluster.Split
+	(*SplitStep)(nil),   // 5: rafthost.cluster.SplitStep
+	(*Params)(nil),      // 6: rafthost.cluster.Params
+	(*Command)(nil),     // 7: rafthost.cluster.Command
+	(*Assignments)(nil), // 8: rafthost.cluster.Assignments
+	(*Assignment)(nil),  // 9: rafthost.cluster.Assignment
+	(*Query)(nil),       // 10: rafthost.cluster.Query
 }
 var file_rafthost_cluster_directory_proto_depIdxs = []int32{
-	3, // 0: rafthost.cluster.Directory.placement:type_name -> rafthost.cluster.Placement
-	1, // 1: rafthost.cluster.Directory.spaces:type_name -> rafthost.cluster.Space
-	2, // 2: rafthost.cluster.Space.shards:type_name -> rafthost.cluster.Shard
-	3, // 3: rafthost.cluster.Shard.placement:type_name -> rafthost.cluster.Placement
-	0, // 4: rafthost.cluster.Command.found:type_name -> rafthost.cluster.Directory
-	6, // 5: rafthost.cluster.Command.assign:type_name -> rafthost.cluster.Assignments
-	7, // 6: rafthost.cluster.Assignments.list:type_name -> rafthost.cluster.Assignment
-	3, // 7: rafthost.cluster.Assignment.placement:type_name -> rafthost.cluster.Placement
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	3,  // 0: rafthost.cluster.Directory.placement:type_name -> rafthost.cluster.Placement
+	1,  // 1: rafthost.cluster.Directory.spaces:type_name -> rafthost.cluster.Space
+	2,  // 2: rafthost.cluster.Space.shards:type_name -> rafthost.cluster.Shard
+	3,  // 3: rafthost.cluster.Shard.placement:type_name -> rafthost.cluster.Placement
+	4,  // 4: rafthost.cluster.Shard.split:type_name -> rafthost.cluster.Split
+	0,  // 5: rafthost.cluster.Command.found:type_name -> rafthost.cluster.Directory
+	5,  // 6: rafthost.cluster.Command.split:type_name -> rafthost.cluster.SplitStep
+	8,  // 7: rafthost.cluster.Command.assign:type_name -> rafthost.cluster.Assignments
+	9,  // 8: rafthost.cluster.Assignments.list:type_name -> rafthost.cluster.Assignment
+	3,  // 9: rafthost.cluster.Assignment.placement:type_name -> rafthost.cluster.Placement
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_cluster_directory_proto_init() }
@@ -714,8 +879,9 @@ func file_rafthost_cluster_directory_proto_init() {
 	if File_rafthost_cluster_directory_proto != nil {
 		return
 	}
-	file_rafthost_cluster_directory_proto_msgTypes[5].OneofWrappers = []any{
+	file_rafthost_cluster_directory_proto_msgTypes[7].OneofWrappers = []any{
 		(*Command_Found)(nil),
+		(*Command_Split)(nil),
 		(*Command_Open)(nil),
 		(*Command_Assign)(nil),
 	}
@@ -725,7 +891,7 @@ func file_rafthost_cluster_directory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_cluster_directory_proto_rawDesc), len(file_rafthost_cluster_directory_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

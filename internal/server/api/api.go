@@ -53,9 +53,13 @@ var rules = map[string]rule{
 	rpc.ClusterServiceListShardsProcedure:   {role: access.Read},
 	rpc.ClusterServiceVerifyShardsProcedure: {role: access.Admin, long: true},
 	rpc.ClusterServiceMoveShardsProcedure:   {role: access.Admin, long: true},
+	rpc.ClusterServiceSplitShardProcedure:   {role: access.Admin},
 	rpc.ClusterServiceFinishMoveProcedure:   {role: access.Admin},
 	rpc.ClusterServiceCancelMoveProcedure:   {role: access.Admin},
 	rpc.ClusterServiceLeadShardProcedure:    {role: access.Admin},
+
+	rpc.BackupServiceDumpProcedure: {role: access.Admin, long: true},
+	rpc.BackupServiceLoadProcedure: {role: access.Admin},
 
 	"/" + grpcreflect.ReflectV1ServiceName + "/ServerReflectionInfo":      {role: access.Read, long: true},
 	"/" + grpcreflect.ReflectV1AlphaServiceName + "/ServerReflectionInfo": {role: access.Read, long: true},
@@ -82,6 +86,7 @@ func Mount(ctx context.Context, mux *http.ServeMux, cfg Config) {
 		leaders: cfg.Leaders, budget: budget, life: ctx, adopt: cfg.Adopt,
 	})
 	rpc.RegisterClusterServiceHandler(server, &clusterService{cfg.Cluster})
+	rpc.RegisterBackupServiceHandler(server, &backupService{cfg.Store, ctx})
 	grpcreflect.Register(server)
 
 	// A misspelt field must not be dropped: it may be a write's condition.

@@ -136,6 +136,13 @@ func (c *conn) submit(ctx context.Context) {
 		if !seen && c.Redirect {
 			l.movedTo = c.leaderElsewhere(ctx, st.shard)
 		}
+		// A split's child may be led from here before the map has it. The parent's
+		// leader would send the client straight back, so this host forwards.
+		if l.movedTo != "" {
+			if local := c.Store.LocalShard(st.slot); local != 0 && local != st.shard {
+				l.movedTo = ""
+			}
+		}
 		l.writes, l.last = l.writes || st.txn.Writes(), i
 		b.lanes[st.shard] = l
 	}

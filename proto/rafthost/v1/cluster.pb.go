@@ -76,6 +76,95 @@ func (Phase) EnumDescriptor() ([]byte, []int) {
 	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{0}
 }
 
+type SplitShardRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Slot          uint32                 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SplitShardRequest) Reset() {
+	*x = SplitShardRequest{}
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SplitShardRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SplitShardRequest) ProtoMessage() {}
+
+func (x *SplitShardRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SplitShardRequest.ProtoReflect.Descriptor instead.
+func (*SplitShardRequest) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *SplitShardRequest) GetSlot() uint32 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+type SplitShardResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The shard that starts at the slot.
+	Id            uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SplitShardResponse) Reset() {
+	*x = SplitShardResponse{}
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SplitShardResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SplitShardResponse) ProtoMessage() {}
+
+func (x *SplitShardResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SplitShardResponse.ProtoReflect.Descriptor instead.
+func (*SplitShardResponse) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *SplitShardResponse) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
 type Host struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -91,7 +180,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[0]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -103,7 +192,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[0]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -116,7 +205,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{0}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Host) GetName() string {
@@ -169,7 +258,7 @@ type ListHostsRequest struct {
 
 func (x *ListHostsRequest) Reset() {
 	*x = ListHostsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[1]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -181,7 +270,7 @@ func (x *ListHostsRequest) String() string {
 func (*ListHostsRequest) ProtoMessage() {}
 
 func (x *ListHostsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[1]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -194,7 +283,7 @@ func (x *ListHostsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHostsRequest.ProtoReflect.Descriptor instead.
 func (*ListHostsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{1}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 type ListHostsResponse struct {
@@ -208,7 +297,7 @@ type ListHostsResponse struct {
 
 func (x *ListHostsResponse) Reset() {
 	*x = ListHostsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[2]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -220,7 +309,7 @@ func (x *ListHostsResponse) String() string {
 func (*ListHostsResponse) ProtoMessage() {}
 
 func (x *ListHostsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[2]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -233,7 +322,7 @@ func (x *ListHostsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHostsResponse.ProtoReflect.Descriptor instead.
 func (*ListHostsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ListHostsResponse) GetClusterId() string {
@@ -288,7 +377,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[3]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -300,7 +389,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[3]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -313,7 +402,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{3}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Shard) GetId() uint64 {
@@ -459,7 +548,7 @@ type Side struct {
 
 func (x *Side) Reset() {
 	*x = Side{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[4]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -471,7 +560,7 @@ func (x *Side) String() string {
 func (*Side) ProtoMessage() {}
 
 func (x *Side) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[4]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -484,7 +573,7 @@ func (x *Side) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Side.ProtoReflect.Descriptor instead.
 func (*Side) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Side) GetVoters() uint32 {
@@ -519,7 +608,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[5]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -531,7 +620,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[5]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -544,7 +633,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Replica) GetHost() string {
@@ -599,7 +688,7 @@ type ListShardsRequest struct {
 
 func (x *ListShardsRequest) Reset() {
 	*x = ListShardsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +700,7 @@ func (x *ListShardsRequest) String() string {
 func (*ListShardsRequest) ProtoMessage() {}
 
 func (x *ListShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +713,7 @@ func (x *ListShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListShardsRequest.ProtoReflect.Descriptor instead.
 func (*ListShardsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListShardsRequest) GetIds() []uint64 {
@@ -646,7 +735,7 @@ type ListShardsResponse struct {
 
 func (x *ListShardsResponse) Reset() {
 	*x = ListShardsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +747,7 @@ func (x *ListShardsResponse) String() string {
 func (*ListShardsResponse) ProtoMessage() {}
 
 func (x *ListShardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +760,7 @@ func (x *ListShardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListShardsResponse.ProtoReflect.Descriptor instead.
 func (*ListShardsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListShardsResponse) GetShards() []*Shard {
@@ -698,7 +787,7 @@ type VerifyShardsRequest struct {
 
 func (x *VerifyShardsRequest) Reset() {
 	*x = VerifyShardsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +799,7 @@ func (x *VerifyShardsRequest) String() string {
 func (*VerifyShardsRequest) ProtoMessage() {}
 
 func (x *VerifyShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,7 +812,7 @@ func (x *VerifyShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyShardsRequest.ProtoReflect.Descriptor instead.
 func (*VerifyShardsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *VerifyShardsRequest) GetIds() []uint64 {
@@ -742,7 +831,7 @@ type VerifyShardsResponse struct {
 
 func (x *VerifyShardsResponse) Reset() {
 	*x = VerifyShardsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -754,7 +843,7 @@ func (x *VerifyShardsResponse) String() string {
 func (*VerifyShardsResponse) ProtoMessage() {}
 
 func (x *VerifyShardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -767,7 +856,7 @@ func (x *VerifyShardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyShardsResponse.ProtoReflect.Descriptor instead.
 func (*VerifyShardsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *VerifyShardsResponse) GetVerdicts() []*Verdict {
@@ -791,7 +880,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -803,7 +892,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -816,7 +905,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Verdict) GetId() uint64 {
@@ -862,7 +951,7 @@ type Checksum struct {
 
 func (x *Checksum) Reset() {
 	*x = Checksum{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -874,7 +963,7 @@ func (x *Checksum) String() string {
 func (*Checksum) ProtoMessage() {}
 
 func (x *Checksum) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -887,7 +976,7 @@ func (x *Checksum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checksum.ProtoReflect.Descriptor instead.
 func (*Checksum) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Checksum) GetHost() string {
@@ -942,7 +1031,7 @@ type MoveShardsRequest struct {
 
 func (x *MoveShardsRequest) Reset() {
 	*x = MoveShardsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1043,7 @@ func (x *MoveShardsRequest) String() string {
 func (*MoveShardsRequest) ProtoMessage() {}
 
 func (x *MoveShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1056,7 @@ func (x *MoveShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveShardsRequest.ProtoReflect.Descriptor instead.
 func (*MoveShardsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *MoveShardsRequest) GetIds() []uint64 {
@@ -1015,7 +1104,7 @@ type MoveShardsResponse struct {
 
 func (x *MoveShardsResponse) Reset() {
 	*x = MoveShardsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1027,7 +1116,7 @@ func (x *MoveShardsResponse) String() string {
 func (*MoveShardsResponse) ProtoMessage() {}
 
 func (x *MoveShardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1040,7 +1129,7 @@ func (x *MoveShardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveShardsResponse.ProtoReflect.Descriptor instead.
 func (*MoveShardsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MoveShardsResponse) GetErrors() []*ShardError {
@@ -1060,7 +1149,7 @@ type ShardError struct {
 
 func (x *ShardError) Reset() {
 	*x = ShardError{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1072,7 +1161,7 @@ func (x *ShardError) String() string {
 func (*ShardError) ProtoMessage() {}
 
 func (x *ShardError) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1085,7 +1174,7 @@ func (x *ShardError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardError.ProtoReflect.Descriptor instead.
 func (*ShardError) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ShardError) GetId() uint64 {
@@ -1111,7 +1200,7 @@ type FinishMoveRequest struct {
 
 func (x *FinishMoveRequest) Reset() {
 	*x = FinishMoveRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1212,7 @@ func (x *FinishMoveRequest) String() string {
 func (*FinishMoveRequest) ProtoMessage() {}
 
 func (x *FinishMoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1225,7 @@ func (x *FinishMoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoveRequest.ProtoReflect.Descriptor instead.
 func (*FinishMoveRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{15}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FinishMoveRequest) GetId() uint64 {
@@ -1154,7 +1243,7 @@ type FinishMoveResponse struct {
 
 func (x *FinishMoveResponse) Reset() {
 	*x = FinishMoveResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1255,7 @@ func (x *FinishMoveResponse) String() string {
 func (*FinishMoveResponse) ProtoMessage() {}
 
 func (x *FinishMoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1268,7 @@ func (x *FinishMoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoveResponse.ProtoReflect.Descriptor instead.
 func (*FinishMoveResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{16}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 type CancelMoveRequest struct {
@@ -1191,7 +1280,7 @@ type CancelMoveRequest struct {
 
 func (x *CancelMoveRequest) Reset() {
 	*x = CancelMoveRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1203,7 +1292,7 @@ func (x *CancelMoveRequest) String() string {
 func (*CancelMoveRequest) ProtoMessage() {}
 
 func (x *CancelMoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1216,7 +1305,7 @@ func (x *CancelMoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMoveRequest.ProtoReflect.Descriptor instead.
 func (*CancelMoveRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{17}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CancelMoveRequest) GetId() uint64 {
@@ -1234,7 +1323,7 @@ type CancelMoveResponse struct {
 
 func (x *CancelMoveResponse) Reset() {
 	*x = CancelMoveResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1246,7 +1335,7 @@ func (x *CancelMoveResponse) String() string {
 func (*CancelMoveResponse) ProtoMessage() {}
 
 func (x *CancelMoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1259,7 +1348,7 @@ func (x *CancelMoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMoveResponse.ProtoReflect.Descriptor instead.
 func (*CancelMoveResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{18}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{20}
 }
 
 type LeadShardRequest struct {
@@ -1272,7 +1361,7 @@ type LeadShardRequest struct {
 
 func (x *LeadShardRequest) Reset() {
 	*x = LeadShardRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1284,7 +1373,7 @@ func (x *LeadShardRequest) String() string {
 func (*LeadShardRequest) ProtoMessage() {}
 
 func (x *LeadShardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1297,7 +1386,7 @@ func (x *LeadShardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeadShardRequest.ProtoReflect.Descriptor instead.
 func (*LeadShardRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{19}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *LeadShardRequest) GetId() uint64 {
@@ -1322,7 +1411,7 @@ type LeadShardResponse struct {
 
 func (x *LeadShardResponse) Reset() {
 	*x = LeadShardResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1334,7 +1423,7 @@ func (x *LeadShardResponse) String() string {
 func (*LeadShardResponse) ProtoMessage() {}
 
 func (x *LeadShardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1347,14 +1436,18 @@ func (x *LeadShardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeadShardResponse.ProtoReflect.Descriptor instead.
 func (*LeadShardResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{20}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{22}
 }
 
 var File_rafthost_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19rafthost/v1/cluster.proto\x12\vrafthost.v1\x1a\x17rafthost/v1/error.proto\"\x96\x01\n" +
+	"\x19rafthost/v1/cluster.proto\x12\vrafthost.v1\x1a\x17rafthost/v1/error.proto\"'\n" +
+	"\x11SplitShardRequest\x12\x12\n" +
+	"\x04slot\x18\x01 \x01(\rR\x04slot\"$\n" +
+	"\x12SplitShardResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"\x96\x01\n" +
 	"\x04Host\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12!\n" +
@@ -1446,11 +1539,13 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fPHASE_STABLE\x10\x01\x12\x12\n" +
 	"\x0ePHASE_CATCH_UP\x10\x02\x12\x0f\n" +
-	"\vPHASE_JOINT\x10\x032\xc3\x04\n" +
+	"\vPHASE_JOINT\x10\x032\x92\x05\n" +
 	"\x0eClusterService\x12O\n" +
 	"\tListHosts\x12\x1d.rafthost.v1.ListHostsRequest\x1a\x1e.rafthost.v1.ListHostsResponse\"\x03\x90\x02\x01\x12R\n" +
 	"\n" +
-	"ListShards\x12\x1e.rafthost.v1.ListShardsRequest\x1a\x1f.rafthost.v1.ListShardsResponse\"\x03\x90\x02\x01\x12S\n" +
+	"ListShards\x12\x1e.rafthost.v1.ListShardsRequest\x1a\x1f.rafthost.v1.ListShardsResponse\"\x03\x90\x02\x01\x12M\n" +
+	"\n" +
+	"SplitShard\x12\x1e.rafthost.v1.SplitShardRequest\x1a\x1f.rafthost.v1.SplitShardResponse\x12S\n" +
 	"\fVerifyShards\x12 .rafthost.v1.VerifyShardsRequest\x1a!.rafthost.v1.VerifyShardsResponse\x12M\n" +
 	"\n" +
 	"MoveShards\x12\x1e.rafthost.v1.MoveShardsRequest\x1a\x1f.rafthost.v1.MoveShardsResponse\x12M\n" +
@@ -1473,61 +1568,65 @@ func file_rafthost_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_rafthost_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_rafthost_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_rafthost_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_rafthost_v1_cluster_proto_goTypes = []any{
 	(Phase)(0),                   // 0: rafthost.v1.Phase
-	(*Host)(nil),                 // 1: rafthost.v1.Host
-	(*ListHostsRequest)(nil),     // 2: rafthost.v1.ListHostsRequest
-	(*ListHostsResponse)(nil),    // 3: rafthost.v1.ListHostsResponse
-	(*Shard)(nil),                // 4: rafthost.v1.Shard
-	(*Side)(nil),                 // 5: rafthost.v1.Side
-	(*Replica)(nil),              // 6: rafthost.v1.Replica
-	(*ListShardsRequest)(nil),    // 7: rafthost.v1.ListShardsRequest
-	(*ListShardsResponse)(nil),   // 8: rafthost.v1.ListShardsResponse
-	(*VerifyShardsRequest)(nil),  // 9: rafthost.v1.VerifyShardsRequest
-	(*VerifyShardsResponse)(nil), // 10: rafthost.v1.VerifyShardsResponse
-	(*Verdict)(nil),              // 11: rafthost.v1.Verdict
-	(*Checksum)(nil),             // 12: rafthost.v1.Checksum
-	(*MoveShardsRequest)(nil),    // 13: rafthost.v1.MoveShardsRequest
-	(*MoveShardsResponse)(nil),   // 14: rafthost.v1.MoveShardsResponse
-	(*ShardError)(nil),           // 15: rafthost.v1.ShardError
-	(*FinishMoveRequest)(nil),    // 16: rafthost.v1.FinishMoveRequest
-	(*FinishMoveResponse)(nil),   // 17: rafthost.v1.FinishMoveResponse
-	(*CancelMoveRequest)(nil),    // 18: rafthost.v1.CancelMoveRequest
-	(*CancelMoveResponse)(nil),   // 19: rafthost.v1.CancelMoveResponse
-	(*LeadShardRequest)(nil),     // 20: rafthost.v1.LeadShardRequest
-	(*LeadShardResponse)(nil),    // 21: rafthost.v1.LeadShardResponse
-	(*Error)(nil),                // 22: rafthost.v1.Error
+	(*SplitShardRequest)(nil),    // 1: rafthost.v1.SplitShardRequest
+	(*SplitShardResponse)(nil),   // 2: rafthost.v1.SplitShardResponse
+	(*Host)(nil),                 // 3: rafthost.v1.Host
+	(*ListHostsRequest)(nil),     // 4: rafthost.v1.ListHostsRequest
+	(*ListHostsResponse)(nil),    // 5: rafthost.v1.ListHostsResponse
+	(*Shard)(nil),                // 6: rafthost.v1.Shard
+	(*Side)(nil),                 // 7: rafthost.v1.Side
+	(*Replica)(nil),              // 8: rafthost.v1.Replica
+	(*ListShardsRequest)(nil),    // 9: rafthost.v1.ListShardsRequest
+	(*ListShardsResponse)(nil),   // 10: rafthost.v1.ListShardsResponse
+	(*VerifyShardsRequest)(nil),  // 11: rafthost.v1.VerifyShardsRequest
+	(*VerifyShardsResponse)(nil), // 12: rafthost.v1.VerifyShardsResponse
+	(*Verdict)(nil),              // 13: rafthost.v1.Verdict
+	(*Checksum)(nil),             // 14: rafthost.v1.Checksum
+	(*MoveShardsRequest)(nil),    // 15: rafthost.v1.MoveShardsRequest
+	(*MoveShardsResponse)(nil),   // 16: rafthost.v1.MoveShardsResponse
+	(*ShardError)(nil),           // 17: rafthost.v1.ShardError
+	(*FinishMoveRequest)(nil),    // 18: rafthost.v1.FinishMoveRequest
+	(*FinishMoveResponse)(nil),   // 19: rafthost.v1.FinishMoveResponse
+	(*CancelMoveRequest)(nil),    // 20: rafthost.v1.CancelMoveRequest
+	(*CancelMoveResponse)(nil),   // 21: rafthost.v1.CancelMoveResponse
+	(*LeadShardRequest)(nil),     // 22: rafthost.v1.LeadShardRequest
+	(*LeadShardResponse)(nil),    // 23: rafthost.v1.LeadShardResponse
+	(*Error)(nil),                // 24: rafthost.v1.Error
 }
 var file_rafthost_v1_cluster_proto_depIdxs = []int32{
-	1,  // 0: rafthost.v1.ListHostsResponse.hosts:type_name -> rafthost.v1.Host
+	3,  // 0: rafthost.v1.ListHostsResponse.hosts:type_name -> rafthost.v1.Host
 	0,  // 1: rafthost.v1.Shard.phase:type_name -> rafthost.v1.Phase
-	5,  // 2: rafthost.v1.Shard.old_side:type_name -> rafthost.v1.Side
-	5,  // 3: rafthost.v1.Shard.new_side:type_name -> rafthost.v1.Side
-	6,  // 4: rafthost.v1.Shard.replicas:type_name -> rafthost.v1.Replica
-	4,  // 5: rafthost.v1.ListShardsResponse.shards:type_name -> rafthost.v1.Shard
-	4,  // 6: rafthost.v1.ListShardsResponse.directory:type_name -> rafthost.v1.Shard
-	11, // 7: rafthost.v1.VerifyShardsResponse.verdicts:type_name -> rafthost.v1.Verdict
-	12, // 8: rafthost.v1.Verdict.checksums:type_name -> rafthost.v1.Checksum
-	22, // 9: rafthost.v1.Verdict.error:type_name -> rafthost.v1.Error
-	15, // 10: rafthost.v1.MoveShardsResponse.errors:type_name -> rafthost.v1.ShardError
-	22, // 11: rafthost.v1.ShardError.error:type_name -> rafthost.v1.Error
-	2,  // 12: rafthost.v1.ClusterService.ListHosts:input_type -> rafthost.v1.ListHostsRequest
-	7,  // 13: rafthost.v1.ClusterService.ListShards:input_type -> rafthost.v1.ListShardsRequest
-	9,  // 14: rafthost.v1.ClusterService.VerifyShards:input_type -> rafthost.v1.VerifyShardsRequest
-	13, // 15: rafthost.v1.ClusterService.MoveShards:input_type -> rafthost.v1.MoveShardsRequest
-	16, // 16: rafthost.v1.ClusterService.FinishMove:input_type -> rafthost.v1.FinishMoveRequest
-	18, // 17: rafthost.v1.ClusterService.CancelMove:input_type -> rafthost.v1.CancelMoveRequest
-	20, // 18: rafthost.v1.ClusterService.LeadShard:input_type -> rafthost.v1.LeadShardRequest
-	3,  // 19: rafthost.v1.ClusterService.ListHosts:output_type -> rafthost.v1.ListHostsResponse
-	8,  // 20: rafthost.v1.ClusterService.ListShards:output_type -> rafthost.v1.ListShardsResponse
-	10, // 21: rafthost.v1.ClusterService.VerifyShards:output_type -> rafthost.v1.VerifyShardsResponse
-	14, // 22: rafthost.v1.ClusterService.MoveShards:output_type -> rafthost.v1.MoveShardsResponse
-	17, // 23: rafthost.v1.ClusterService.FinishMove:output_type -> rafthost.v1.FinishMoveResponse
-	19, // 24: rafthost.v1.ClusterService.CancelMove:output_type -> rafthost.v1.CancelMoveResponse
-	21, // 25: rafthost.v1.ClusterService.LeadShard:output_type -> rafthost.v1.LeadShardResponse
-	19, // [19:26] is the sub-list for method output_type
-	12, // [12:19] is the sub-list for method input_type
+	7,  // 2: rafthost.v1.Shard.old_side:type_name -> rafthost.v1.Side
+	7,  // 3: rafthost.v1.Shard.new_side:type_name -> rafthost.v1.Side
+	8,  // 4: rafthost.v1.Shard.replicas:type_name -> rafthost.v1.Replica
+	6,  // 5: rafthost.v1.ListShardsResponse.shards:type_name -> rafthost.v1.Shard
+	6,  // 6: rafthost.v1.ListShardsResponse.directory:type_name -> rafthost.v1.Shard
+	13, // 7: rafthost.v1.VerifyShardsResponse.verdicts:type_name -> rafthost.v1.Verdict
+	14, // 8: rafthost.v1.Verdict.checksums:type_name -> rafthost.v1.Checksum
+	24, // 9: rafthost.v1.Verdict.error:type_name -> rafthost.v1.Error
+	17, // 10: rafthost.v1.MoveShardsResponse.errors:type_name -> rafthost.v1.ShardError
+	24, // 11: rafthost.v1.ShardError.error:type_name -> rafthost.v1.Error
+	4,  // 12: rafthost.v1.ClusterService.ListHosts:input_type -> rafthost.v1.ListHostsRequest
+	9,  // 13: rafthost.v1.ClusterService.ListShards:input_type -> rafthost.v1.ListShardsRequest
+	1,  // 14: rafthost.v1.ClusterService.SplitShard:input_type -> rafthost.v1.SplitShardRequest
+	11, // 15: rafthost.v1.ClusterService.VerifyShards:input_type -> rafthost.v1.VerifyShardsRequest
+	15, // 16: rafthost.v1.ClusterService.MoveShards:input_type -> rafthost.v1.MoveShardsRequest
+	18, // 17: rafthost.v1.ClusterService.FinishMove:input_type -> rafthost.v1.FinishMoveRequest
+	20, // 18: rafthost.v1.ClusterService.CancelMove:input_type -> rafthost.v1.CancelMoveRequest
+	22, // 19: rafthost.v1.ClusterService.LeadShard:input_type -> rafthost.v1.LeadShardRequest
+	5,  // 20: rafthost.v1.ClusterService.ListHosts:output_type -> rafthost.v1.ListHostsResponse
+	10, // 21: rafthost.v1.ClusterService.ListShards:output_type -> rafthost.v1.ListShardsResponse
+	2,  // 22: rafthost.v1.ClusterService.SplitShard:output_type -> rafthost.v1.SplitShardResponse
+	12, // 23: rafthost.v1.ClusterService.VerifyShards:output_type -> rafthost.v1.VerifyShardsResponse
+	16, // 24: rafthost.v1.ClusterService.MoveShards:output_type -> rafthost.v1.MoveShardsResponse
+	19, // 25: rafthost.v1.ClusterService.FinishMove:output_type -> rafthost.v1.FinishMoveResponse
+	21, // 26: rafthost.v1.ClusterService.CancelMove:output_type -> rafthost.v1.CancelMoveResponse
+	23, // 27: rafthost.v1.ClusterService.LeadShard:output_type -> rafthost.v1.LeadShardResponse
+	20, // [20:28] is the sub-list for method output_type
+	12, // [12:20] is the sub-list for method input_type
 	12, // [12:12] is the sub-list for extension type_name
 	12, // [12:12] is the sub-list for extension extendee
 	0,  // [0:12] is the sub-list for field type_name
@@ -1545,7 +1644,7 @@ func file_rafthost_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_v1_cluster_proto_rawDesc), len(file_rafthost_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

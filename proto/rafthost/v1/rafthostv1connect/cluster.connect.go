@@ -28,6 +28,8 @@ const (
 	ClusterServiceListHostsProcedure = "/rafthost.v1.ClusterService/ListHosts"
 	// ClusterServiceListShardsProcedure is the procedure name of the ClusterService's ListShards RPC.
 	ClusterServiceListShardsProcedure = "/rafthost.v1.ClusterService/ListShards"
+	// ClusterServiceSplitShardProcedure is the procedure name of the ClusterService's SplitShard RPC.
+	ClusterServiceSplitShardProcedure = "/rafthost.v1.ClusterService/SplitShard"
 	// ClusterServiceVerifyShardsProcedure is the procedure name of the ClusterService's VerifyShards
 	// RPC.
 	ClusterServiceVerifyShardsProcedure = "/rafthost.v1.ClusterService/VerifyShards"
@@ -56,6 +58,13 @@ var (
 			Schema:           v1.File_rafthost_v1_cluster_proto.Services().ByName("ClusterService").Methods().ByName("ListShards"),
 			Procedure:        ClusterServiceListShardsProcedure,
 			IdempotencyLevel: connect.IdempotencyNoSideEffects,
+		}
+	})
+	clusterServiceSplitShardSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_rafthost_v1_cluster_proto.Services().ByName("ClusterService").Methods().ByName("SplitShard"),
+			Procedure:  ClusterServiceSplitShardProcedure,
 		}
 	})
 	clusterServiceVerifyShardsSpec = sync.OnceValue(func() connect.Spec {
@@ -101,6 +110,9 @@ type ClusterServiceClient interface {
 	ListHosts(context.Context, *v1.ListHostsRequest) (*v1.ListHostsResponse, error)
 	// ListShards needs no quorum and wakes no shard.
 	ListShards(context.Context, *v1.ListShardsRequest) (*v1.ListShardsResponse, error)
+	// SplitShard makes a slot the first of its shard. The slots from there on go
+	// to a new shard on the same hosts.
+	SplitShard(context.Context, *v1.SplitShardRequest) (*v1.SplitShardResponse, error)
 	// VerifyShards has every replica hash its state at one index of its shard.
 	VerifyShards(context.Context, *v1.VerifyShardsRequest) (*v1.VerifyShardsResponse, error)
 	// MoveShards starts one joint change in each shard, all at once. The changes
@@ -126,6 +138,9 @@ type ClusterServiceHandler interface {
 	ListHosts(context.Context, *v1.ListHostsRequest) (*v1.ListHostsResponse, error)
 	// ListShards needs no quorum and wakes no shard.
 	ListShards(context.Context, *v1.ListShardsRequest) (*v1.ListShardsResponse, error)
+	// SplitShard makes a slot the first of its shard. The slots from there on go
+	// to a new shard on the same hosts.
+	SplitShard(context.Context, *v1.SplitShardRequest) (*v1.SplitShardResponse, error)
 	// VerifyShards has every replica hash its state at one index of its shard.
 	VerifyShards(context.Context, *v1.VerifyShardsRequest) (*v1.VerifyShardsResponse, error)
 	// MoveShards starts one joint change in each shard, all at once. The changes
@@ -146,6 +161,7 @@ func RegisterClusterServiceHandler(server *connect.Server, svc ClusterServiceHan
 	server.Register(
 		connect.Method{Spec: clusterServiceListHostsSpec(), Handler: adapter.listHosts},
 		connect.Method{Spec: clusterServiceListShardsSpec(), Handler: adapter.listShards},
+		connect.Method{Spec: clusterServiceSplitShardSpec(), Handler: adapter.splitShard},
 		connect.Method{Spec: clusterServiceVerifyShardsSpec(), Handler: adapter.verifyShards},
 		connect.Method{Spec: clusterServiceMoveShardsSpec(), Handler: adapter.moveShards},
 		connect.Method{Spec: clusterServiceFinishMoveSpec(), Handler: adapter.finishMove},
@@ -163,6 +179,10 @@ func (UnimplementedClusterServiceHandler) ListHosts(context.Context, *v1.ListHos
 
 func (UnimplementedClusterServiceHandler) ListShards(context.Context, *v1.ListShardsRequest) (*v1.ListShardsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ClusterService.ListShards is not implemented")
+}
+
+func (UnimplementedClusterServiceHandler) SplitShard(context.Context, *v1.SplitShardRequest) (*v1.SplitShardResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ClusterService.SplitShard is not implemented")
 }
 
 func (UnimplementedClusterServiceHandler) VerifyShards(context.Context, *v1.VerifyShardsRequest) (*v1.VerifyShardsResponse, error) {
@@ -200,6 +220,14 @@ func (c *clusterServiceClient) ListHosts(ctx context.Context, req *v1.ListHostsR
 func (c *clusterServiceClient) ListShards(ctx context.Context, req *v1.ListShardsRequest) (*v1.ListShardsResponse, error) {
 	var res v1.ListShardsResponse
 	if err := c.client.CallUnary(ctx, clusterServiceListShardsSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *clusterServiceClient) SplitShard(ctx context.Context, req *v1.SplitShardRequest) (*v1.SplitShardResponse, error) {
+	var res v1.SplitShardResponse
+	if err := c.client.CallUnary(ctx, clusterServiceSplitShardSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -265,6 +293,18 @@ func (h clusterServiceHandler) listShards(ctx context.Context, _ connect.Spec, s
 		return err
 	}
 	res, err := h.svc.ListShards(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h clusterServiceHandler) splitShard(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.SplitShardRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.SplitShard(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,185 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect/v2"
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rafthost/raft-host/internal/apiconv"
+	"github.com/rafthost/raft-host/internal/backup"
+	"github.com/rafthost/raft-host/internal/remote"
+	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
+	"github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
+)
+
+// loadsInFlight bounds a restore's memory, at one part of a dump each.
+const loadsInFlight = 8
+
+func backupCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "backup DIR", Short: "Copy the store into a new folder, while it serves", Args: cobra.ExactArgs(1)}
+	cmd.Long = cmd.Short + `.
+
+Each shard is copied as of one index of its log. Different shards are copied
+at different times, so the backup is not of one instant.`
+	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
+		hosts, err := ask(ctx, o, clusterAPI.ListHosts, &rafthostv1.ListHostsRequest{})
+		if err != nil {
+			return err
+		}
+		d := &dumper{operator: o, hosts: hosts.GetHosts(), bySlot: map[int]shardReport{}}
+		progress := newCounter(cmd, "copying")
+		m, err := backup.Write(args[0], hosts.GetClusterId(), func(slot int, restart func() (io.Writer, error)) (uint64, uint64, error) {
+			return d.dump(ctx, slot, restart)
+		}, func(f backup.File) { _ = progress.Add64(f.Keys) })
+		if _ = progress.Finish(); err != nil {
+			return err
+		}
+		return printBackup(cmd, "backed up", m)
+	})
+}
+
+func printBackup(cmd *cobra.Command, done string, m *backup.Manifest) error {
+	keys, size := m.Totals()
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s %s from %s (%s)\n", done, count(int(keys), "key"), count(len(m.Files), "shard"), byteSize(uint64(size)))
+	return err
+}
+
+// A dumper finds, for each shard, a host that can dump it.
+type dumper struct {
+	operator
+	hosts  []*rafthostv1.Host
+	bySlot map[int]shardReport
+}
+
+// dump keeps trying for the timeout, not counting the time for which data flows.
+func (d *dumper) dump(ctx context.Context, slot int, restart func() (io.Writer, error)) (id, index uint64, err error) {
+	var failedAt time.Time
+	for attempt := 0; ; attempt++ {
+		last := errors.New("no shard is listed as starting there")
+		if s, listed := d.bySlot[slot]; listed {
+			for _, addr := range d.addresses(s) {
+				w, err := restart()
+				if err != nil {
+					return 0, 0, err
+				}
+				var local *fs.PathError
+				if index, last = d.receive(ctx, addr, s.ID, w); last == nil || errors.As(last, &local) {
+					return s.ID, index, last
+				}
+			}
+		}
+		if failedAt = cmp.Or(failedAt, time.Now()); attempt > 1 && time.Since(failedAt) > d.timeout {
+			return 0, 0, last
+		}
+		s, err := d.survey(ctx, nil)
+		if err := cmp.Or(err, remote.Pause(ctx, attempt)); err != nil {
+			return 0, 0, err
+		}
+		for _, listed := range s.shards {
+			d.bySlot[int(listed.Slots[0])] = listed
+		}
+	}
+}
+
+// addresses lists where to ask: the leader, the other replicas that answer, and
+// then the endpoints, for a client that cannot reach the hosts' own addresses.
+func (d *dumper) addresses(s shardReport) []string {
+	var list []string
+	for _, h := range d.hosts {
+		if h.GetName() == s.Leader {
+			list = slices.Insert(list, 0, h.GetApiAddress())
+		} else if slices.ContainsFunc(s.Replicas, func(r replicaReport) bool { return r.Host == h.GetName() && r.Reachable }) {
+			list = append(list, h.GetApiAddress())
+		}
+	}
+	return append(list, d.pool.Endpoints()...)
+}
+
+// receive gives up on a host that is silent for the timeout.
+func (d *dumper) receive(ctx context.Context, addr string, id uint64, w io.Writer) (uint64, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	silence := time.AfterFunc(d.timeout, cancel)
+	defer silence.Stop()
+	stream, err := rafthostv1connect.NewBackupServiceClient(d.pool.Client(addr)).Dump(ctx, &rafthostv1.DumpRequest{Shard: id})
+	if err != nil {
+		return 0, apiconv.FromConnect(addr, err)
+	}
+	defer func() { _ = stream.Close() }() // the last message says whether the dump is whole
+	for {
+		res, err := stream.Receive()
+		if err != nil && !silence.Stop() {
+			return 0, fmt.Errorf("%s sent nothing of shard %d for %v; it may have no quorum", addr, id, d.timeout)
+		} else if err != nil {
+			return 0, apiconv.FromConnect(addr, err)
+		}
+		if _, err := w.Write(res.GetData()); err != nil || res.GetIndex() != 0 {
+			return res.GetIndex(), err
+		}
+		silence.Reset(d.timeout)
+	}
+}
+
+func restoreCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "restore DIR", Short: "Load a backup into a new, empty cluster of any size", Args: cobra.ExactArgs(1)}
+	check := cmd.Flags().Bool("check", false, "only check the backup, which needs no cluster")
+	resume := cmd.Flags().Bool("resume", false, "finish a restore that was interrupted; keys that exist are left alone")
+	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
+		m, err := backup.Check(args[0])
+		switch {
+		case err != nil:
+			return fmt.Errorf("nothing was loaded: %w", err)
+		case *check:
+			return printBackup(cmd, "checked", m)
+		case !*resume:
+			if err := o.requireEmpty(ctx); err != nil {
+				return err
+			}
+		}
+		if err := o.load(ctx, cmd, args[0], m); err != nil {
+			return fmt.Errorf("the restore is incomplete; run it again with --resume: %w", err)
+		}
+		return printBackup(cmd, "restored", m)
+	})
+}
+
+func (o operator) requireEmpty(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, o.timeout)
+	defer cancel()
+	page, err := remote.Call(ctx, o.pool, remote.FirstAttempt, func(ctx context.Context, c *connect.Client) (*rafthostv1.ScanResponse, error) {
+		return rafthostv1connect.NewKVServiceClient(c).Scan(ctx, &rafthostv1.ScanRequest{Limit: 1, KeysOnly: true})
+	})
+	if len(page.GetEntries()) > 0 {
+		return errors.New("nothing was loaded: the cluster is not empty; to finish an interrupted restore, give --resume")
+	}
+	return err
+}
+
+func (o operator) load(ctx context.Context, cmd *cobra.Command, dir string, m *backup.Manifest) error {
+	progress := newCounter(cmd, "loading")
+	defer func() { _ = progress.Finish() }()
+	loads, ctx := errgroup.WithContext(ctx)
+	loads.SetLimit(loadsInFlight)
+	err := m.Read(dir, func(part []byte, keys int) error {
+		loads.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, o.timeout)
+			defer cancel()
+			_, err := remote.Call(ctx, o.pool, remote.FirstAttempt, func(ctx context.Context, c *connect.Client) (*rafthostv1.LoadResponse, error) {
+				return rafthostv1connect.NewBackupServiceClient(c).Load(ctx, &rafthostv1.LoadRequest{Part: part})
+			})
+			return err
+		})
+		_ = progress.Add(keys)
+		return ctx.Err()
+	})
+	return cmp.Or(loads.Wait(), err)
+}

@@ -1,0 +1,137 @@
+package kv
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sort"
+
+	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/router"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A child's first snapshot is the one pair inheritMagic, shardState. Its keys
+// are in the database already.
+const inheritMagic = "RHKS\x01"
+
+const (
+	errSplitPoint = shard.Rejection("a shard of the store can give up only its last slots, and not all of them")
+
+	defaultSplitBytes = 1 << 30
+)
+
+var (
+	_ shard.Splitter = (*machine)(nil)
+	_ shard.Reserver = (*machine)(nil)
+)
+
+// A handover is the slots that the next commit gives to a child.
+type handover struct {
+	child shard.ID
+	span
+}
+
+type inheritance struct{ *bytes.Reader }
+
+func (inheritance) Close() error { return nil }
+
+func inheritanceOf(s shardState) shard.Snapshot {
+	return inheritance{bytes.NewReader(appendBytes(appendBytes(nil, []byte(inheritMagic)), s.appendTo(nil)))}
+}
+
+// Split stores the child's state at index zero, beside the parent's. Both go on
+// from the same last version, so no key's versions repeat.
+func (m *machine) Split(child shard.Info) (shard.Snapshot, error) {
+	r, err := cluster.RangeOf(child)
+	if err != nil || len(r.Start) != slotKeyBytes || r.Start[0] != prefixData {
+		return nil, errSplitPoint
+	}
+	first, last := ops.SlotSpan(r.Start, r.End)
+	if r.Generation <= m.generation {
+		c, err := readCommit(m.pebble, child.ID)
+		if err != nil || !c.found || c.index != 0 {
+			return nil, err
+		}
+		return inheritanceOf(c.shardState), nil
+	}
+	if first <= m.first || first > last || last != m.last {
+		return nil, errSplitPoint
+	}
+	state := m.shardState
+	state.span = span{first, last, r.Generation}
+	m.last, m.generation, m.handover = first-1, r.Generation, &handover{child.ID, state.span}
+	return inheritanceOf(state), m.stageState(child.ID, &state, 0)
+}
+
+// handOver ends the commit of a split.
+func (m *machine) handOver() error {
+	if err := m.db.flush(); err != nil {
+		return err
+	}
+	m.db.holdings.assign(map[shard.ID]span{m.id: m.span, m.handover.child: m.handover.span})
+	m.handover = nil
+	return nil
+}
+
+// inherit takes up the state that the parent left.
+func (m *machine) inherit(state shardState) error {
+	c, err := readCommit(m.pebble, m.id)
+	if err != nil {
+		return err
+	}
+	if !c.found || c.index != 0 || c.shardState != state {
+		return errors.New("the keys that its parent left it are gone")
+	}
+	m.shardState, m.sweep = state, sweepState{due: c.due, changed: true}
+	return nil
+}
+
+// Split makes a slot the first of its shard, as [cluster.Keys.Split] does, and
+// returns that shard.
+func (s *Store) Split(ctx context.Context, slot int) (shard.ID, error) {
+	if slot < 1 || slot >= ops.Slots {
+		return 0, fmt.Errorf("%w: a shard can be split at slots 1 to %d, not %d", ops.ErrInvalid, ops.Slots-1, slot)
+	}
+	return s.keys.Split(ctx, ops.SlotKey(slot))
+}
+
+// LocalShard returns the shard whose replica on this host holds a slot, or zero.
+// It changes with a split, before the map of shards does.
+func (s *Store) LocalShard(slot int) shard.ID {
+	if slot < 0 || slot >= ops.Slots {
+		return 0
+	}
+	h := &s.db.holdings
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.bySlot[slot]
+}
+
+// oversized returns the slot that halves a shard's bytes, if they are too many. A
+// slot that is too large by itself is thus alone after two splits.
+func (db *DB) oversized(_ context.Context, _ host.Shard, keys router.Range) (string, error) {
+	slots, held := db.holdings.of(keys.Shard)
+	if !held || db.splitBytes < 0 || slots.first == slots.last {
+		return "", nil
+	}
+	size, err := db.diskBytes(slots)
+	if err != nil || size <= uint64(db.splitBytes) {
+		return "", err
+	}
+	kept := sort.Search(slots.last-slots.first-1, func(n int) bool {
+		part, failure := db.diskBytes(span{first: slots.first, last: slots.first + n})
+		err = cmp.Or(err, failure)
+		return part >= size/2
+	})
+	return ops.SlotKey(slots.first + kept + 1), err
+}
+
+func (db *DB) diskBytes(slots span) (uint64, error) {
+	bounds := slots.bounds(prefixData)
+	return db.pebble.EstimateDiskUsage(bounds.LowerBound, bounds.UpperBound)
+}
