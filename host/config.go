@@ -53,7 +53,8 @@ type Config struct {
 	// sends, and of all that it receives. The default is 48 MiB, and a negative
 	// rate means no bound.
 	SnapshotRate int64
-	// SnapshotConcurrency bounds the snapshots in transfer, each way. The default is 4.
+	// SnapshotConcurrency bounds the snapshots in transfer, each way. Unless it is
+	// 1, one of them is always left for other peers. The default is 4.
 	SnapshotConcurrency int
 
 	// Logger defaults to [slog.Default].

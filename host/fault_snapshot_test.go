@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -142,5 +143,28 @@ func TestASnapshotWithNoRoomIsTriedAgain(t *testing.T) {
 		c.must(c.Host("a").Shard(1).Change(c.ctx, shard.Change{Voters: c.on("ab")}))
 		c.agree(1, 2)
 		c.within(time.Second, "no snapshot file is left", func() bool { return refused.Load() > 3 && c.disks["b"].Used() < 1<<20 })
+	})
+}
+
+func TestASlowReceiverDelaysNoOtherPeersSnapshots(t *testing.T) {
+	const shards = 40
+	withFaults(t, "abc", nil, func(t *testing.T, c *faultCluster) {
+		c.create(1, shards, testmachine.Disk, 128<<10, "a")
+		hurry := make(chan struct{})
+		release := sync.OnceFunc(func() { close(hurry) })
+		defer release()
+		var stalled atomic.Int32
+		c.onFiles("b", memfs.OpWrite, ".snap", func() error { stalled.Add(1); <-hurry; return nil })
+		for _, id := range shardRange(2, shards) {
+			c.must(c.Host("a").Shard(id).StartChange(c.ctx, shard.Change{Voters: c.on("a"), Learners: c.on("b")}))
+		}
+		c.within(10*time.Second, "transfers to b are stuck", func() bool { return stalled.Load() > 1 })
+		holds := func(name string, n int) func() bool {
+			return func() bool { return c.count(name, func(s shard.Status) bool { return s.Applied > 0 }) == n }
+		}
+		c.must(c.Host("a").Shard(1).StartChange(c.ctx, shard.Change{Voters: c.on("a"), Learners: c.on("c")}))
+		c.within(10*time.Second, "c has its shard", holds("c", 1))
+		release()
+		c.within(10*time.Second, "b has its shards", holds("b", shards-1))
 	})
 }

@@ -193,6 +193,11 @@ func checkRedisTools(t *testing.T, c *harness.Cluster, entry *harness.Host, redi
 		}
 		return nil
 	})
+	if redirect {
+		// A redirected WATCH fails its own transaction, and not one that merely comes later.
+		raw.expect("WATCH tool => -MOVED...", "MULTI => +OK", "DEL tool => +QUEUED", "EXEC => nil")
+		raw.expect("WATCH tool => -MOVED...", "MULTI => +OK", "DEL other => +QUEUED", "EXEC => -MOVED...")
+	}
 	raw.expect("READONLY => +OK", "EXISTS missing => :0")
 
 	_, port, _ := net.SplitHostPort(entry.Spare)

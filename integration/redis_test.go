@@ -68,6 +68,14 @@ func TestRedisProtocol(t *testing.T) {
 		}
 		dial(t, 0).expect(script...)
 	})
+	t.Run("large pipelines take turns", func(t *testing.T) {
+		// Together they are over the host's bound on the requests to one shard.
+		r := harness.RunProgram(t, redisTool(t, "benchmark"), nil, "", "-h", "127.0.0.1", "-p", fmt.Sprint(port+100),
+			"-t", "set", "-d", "100000", "-P", "16", "-c", "64", "-n", "1024", "--csv")
+		if r.Status != 0 || !strings.Contains(r.Stdout, `"SET"`) {
+			t.Error(r)
+		}
+	})
 	t.Run("SCAN returns each key once, through any host", func(t *testing.T) {
 		var script []string
 		for i := range 300 {

@@ -89,6 +89,7 @@ type Engine struct {
 	// requests counts the calls that this host is carrying out, and queued the
 	// frames that wait for its peers.
 	requests, queued replica.Budget
+	sendTurns        *sendTurns
 
 	peersMu sync.Mutex
 	peers   atomic.Pointer[[]*peer] // by ID, copied on write
@@ -108,7 +109,7 @@ func Open(c Config) (*Engine, error) {
 		return nil, err
 	}
 	ctx, stop := context.WithCancelCause(context.Background())
-	e := &Engine{config: c, recorder: recorder, stop: stop}
+	e := &Engine{config: c, recorder: recorder, stop: stop, sendTurns: newSendTurns(c.Senders)}
 	e.peers.Store(new([]*peer))
 	e.shared = &replica.Shared{
 		Host: c.Host, Epoch: c.Epoch, Context: ctx, Factories: c.Factories, Now: c.Now, Recorder: recorder,

@@ -121,12 +121,6 @@ func (p *port) Store(r codec.Record, seq uint64, then func()) {
 
 func (p *port) Schedule(m *replica.Machine) { p.worker.scheduled = append(p.worker.scheduled, m) }
 
-func (p *port) WhenSendSlot(start func()) {
-	p.worker.sendWaiters.Push(start)
-}
-
-func (p *port) FreeSendSlot() { p.worker.sendSlots++ }
-
 func (p *port) Notify(e replica.Event) {
 	if e.Kind == replica.LeaderChanged {
 		p.worker.leaderChanged(p.id, e.Leader)

@@ -230,15 +230,6 @@ func (w *worker) reply(r *codec.Reply) {
 	}
 }
 
-// startSends starts the snapshots whose turn has come. The slots bound the views
-// of state machines that are open for them.
-func (w *worker) startSends() {
-	for w.sendSlots > 0 && w.sendWaiters.Len() > 0 {
-		w.sendSlots--
-		w.sendWaiters.Pop()()
-	}
-}
-
 // shedLog keeps the log in memory within the host's budget, at the cost of the
 // members that are furthest behind.
 func (w *worker) shedLog() {

@@ -37,10 +37,10 @@ type Worker interface {
 	Store(r codec.Record, seq uint64, then func())
 	// Schedule has the machine run after this turn.
 	Schedule(m *Machine)
-	// WhenSendSlot calls start once a snapshot may be sent. The slot is taken
-	// until FreeSendSlot.
-	WhenSendSlot(start func())
-	FreeSendSlot()
+	// WhenSendSlot calls start once a snapshot may be sent to a peer. The slot is
+	// taken until FreeSendSlot.
+	WhenSendSlot(to shard.HostID, start func())
+	FreeSendSlot(to shard.HostID)
 	// Ticks returns how many times the worker has ticked.
 	Ticks() uint64
 	// Notify reports an event.

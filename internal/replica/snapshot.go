@@ -46,9 +46,9 @@ func (r *Replica) SendSnapshot(to raft.Addr, parent *codec.Trace) {
 	s.ctx, s.cancel = context.WithCancel(r.shared.Context)
 	x.sendings = append(x.sendings, s)
 	m := codec.Message{Shard: r.id, Message: raft.Message{Kind: raft.MsgSnapshot, From: r.node.Self(), To: to, Term: r.node.Term()}}
-	r.worker.WhenSendSlot(func() {
+	r.worker.WhenSendSlot(to.Host, func() {
 		if s.ctx.Err() != nil {
-			r.worker.FreeSendSlot()
+			r.worker.FreeSendSlot(s.to.Host)
 			return
 		}
 		r.machine.withView(r.shared.Sends, func(v *view) {
@@ -87,7 +87,7 @@ func (r *Replica) stream(s *sending, m *codec.Message, v *view) error {
 }
 
 func (r *Replica) finishSending(s *sending, m codec.Message, err error) {
-	r.worker.FreeSendSlot()
+	r.worker.FreeSendSlot(s.to.Host)
 	r.noteLeadership()
 	i := slices.Index(r.rare.sendings, s)
 	if i < 0 {
