@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/rafthost/raft-host/host"
 )
 
 // A command declares its flags, and returns what to run once they are parsed.
@@ -32,6 +34,7 @@ var commands = []command{
 	{"store", "the key-value store beside etcd", storeCommand},
 	{"redis", "redis-benchmark on three hosts beside one Redis that syncs", redisCommand},
 	{"soak", "heap, disk and throughput over a long run, then overload", soakCommand},
+	{"tracing", "the cost of tracing, when off and at 1%", tracingCommand},
 	{"transports", "QUIC beside TCP, clean and under packet loss", transportsCommand},
 }
 
@@ -44,6 +47,8 @@ type env struct {
 	oursOnly   bool
 	profiled   bool
 	memProfile string
+	// tune, unless nil, changes the settings of the hosts in this process.
+	tune func(*host.Config)
 }
 
 func main() {

@@ -49,11 +49,12 @@ type plan struct {
 	Dir, Transport string
 	Key            []byte
 	Addrs          []string
+	tune           func(*host.Config)
 }
 
 func newPlan(e *env, dir string, hosts int) (plan, error) {
 	addrs, err := freeAddrs(hosts)
-	return plan{Dir: dir, Transport: e.transport, Key: identity.GenerateKey(), Addrs: addrs}, err
+	return plan{Dir: dir, Transport: e.transport, Key: identity.GenerateKey(), Addrs: addrs, tune: e.tune}, err
 }
 
 func hostName(i int) string { return string(rune('a' + i)) }
@@ -95,6 +96,9 @@ func (p plan) config(i int, t *tally, tap tap) (host.Config, error) {
 	}
 	for i, addr := range p.Addrs {
 		config.Founders[hostName(i)] = addr
+	}
+	if p.tune != nil {
+		p.tune(&config)
 	}
 	return config, nil
 }

@@ -27,14 +27,18 @@ func prepare(ctx context.Context, program string, args ...string) *process {
 
 // spawn starts a program whose output goes to a file.
 func spawn(ctx context.Context, logPath, program string, args ...string) (*process, error) {
+	p := prepare(ctx, program, args...)
+	return p, p.startLogging(logPath)
+}
+
+func (p *process) startLogging(logPath string) error {
 	log, err := os.Create(logPath)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer log.Close()
-	p := prepare(ctx, program, args...)
 	p.logPath, p.Stdout, p.Stderr = logPath, log, log
-	return p, p.Start()
+	return p.Start()
 }
 
 func (p *process) kill() {

@@ -27,6 +27,8 @@ type store struct {
 	get       func(ctx context.Context, key []byte) ([]byte, error)
 	close     func() error
 	processes []*process
+	// variables are added to the processes' environment.
+	variables []string
 }
 
 func (s *store) stop() {
@@ -39,7 +41,9 @@ func (s *store) stop() {
 }
 
 func (s *store) spawn(ctx context.Context, dir, program string, args ...string) error {
-	p, err := spawn(ctx, dir+".log", program, args...)
+	p := prepare(ctx, program, args...)
+	p.Env = append(p.Environ(), s.variables...)
+	err := p.startLogging(dir + ".log")
 	if err == nil {
 		s.processes = append(s.processes, p)
 	}

@@ -81,7 +81,7 @@ func (h *Host) reading(ctx context.Context) (telemetry.Reading, error) {
 		count(&asleep, n.Asleep())
 		count(&catchUp, n.Config().Phase == shard.CatchUp)
 		count(&joint, n.Config().Phase == shard.Joint)
-		count(&leaderless, n.Leader() == 0 && !n.Asleep())
+		count(&leaderless, n.Leader() == 0)
 		count(&failed, !r.Running())
 	})
 	if err != nil {

@@ -78,11 +78,13 @@ func Build(trace string, spans []Span, only string) Waterfall {
 		return w
 	}
 	start := slices.MinFunc(w.Rows, func(a, b Row) int { return a.Start.Compare(b.Start) }).Start
+	// A follower's clock may put its span before the caller's.
+	called := slices.MinFunc(children[""], func(a, b Span) int { return a.Start.Compare(b.Start) }).Start
 	for i := range w.Rows {
 		r := &w.Rows[i]
 		r.Offset = r.Start.Sub(start)
 		if w.Extent = max(w.Extent, r.Offset+r.Duration); r.Depth == 0 {
-			w.Latency = max(w.Latency, r.Offset+r.Duration)
+			w.Latency = max(w.Latency, r.end().Sub(called))
 		}
 	}
 	w.explain()

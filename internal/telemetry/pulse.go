@@ -39,6 +39,8 @@ type Pulse struct {
 	requests uint32
 	// sampled is the last window with a probe, and measured with a finished one.
 	sampled, measured uint32
+	// blended is how many probes the figures stand for.
+	blended uint32
 	Activity
 
 	// own is the probe that takes the pulse, kept here to spare an allocation.
@@ -68,18 +70,20 @@ func (w *Watch) addPulse(owner **Pulse, id shard.ID, timed bool) bool {
 	return true
 }
 
-// record blends in a finished probe. The first of a window counts for half, so
-// that a quiet shard's figures follow as fast as a busy one's.
+// record blends in a finished probe. The figures are the mean of a window's first
+// few, with the window before as one more, so that a quiet shard's follow as fast
+// as a busy one's.
 func (p *Pulse) record(pr *probe, replied Instant) {
-	weight := time.Duration(8)
 	switch p.sampled - p.measured {
 	case 0:
+		p.blended = min(p.blended+1, 8)
 	case 1:
-		weight = 2
+		p.blended = 2
 	default:
-		weight = 1
+		p.blended = 1
 	}
 	p.measured = p.sampled
+	weight := time.Duration(p.blended)
 	p.Queue += (between(pr.arrived, pr.proposed) - p.Queue) / weight
 	p.Sync += (between(pr.proposed, pr.synced) - p.Sync) / weight
 	p.Quorum += (between(pr.proposed, pr.ready) - p.Quorum) / weight

@@ -1,0 +1,87 @@
+# Prometheus alert rules for raft-host. The thresholds suit the default settings
+# on solid-state disks. observability.md describes the metrics.
+groups:
+  - name: raft-host
+    rules:
+      - alert: RaftHostShardsWithoutLeader
+        expr: raft_host_replicas{state="leaderless"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} replicas on {{ $labels.instance }} have no leader"
+          description: "`raft-host status` names the shards without a quorum, and the hosts that they lack."
+
+      - alert: RaftHostReplicasFailed
+        expr: raft_host_replicas{state="failed"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} replicas on {{ $labels.instance }} have stopped"
+          description: "The host's log gives the cause for each."
+
+      - alert: RaftHostRequestsFailing
+        expr: |
+          sum without (op, error_type) (rate(raft_host_request_duration_seconds_count{error_type!~"|canceled|query"}[5m]))
+            / sum without (op, error_type) (rate(raft_host_request_duration_seconds_count[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the timed requests on {{ $labels.instance }} fail"
+          description: "The label error_type of raft_host_request_duration_seconds says how."
+
+      - alert: RaftHostPeerSilent
+        expr: raft_host_peer_live == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not hear from {{ $labels.peer }}"
+          description: "The peer is down or cut off, or its disk has stalled."
+
+      - alert: RaftHostWritesSlow
+        expr: histogram_quantile(0.99, rate(raft_host_request_duration_seconds_bucket{op="write", error_type=""}[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Writes on {{ $labels.instance }} take {{ $value | humanizeDuration }} at p99"
+          description: "`raft-host top` shows the stage and the shards, and the console the slowest requests."
+
+      - alert: RaftHostDiskSlow
+        expr: histogram_quantile(0.99, rate(raft_host_log_sync_duration_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Syncs on {{ $labels.instance }} take {{ $value | humanizeDuration }} at p99"
+          description: "If raft_host_log_batch_size_bytes has not risen too, suspect the disk and not the load."
+
+      - alert: RaftHostLeadersUnstable
+        expr: increase(raft_host_leader_changes_total[15m]) > 5 * ignoring (state) raft_host_replicas{state="all"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The shards on {{ $labels.instance }} have averaged over five new leaders each in 15 minutes"
+          description: "Look for a host that comes and goes, or an election timeout that is too short."
+
+      - alert: RaftHostReconfigurationStuck
+        expr: raft_host_replicas{state=~"catch_up|joint"} > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has had replicas in the phase {{ $labels.state }} for an hour"
+          description: "`raft-host status` shows what each move waits for. A joint shard needs both its majorities."
+
+      - alert: RaftHostBacklog
+        expr: raft_host_queue_size_bytes{queue!="retained"} > 48 * 2^20
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The queue {{ $labels.queue }} on {{ $labels.instance }} holds {{ $value | humanize1024 }}B"
+          description: "At 64 or 128 MiB, by the queue, the host holds writes back."
+
+      - alert: RaftHostPacketLoss
+        expr: |
+          rate(raft_host_quic_packets_lost_total[5m]) / rate(raft_host_quic_packets_sent_total[5m]) > 0.02
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the packets from {{ $labels.instance }} to {{ $labels.address }} are lost"
+          description: "Check the network, and the size of the receiver's UDP buffers."

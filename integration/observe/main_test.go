@@ -1,0 +1,143 @@
+// Package observe tests the daemon's telemetry from outside: what a collector,
+// Prometheus and a browser get from real processes.
+package observe
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/internal/rig"
+	"github.com/rafthost/raft-host/internal/server"
+	"github.com/rafthost/raft-host/internal/vfs"
+	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/transport/identity"
+	"github.com/rafthost/raft-host/transport/quic"
+)
+
+// slowHostVariable makes the test binary a daemon, and holds its slowHost.
+const slowHostVariable = "OBSERVE_TEST_SLOW_HOST"
+
+func TestMain(m *testing.M) {
+	if settings := os.Getenv(slowHostVariable); settings != "" {
+		fmt.Fprintln(os.Stderr, serveSlowly(settings))
+		os.Exit(1)
+	}
+	os.Exit(harness.Main(m))
+}
+
+type slowHost struct {
+	Name, Dir, KeyFile, Peer, API string
+	Delay                         time.Duration
+}
+
+// slowDown restarts a host as the same daemon on a disk whose syncs take longer.
+func slowDown(t *testing.T, h *harness.Host, delay time.Duration, env ...string) {
+	t.Helper()
+	h.Stop()
+	settings, err := json.Marshal(slowHost{h.Name, h.Dir, h.Args[slices.Index(h.Args, "--key-file")+1], h.Peer, h.API, delay})
+	check(t, err)
+	self, err := os.Executable()
+	check(t, err)
+	h.Process = harness.SpawnProgram(t, "slow host "+h.Name, self, append(env, slowHostVariable+"="+string(settings)))
+	h.AwaitOutput(`"msg":"ready"`)
+}
+
+func serveSlowly(settings string) error {
+	var h slowHost
+	if err := json.Unmarshal([]byte(settings), &h); err != nil {
+		return err
+	}
+	id, err := identity.FromKeyFile(h.KeyFile)
+	if err != nil {
+		return err
+	}
+	peers, err := quic.Config{}.Listen(h.Peer, id)
+	if err != nil {
+		return err
+	}
+	s, err := server.Start(server.Config{
+		Host: host.Config{
+			Name: h.Name, Dir: h.Dir, Logger: slog.New(slog.NewJSONHandler(os.Stderr, nil)),
+			Transport: rig.Transport{Transport: peers, FS: slowFS{vfs.OS, h.Delay}},
+		},
+		Listen: h.Peer, API: h.API, Shards: 1,
+	})
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.Wait(context.Background()), s.Close())
+}
+
+type slowFS struct {
+	vfs.FS
+	delay time.Duration
+}
+
+func (fs slowFS) Create(name string) (vfs.File, error) {
+	f, err := fs.FS.Create(name)
+	return slowFile{f, fs.delay}, err
+}
+
+func (fs slowFS) Open(name string) (vfs.File, error) {
+	f, err := fs.FS.Open(name)
+	return slowFile{f, fs.delay}, err
+}
+
+type slowFile struct {
+	vfs.File
+	delay time.Duration
+}
+
+func (f slowFile) Sync() error {
+	time.Sleep(f.delay)
+	return f.File.Sync()
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// ask makes a request that must succeed, a POST if it has a body, and returns the answer.
+func ask(t *testing.T, url, body string, header http.Header) string {
+	t.Helper()
+	method := http.MethodPost
+	if body == "" {
+		method = http.MethodGet
+	}
+	req, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
+	check(t, err)
+	req.Header = header
+	res, err := http.DefaultClient.Do(req)
+	check(t, err)
+	defer res.Body.Close()
+	answer, err := io.ReadAll(res.Body)
+	if check(t, err); res.StatusCode != http.StatusOK {
+		t.Fatalf("%s: %s: %s", url, res.Status, answer)
+	}
+	return string(answer)
+}
+
+// keyIn returns a key of a shard.
+func keyIn(s harness.Shard, prefix string) string {
+	for i := 0; ; i++ {
+		key := fmt.Sprint(prefix, i)
+		if slot := ops.Slot([]byte(key)); s.Slots[0] <= slot && slot <= s.Slots[1] {
+			return key
+		}
+	}
+}
