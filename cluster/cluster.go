@@ -30,6 +30,16 @@ type Cluster struct {
 	mapPath string
 	spaces  map[string]*Keys
 
+	// tick is half an election timeout, and paces placement.
+	tick         time.Duration
+	replaceAfter time.Duration
+	maxMoves     int
+	dir          string
+	minFreeBytes int64
+	presence     presence
+	warnings     diskWarnings
+	changes      atomic.Uint64
+
 	view       atomic.Pointer[view]
 	installing sync.Mutex
 	ready      chan struct{} // closed once view is set
@@ -63,7 +73,17 @@ func Open(cfg Config) (*Cluster, error) {
 		ready:   make(chan struct{}),
 		stop:    stop,
 		stopped: make(chan struct{}),
+
+		tick:         cmp.Or(cfg.Host.ElectionTimeout, time.Second) / 2,
+		replaceAfter: cmp.Or(cfg.ReplaceAfter, defaultReplaceAfter),
+		maxMoves:     cmp.Or(cfg.MaxMoves, defaultMaxMoves),
+		dir:          cfg.Host.Dir,
+		minFreeBytes: cfg.MinFreeBytes,
+		presence:     presence{spells: map[shard.HostID]spell{}},
+		warnings:     diskWarnings{heard: map[shard.HostID]time.Time{}},
 	}
+	// The host would lead each shard by its ID, which is even only until one moves.
+	h.BalanceLeaders(false)
 	for _, s := range cfg.Spaces {
 		c.spaces[s.Kind] = newKeys(c, s.Kind)
 	}
@@ -73,12 +93,19 @@ func Open(cfg Config) (*Cluster, error) {
 	h.Handle(callMap, c.serveMap)
 	h.Handle(callSplit, c.serveSplit)
 	h.Handle(callReplicas, c.serveReplicas)
+	h.Handle(callNews, c.serveNews)
+	h.Handle(callChanges, c.serveChanges)
+	h.Handle(callLowDisk, c.serveLowDisk)
 	go c.run(ctx, cfg)
 	return c, nil
 }
 
 func (c *Cluster) run(ctx context.Context, cfg Config) {
 	defer close(c.stopped)
+	var chores sync.WaitGroup
+	defer chores.Wait()
+	chores.Go(func() { c.watchHosts(ctx) })
+	chores.Go(func() { c.countChanges(ctx) })
 	for pause := 10 * time.Millisecond; c.view.Load() == nil; pause = min(2*pause, time.Second) {
 		err := c.enter(ctx, cfg)
 		if err == nil {
@@ -89,9 +116,8 @@ func (c *Cluster) run(ctx context.Context, cfg Config) {
 			return
 		}
 	}
-	var splitter sync.WaitGroup
-	defer splitter.Wait()
-	splitter.Go(func() { c.tendSplits(ctx, cfg.Spaces) })
+	chores.Go(func() { c.tendSplits(ctx, cfg.Spaces) })
+	chores.Go(func() { c.control(ctx) })
 	for c.sleep(ctx, refreshInterval) {
 		if err := c.refresh(ctx); err != nil {
 			c.log.Debug("The map of shards was not refreshed", "error", err)

@@ -26,12 +26,13 @@ type fleet struct {
 	network *memory.Network
 	hosts   map[rune]*cluster.Cluster
 	machine shard.Factory
+	tune    func(*cluster.Config)
 }
 
 func newFleet(t *testing.T) *fleet {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
-	return &fleet{t, ctx, t.TempDir(), memory.NewNetwork(), map[rune]*cluster.Cluster{}, newTally}
+	return &fleet{t, ctx, t.TempDir(), memory.NewNetwork(), map[rune]*cluster.Cluster{}, newTally, func(*cluster.Config) {}}
 }
 
 func (f *fleet) ok(err error) {
@@ -54,7 +55,9 @@ func (f *fleet) open(names string, splits ...string) {
 		if r <= 'c' {
 			cfg.Join, cfg.Founders = nil, map[string]string{"a": "a", "b": "b", "c": "c"}
 		}
-		c, err := cluster.Open(cluster.Config{Host: cfg, Spaces: []cluster.Space{{Kind: "words", Machine: f.machine, Splits: splits}}})
+		config := cluster.Config{Host: cfg, Spaces: []cluster.Space{{Kind: "words", Machine: f.machine, Splits: splits}}}
+		f.tune(&config)
+		c, err := cluster.Open(config)
 		f.ok(err)
 		f.hosts[r] = c
 		f.Cleanup(func() { _ = c.Close() })
@@ -74,6 +77,16 @@ func (f *fleet) start(names string) *fleet {
 	f.open(names, "h", "p")
 	f.ready(names)
 	f.until("the hosts meet", func() bool { return len(f.hosts[rune(names[0])].Host().Members()) >= len(names) })
+	return f
+}
+
+// startManual is start for abc and more hosts, with balancing off.
+func (f *fleet) startManual(more string) *fleet {
+	f.Helper()
+	f.ok(f.start("abc").hosts['a'].SetBalance(f.ctx, false))
+	f.open(more)
+	f.ready(more)
+	f.until("the hosts meet", func() bool { return len(f.hosts['a'].Host().Members()) == 3+len(more) })
 	return f
 }
 
@@ -128,7 +141,7 @@ func sameHosts(a, b []shard.HostID) bool {
 }
 
 func TestDataIsServedWithoutTheDirectory(t *testing.T) {
-	f := newFleet(t).start("abcde")
+	f := newFleet(t).startManual("de")
 	f.count('e', 1)
 	to := f.voters("cde")
 	f.ok(f.hosts['a'].Move(f.ctx, to, 1, 2, 3))
@@ -189,7 +202,7 @@ func TestFoundersThatDisagreeGetOneMap(t *testing.T) {
 }
 
 func TestRefusedOrCancelledMoveLeavesNoPin(t *testing.T) {
-	f := newFleet(t).start("abcde")
+	f := newFleet(t).startManual("de")
 	a := f.hosts['a']
 	for want, err := range map[error]error{
 		shard.ErrNoVoters:      a.Move(f.ctx, shard.Change{}, 1),
@@ -220,7 +233,7 @@ func TestRefusedOrCancelledMoveLeavesNoPin(t *testing.T) {
 }
 
 func TestDirectoryMoves(t *testing.T) {
-	f := newFleet(t).start("abcde")
+	f := newFleet(t).startManual("de")
 	f.ok(f.hosts['a'].Move(f.ctx, f.voters("cde"), cluster.DirectoryID, 1, 2, 3))
 	f.stop("ab")
 	f.ok(f.hosts['e'].Move(f.ctx, f.voters("de"), 2))

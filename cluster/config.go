@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -17,7 +18,13 @@ import (
 // 1, so shards made directly on the host should have ids above DirectoryID.
 const DirectoryID shard.ID = 1 << 52
 
-const directoryKind = "cluster.directory"
+const (
+	directoryKind       = "cluster.directory"
+	defaultReplaceAfter = 5 * time.Minute
+	defaultMaxMoves     = 8
+	// maxReplicas is the most voters that a host lets a shard have.
+	maxReplicas = 15
+)
 
 // Config describes one host of a cluster.
 type Config struct {
@@ -28,6 +35,17 @@ type Config struct {
 	// Replicas is how many voters each shard of a new cluster gets, or as many
 	// as there are founders if they are fewer. The default is 3.
 	Replicas int
+
+	// ReplaceAfter is how long a host may be down before its replicas are made
+	// anew on others. The default is 5 minutes, and a negative time means never.
+	// Like MaxMoves, it counts on whichever host leads the directory.
+	ReplaceAfter time.Duration
+	// MaxMoves is how many shards placement moves at once. The default is 8.
+	MaxMoves int
+	// MinFreeBytes is the free space below which this host takes no replicas, and
+	// is [Cluster.LowOnDisk]. The default is a tenth of the disk, up to 1 GiB, and
+	// a negative size means no bound.
+	MinFreeBytes int64
 }
 
 // A Space is a set of keys, in bytewise order, that is divided among shards of
@@ -58,8 +76,11 @@ func RangeOf(info shard.Info) (router.Range, error) {
 
 // machines checks the configuration and returns every kind that the host runs.
 func (cfg *Config) machines() (map[string]shard.Factory, error) {
-	if cfg.Replicas < 0 {
-		return nil, fmt.Errorf("a shard cannot have %d replicas", cfg.Replicas)
+	if cfg.Replicas < 0 || cfg.Replicas > maxReplicas {
+		return nil, fmt.Errorf("a shard cannot have %d replicas: the limit is %d", cfg.Replicas, maxReplicas)
+	}
+	if cfg.MaxMoves < 0 {
+		return nil, errors.New("MaxMoves cannot be negative")
 	}
 	spaces := []Space{{Kind: directoryKind, Machine: newDirectory}}
 	for kind, machine := range cfg.Host.Machines {

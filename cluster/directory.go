@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
 	"github.com/rafthost/raft-host/shard"
 )
+
+var errNewerCommand = errors.New("the directory has a command from a newer version")
 
 // directory is the state machine of [DirectoryID].
 type directory struct{ state *directorypb.Directory }
@@ -37,8 +40,10 @@ func (d *directory) Apply(commands []shard.Command) error {
 			commands[i].Result, err = proto.Marshal(d.assign(kind.Assign))
 		case *directorypb.Command_Split:
 			d.split(kind.Split)
+		case *directorypb.Command_Policy:
+			err = d.setPolicy(kind.Policy)
 		default:
-			err = errors.New("the directory has a command from a newer version")
+			err = errNewerCommand
 		}
 		if err != nil {
 			return err
@@ -62,6 +67,9 @@ func (d *directory) found(first *directorypb.Directory) {
 }
 
 func (d *directory) assign(changes *directorypb.Assignments) *directorypb.Assignments {
+	if changes.IfPolicy != nil && changes.GetIfPolicy() != d.state.Policy.GetVersion() {
+		return &directorypb.Assignments{}
+	}
 	placements := map[uint64]**directorypb.Placement{uint64(DirectoryID): &d.state.Placement}
 	for _, space := range d.state.Spaces {
 		for _, s := range space.Shards {
@@ -80,6 +88,30 @@ func (d *directory) assign(changes *directorypb.Assignments) *directorypb.Assign
 		*p = a.Placement
 	}
 	return undo
+}
+
+func (d *directory) setPolicy(change *directorypb.PolicyChange) error {
+	if d.state.Policy == nil {
+		d.state.Policy = &directorypb.Policy{}
+	}
+	p := d.state.Policy
+	switch kind := change.Kind.(type) {
+	case *directorypb.PolicyChange_Manual:
+		p.Manual = kind.Manual
+	case *directorypb.PolicyChange_Replicas:
+		d.state.Replicas = kind.Replicas
+	case *directorypb.PolicyChange_Drain:
+		if !slices.Contains(p.Draining, kind.Drain) {
+			p.Draining = append(p.Draining, kind.Drain)
+		}
+	case *directorypb.PolicyChange_Undrain:
+		p.Draining = slices.DeleteFunc(p.Draining, func(id uint64) bool { return id == kind.Undrain })
+	default:
+		return errNewerCommand
+	}
+	d.state.Version++
+	p.Version = d.state.Version
+	return nil
 }
 
 func (d *directory) Query(query []byte) ([]byte, error) { return answer(d.state, query) }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
+	"github.com/rafthost/raft-host/cluster/internal/placement"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -44,6 +45,7 @@ func (c *Cluster) found(ctx context.Context, cfg Config) error {
 	ctx, cancel := context.WithTimeout(ctx, foundTimeout)
 	defer cancel()
 	proposal := plan(cfg, c.host.Founders())
+	c.spreadOverZones(proposal)
 	err := c.host.Create(ctx, host.Spec{ID: DirectoryID, Kind: directoryKind, Voters: hostIDs(proposal.Placement.Voters)})
 	if err != nil {
 		return fmt.Errorf("creating the directory: %w", err)
@@ -103,6 +105,26 @@ func plan(cfg Config, founders []shard.HostID) *directorypb.Directory {
 		d.Spaces = append(d.Spaces, space)
 	}
 	return d
+}
+
+// spreadOverZones spares a new cluster the moves that its zones would call for.
+func (c *Cluster) spreadOverZones(d *directorypb.Directory) {
+	in := placement.Input{Replicas: int(d.Replicas)}
+	for _, m := range c.host.Members() {
+		if slices.Contains(c.host.Founders(), m.ID) {
+			in.Hosts = append(in.Hosts, placement.Host{ID: m.ID, Zone: m.Labels[ZoneLabel], Live: true})
+		}
+	}
+	var wanted []*directorypb.Placement
+	for _, space := range d.Spaces {
+		for _, s := range space.Shards {
+			wanted = append(wanted, s.Placement)
+			in.Shards = append(in.Shards, placement.Shard{ID: shard.ID(len(wanted)), Voters: hostIDs(s.Placement.Voters), Size: len(s.Placement.Voters)})
+		}
+	}
+	for _, step := range placement.Plan(in) {
+		wanted[step.Shard].Voters = hostNumbers(step.Voters)
+	}
 }
 
 func specsOf(d *directorypb.Directory) ([]host.Spec, error) {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +30,9 @@ func (e *ShardError) Unwrap() error { return e.Err }
 
 // Move gives shards new members, all at once, each by one joint change, and
 // waits as [host.Shard.Change] does. It first pins the placement in the
-// directory, which must have a quorum. [DirectoryID] can be moved too.
+// directory, which must have a quorum. Balancing then leaves the shard there
+// until [Cluster.Unpin], and a move of its own that is under way gives way.
+// [DirectoryID] can be moved too.
 //
 // Once started, the shards succeed or fail separately, and the error joins a
 // [ShardError] for each that failed. Any other error means that none was started.
@@ -59,7 +62,15 @@ func (c *Cluster) move(ctx context.Context, to shard.Change, ids []shard.ID, cha
 	var wg sync.WaitGroup
 	for i, a := range undo {
 		wg.Go(func() {
-			if err := change(c.host.Shard(shard.ID(a.Shard)), ctx, to); err != nil {
+			s := c.host.Shard(shard.ID(a.Shard))
+			err := c.preempt(ctx, s, a.Placement, to)
+			if err == nil {
+				err = change(s, ctx, to)
+			}
+			if errors.Is(err, shard.ErrChangeUnderWay) && a.Placement.Moving && c.preempt(ctx, s, a.Placement, to) == nil {
+				err = change(s, ctx, to) // the controller began just after the first look
+			}
+			if err != nil {
 				errs[i] = &ShardError{shard.ID(a.Shard), err}
 			}
 		})
@@ -77,6 +88,29 @@ func (c *Cluster) move(ctx context.Context, to shard.Change, ids []shard.ID, cha
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// preempt waits until a shard is out of the move that the controller marked in its
+// earlier placement, and cancels that if it can.
+func (c *Cluster) preempt(ctx context.Context, s host.Shard, earlier *directorypb.Placement, to shard.Change) error {
+	for earlier.Moving {
+		status, err := s.Status(ctx)
+		g := group{ShardStatus{Status: status}, earlier}
+		switch m := status.Membership; {
+		case err != nil:
+			return err
+		case m.Phase == shard.Stable && m.Committed, m.Phase != shard.Stable && !g.underWay():
+			return nil
+		case g.underWay() && sameHosts(m.Target.Voters, to.Voters) && sameHosts(m.Target.Learners, to.Learners) && m.Target.Hold == to.Hold:
+			return nil
+		case m.Phase == shard.CatchUp:
+			_ = s.CancelChange(ctx) // if it has gone joint since, it ends by itself
+		}
+		if !c.sleep(ctx, c.tick/32) {
+			return cmp.Or(ctx.Err(), shard.ErrClosed)
+		}
+	}
+	return nil
 }
 
 // isRefusal reports that a shard will not go where it was asked to.
@@ -118,7 +152,15 @@ func pins(voters, learners []shard.HostID, ids []shard.ID) []*directorypb.Assign
 
 // assign records placements, and returns the assignments that would undo them.
 func (c *Cluster) assign(ctx context.Context, list []*directorypb.Assignment) ([]*directorypb.Assignment, error) {
-	result, err := c.command(ctx, &directorypb.Command{Kind: &directorypb.Command_Assign{Assign: &directorypb.Assignments{List: list}}})
+	undo, err := c.assignIf(ctx, &directorypb.Assignments{List: list})
+	if err == nil {
+		c.announce(ctx)
+	}
+	return undo, err
+}
+
+func (c *Cluster) assignIf(ctx context.Context, changes *directorypb.Assignments) ([]*directorypb.Assignment, error) {
+	result, err := c.command(ctx, &directorypb.Command{Kind: &directorypb.Command_Assign{Assign: changes}})
 	if err != nil {
 		return nil, err
 	}

@@ -5,12 +5,14 @@ import (
 	"cmp"
 	"context"
 	"encoding/gob"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rafthost/raft-host/cluster/internal/directorypb"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -31,6 +33,10 @@ type ShardStatus struct {
 	Range router.Range
 	// Pinned reports that an operator chose those hosts.
 	Pinned bool
+	// PinnedLeader is the voter that an operator chose to lead, or zero.
+	PinnedLeader shard.HostID
+	// Failures says why replicas have stopped, by host.
+	Failures map[shard.HostID]string
 	// Status is the leader's view. When no leader answered, it is the most
 	// advanced replica's, with a zero Leader. When none did, Host is zero too.
 	Status shard.Status
@@ -52,7 +58,7 @@ func (c *Cluster) Shards(ctx context.Context) ([]ShardStatus, error) {
 	var list []ShardStatus
 	for _, space := range v.directory.Spaces {
 		for i, r := range v.maps[space.Kind].Ranges("", "") {
-			list = append(list, describe(space.Kind, r, space.Shards[i].Placement.GetPinned(), views))
+			list = append(list, views.describe(space.Kind, r, space.Shards[i].Placement))
 		}
 	}
 	return list, nil
@@ -65,16 +71,46 @@ func (c *Cluster) Directory(ctx context.Context) (ShardStatus, error) {
 		return ShardStatus{}, err
 	}
 	p := v.directory.Placement
-	return describe(directoryKind, router.Range{Shard: DirectoryID, Hosts: hostIDs(p.GetVoters())}, p.GetPinned(), views), nil
+	return views.describe(directoryKind, rangeAt(DirectoryID, p), p), nil
 }
 
-func describe(kind string, r router.Range, pinned bool, views map[shard.ID]*shard.Status) ShardStatus {
-	s := ShardStatus{Kind: kind, Range: r, Pinned: pinned, Status: shard.Status{ID: r.Shard, Kind: kind}}
-	if view := views[r.Shard]; view != nil {
+// rangeAt is a range without its keys.
+func rangeAt(id shard.ID, p *directorypb.Placement) router.Range {
+	return router.Range{Shard: id, Hosts: hostIDs(p.GetVoters())}
+}
+
+// sightings are what the hosts that answered say of each shard.
+type sightings struct {
+	best     map[shard.ID]*shard.Status
+	failures map[shard.ID]map[shard.HostID]string
+}
+
+func (seen sightings) add(s *shard.Status) {
+	if best := seen.best[s.ID]; best == nil || better(s, best) {
+		seen.best[s.ID] = s
+	}
+	if s.Failure != "" {
+		if seen.failures[s.ID] == nil {
+			seen.failures[s.ID] = map[shard.HostID]string{}
+		}
+		seen.failures[s.ID][s.Host] = s.Failure
+	}
+}
+
+func (seen sightings) describe(kind string, r router.Range, p *directorypb.Placement) ShardStatus {
+	s := ShardStatus{
+		Kind: kind, Range: r, Pinned: p.GetPinned(), PinnedLeader: shard.HostID(p.GetLeader()),
+		Failures: seen.failures[r.Shard], Status: shard.Status{ID: r.Shard, Kind: kind},
+	}
+	if view := seen.best[r.Shard]; view != nil {
 		s.Status = *view
 		if !leads(view) {
 			s.Status.Leader = 0
 		}
+		// A stopped replica does not hear that it was removed.
+		maps.DeleteFunc(s.Failures, func(id shard.HostID, _ string) bool {
+			return id != view.Host && !slices.ContainsFunc(view.Members, func(p shard.Progress) bool { return p.Host == id })
+		})
 	}
 	return s
 }
@@ -91,14 +127,14 @@ func better(a, b *shard.Status) bool {
 
 // survey returns the best view of each shard, or of only the given one, among
 // the hosts that answer.
-func (c *Cluster) survey(ctx context.Context, only ...shard.ID) (*view, map[shard.ID]*shard.Status, error) {
+func (c *Cluster) survey(ctx context.Context, only ...shard.ID) (*view, sightings, error) {
 	v, err := c.awaitView(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, sightings{}, err
 	}
 	var request bytes.Buffer
 	if err := gob.NewEncoder(&request).Encode(only); err != nil {
-		return nil, nil, err
+		return nil, sightings{}, err
 	}
 	timeout := callTimeout + time.Duration(v.directory.NextShard)*listTimeOfShard
 	if deadline, ok := ctx.Deadline(); ok {
@@ -106,7 +142,7 @@ func (c *Cluster) survey(ctx context.Context, only ...shard.ID) (*view, map[shar
 		timeout = min(timeout, time.Until(deadline)*3/4)
 	}
 	var mu sync.Mutex
-	best := map[shard.ID]*shard.Status{}
+	seen := sightings{map[shard.ID]*shard.Status{}, map[shard.ID]map[shard.HostID]string{}}
 	var g errgroup.Group
 	g.SetLimit(fanOut)
 	for _, m := range c.liveHosts() {
@@ -126,14 +162,12 @@ func (c *Cluster) survey(ctx context.Context, only ...shard.ID) (*view, map[shar
 			mu.Lock()
 			defer mu.Unlock()
 			for i := range views {
-				if s := &views[i]; best[s.ID] == nil || better(s, best[s.ID]) {
-					best[s.ID] = s
-				}
+				seen.add(&views[i])
 			}
 			return nil
 		})
 	}
-	return v, best, cmp.Or(g.Wait(), ctx.Err())
+	return v, seen, cmp.Or(g.Wait(), ctx.Err())
 }
 
 func (c *Cluster) serveReplicas(ctx context.Context, _ shard.HostID, request []byte) ([]byte, error) {

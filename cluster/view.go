@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -16,7 +17,8 @@ import (
 )
 
 const (
-	callMap = "cluster.map"
+	callMap  = "cluster.map"
+	callNews = "cluster.news"
 	// peersAsked is how many stored maps stand in for an unreachable directory.
 	peersAsked = 3
 )
@@ -178,6 +180,31 @@ func (c *Cluster) serveMap(_ context.Context, _ shard.HostID, query []byte) ([]b
 		return answer(v.directory, query)
 	}
 	return nil, nil
+}
+
+// announce has the live hosts fetch this host's map, so that the caller can go on
+// through any of them. One that misses this learns at its next refresh.
+func (c *Cluster) announce(ctx context.Context) { c.tellAll(ctx, callNews, callTimeout/3) }
+
+func (c *Cluster) serveNews(ctx context.Context, from shard.HostID, _ []byte) ([]byte, error) {
+	return nil, c.fetch(ctx, func(ctx context.Context, query []byte) ([]byte, error) {
+		return c.host.Call(ctx, from, callMap, query)
+	})
+}
+
+func (c *Cluster) tellAll(ctx context.Context, name string, timeout time.Duration) {
+	c.callAll(ctx, name, timeout, func([]byte) {})
+}
+
+// callAll calls every live host, and hands on the replies, concurrently.
+func (c *Cluster) callAll(ctx context.Context, name string, timeout time.Duration, replied func([]byte)) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	each(ctx, c.liveHosts(), func(ctx context.Context, m host.Member) {
+		if reply, err := c.host.Call(ctx, m.ID, name, nil); err == nil {
+			replied(reply)
+		}
+	})
 }
 
 func (c *Cluster) command(ctx context.Context, command *directorypb.Command) ([]byte, error) {

@@ -20,6 +20,8 @@ type Member struct {
 	Live bool
 	// Removed reports that it was expelled, or that a new host took over its name.
 	Removed bool
+	// Resigned reports that it has called [Host.Resign], and is about to stop.
+	Resigned bool
 }
 
 // ID returns the identity of the host's data directory.
@@ -37,7 +39,7 @@ func (h *Host) Founders() []shard.HostID { return h.mesh.Founders() }
 func (h *Host) Members() []Member {
 	var all []Member
 	for _, m := range h.mesh.Members() {
-		all = append(all, Member{m.ID, m.Name, m.Addr, m.Labels, !m.Removed && h.engine.Live(m.ID), m.Removed})
+		all = append(all, Member{m.ID, m.Name, m.Addr, m.Labels, !m.Removed && h.engine.Live(m.ID), m.Removed, h.engine.Resigned(m.ID)})
 	}
 	return all
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -108,7 +109,11 @@ func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops
 	}
 	p.store, p.ctx, p.key = s, ctx, ops.SlotKey(slot)
 	p.logged, p.stale = txn.Consistency == ops.Ordered || txn.Writes(), txn.Consistency == ops.Stale
-	p.outcome.Shard = m.Find(p.key).Shard
+	owner := m.Find(p.key)
+	if s.cluster.LowOnDisk(owner.Hosts...) && slices.ContainsFunc(txn.Ops, grows) {
+		return ops.ErrLowDisk
+	}
+	p.outcome.Shard = owner.Shard
 	var v view
 	if p.logged {
 		p.id, p.sinceOf = txn.ID, txn.SinceShard
@@ -120,6 +125,8 @@ func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops
 	}
 	return nil
 }
+
+func grows(o ops.Op) bool { return o.Kind.Writes() && o.Kind != ops.Delete && o.Kind != ops.Expire }
 
 func (s *Store) currentMap(ctx context.Context) (*router.Map, error) {
 	if m := s.keys.Map(); m != nil {

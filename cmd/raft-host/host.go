@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -11,13 +13,15 @@ import (
 )
 
 func hostCommand() *cobra.Command {
-	return family("host", "Show the cluster's hosts", hostListCommand())
+	return family("host", "List, drain and remove hosts", hostListCommand(), hostDrainCommand(), hostRemoveCommand())
 }
 
 type hostReport struct {
 	Name     string `json:"name"`
 	ID       string `json:"id"`
 	Live     bool   `json:"live"`
+	Draining bool   `json:"draining"`
+	LowDisk  bool   `json:"low_disk"`
 	Address  string `json:"address"`
 	API      string `json:"api"`
 	Zone     string `json:"zone"`
@@ -26,8 +30,8 @@ type hostReport struct {
 }
 
 // hosts lists the hosts, with their share of the given shards.
-func (o operator) hosts(ctx context.Context, shards []shardReport) (clusterID string, hosts []hostReport, err error) {
-	res, err := ask(ctx, o, clusterAPI.ListHosts, &rafthostv1.ListHostsRequest{})
+func (o operator) hosts(ctx context.Context, shards []shardReport) (res *rafthostv1.ListHostsResponse, hosts []hostReport, err error) {
+	res, err = ask(ctx, o, clusterAPI.ListHosts, &rafthostv1.ListHostsRequest{})
 	replicas, leaders := map[string]int{}, map[string]int{}
 	for _, s := range shards {
 		leaders[s.Leader]++
@@ -38,10 +42,10 @@ func (o operator) hosts(ctx context.Context, shards []shardReport) (clusterID st
 	for _, h := range res.GetHosts() {
 		hosts = append(hosts, hostReport{
 			Name: h.GetName(), ID: h.GetId(), Live: h.GetLive(), Address: h.GetPeerAddress(), API: h.GetApiAddress(),
-			Zone: h.GetZone(), Replicas: replicas[h.GetName()], Leaders: leaders[h.GetName()],
+			Zone: h.GetZone(), Draining: h.GetDraining(), LowDisk: h.GetLowDisk(), Replicas: replicas[h.GetName()], Leaders: leaders[h.GetName()],
 		})
 	}
-	return res.GetClusterId(), hosts, err
+	return res, hosts, err
 }
 
 func printHosts(w io.Writer, hosts []hostReport) error {
@@ -50,6 +54,12 @@ func printHosts(w io.Writer, hosts []hostReport) error {
 		state := "down"
 		if h.Live {
 			state = "up"
+		}
+		if h.Draining {
+			state += ",draining"
+		}
+		if h.LowDisk {
+			state += ",low-disk"
 		}
 		rows = append(rows, []string{h.Name, state, h.API, h.Address, fmt.Sprint(h.Replicas), fmt.Sprint(h.Leaders), h.Zone})
 	}
@@ -72,5 +82,59 @@ func hostListCommand() *cobra.Command {
 			return printJSON(cmd, map[string][]hostReport{"hosts": hosts})
 		}
 		return printHosts(cmd.OutOrStdout(), hosts)
+	})
+}
+
+func hostDrainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "drain NAME",
+		Short: "Move all of a host's replicas to other hosts",
+		Long: `Move all of a host's replicas to other hosts, and give it no more.
+
+The command waits until the host holds no replica, for as long as the copy takes
+unless --timeout is given. The drain goes on without it.`,
+		Args: cobra.ExactArgs(1),
+	}
+	cancel := cmd.Flags().Bool("cancel", false, "let the host take replicas again")
+	noWait := cmd.Flags().Bool("no-wait", false, "return once the drain is recorded")
+	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
+		name, state := args[0], "holds no replica"
+		_, err := ask(ctx, o, clusterAPI.DrainHost, &rafthostv1.DrainHostRequest{Host: name, Cancel: *cancel})
+		switch {
+		case *cancel:
+			state = "takes replicas again"
+		case *noWait:
+			state = "is draining"
+		case err == nil:
+			err = o.await(ctx, cmd.ErrOrStderr(), "on "+printable(name), func(s survey, hosts *rafthostv1.ListHostsResponse) ([]shardReport, error) {
+				if slices.ContainsFunc(hosts.GetHosts(), func(h *rafthostv1.Host) bool { return h.GetName() == name && !h.GetDraining() }) {
+					return nil, errors.New("the drain was cancelled")
+				}
+				return slices.DeleteFunc(append(s.shards, s.directory), func(s shardReport) bool { return !s.mayNeed(name) }), nil
+			})
+		}
+		if err == nil {
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "host", printable(name), state)
+		}
+		return err
+	})
+}
+
+func hostRemoveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "remove NAME",
+		Short: "Bar a drained or dead host from the cluster for good",
+		Long: `Bar a drained or dead host from the cluster for good.
+
+Any replicas that a dead host had are made anew on others. Its data directory can
+never rejoin, but an empty one can take its name.`,
+		Args: cobra.ExactArgs(1),
+	}
+	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
+		_, err := ask(ctx, o, clusterAPI.RemoveHost, &rafthostv1.RemoveHostRequest{Host: args[0]})
+		if err == nil {
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "host", printable(args[0]), "is removed")
+		}
+		return err
 	})
 }

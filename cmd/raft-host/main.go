@@ -54,7 +54,8 @@ The exit status is 0 when done, 1 when failed and 2 for wrong usage.`
 		putCommand(), getCommand(), delCommand(), incrCommand(), expireCommand(), scanCommand(),
 		exportCommand(), importCommand(), backupCommand(), restoreCommand())
 	add(groupOperating, "Operating:",
-		statusCommand(), shardCommand(), hostCommand(), verifyCommand(), traceCommand(), topCommand(), benchCommand())
+		statusCommand(), shardCommand(), hostCommand(), balanceCommand(), replicasCommand(),
+		verifyCommand(), traceCommand(), topCommand(), benchCommand())
 	root.AddCommand(versionCommand())
 	return root
 }

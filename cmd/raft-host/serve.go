@@ -23,6 +23,7 @@ type daemonFlags struct {
 	logJSON              bool
 	logMiB, snapshotRate int64
 	splitMiB             int64
+	minFreeMiB           int64
 }
 
 func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
@@ -35,6 +36,9 @@ func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
 	flags.DurationVar(&f.cfg.Host.ElectionTimeout, "election-timeout", time.Second, "how long a silent leader is waited for")
 	flags.Int64Var(&f.logMiB, "raft-log-mib", 256, "MiB of Raft log on disk before it is collected")
 	flags.Int64Var(&f.snapshotRate, "snapshot-rate-mib", 0, "MiB a second for sending snapshots; 0 is the host's default and -1 no limit")
+	flags.DurationVar(&f.cfg.ReplaceAfter, "replace-after", 5*time.Minute, "how long a host may be down before its replicas are made anew on others; -1s is never")
+	flags.IntVar(&f.cfg.MaxMoves, "max-moves", 8, "how many shards balancing moves at once")
+	flags.Int64Var(&f.minFreeMiB, "min-free-mib", 0, "MiB of free disk below which growth is refused; 0 is a tenth of the disk up to 1024, and -1 no limit")
 	flags.BoolVar(&f.cfg.RedisRedirect, "redis-redirect", false, "answer MOVED to Redis clients, in place of forwarding to a key's leader")
 	flags.TextVar(&f.logLevel, "log-level", logLevel, "least `LEVEL` to log: debug, info, warn or error")
 	flags.BoolVar(&f.logJSON, "log-json", false, "log JSON, not text")
@@ -58,11 +62,18 @@ func (f *daemonFlags) config(cmd *cobra.Command) (server.Config, error) {
 		return cfg, usagef("--raft-log-mib must be from 1 to %d", maxMiB)
 	case f.splitMiB < -1 || f.splitMiB == 0 || f.splitMiB > maxMiB:
 		return cfg, usagef("--split-mib must be from 1 to %d, or -1", maxMiB)
+	case cfg.ReplaceAfter == 0:
+		return cfg, usagef("--replace-after must be positive, or -1s for never")
+	case cfg.MaxMoves < 1:
+		return cfg, usagef("--max-moves must be at least 1")
+	case f.minFreeMiB < -1 || f.minFreeMiB > maxMiB:
+		return cfg, usagef("--min-free-mib must be from -1 to %d", maxMiB)
 	case f.snapshotRate < -1 || f.snapshotRate > maxMiB:
 		return cfg, usagef("--snapshot-rate-mib must be from -1 to %d", maxMiB)
 	}
 	cfg.SplitBytes = f.splitMiB << 20
 	cfg.Host.LogBytes, cfg.Host.SnapshotRate = f.logMiB<<20, f.snapshotRate<<20
+	cfg.MinFreeBytes = f.minFreeMiB << 20
 	options := &slog.HandlerOptions{Level: f.logLevel}
 	if cfg.Host.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options)); f.logJSON {
 		cfg.Host.Logger = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/remote"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
@@ -16,15 +17,20 @@ import (
 func shardCommand() *cobra.Command {
 	return family("shard", "List, move, lead and split shards",
 		shardListCommand(), shardMoveCommand(), shardFinishCommand(), shardCancelCommand(), shardLeadCommand(),
-		shardSplitCommand())
+		shardSplitCommand(), shardUnpinCommand(), shardRepairCommand())
 }
+
+// directoryName stands for the ID of the directory's own group.
+const directoryName = "directory"
 
 // parseShardIDs returns each ID once.
 func parseShardIDs(args []string) ([]uint64, error) {
 	ids := make([]uint64, len(args))
 	for i, arg := range args {
 		var err error
-		if ids[i], err = strconv.ParseUint(arg, 10, 64); err != nil {
+		if arg == directoryName {
+			ids[i] = uint64(cluster.DirectoryID)
+		} else if ids[i], err = strconv.ParseUint(arg, 10, 64); err != nil {
 			return nil, usagef("%q is not a shard's ID; 'raft-host shard list' shows them", arg)
 		}
 	}
@@ -81,10 +87,10 @@ func shardListCommand() *cobra.Command {
 		for _, s := range s.shards {
 			rows = append(rows, []string{
 				fmt.Sprint(s.ID), fmt.Sprintf("%d-%d", s.Slots[0], s.Slots[1]), s.Leader, fmt.Sprint(s.Term),
-				names(s.Voters), names(s.Outgoing), names(s.Learners), fmt.Sprint(s.ConfigIndex), s.notes(),
+				names(s.Voters), names(s.Outgoing), names(s.Learners), fmt.Sprint(s.ConfigIndex), s.pins(), s.notes(),
 			})
 		}
-		return printTable(cmd.OutOrStdout(), "ID SLOTS LEADER TERM VOTERS OUTGOING LEARNERS CONFIG NOTES", rows)
+		return printTable(cmd.OutOrStdout(), "ID SLOTS LEADER TERM VOTERS OUTGOING LEARNERS CONFIG PINNED NOTES", rows)
 	})
 }
 

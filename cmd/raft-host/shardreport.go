@@ -31,6 +31,8 @@ type shardReport struct {
 	ConfigCommitted bool            `json:"config_committed"`
 	CommitIndex     uint64          `json:"commit_index"`
 	Quorum          bool            `json:"quorum"`
+	Pinned          bool            `json:"pinned"`
+	PinnedLeader    string          `json:"pinned_leader"`
 	Asleep          bool            `json:"asleep"`
 	OldSide         sideReport      `json:"old_side"`
 	NewSide         sideReport      `json:"new_side"`
@@ -63,7 +65,7 @@ func reportShard(s *rafthostv1.Shard) shardReport {
 		Phase: phaseUnknown, Target: list(s.GetTarget()), Hold: s.GetHold(),
 		ConfigIndex: s.GetConfigIndex(), ConfigCommitted: s.GetConfigCommitted(), CommitIndex: s.GetCommitIndex(),
 		Quorum: s.GetQuorum(), Asleep: s.GetAsleep(), OldSide: side(s.GetOldSide()), NewSide: side(s.GetNewSide()),
-		Replicas: []replicaReport{},
+		Pinned: s.GetPinned(), PinnedLeader: s.GetPinnedLeader(), Replicas: []replicaReport{},
 	}
 	switch s.GetPhase() {
 	case rafthostv1.Phase_PHASE_STABLE:
@@ -80,6 +82,26 @@ func reportShard(s *rafthostv1.Shard) shardReport {
 }
 
 func (s shardReport) changing() bool { return s.Phase == phaseCatchUp || s.Phase == phaseJoint }
+
+func (s shardReport) resting() bool { return s.Phase == phaseStable && s.ConfigCommitted }
+
+// mayNeed reports whether a host is a member, or may have been until a
+// configuration that has yet to commit.
+func (s shardReport) mayNeed(host string) bool {
+	return !s.ConfigCommitted && s.Phase == phaseStable || slices.Contains(slices.Concat(s.Voters, s.Outgoing, s.Learners), host)
+}
+
+// pins names what an operator chose.
+func (s shardReport) pins() string {
+	var pins []string
+	if s.Pinned {
+		pins = append(pins, "voters")
+	}
+	if s.PinnedLeader != "" {
+		pins = append(pins, "leader")
+	}
+	return names(pins)
+}
 
 // electing reports a shard that has the voters for a leader, and none yet.
 func (s shardReport) electing() bool {

@@ -11,6 +11,9 @@ import (
 type statusReport struct {
 	Cluster   string        `json:"cluster"`
 	Healthy   bool          `json:"healthy"`
+	Balance   bool          `json:"balance"`
+	Replicas  uint32        `json:"replicas"`
+	Pinned    int           `json:"pinned"`
 	Hosts     []hostReport  `json:"hosts"`
 	Shards    int           `json:"shards"`
 	NoQuorum  []shardReport `json:"no_quorum"`
@@ -35,9 +38,11 @@ The exit status is 1 when a shard still has no quorum at the timeout.`,
 			return err
 		}
 		r := summarize(s)
-		if r.Cluster, r.Hosts, err = o.hosts(ctx, s.shards); err != nil {
+		res, hosts, err := o.hosts(ctx, s.shards)
+		if err != nil {
 			return err
 		}
+		r.Cluster, r.Balance, r.Replicas, r.Hosts = res.GetClusterId(), res.GetBalance(), res.GetReplicas(), hosts
 		if *asJSON {
 			err = printJSON(cmd, r)
 		} else {
@@ -53,6 +58,9 @@ The exit status is 1 when a shard still has no quorum at the timeout.`,
 func summarize(s survey) statusReport {
 	r := statusReport{Shards: len(s.shards), Directory: s.directory, NoQuorum: []shardReport{}, Changing: []shardReport{}, Degraded: []shardReport{}}
 	for _, s := range s.shards {
+		if s.Pinned || s.PinnedLeader != "" {
+			r.Pinned++
+		}
 		switch {
 		case !s.Quorum:
 			r.NoQuorum = append(r.NoQuorum, s)
@@ -70,6 +78,12 @@ func (r statusReport) print(w io.Writer) error {
 	fmt.Fprintf(w, "cluster %s: %d of %s have a quorum\n\n", r.Cluster, r.Shards-len(r.NoQuorum), count(r.Shards, "shard"))
 	if err := printHosts(w, r.Hosts); err != nil {
 		return err
+	}
+	if !r.Balance {
+		fmt.Fprintln(w, "\nBalancing is off: no host is filled or replaced until 'raft-host balance on'.")
+	}
+	if r.Pinned > 0 {
+		fmt.Fprintf(w, "\nPlaced by hand, and left there until 'raft-host shard unpin': %s.\n", count(r.Pinned, "shard"))
 	}
 	section := func(title string, shards []shardReport) {
 		if len(shards) > 0 {

@@ -42,6 +42,7 @@ var causes = []struct {
 	{ops.ErrInvalidExpiry, pb.Reason_REASON_INVALID_EXPIRY, connect.CodeInvalidArgument},
 	{ops.ErrInvalid, pb.Reason_REASON_INVALID, connect.CodeInvalidArgument},
 	{ops.ErrOverloaded, pb.Reason_REASON_OVERLOADED, connect.CodeResourceExhausted},
+	{ops.ErrLowDisk, pb.Reason_REASON_LOW_DISK, connect.CodeResourceExhausted},
 	{ErrDenied, pb.Reason_REASON_DENIED, connect.CodePermissionDenied},
 	{ErrNoSuchShard, pb.Reason_REASON_SHARD_NOT_FOUND, connect.CodeNotFound},
 	{shard.ErrUnknownHost, pb.Reason_REASON_UNKNOWN_HOST, connect.CodeInvalidArgument},

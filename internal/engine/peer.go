@@ -132,6 +132,14 @@ func (e *Engine) Live(id shard.HostID) bool {
 	return id == e.config.Host || p != nil && p.live()
 }
 
+// Resigned reports whether a host refuses leadership.
+func (e *Engine) Resigned(id shard.HostID) bool {
+	if p := e.peer(id); p != nil {
+		return p.leaving.Load()
+	}
+	return id == e.config.Host && e.leaving.Load()
+}
+
 func (e *Engine) tellWorkers(news func(*worker)) {
 	for _, w := range e.workers {
 		w.inbox.post(func() { news(w) })

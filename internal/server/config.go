@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/server/access"
@@ -25,6 +26,10 @@ type Config struct {
 	Zone              string
 	// Shards and Replicas are for founding a cluster.
 	Shards, Replicas int
+	// ReplaceAfter, MaxMoves and MinFreeBytes are those of a cluster.Config.
+	ReplaceAfter time.Duration
+	MaxMoves     int
+	MinFreeBytes int64
 	// CacheBytes is the store's block cache. Zero is its default.
 	CacheBytes int64
 	// SplitBytes is the size past which a shard is split. Zero is the default.

@@ -119,7 +119,11 @@ func (s *Server) openStore(cfg Config) error {
 	if err != nil {
 		return err
 	}
-	if s.cluster, err = cluster.Open(cluster.Config{Host: cfg.Host, Replicas: cfg.Replicas, Spaces: []cluster.Space{space}}); err != nil {
+	s.cluster, err = cluster.Open(cluster.Config{
+		Host: cfg.Host, Replicas: cfg.Replicas, Spaces: []cluster.Space{space},
+		ReplaceAfter: cfg.ReplaceAfter, MaxMoves: cfg.MaxMoves, MinFreeBytes: cfg.MinFreeBytes,
+	})
+	if err != nil {
 		return err
 	}
 	s.onClose(s.cluster.Close)

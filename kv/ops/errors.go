@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 )
@@ -19,6 +20,11 @@ const (
 	// only one entry.
 	MaxPageBytes = 4 << 20
 )
+
+// ErrLowDisk turns away a write that could grow a shard, because one of its hosts
+// is low on disk. Reads, deletes and expiries still work. It is not a [Refusal]:
+// the shard never saw this attempt, so it says nothing of earlier ones.
+var ErrLowDisk = errors.New("a host of the key's shard is low on disk: only reads, deletes and expiries work")
 
 // A Refusal is the store's reason for not doing something. Test for one with
 // [errors.Is], or find it with [errors.As]. The numbers never change.

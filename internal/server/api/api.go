@@ -24,7 +24,7 @@ import (
 // The labels by which a host tells the others about itself.
 const (
 	LabelAPI  = "api"
-	LabelZone = "zone"
+	LabelZone = cluster.ZoneLabel
 )
 
 // defaultTimeout bounds a call whose caller gave no deadline.
@@ -51,6 +51,13 @@ var rules = map[string]rule{
 
 	rpc.ClusterServiceListHostsProcedure:    {role: access.Read},
 	rpc.ClusterServiceListShardsProcedure:   {role: access.Read},
+	rpc.ClusterServicePlanBalanceProcedure:  {role: access.Read},
+	rpc.ClusterServiceSetBalanceProcedure:   {role: access.Admin},
+	rpc.ClusterServiceSetReplicasProcedure:  {role: access.Admin},
+	rpc.ClusterServiceDrainHostProcedure:    {role: access.Admin},
+	rpc.ClusterServiceRemoveHostProcedure:   {role: access.Admin},
+	rpc.ClusterServiceUnpinShardsProcedure:  {role: access.Admin},
+	rpc.ClusterServiceRepairShardProcedure:  {role: access.Admin, long: true},
 	rpc.ClusterServiceVerifyShardsProcedure: {role: access.Admin, long: true},
 	rpc.ClusterServiceMoveShardsProcedure:   {role: access.Admin, long: true},
 	rpc.ClusterServiceSplitShardProcedure:   {role: access.Admin},

@@ -34,15 +34,15 @@ func (s *clusterService) shardIDs(ids ...uint64) ([]shard.ID, error) {
 }
 
 func (s *clusterService) ListHosts(context.Context, *pb.ListHostsRequest) (*pb.ListHostsResponse, error) {
-	h := s.cluster.Host()
-	res := &pb.ListHostsResponse{ClusterId: fmt.Sprintf("%016x", h.ClusterID())}
-	for _, m := range h.Members() {
-		if !m.Removed {
-			res.Hosts = append(res.Hosts, &pb.Host{
-				Name: apiconv.Text(m.Name), Id: m.ID.String(), PeerAddress: apiconv.Text(m.Addr),
-				ApiAddress: apiconv.Text(m.Labels[LabelAPI]), Zone: apiconv.Text(m.Labels[LabelZone]), Live: m.Live,
-			})
-		}
+	res := &pb.ListHostsResponse{
+		ClusterId: fmt.Sprintf("%016x", s.cluster.Host().ClusterID()), Balance: s.cluster.Balancing(), Replicas: uint32(s.cluster.Replicas()),
+	}
+	for _, h := range s.cluster.Hosts() {
+		res.Hosts = append(res.Hosts, &pb.Host{
+			Name: apiconv.Text(h.Name), Id: h.ID.String(), PeerAddress: apiconv.Text(h.Addr),
+			ApiAddress: apiconv.Text(h.Labels[LabelAPI]), Zone: apiconv.Text(h.Labels[LabelZone]),
+			Live: h.Live, Draining: h.Draining, LowDisk: h.LowDisk,
+		})
 	}
 	return res, nil
 }
@@ -170,7 +170,7 @@ func (s *clusterService) LeadShard(ctx context.Context, req *pb.LeadShardRequest
 	}
 	member, err := s.cluster.Host().Lookup(req.GetHost())
 	if err == nil {
-		err = s.cluster.Host().Shard(ids[0]).TransferLeadership(ctx, member.ID)
+		err = s.cluster.Lead(ctx, ids[0], member.ID)
 	}
 	return &pb.LeadShardResponse{}, failure(err)
 }

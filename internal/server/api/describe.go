@@ -49,7 +49,10 @@ var phases = map[shard.Phase]pb.Phase{
 func (n hostNames) describe(s cluster.ShardStatus) *pb.Shard {
 	status, m := s.Status, s.Status.Membership
 	if status.Host == 0 {
-		return &pb.Shard{Id: uint64(s.Range.Shard), Voters: n.sorted(s.Range.Hosts), OldSide: side(shard.Side{Voters: len(s.Range.Hosts)})}
+		return &pb.Shard{
+			Id: uint64(s.Range.Shard), Voters: n.sorted(s.Range.Hosts), OldSide: side(shard.Side{Voters: len(s.Range.Hosts)}),
+			Pinned: s.Pinned, PinnedLeader: n.of(s.PinnedLeader),
+		}
 	}
 	described := &pb.Shard{
 		Id: uint64(s.Range.Shard), Leader: n.of(status.Leader), Term: status.Term,
@@ -57,12 +60,11 @@ func (n hostNames) describe(s cluster.ShardStatus) *pb.Shard {
 		Phase: phases[m.Phase], Target: n.sorted(m.Target.Voters), Hold: m.Target.Hold,
 		ConfigIndex: m.Index, ConfigCommitted: m.Committed, CommitIndex: status.Commit, Asleep: status.Asleep,
 		OldSide: side(status.OldSide), NewSide: side(status.NewSide), Quorum: s.HasQuorum(),
+		Pinned: s.Pinned, PinnedLeader: n.of(s.PinnedLeader),
 	}
 	for _, p := range status.Members {
 		r := &pb.Replica{Host: n.of(p.Host), Reachable: p.Reachable, Lag: p.Lag, Copying: p.Copying, CopiedBytes: uint64(p.CopiedBytes)}
-		if p.Host == status.Host {
-			r.Failure = apiconv.Text(status.Failure)
-		}
+		r.Failure = apiconv.Text(s.Failures[p.Host])
 		described.Replicas = append(described.Replicas, r)
 	}
 	slices.SortFunc(described.Replicas, func(a, b *pb.Replica) int { return cmp.Compare(a.GetHost(), b.GetHost()) })

@@ -113,6 +113,9 @@ func errorText(err error) string {
 	if errors.Is(err, shard.ErrOutcomeUnknown) {
 		return "ERR outcome unknown, the command may have taken effect: " + err.Error()
 	}
+	if errors.Is(err, ops.ErrLowDisk) {
+		return "OOM not executed: " + err.Error()
+	}
 	if refusal, ok := errors.AsType[ops.Refusal](err); ok && refusalReplies[refusal] != "" {
 		return string(refusalReplies[refusal])
 	}

@@ -1,0 +1,127 @@
+package placement
+
+import (
+	"cmp"
+	"slices"
+)
+
+// mend gives one group the right hosts, size and zones.
+func (p *planner) mend(g *group) {
+	if g.Frozen {
+		return
+	}
+	resizable := !g.Pinned && !p.in.ShedOnly
+	for _, v := range slices.Clone(g.voters) {
+		duty := p.hosts[v].Duty
+		if duty < Shed {
+			continue
+		}
+		to := p.bestHost(g, v)
+		spare := len(g.voters) > p.in.Replicas && p.hosts[v].Live
+		if to != nobody || len(g.voters) > 1 && (duty == Gone || spare) {
+			p.swap(g, v, to, Replace)
+		}
+	}
+	if !resizable {
+		return
+	}
+	for len(g.voters) > max(g.Size, 1) {
+		p.swap(g, p.worstVoter(g), nobody, Resize)
+	}
+	for len(g.voters) < g.Size {
+		to := p.bestHost(g, nobody)
+		if to == nobody {
+			break
+		}
+		p.swap(g, nobody, to, Resize)
+	}
+	for p.movable(g) {
+		from := p.worstVoter(g)
+		crowd := p.crowd(g, from, from)
+		if crowd == 0 || from == g.pinnedLeader {
+			break
+		}
+		to := p.bestHost(g, from)
+		if to == nobody || p.crowd(g, from, to) >= crowd {
+			break
+		}
+		p.swap(g, from, to, Zones)
+	}
+}
+
+// movable reports whether a group may be moved for the sake of balance. One with
+// a voter down has no failure to spare for that.
+func (p *planner) movable(g *group) bool {
+	return !g.Frozen && !g.Pinned && !slices.ContainsFunc(g.voters, func(v int) bool { return !p.hosts[v].Live })
+}
+
+// crowd counts the group's voters, but for one, in a host's zone.
+func (p *planner) crowd(g *group, except, host int) (n int) {
+	for _, v := range g.voters {
+		if v != except && p.zone[v] == p.zone[host] {
+			n++
+		}
+	}
+	return n
+}
+
+// bestHost returns the lightest host of the least crowded zones, to take the
+// place of a voter or of nobody. Ties go a different way for each shard.
+func (p *planner) bestHost(g *group, leaving int) int {
+	best, bestCrowd := nobody, 0
+	n := len(p.hosts)
+	for i, h := 0, int(uint64(g.ID)%uint64(n)); i < n; i, h = i+1, h+1 {
+		if h == n {
+			h = 0
+		}
+		if best != nobody && bestCrowd == 0 && p.load[h] >= p.load[best] || !p.hosts[h].Takes() || slices.Contains(g.voters, h) {
+			continue
+		}
+		if crowd := p.crowd(g, leaving, h); best == nobody || cmp.Or(crowd-bestCrowd, p.load[h]-p.load[best]) < 0 {
+			best, bestCrowd = h, crowd
+		}
+	}
+	return best
+}
+
+// worstVoter returns the voter that the group can best do without.
+func (p *planner) worstVoter(g *group) int {
+	rank := func(v int) int {
+		switch {
+		case !p.hosts[v].Live || p.hosts[v].Duty >= Shed:
+			return 2
+		case v == g.pinnedLeader:
+			return 0
+		}
+		return 1
+	}
+	return slices.MaxFunc(g.voters, func(a, b int) int {
+		return cmp.Or(rank(a)-rank(b), p.crowd(g, a, a)-p.crowd(g, b, b), p.load[a]-p.load[b])
+	})
+}
+
+// swap replaces a voter. Either side can be nobody.
+func (p *planner) swap(g *group, from, to int, reason Reason) {
+	if from != nobody {
+		g.voters = slices.DeleteFunc(g.voters, func(v int) bool { return v == from })
+		p.load[from]--
+	}
+	if to != nobody {
+		g.voters = append(g.voters, to)
+		p.load[to]++
+	}
+	g.reason = min(g.reason, reason)
+}
+
+// lighten moves a group's replicas to lighter hosts, as far as zones allow.
+func (p *planner) lighten(g *group) {
+	for again := p.movable(g); again; {
+		again = false
+		for _, from := range slices.Clone(g.voters) {
+			if to := p.bestHost(g, from); to != nobody && p.load[to] <= p.load[from]-2 && p.crowd(g, from, to) <= p.crowd(g, from, from) {
+				p.swap(g, from, to, Replicas)
+				again = true
+			}
+		}
+	}
+}
