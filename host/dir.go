@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/gofrs/flock"
-
 	"github.com/rafthost/raft-host/internal/engine"
 	"github.com/rafthost/raft-host/internal/rig"
 	"github.com/rafthost/raft-host/internal/vfs"
@@ -25,16 +23,11 @@ func openDir(c Config) (*dataDir, error) {
 	if r, ok := c.Transport.(rig.Transport); ok {
 		return &dataDir{r.FS, c.Dir, func() error { return nil }}, r.FS.MkdirAll(c.Dir)
 	}
-	if err := vfs.OS.MkdirAll(c.Dir); err != nil {
+	unlock, err := vfs.LockDir(c.Dir)
+	if err != nil {
 		return nil, err
 	}
-	lock := flock.New(filepath.Join(c.Dir, "lock"))
-	if locked, err := lock.TryLock(); err != nil {
-		return nil, fmt.Errorf("locking %s: %w", c.Dir, err)
-	} else if !locked {
-		return nil, fmt.Errorf("%s is in use by another host: stop that one, or give this one a directory of its own", c.Dir)
-	}
-	return &dataDir{vfs.OS, c.Dir, lock.Close}, nil
+	return &dataDir{vfs.OS, c.Dir, unlock}, nil
 }
 
 // contents reports which of the two parts of a host's state are there. Each is

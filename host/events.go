@@ -58,7 +58,8 @@ type events struct {
 
 func (h *Host) observe(e replica.Event) {
 	if e.Kind == replica.Failed {
-		h.config.Logger.Error("a replica has stopped", "shard", e.Shard, "error", e.Err)
+		h.config.Logger.Error("a replica has stopped", "shard", e.Shard, "error", e.Err,
+			"next", "mend the cause and restart the host, or rebuild the replica from the others")
 	}
 	ev := &h.events
 	ev.mu.Lock()

@@ -68,7 +68,7 @@ func openDB(fs vfs.FS, dir string, opts Options) (*DB, error) {
 		DisableWAL:            true,
 		FormatMajorVersion:    pebble.FormatColumnarBlocks,
 		Logger:                pebbleLogger{db},
-		EventListener:         &pebble.EventListener{BackgroundError: db.fail},
+		EventListener:         &pebble.EventListener{BackgroundError: db.fail, DataCorruption: db.corrupted},
 		CacheSize:             cmp.Or(opts.CacheBytes, defaultCacheBytes) + 2*memTableBytes, // memtables are charged to the cache
 		MemTableSize:          memTableBytes,
 		L0CompactionThreshold: 8,
@@ -79,8 +79,8 @@ func openDB(fs vfs.FS, dir string, opts Options) (*DB, error) {
 	config.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	config.Levels[0].BlockSize = 16 << 10 // each block is a system call to write
 	var err error
-	if db.pebble, err = pebble.Open(dir, config); err != nil {
-		return nil, fmt.Errorf("opening the store in %s (is another host using it?): %w", dir, err)
+	if db.pebble, err = db.openPebble(dir, config); err != nil {
+		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
 	}
 	if err = db.checkFormat(); err == nil {
 		err = db.holdings.load(db.pebble)
@@ -95,7 +95,7 @@ func (db *DB) checkFormat() error {
 	key := []byte{prefixFormat}
 	found, err := lookUp(db.pebble, key, func(value []byte) error {
 		if string(value) != formatVersion {
-			return fmt.Errorf("it has format %q, and this version reads %q", value, formatVersion)
+			return fmt.Errorf("it has format %q, and this version reads %q: run the release that wrote it", value, formatVersion)
 		}
 		return nil
 	})

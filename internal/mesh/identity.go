@@ -41,7 +41,7 @@ func (c Config) identityPath() string { return filepath.Join(c.Dir, identityName
 func boot(cfg Config) (st *state, fresh bool, err error) {
 	st, err = load(cfg)
 	if fresh = errors.Is(err, fs.ErrNotExist); fresh {
-		st = &state{id: randomID(), members: map[shard.HostID]record{}}
+		st = &state{id: shard.HostID(random()), members: map[shard.HostID]record{}}
 	} else if err != nil {
 		return nil, false, err
 	}
@@ -52,7 +52,7 @@ func boot(cfg Config) (st *state, fresh bool, err error) {
 	}
 	self := st.self()
 	self.id, self.name, self.labels = st.id, cfg.Name, cfg.Labels
-	self.epoch++
+	self.epoch, self.boot = self.epoch+1, random()
 	if self.addr, err = cfg.address(self.addr); err != nil {
 		return nil, false, err
 	}
@@ -63,12 +63,14 @@ func boot(cfg Config) (st *state, fresh bool, err error) {
 	return st, fresh, store(cfg, st)
 }
 
-func randomID() shard.HostID {
+// random never returns zero.
+func random() uint64 {
 	var b [8]byte
 	_, _ = rand.Read(b[:]) // it never fails
-	return shard.HostID(max(binary.BigEndian.Uint64(b[:]), 1))
+	return max(binary.BigEndian.Uint64(b[:]), 1)
 }
 
+// load takes any host's file if cfg has no name.
 func load(cfg Config) (*state, error) {
 	path := cfg.identityPath()
 	data, err := vfs.ReadFile(cfg.FS, path)
@@ -81,7 +83,7 @@ func load(cfg Config) (*state, error) {
 		return nil, fmt.Errorf("identity file %s was %w: run that release", path, err)
 	case err != nil:
 		return nil, fmt.Errorf("identity file %s is damaged (%w): move %s aside, and join the cluster again from an empty directory", path, err, cfg.Dir)
-	case st.self().name != cfg.Name:
+	case cfg.Name != "" && st.self().name != cfg.Name:
 		return nil, fmt.Errorf("%s belongs to host %q, not %q: use that name, or another directory", cfg.Dir, st.self().name, cfg.Name)
 	}
 	return st, nil

@@ -3,6 +3,7 @@ package mesh
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,11 +25,16 @@ type Member struct {
 }
 
 // Members lists every host ever known, this one included, by name.
-func (m *Mesh) Members() []Member {
-	st := m.current()
-	out := make([]Member, 0, len(st.members))
-	for _, r := range st.members {
-		out = append(out, Member{ID: r.id, Name: r.name, Addr: r.addr, Labels: maps.Clone(r.labels), Removed: r.removed})
+func (m *Mesh) Members() []Member { return m.current().list() }
+
+func (r record) member() Member {
+	return Member{ID: r.id, Name: r.name, Addr: r.addr, Labels: maps.Clone(r.labels), Removed: r.removed}
+}
+
+func (s *state) list() []Member {
+	out := make([]Member, 0, len(s.members))
+	for _, r := range s.members {
+		out = append(out, r.member())
 	}
 	slices.SortFunc(out, func(a, b Member) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return out
@@ -68,7 +74,7 @@ func (m *Mesh) leave(tombstone record) error {
 }
 
 func errRemoved(cfg Config) error {
-	return fmt.Errorf("%w: host %q was expelled from its cluster, or its name was taken over; to come back, move %s aside and join from an empty directory",
+	return fmt.Errorf("%w: host %q was expelled from its cluster, or its name was taken over, or it was left behind by a recovery or found to be an old copy; to come back, move %s aside and join from an empty directory",
 		ErrRefused, cfg.Name, cfg.Dir)
 }
 
@@ -91,7 +97,7 @@ func (m *Mesh) update(change func(*state) error) error {
 	}
 	if st.self().epoch > m.epoch {
 		err := fmt.Errorf("%w: %s", ErrRefused, oldCopy(m.cfg.Name, m.epoch, st.self().epoch))
-		m.fail(err)
+		m.retire(err)
 		return err
 	}
 	if st.revision == old.revision && st.cluster == old.cluster && st.established == old.established {
@@ -103,6 +109,19 @@ func (m *Mesh) update(change func(*state) error) error {
 	}
 	m.publish(st)
 	return nil
+}
+
+// retire stops a host that is an old copy, for good: each start raises its epoch,
+// so it would soon pass for the real one. The caller holds m.updating.
+func (m *Mesh) retire(cause error) {
+	if m.active.Err() != nil {
+		return
+	}
+	st := m.current().clone()
+	self := st.self()
+	self.removed = true
+	st.put(self)
+	m.fail(errors.Join(cause, store(m.cfg, st)))
 }
 
 // publish makes a stored state current, and brings the peers in line with it.

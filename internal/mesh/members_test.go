@@ -103,6 +103,24 @@ func TestOldCopyOfADirectoryIsRefused(t *testing.T) {
 		w.must(vfs.WriteAtomic(c.disk, path, backup))
 		wantError(t, c.start().failure(), ErrRefused, "old copy")
 		a.wantLog("old copy")
+		for range 3 {
+			c.stop()
+			wantError(t, c.start().failure(), ErrRefused, "old copy")
+		}
+	})
+}
+
+func TestACopyFromOneRunAgoIsRefused(t *testing.T) {
+	inWorld(t, func(w *world) {
+		_, _, c := w.trio()
+		c.stop()
+		backup, err := vfs.ReadFile(c.disk, c.cfg.identityPath())
+		w.must(err)
+		c.start()
+		pass(time.Second)
+		c.stop()
+		w.must(vfs.WriteAtomic(c.disk, c.cfg.identityPath(), backup))
+		wantError(t, c.start().failure(), ErrRefused, "old copy")
 	})
 }
 

@@ -180,7 +180,9 @@ func (p *peer) connect(ctx context.Context, lane transport.Lane, purpose meshpb.
 			self.removed = true
 			return nil, errors.Join(err, p.m.learn(self))
 		case refusedFor(err, meshpb.Reason_REASON_OLD_COPY):
-			p.m.fail(err)
+			p.m.updating.take()
+			p.m.retire(err)
+			p.m.updating.give()
 			return nil, err
 		case boot.Err() == nil || ctx.Err() != nil || p.life.Err() != nil:
 			return nil, err

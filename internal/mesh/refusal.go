@@ -68,14 +68,16 @@ func (m *Mesh) checkStanding(st *state, h *meshpb.Hello, purpose meshpb.Purpose)
 		return nil
 	case !st.established:
 		return refuse(meshpb.Reason_REASON_NOT_YET, "host %q has not founded or joined a cluster yet", m.cfg.Name)
+	case h.GetCluster() != st.cluster && known.removed:
+		return refuse(meshpb.Reason_REASON_REMOVED, "host %q (%v) was left behind when its cluster was recovered from another host; it can join again from an empty directory", from.name, from.id)
 	case h.GetCluster() != st.cluster && (!joining || h.GetCluster() != 0):
-		return refuse(meshpb.Reason_REASON_CLUSTER, "host %q belongs to cluster %016x, and host %q to cluster %016x",
+		return refuse(meshpb.Reason_REASON_CLUSTER, "host %q belongs to cluster %016x, and host %q to cluster %016x: check their data directories and addresses",
 			from.name, h.GetCluster(), m.cfg.Name, st.cluster)
 	case known.removed:
 		return refuse(meshpb.Reason_REASON_REMOVED, "host %q (%v) was expelled, or its name was taken over; it can join again from an empty directory", from.name, from.id)
 	case known.id != 0 && known.name != from.name:
 		return refuse(meshpb.Reason_REASON_NAME, "disk identity %v belongs to host %q, not %q", from.id, known.name, from.name)
-	case known.epoch > from.epoch:
+	case from.copyOf(known):
 		return refuse(meshpb.Reason_REASON_OLD_COPY, "%s", oldCopy(from.name, from.epoch, known.epoch))
 	case from.id == m.id:
 		return refuse(meshpb.Reason_REASON_IDENTITY, "two hosts have disk identity %v: one directory is a copy of the other", m.id)
@@ -83,8 +85,13 @@ func (m *Mesh) checkStanding(st *state, h *meshpb.Hello, purpose meshpb.Purpose)
 	return nil
 }
 
+// copyOf reports whether a host has forgotten a run in which it was seen.
+func (r record) copyOf(seen record) bool {
+	return r.epoch < seen.epoch || r.epoch == seen.epoch && r.boot != seen.boot
+}
+
 func oldCopy(name string, epoch, known uint64) string {
-	return fmt.Sprintf("host %q is at epoch %d, but has been seen at epoch %d: its data directory is an old copy; move it aside and join from an empty one",
+	return fmt.Sprintf("host %q is at epoch %d, but another run of it has been seen at epoch %d: its data directory is an old copy; move it aside and join from an empty one",
 		name, epoch, known)
 }
 

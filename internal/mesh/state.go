@@ -26,6 +26,7 @@ type record struct {
 	id         shard.HostID
 	name       string
 	epoch      uint64
+	boot       uint64
 	addr       string
 	labels     map[string]string
 	removed    bool
@@ -76,7 +77,7 @@ func (s *state) merge(records ...record) error {
 		}
 		next := old
 		if r.epoch > old.epoch {
-			next.epoch, next.addr, next.labels = r.epoch, r.addr, r.labels
+			next.epoch, next.boot, next.addr, next.labels = r.epoch, r.boot, r.addr, r.labels
 		}
 		next.removed = old.removed || r.removed
 		next.generation = max(old.generation, r.generation)
@@ -128,7 +129,7 @@ func (s *state) since(revision uint64) []*meshpb.Member {
 
 func (r record) encode() *meshpb.Member {
 	return &meshpb.Member{
-		Id: uint64(r.id), Name: r.name, Epoch: r.epoch, Addr: r.addr, Labels: r.labels,
+		Id: uint64(r.id), Name: r.name, Epoch: r.epoch, Boot: r.boot, Addr: r.addr, Labels: r.labels,
 		Removed: r.removed, Generation: r.generation, JoinedUnixNanos: r.joined,
 	}
 }
@@ -136,7 +137,7 @@ func (r record) encode() *meshpb.Member {
 // recordOf converts a member that checkMember has passed.
 func recordOf(m *meshpb.Member) record {
 	return record{
-		id: shard.HostID(m.GetId()), name: m.GetName(), epoch: m.GetEpoch(), addr: m.GetAddr(), labels: m.GetLabels(),
+		id: shard.HostID(m.GetId()), name: m.GetName(), epoch: m.GetEpoch(), boot: m.GetBoot(), addr: m.GetAddr(), labels: m.GetLabels(),
 		removed: m.GetRemoved(), generation: m.GetGeneration(), joined: m.GetJoinedUnixNanos(),
 	}
 }
@@ -168,6 +169,7 @@ func clusterOf(founders []*meshpb.Founder) uint64 {
 	for _, f := range founders {
 		b = binary.BigEndian.AppendUint64(b, f.GetId())
 		b = append(append(b, f.GetName()...), 0)
+		b = binary.BigEndian.AppendUint64(b, f.GetRecovery())
 	}
 	sum := sha256.Sum256(b)
 	return max(binary.BigEndian.Uint64(sum[:]), 1)

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -55,7 +54,7 @@ func Start(cfg Config) (*Server, error) {
 	s := &Server{log: cfg.Host.Logger}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	if err := s.open(cfg); err != nil {
-		return nil, errors.Join(err, s.Close())
+		return nil, errors.Join(advise(err), s.Close())
 	}
 	return s, nil
 }
@@ -110,7 +109,7 @@ func (s *Server) open(cfg Config) (err error) {
 }
 
 func (s *Server) openStore(cfg Config) error {
-	db, err := kv.OpenDB(filepath.Join(cfg.Host.Dir, "store"), kv.Options{Logger: s.log, CacheBytes: cfg.CacheBytes, SplitBytes: cfg.SplitBytes})
+	db, err := openDB(cfg.Host, kv.Options{Logger: s.log, CacheBytes: cfg.CacheBytes, SplitBytes: cfg.SplitBytes})
 	if err != nil {
 		return err
 	}
@@ -127,6 +126,7 @@ func (s *Server) openStore(cfg Config) error {
 		return err
 	}
 	s.onClose(s.cluster.Close)
+	s.work.Go(func() { s.watchDir(cfg.Host.Dir) })
 	s.gatherer = s.telemetry.Attach(s.cluster)
 	s.work.Go(func() { s.gatherer.SaveSlowTraces(s.life) })
 	events := s.cluster.Host().Events(s.life)
@@ -189,7 +189,7 @@ func (s *Server) Wait(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	case <-s.life.Done():
-		return context.Cause(s.life)
+		return advise(context.Cause(s.life))
 	}
 }
 

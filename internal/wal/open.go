@@ -46,19 +46,9 @@ func (l *Log) open(replay func(uint64, []byte) error) error {
 	if err != nil {
 		return err
 	}
-	l.first = manifest.segment
-
-	r := reader{dir: l.dir}
-	tail, err := l.followChain(&r, replay)
+	tail, leftovers, err := l.inspect(manifest, names, replay)
 	if err != nil {
 		return err
-	}
-	leftovers, wentOn, err := l.findLeftovers(&r, names)
-	if err != nil {
-		return err
-	}
-	if tail.witnessed || wentOn || l.end.before(manifest.synced) {
-		return damaged(l.dir.segmentFile(l.end.segment), tail.stopped, "a synced batch is cut short or fails its checksum")
 	}
 
 	// The log is sound, and only from here on is anything in it changed.
@@ -68,6 +58,39 @@ func (l *Log) open(replay func(uint64, []byte) error) error {
 		}
 	}
 	return l.resume(tail)
+}
+
+// inspect replays the log and checks that it is whole. It changes nothing.
+func (l *Log) inspect(manifest header, names []string, replay func(uint64, []byte) error) (t tail, leftovers []string, err error) {
+	l.first = manifest.segment
+
+	r := reader{dir: l.dir}
+	t, err = l.followChain(&r, replay)
+	if err != nil {
+		return t, nil, err
+	}
+	leftovers, wentOn, err := l.findLeftovers(&r, names)
+	if err != nil {
+		return t, nil, err
+	}
+	if t.witnessed || wentOn || l.end.before(manifest.synced) {
+		return t, nil, damaged(l.dir.segmentFile(l.end.segment), t.stopped, "a synced batch is cut short or fails its checksum")
+	}
+	return t, leftovers, nil
+}
+
+// Read replays and refuses as Open does, but creates and changes nothing.
+func Read(fs vfs.FS, dir string, identity uint64, replay func(segment uint64, payload []byte) error) error {
+	l := &Log{dir: directory{fs: fs, path: dir, identity: identity}}
+	names, err := fs.List(dir)
+	if err != nil {
+		return err
+	}
+	manifest, err := l.dir.readManifest()
+	if err == nil {
+		_, _, err = l.inspect(manifest, names, replay)
+	}
+	return err
 }
 
 // loadOrCreate returns the manifest, having created the log if there is none. A
