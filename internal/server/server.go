@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/datadir"
 	"github.com/rafthost/raft-host/internal/server/access"
 	"github.com/rafthost/raft-host/internal/server/api"
 	"github.com/rafthost/raft-host/internal/server/leaders"
@@ -54,7 +55,7 @@ func Start(cfg Config) (*Server, error) {
 	s := &Server{log: cfg.Host.Logger}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	if err := s.open(cfg); err != nil {
-		return nil, errors.Join(advise(err), s.Close())
+		return nil, errors.Join(datadir.Advise(err), s.Close())
 	}
 	return s, nil
 }
@@ -189,7 +190,7 @@ func (s *Server) Wait(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	case <-s.life.Done():
-		return advise(context.Cause(s.life))
+		return datadir.Advise(context.Cause(s.life))
 	}
 }
 

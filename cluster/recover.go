@@ -1,0 +1,176 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rafthost/raft-host/cluster/internal/directorypb"
+	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/router"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// The directory is made anew even where a replica of it survived. That replica may
+// be ahead of the host's other shards, or behind them, by any number of splits.
+
+const (
+	// versionGap puts the new map past any that a client of the old cluster holds.
+	versionGap = 1 << 32
+	// settlePause paces the wait for the replicas to apply their logs.
+	settlePause = 10 * time.Millisecond
+	// releaseTimeout bounds the wait for a dropped replica to give up its keys.
+	releaseTimeout = time.Minute
+)
+
+// Recovery is what [Recover] could not bring back.
+type Recovery struct {
+	// Lost lists, by kind, the new and empty shards that stand in for keys of which
+	// the host had no replica.
+	Lost map[string][]router.Range
+	// Failed lists the replicas that could not run, and were dropped.
+	Failed []shard.Status
+}
+
+// Recover is [Open] for a directory that [host.Recover] has just written, without
+// [DirectoryID]. It applies the replicas' logs, and founds a new directory of the
+// ranges that they then hold, which held reports for each kind. The replication
+// factor is that of the old map, if the caller has copied the file cluster.map.
+// After an error or a crash, begin again with host.Recover.
+func Recover(ctx context.Context, cfg Config, held func(kind string) []router.Range) (*Cluster, Recovery, error) {
+	c, err := open(cfg)
+	if err != nil {
+		return nil, Recovery{}, err
+	}
+	var r Recovery
+	if r.Failed, err = c.settle(ctx, held); err == nil {
+		r.Lost, err = c.refound(ctx, cfg, held)
+	}
+	if err != nil {
+		return nil, Recovery{}, errors.Join(err, c.host.Close())
+	}
+	c.start(cfg)
+	return c, r, nil
+}
+
+// settle waits until every replica has applied its log, and the children of its
+// splits theirs, and drops those that fail.
+func (c *Cluster) settle(ctx context.Context, held func(string) []router.Range) (failed []shard.Status, err error) {
+	if err := c.host.Ready(ctx); err != nil {
+		return nil, err
+	}
+	// A child can be born behind one listing's back, but is in the next.
+	for settled, busy := -1, time.Now(); c.sleep(ctx, settlePause); {
+		replicas, err := c.host.Replicas(ctx)
+		if err != nil {
+			return nil, err
+		}
+		running := map[shard.ID]bool{}
+		for _, s := range replicas {
+			switch {
+			case s.ID == DirectoryID || len(s.Membership.Voters) > 1:
+				return nil, errors.New("the host's directory is not one that host.Recover wrote without the directory's shard")
+			case s.Failure != "" && c.spaces[s.Kind] != nil:
+				if err := c.host.Remove(ctx, s.ID); err != nil {
+					return nil, err
+				}
+				failed = append(failed, s)
+			case s.Failure != "" || s.Leader != 0 && s.Applied == s.Last:
+				running[s.ID] = true
+			}
+		}
+		stray := c.strayHolder(held, running)
+		switch {
+		case len(running) < len(replicas):
+			settled, busy = -1, time.Now()
+		case stray != 0 && time.Since(busy) > releaseTimeout:
+			return nil, fmt.Errorf("shard %d has data here but no log: recover from another host", stray)
+		case stray != 0:
+		case settled == len(replicas):
+			return failed, nil
+		default:
+			settled = len(replicas)
+		}
+	}
+	return nil, cmp.Or(ctx.Err(), c.host.Err(), shard.ErrClosed)
+}
+
+// strayHolder returns a shard that holds keys and does not run, or zero.
+func (c *Cluster) strayHolder(held func(string) []router.Range, running map[shard.ID]bool) shard.ID {
+	for kind := range c.spaces {
+		for _, r := range held(kind) {
+			if !running[r.Shard] {
+				return r.Shard
+			}
+		}
+	}
+	return 0
+}
+
+// refound creates the directory, and a shard for each run of keys that has none.
+func (c *Cluster) refound(ctx context.Context, cfg Config, held func(string) []router.Range) (lost map[string][]router.Range, err error) {
+	old, self := &directorypb.Directory{}, []shard.HostID{c.host.ID()}
+	if v := c.view.Load(); v != nil {
+		old = v.directory
+	}
+	d := &directorypb.Directory{Version: old.Version + versionGap, Open: true, Replicas: cmp.Or(old.Replicas, uint32(cfg.Replicas), defaultReplicas)}
+	here := func() *directorypb.Placement {
+		return &directorypb.Placement{Voters: hostNumbers(self), Version: d.Version}
+	}
+	d.Placement, d.NextShard = here(), max(old.NextShard, 1)
+	for _, s := range cfg.Spaces {
+		for _, r := range held(s.Kind) {
+			d.NextShard = max(d.NextShard, uint64(r.Shard)+1)
+		}
+	}
+	lost = map[string][]router.Range{}
+	specs := []host.Spec{{ID: DirectoryID, Kind: directoryKind, Voters: self}}
+	for _, s := range cfg.Spaces {
+		ranges := withGaps(held(s.Kind))
+		space := &directorypb.Space{Kind: s.Kind}
+		for i := range ranges {
+			r := &ranges[i]
+			if r.Shard == 0 {
+				r.Shard, r.Generation = shard.ID(d.NextShard), 1
+				d.NextShard++
+				params, err := proto.Marshal(&directorypb.Params{Start: []byte(r.Start), End: []byte(r.End), Generation: r.Generation})
+				if err != nil {
+					return nil, err
+				}
+				specs, lost[s.Kind] = append(specs, host.Spec{ID: r.Shard, Kind: s.Kind, Params: params, Voters: self}), append(lost[s.Kind], *r)
+			}
+			space.Shards = append(space.Shards, &directorypb.Shard{Id: uint64(r.Shard), Start: []byte(r.Start), Generation: r.Generation, Placement: here()})
+		}
+		if _, err := router.NewMap(d.Version, ranges); err != nil {
+			return nil, fmt.Errorf("the ranges that this host holds of %q: %w", s.Kind, err)
+		}
+		d.Spaces = append(d.Spaces, space)
+	}
+	if err := c.host.Create(ctx, specs...); err != nil {
+		return nil, fmt.Errorf("creating the directory and the lost shards: %w", err)
+	}
+	if _, err := c.command(ctx, &directorypb.Command{Kind: &directorypb.Command_Found{Found: d}}); err != nil {
+		return nil, err
+	}
+	return lost, c.install(d)
+}
+
+// withGaps sorts ranges, and adds one with no shard for each run of keys between.
+func withGaps(held []router.Range) (all []router.Range) {
+	next := ""
+	for _, r := range slices.SortedFunc(slices.Values(held), func(a, b router.Range) int { return cmp.Compare(a.Start, b.Start) }) {
+		if r.Start > next {
+			all = append(all, router.Range{Start: next, End: r.Start})
+		}
+		all, next = append(all, r), r.End
+	}
+	if next != "" || len(all) == 0 {
+		all = append(all, router.Range{Start: next})
+	}
+	return all
+}
