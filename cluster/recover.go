@@ -22,6 +22,8 @@ import (
 const (
 	// versionGap puts the new map past any that a client of the old cluster holds.
 	versionGap = 1 << 32
+	// idGap skips the shard IDs that the old cluster may have given out unseen.
+	idGap = 1000
 	// settlePause paces the wait for the replicas to apply their logs.
 	settlePause = 10 * time.Millisecond
 	// releaseTimeout bounds the wait for a dropped replica to give up its keys.
@@ -128,6 +130,7 @@ func (c *Cluster) refound(ctx context.Context, cfg Config, held func(string) []r
 			d.NextShard = max(d.NextShard, uint64(r.Shard)+1)
 		}
 	}
+	d.NextShard += idGap
 	lost = map[string][]router.Range{}
 	specs := []host.Spec{{ID: DirectoryID, Kind: directoryKind, Voters: self}}
 	for _, s := range cfg.Spaces {
