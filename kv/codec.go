@@ -39,6 +39,7 @@ const (
 	statusRefused
 	statusWrongRange
 	statusOverdue
+	statusNoRoom
 )
 
 var (
@@ -132,12 +133,18 @@ func (d *decoder) finish() error {
 type view struct {
 	now   int64
 	stale bool
+	// room, unless zero, limits a transaction's reply to 1<<room bytes.
+	room byte
 }
 
 func (v view) appendTo(b []byte) []byte {
-	return append(appendNumbers(b, uint64(v.now)), bit(v.stale))
+	return append(appendNumbers(b, uint64(v.now)), v.room<<1|bit(v.stale))
 }
-func (d *decoder) view() view { return view{d.time(), d.flag()} }
+
+func (d *decoder) view() view {
+	now, flags := d.time(), d.byte()
+	return view{now: now, stale: flags&1 != 0, room: flags >> 1}
+}
 
 // hides returns the time by which keys are absent.
 func (v view) hides(clock int64) int64 {
@@ -210,8 +217,9 @@ func (d *decoder) status() error {
 		return router.ErrWrongRange
 	case statusOverdue:
 		return errOverdue
+	case statusNoRoom:
+		return errNoRoom
 	case statusRefused:
-
 		refusal, guard, version := ops.Refusal(d.byte()), d.upTo(ops.MaxOps), d.number()
 		if err := d.finish(); err != nil {
 			return err

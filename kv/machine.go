@@ -151,6 +151,9 @@ func (m *machine) Query(query []byte) ([]byte, error) {
 		x := newExecution(m)
 		defer x.release()
 		reply, err := x.run(&d, v, false)
+		if v.room != 0 && len(reply)>>v.room != 0 {
+			return []byte{statusNoRoom}, err
+		}
 		return bytes.Clone(reply), err
 	case typeScan:
 		return m.scan(&d, v)

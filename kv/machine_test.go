@@ -120,7 +120,7 @@ func TestExpiredKeyNeverComesBack(t *testing.T) {
 	if _, err := r.read(view{now: 2000}, on(ops.Get, "k")); !errors.Is(err, errOverdue) {
 		t.Errorf("a read decided the expiry by its own clock: %v", err)
 	}
-	if got, err := r.read(view{2000, true}, on(ops.Get, "k")); err != nil || got[0].Found {
+	if got, err := r.read(view{now: 2000, stale: true}, on(ops.Get, "k")); err != nil || got[0].Found {
 		t.Errorf("a stale read: %v, %v", got, err)
 	}
 	r.now = 2000

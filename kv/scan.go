@@ -259,7 +259,7 @@ func query(ctx context.Context, s host.Shard, stale bool, encode func(view) []by
 	if stale {
 		read = s.ReadStale
 	}
-	d, err := replyOf(read(ctx, encode(view{time.Now().UnixMilli(), stale})))
+	d, err := replyOf(read(ctx, encode(view{now: time.Now().UnixMilli(), stale: stale})))
 	if !errors.Is(err, errOverdue) {
 		return d, err
 	}

@@ -25,6 +25,7 @@ type Store struct {
 	db      *DB
 	stop    context.CancelFunc
 	sweeper sync.WaitGroup
+	room    readingRoom
 }
 
 // NewStore returns the store of a cluster that was opened with db's [DB.Space].
@@ -32,6 +33,7 @@ type Store struct {
 func NewStore(c *cluster.Cluster, db *DB) *Store {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Store{cluster: c, host: c.Host(), keys: c.Keys(Kind), db: db, stop: stop}
+	s.room.large = make(chan struct{}, maxLargeReads)
 	s.sweeper.Go(func() { s.sweep(ctx, &db.sweeps) })
 	return s
 }
@@ -52,14 +54,15 @@ type Pending struct {
 	id      shard.RequestID
 	sinceOf shard.ID
 	logged  bool
-	stale   bool
+	view    view // of a read that is not logged
 	first   *host.Pending
 	outcome ops.Outcome
 	err     error
 }
 
 // Submit starts a transaction, and once the cluster is ready does not block. It
-// keeps nothing of txn. The context bounds the transaction to its end.
+// keeps nothing of txn. The context bounds the transaction to its end. The caller
+// must call [Pending.Wait].
 //
 // Writes and [ops.Ordered] reads that are submitted on one host to one shard,
 // without an ID, take effect in that order, unless the shard is split meanwhile:
@@ -72,7 +75,7 @@ func (s *Store) Submit(ctx context.Context, txn ops.Txn) *Pending { return s.Sub
 // waited for in order, keep that order in a slot even if the slot changes shard.
 func (s *Store) SubmitBy(ctx context.Context, m *router.Map, txn ops.Txn) *Pending {
 	p := &Pending{}
-	if p.err = s.prepare(ctx, m, p, &txn); p.err == nil && !p.stale {
+	if p.err = s.prepare(ctx, m, p, &txn); p.err == nil && !p.view.stale {
 		p.first = p.submit(s.host.Shard(p.outcome.Shard))
 	}
 	return p
@@ -84,6 +87,7 @@ func (s *Store) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
 	if err := s.prepare(ctx, nil, &p, &txn); err != nil {
 		return ops.Outcome{}, err
 	}
+	defer p.end()
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		err := p.complete()
 		if !errors.Is(err, shard.ErrBusy) || errors.Is(err, shard.ErrOutcomeUnknown) {
@@ -108,19 +112,19 @@ func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops
 		}
 	}
 	p.store, p.ctx, p.key = s, ctx, ops.SlotKey(slot)
-	p.logged, p.stale = txn.Consistency == ops.Ordered || txn.Writes(), txn.Consistency == ops.Stale
+	p.logged = txn.Consistency == ops.Ordered || txn.Writes()
 	owner := m.Find(p.key)
 	if s.cluster.LowOnDisk(owner.Hosts...) && slices.ContainsFunc(txn.Ops, grows) {
 		return ops.ErrLowDisk
 	}
 	p.outcome.Shard = owner.Shard
-	var v view
 	if p.logged {
 		p.id, p.sinceOf = txn.ID, txn.SinceShard
 	} else {
-		v = view{time.Now().UnixMilli(), p.stale}
+		p.view = view{now: time.Now().UnixMilli(), stale: txn.Consistency == ops.Stale, room: s.room.enter()}
 	}
-	if p.request = encodeTxn(txn, v); len(p.request) > shard.MaxCommandBytes {
+	if p.request = encodeTxn(txn, p.view); len(p.request) > shard.MaxCommandBytes {
+		defer p.end()
 		return fmt.Errorf("%w: it has %d bytes, and the limit is 9 MiB", ops.ErrTxnTooLarge, len(p.request))
 	}
 	return nil
@@ -146,9 +150,15 @@ func (s *Store) currentMap(ctx context.Context) (*router.Map, error) {
 func (p *Pending) Wait() (ops.Outcome, error) {
 	if p.err == nil && p.request != nil {
 		p.err = p.complete()
-		p.request = nil
+		p.end()
 	}
 	return p.outcome, p.err
+}
+
+func (p *Pending) end() {
+	if p.request = nil; p.view.room != 0 {
+		p.store.room.leave()
+	}
 }
 
 func (p *Pending) complete() error {
@@ -190,6 +200,8 @@ func (p *Pending) attempt(s host.Shard) error {
 		// leader with a slower clock can bring the key back.
 		p.logged = true
 		return p.attempt(s)
+	} else if errors.Is(err, errNoRoom) {
+		return p.attemptLarge(s)
 	} else if err != nil {
 		return err
 	}
@@ -201,8 +213,19 @@ func (p *Pending) attempt(s host.Shard) error {
 	return d.finish()
 }
 
+// attemptLarge repeats a read with no limit on its reply.
+func (p *Pending) attemptLarge(s host.Shard) error {
+	large := *p
+	large.view.room = 0
+	header := large.view.appendTo([]byte{typeTxn})
+	large.request = append(header, p.request[len(header):]...)
+	err := p.store.room.alone(p.ctx, func() error { return large.attempt(s) })
+	p.outcome = large.outcome
+	return err
+}
+
 func (p *Pending) exchange(s host.Shard) ([]byte, error) {
-	if p.stale {
+	if p.view.stale {
 		return s.ReadStale(p.ctx, p.request)
 	}
 	call := p.first

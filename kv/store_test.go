@@ -127,6 +127,29 @@ func TestStore(t *testing.T) {
 		}
 	})
 
+	t.Run("uncollected reads hold little, and large ones still succeed", func(t *testing.T) {
+		const size, reads = 1 << 20, 64
+		pipeline(ctx, t, a, []ops.Txn{only(put("wide", strings.Repeat("x", size)))})
+		var pending []*Pending
+		held := 0
+		for range reads {
+			p := d.Submit(ctx, only(on(ops.Get, "wide")))
+			reply, err := p.first.Wait()
+			must(t, err)
+			pending, held = append(pending, p), held+len(reply)
+		}
+		for _, p := range pending {
+			if outcome, err := p.Wait(); err != nil || len(outcome.Results[0].Value) != size {
+				t.Fatalf("a read failed or was cut short: %v", err)
+			}
+		}
+		if held < size || held > sharedRoomBytes || d.room.reads.Load() != 0 {
+			t.Errorf("the replies held %d bytes, and %d reads are still counted", held, d.room.reads.Load())
+		}
+		_, err := a.Delete(ctx, []byte("wide"))
+		must(t, err)
+	})
+
 	t.Run("a pipeline keeps its order", func(t *testing.T) {
 		read := ops.Txn{Ops: []ops.Op{on(ops.Stat, "log")}, Consistency: ops.Ordered}
 		txns := slices.Repeat([]ops.Txn{only(ops.Op{Kind: ops.Append, Key: []byte("log"), Value: []byte("x")}), read}, 500)

@@ -98,6 +98,9 @@ func (p *Process) AwaitOutput(text string) {
 	})
 }
 
+// Pid returns the process's id.
+func (p *Process) Pid() int { return p.process.Pid }
+
 // Signal sends a signal, such as SIGSTOP.
 func (p *Process) Signal(sig os.Signal) {
 	if err := p.process.Signal(sig); err != nil {

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,15 +10,11 @@ import (
 	"net/http"
 	"time"
 
-	"golang.org/x/net/netutil"
-
 	"github.com/rafthost/raft-host/internal/server/api"
 	"github.com/rafthost/raft-host/internal/server/console"
 )
 
 const (
-	// maxConnections is how many are served at once. More wait to be accepted.
-	maxConnections = 4096
 	maxStreams     = 256 // on each connection
 	maxHeaderBytes = 16 << 10
 	headerTimeout  = 10 * time.Second
@@ -46,15 +43,15 @@ func (s *Server) routes() http.Handler {
 	return open
 }
 
-func (s *Server) serveHTTP(listener net.Listener) {
+func newHTTPServer(handler http.Handler, config *tls.Config, log *slog.Logger) *http.Server {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true)
-	server := &http.Server{
-		Handler:           s.routes(),
+	return &http.Server{
+		Handler:           handler,
 		Protocols:         &protocols,
-		TLSConfig:         s.policy.TLS(),
+		TLSConfig:         config,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout,
 		// These two hold for requests that never reach the API, which lifts
@@ -67,9 +64,13 @@ func (s *Server) serveHTTP(listener net.Listener) {
 			SendPingTimeout:      api.SlowClient,
 			WriteByteTimeout:     api.SlowClient,
 		},
-		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
-	listener = netutil.LimitListener(listener, maxConnections)
+}
+
+func (s *Server) serveHTTP(listener net.Listener) {
+	server := newHTTPServer(s.routes(), s.policy.TLS(), s.log)
+	listener = s.limitAPI(listener)
 	s.work.Go(func() {
 		var err error
 		if server.TLSConfig != nil {

@@ -28,11 +28,13 @@ func (s *Server) listenForRedis(cfg Config) (net.Listener, error) {
 }
 
 func (s *Server) serveRedis(listener net.Listener, redirect bool) {
+	listener = s.limitRedis(listener)
 	if config := s.policy.TLS(); config != nil {
 		listener = tls.NewListener(listener, config)
 	}
 	front := redis.Serve(listener, redis.Config{
 		Cluster: s.cluster, Store: s.store, Leaders: s.leaders, Policy: s.policy, Redirect: redirect, Log: s.log,
+		MaxClients: redisLimit(),
 	})
 	s.onClose(func() error {
 		front.Close(drainTimeout)

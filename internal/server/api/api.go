@@ -119,6 +119,9 @@ func admit(serving func() error) connect.ServerInterceptor {
 			if err := serving(); err != nil {
 				return failure(fmt.Errorf("%w: %w", apiconv.ErrUnavailable, err))
 			}
+			if err := charge(ctx, streamBytes); err != nil {
+				return failure(err)
+			}
 			var cancel context.CancelFunc = func() {}
 			if deadline, ok := ctx.Deadline(); ok {
 				// Giving up a little early lets the caller hear why.

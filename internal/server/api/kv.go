@@ -91,10 +91,22 @@ func (s *kvService) do(ctx context.Context, txn ops.Txn, id *pb.RequestId) (outc
 	if err == nil {
 		outcome, err = s.store.Do(ctx, txn)
 	}
+	if err == nil {
+		if err = charge(ctx, valueBytes(outcome)); err != nil && txn.Writes() {
+			err = fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, err)
+		}
+	}
 	if err != nil {
-		return outcome, apiconv.ToConnect(txnError(outcome, err))
+		return ops.Outcome{}, apiconv.ToConnect(txnError(outcome, err))
 	}
 	return outcome, nil
+}
+
+func valueBytes(outcome ops.Outcome) (bytes int) {
+	for i := range outcome.Results {
+		bytes += len(outcome.Results[i].Value)
+	}
+	return bytes
 }
 
 // identify gives a transaction its caller's identity, if there is one.
@@ -117,6 +129,9 @@ func txnError(outcome ops.Outcome, err error) *pb.Error {
 }
 
 func (s *kvService) Scan(ctx context.Context, req *pb.ScanRequest) (*pb.ScanResponse, error) {
+	if err := charge(ctx, scanBytes); err != nil {
+		return nil, failure(err)
+	}
 	page, err := s.store.Scan(ctx, apiconv.ScanFromProto(req))
 	return apiconv.PageToProto(page), failure(err)
 }

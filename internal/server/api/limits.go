@@ -3,6 +3,7 @@ package api
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -20,10 +21,12 @@ import (
 )
 
 const (
-	// budgetBytes bounds the requests and pipelined replies that a host holds.
+	// budgetBytes bounds the requests and replies that a host holds.
 	budgetBytes = 256 << 20
 	// callBytes is charged for each call, for its messages and a share of a goroutine.
 	callBytes = 4 << 10
+	// streamBytes is charged for each HTTP request, for its goroutine and buffers.
+	streamBytes = 16 << 10
 	// SlowClient is how long a client may take to send or to receive a message.
 	SlowClient = 30 * time.Second
 	// maxParts bounds the messages nested in a request, each of which costs some
@@ -31,7 +34,10 @@ const (
 	maxParts = 2 * ops.MaxOps
 )
 
-var errOverBudget = fmt.Errorf("%w: the host's %d MiB for requests are in use", shard.ErrBusy, budgetBytes>>20)
+var (
+	errOverBudget = fmt.Errorf("%w: the host's %d MiB for requests are in use", shard.ErrBusy, budgetBytes>>20)
+	errUnmetered  = errors.New("the route has no meter")
+)
 
 // A budget is the memory that all of a host's API calls share.
 type budget struct{ used atomic.Int64 }
@@ -80,7 +86,7 @@ type meter struct {
 	http.ResponseWriter
 	body             io.ReadCloser
 	budget           *budget
-	held             int
+	held, charged    int // for the message being read, and until the request ends
 	reading, writing *time.Timer
 
 	mu    sync.Mutex
@@ -99,6 +105,19 @@ func (m *meter) Read(p []byte) (int, error) {
 		m.reading.Stop()
 	}
 	return n, err
+}
+
+// charge takes bytes from the budget until the request of ctx has ended.
+func charge(ctx context.Context, bytes int) error {
+	m, ok := ctx.Value(meterKey{}).(*meter)
+	if !ok {
+		return errUnmetered
+	}
+	if bytes > 0 && !m.budget.take(bytes) {
+		return errOverBudget
+	}
+	m.charged += bytes
+	return nil
 }
 
 func (m *meter) Close() error { return m.body.Close() }
@@ -136,6 +155,7 @@ func (m *meter) expire(setDeadline func(*http.ResponseController, time.Time) err
 
 func (m *meter) end() {
 	m.rest()
+	m.budget.give(m.charged)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.ended = true

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/rafthost/raft-host/internal/server/access"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 
@@ -68,6 +69,39 @@ func TestRequestsShareOneBudget(t *testing.T) {
 	}
 	if server.Close(); b.used.Load() != budgetBytes-100 {
 		t.Errorf("%d bytes were not given back", b.used.Load()-(budgetBytes-100))
+	}
+}
+
+func TestCallsInFlightAreBounded(t *testing.T) {
+	b, mux := new(budget), http.NewServeMux()
+	b.take(budgetBytes - 3*streamBytes)
+	entered, leave := make(chan error), make(chan struct{})
+	call := admit(func() error { return nil })(func(context.Context, connect.Spec, connect.ServerStream) error {
+		entered <- nil
+		<-leave
+		return nil
+	})
+	meteredMux{mux, b}.Handle("/", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if err := call(r.Context(), connect.Spec{}, nil); err != nil {
+			entered <- err
+		}
+	}))
+	server := httptest.NewServer(new(access.Policy).Guard(mux))
+	var callers sync.WaitGroup
+	for i := range 5 {
+		callers.Go(func() {
+			if res, err := server.Client().Get(server.URL); err == nil {
+				_ = res.Body.Close()
+			}
+		})
+		if err := <-entered; (err == nil) != (i < 3) || err != nil && connect.CodeOf(err) != connect.CodeResourceExhausted {
+			t.Errorf("call %d, with room for 3: %v", i+1, err)
+		}
+	}
+	close(leave)
+	callers.Wait()
+	if server.Close(); b.used.Load() != budgetBytes-3*streamBytes {
+		t.Errorf("%d bytes are in use", b.used.Load())
 	}
 }
 

@@ -53,7 +53,7 @@ type answer struct {
 func (s *kvService) Pipeline(ctx context.Context, stream rpc.KVServicePipelineServerStream) error {
 	meter, ok := ctx.Value(meterKey{}).(*meter)
 	if !ok {
-		return errors.New("a pipeline needs a metered route")
+		return errUnmetered
 	}
 	meter.rest()
 	h := s.cluster.Host()
@@ -141,11 +141,15 @@ func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest) {
 	}
 	for lane, txns := range lanes {
 		await(func() []answer {
-			answers := make([]answer, len(txns))
+			answers, held := make([]answer, 0, len(txns)), 0
 			for i, txn := range txns {
 				outcome, err := txn.pending.Wait()
 				reply, bytes := p.txnReply(txn.tag, outcome, err)
-				answers[i], txns[i].pending = p.hold(reply, bytes, txn.charged, lane.writes), nil
+				answers, txns[i].pending = append(answers, p.hold(reply, bytes, txn.charged, lane.writes)), nil
+				if held += bytes; held >= responseBytes && i+1 < len(txns) {
+					p.answers <- answers
+					answers, held = nil, 0
+				}
 			}
 			return answers
 		})
@@ -186,10 +190,7 @@ func (p *pipeline) txnReply(tag uint64, outcome ops.Outcome, err error) (reply *
 	}
 	reply.Leader = uint64(p.leaders.Of(outcome.Shard))
 	const partBytes = 64
-	for i := range outcome.Results {
-		bytes += partBytes + len(outcome.Results[i].Value)
-	}
-	return reply, partBytes + bytes
+	return reply, bytes + partBytes*(1+len(outcome.Results)) + valueBytes(outcome)
 }
 
 func (p *pipeline) listing(ctx context.Context, call *pb.Call) *pb.Reply {

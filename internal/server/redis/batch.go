@@ -19,6 +19,8 @@ const (
 	// come to fetchBytes, were they like the last batch's.
 	minFetches, maxFetches = 16, 128
 	fetchBytes             = 4 << 20
+	// smallValueBytes is not worth counting: a batch of them fills one chunk.
+	smallValueBytes = chunkBytes / maxFetches
 )
 
 // A batch is the commands that have been parsed and not yet answered.
@@ -27,7 +29,9 @@ type batch struct {
 	// plan holds the steps' operations.
 	plan
 	fetches, window int
-	lanes           map[shard.ID]lane
+	// valueBytes is the steps' in all.
+	valueBytes int
+	lanes      map[shard.ID]lane
 }
 
 // A step is one command's part in a batch. With an empty txn it only replies.
@@ -41,6 +45,8 @@ type step struct {
 	stays   bool
 	shard   shard.ID
 	pending *kv.Pending
+	// valueBytes is what its results hold until they are written.
+	valueBytes int
 }
 
 // A lane is what a batch's steps on one shard share.
@@ -80,7 +86,9 @@ func (c *conn) settle() {
 	outcomes := make([]ops.Outcome, len(b.steps))
 	for i := range b.steps {
 		if st := &b.steps[i]; st.pending != nil {
-			outcomes[i], st.err = c.await(ctx, i)
+			if outcomes[i], st.err = c.await(ctx, i); st.err == nil {
+				st.err = c.holdValues(st, &outcomes[i])
+			}
 		}
 	}
 	written := 0
@@ -94,6 +102,8 @@ func (c *conn) settle() {
 		default:
 			c.w.fail(st.err)
 		}
+		outcomes[i] = ops.Outcome{}
+		c.releaseValues(&b.steps[i])
 		written += max(len(c.w.buf)-before, 0)
 		c.spill()
 	}
@@ -104,6 +114,36 @@ func (c *conn) settle() {
 	clear(b.ops)
 	clear(b.lanes)
 	b.steps, b.ops, b.fetches = b.steps[:0], b.ops[:0], 0
+}
+
+// holdValues charges a step's results to the budget, or drops them if they are
+// large and it is spent.
+func (c *conn) holdValues(st *step, outcome *ops.Outcome) error {
+	size := 0
+	for i := range outcome.Results {
+		size += len(outcome.Results[i].Value)
+	}
+	st.pending = nil // it has the results too
+	switch {
+	case size <= smallValueBytes:
+		return nil
+	case c.batch.valueBytes+size > chunkBytes && c.budget.over():
+		if *outcome = (ops.Outcome{}); st.txn.Writes() {
+			return fmt.Errorf("%w: the host has no memory for the reply", shard.ErrOutcomeUnknown)
+		}
+		return errOverBudget
+	}
+	st.valueBytes = size
+	c.batch.valueBytes += size
+	c.budget.add(size)
+	return nil
+}
+
+func (c *conn) releaseValues(st *step) {
+	if st.valueBytes > 0 {
+		c.batch.valueBytes -= st.valueBytes
+		c.budget.add(-st.valueBytes)
+	}
 }
 
 func (c *conn) answer(r reply, results []ops.Result, now int64) {

@@ -25,7 +25,7 @@ func (c *conn) info(args [][]byte) error {
 	sections := [][]string{
 		{"Server", "redis_version:" + redisVersion, "server_name:raft-host", "redis_mode:cluster", fmt.Sprint("process_id:", os.Getpid()),
 			"tcp_port:" + port, fmt.Sprint("uptime_in_seconds:", int64(time.Since(c.started).Seconds()))},
-		{"Clients", fmt.Sprint("connected_clients:", c.clients.Load()), fmt.Sprint("maxclients:", maxConnections)},
+		{"Clients", fmt.Sprint("connected_clients:", c.clients.Load()), fmt.Sprint("maxclients:", c.MaxClients)},
 		{"Memory", "maxmemory:0", "maxmemory_policy:noeviction"},
 		{"Persistence", "loading:0", "aof_enabled:1"},
 		{"Stats", fmt.Sprint("total_connections_received:", c.lastID.Load())},
@@ -45,16 +45,18 @@ func (c *conn) info(args [][]byte) error {
 	return nil
 }
 
-// settings are those of the Redis that would be most like this store.
-var settings = [][2]string{
-	{"appendfsync", "always"}, {"appendonly", "yes"}, {"cluster-enabled", "yes"}, {"databases", "1"},
-	{"maxclients", strconv.Itoa(maxConnections)}, {"maxmemory", "0"}, {"maxmemory-policy", "noeviction"},
-	{"proto-max-bulk-len", strconv.Itoa(ops.MaxValueBytes)}, {"save", ""}, {"timeout", "0"},
+// settings returns those of the Redis that would be most like this store.
+func (c *conn) settings() [][2]string {
+	return [][2]string{
+		{"appendfsync", "always"}, {"appendonly", "yes"}, {"cluster-enabled", "yes"}, {"databases", "1"},
+		{"maxclients", strconv.Itoa(c.MaxClients)}, {"maxmemory", "0"}, {"maxmemory-policy", "noeviction"},
+		{"proto-max-bulk-len", strconv.Itoa(ops.MaxValueBytes)}, {"save", ""}, {"timeout", "0"},
+	}
 }
 
 var configCommands = map[string]subcommand{"get": {-3, func(c *conn, args [][]byte) error {
 	var found []string
-	for _, s := range settings {
+	for _, s := range c.settings() {
 		if slices.ContainsFunc(args[2:], func(pattern []byte) bool { return matches(bytes.ToLower(pattern), []byte(s[0])) }) {
 			found = append(found, s[:]...)
 		}

@@ -13,8 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/netutil"
-
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/server/access"
 	"github.com/rafthost/raft-host/internal/server/leaders"
@@ -25,8 +23,6 @@ import (
 const Label = "redis"
 
 const (
-	// maxConnections is how many are served at once. More wait to be accepted.
-	maxConnections = 10_000
 	// budgetBytes bounds the large input, queued commands and unsent replies of
 	// all connections together.
 	budgetBytes = 512 << 20
@@ -46,7 +42,9 @@ type Config struct {
 	Policy  *access.Policy
 	// Redirect answers MOVED for a key whose shard another host leads.
 	Redirect bool
-	Log      *slog.Logger
+	// MaxClients is the listener's limit on connections, which clients may ask for.
+	MaxClients int
+	Log        *slog.Logger
 }
 
 // A Server serves the connections of one listener.
@@ -69,7 +67,7 @@ type Server struct {
 
 // Serve starts to serve a listener, which it closes in the end.
 func Serve(listener net.Listener, cfg Config) *Server {
-	s := &Server{Config: cfg, keys: cfg.Cluster.Keys(kv.Kind), listener: netutil.LimitListener(listener, maxConnections), started: time.Now()}
+	s := &Server{Config: cfg, keys: cfg.Cluster.Keys(kv.Kind), listener: listener, started: time.Now()}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.reading, s.stopReading = context.WithCancel(s.life)
 	s.work.Go(s.accept)

@@ -1,0 +1,158 @@
+package integration
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/kv/ops"
+	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
+	rpc "github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
+)
+
+func TestConnectionsPastTheLimitAreRefusedAndLeaveFilesForTheHost(t *testing.T) {
+	t.Parallel()
+	const files = 400
+	c := harness.New(t, "tcp", "--shards", "1", "--raft-log-mib", "1")
+	h := c.Add("a")
+	args := slices.Concat([]string{"-c", fmt.Sprintf(`ulimit -n %d && exec "$@"`, files), "sh", harness.Command(t.Context()).Path},
+		h.Args, []string{"--redis", h.Spare, "--bootstrap", "a=" + h.Peer})
+	h.Process = harness.SpawnProgram(t, "host a", "sh", nil, args...)
+	h.AwaitOutput(`"msg":"ready"`)
+
+	var first []*respConn
+	for _, front := range []struct {
+		addr, ask, answer, refusal string
+		limit                      int
+	}{
+		{h.Spare, "PING\r\n", "+PONG", "-ERR max number of clients reached", files / 2},
+		{h.API, "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", "200 OK", "limit of 100 API connections", files / 4},
+	} {
+		admitted := func() (*respConn, error) {
+			conn := dialRESP(t, front.addr, nil)
+			conn.raw(front.ask)
+			if line, err := conn.in.ReadString('\n'); !strings.Contains(line, front.answer) {
+				return nil, errors.Join(fmt.Errorf("got %q", line), err)
+			}
+			return conn, nil
+		}
+		conns := make([]*respConn, front.limit)
+		for i := range conns {
+			var err error
+			if conns[i], err = admitted(); err != nil {
+				t.Fatalf("connection %d to %s: %v", i+1, front.addr, err)
+			}
+		}
+		for range files {
+			conn := dialRESP(t, front.addr, nil)
+			conn.raw("")
+			if got, err := io.ReadAll(conn); err != nil || !strings.Contains(string(got), front.refusal) {
+				t.Fatalf("past the limit: %q, %v", got, err)
+			}
+		}
+		_ = conns[1].Close()
+		harness.Eventually(t, func() error { _, err := admitted(); return err })
+		first = append(first, conns[0])
+	}
+	for range 8 { // the log needs new segments
+		first[0].expect("SET k " + strings.Repeat("v", 1<<20) + " => +OK")
+	}
+}
+
+// peakMiB returns the most memory that a host has had.
+func peakMiB(t *testing.T, h *harness.Host) (mib int) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", h.Pid()))
+	if _, peak, _ := strings.Cut(string(status), "VmHWM:"); err == nil {
+		_, err = fmt.Sscan(peak, &mib)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return mib >> 10
+}
+
+// Each way in asks for 2 GiB with a few bytes, and does not take delivery.
+func TestSmallReadsOfALargeValueTakeBoundedMemory(t *testing.T) {
+	t.Parallel()
+	if testing.Short() {
+		t.Skip("it fills the host's budgets")
+	}
+	const reads, limitMiB = 256, 1536
+	get := &pb.TxnRequest{Ops: []*pb.Op{{Kind: pb.Op_KIND_GET, Key: []byte("k")}}}
+	for name, flood := range map[string]func(*testing.T, *harness.Host) (refused int){
+		"pipeline": func(t *testing.T, h *harness.Host) (refused int) {
+			stream, err := rpc.NewKVServiceClient(overGRPC(t, "http://"+h.API, "", nil)).Pipeline(t.Context())
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer stream.Close()
+			calls := slices.Repeat([]*pb.Call{{Request: &pb.Call_Txn{Txn: get}}}, reads)
+			if err := stream.Send(&pb.PipelineRequest{Calls: calls, TimeoutMillis: 60_000}); err != nil {
+				t.Fatal(err)
+			}
+			harness.Eventually(t, func() error {
+				time.Sleep(100 * time.Millisecond)
+				if status, _ := fetch(t, nil, "http://"+h.API+rpc.KVServiceScanProcedure, `{"prefix":"eA=="}`); status == http.StatusOK && peakMiB(t, h) < limitMiB {
+					return errors.New("the budget still has room for a page")
+				}
+				return nil
+			})
+			return 1
+		},
+		"single calls": func(t *testing.T, h *harness.Host) (refused int) {
+			conns := make([]*respConn, reads)
+			for i := range conns {
+				conns[i] = dialRESP(t, h.API, nil)
+				conns[i].raw("POST " + rpc.KVServiceGetProcedure + " HTTP/1.1\r\nHost: localhost\r\nConnect-Timeout-Ms: 60000\r\n" +
+					"Content-Type: application/proto\r\nContent-Length: 3\r\n\r\n\x0a\x01k")
+			}
+			return countRefusals(t, conns, "HTTP/1.1 200", "HTTP/1.1 429")
+		},
+		"Redis": func(t *testing.T, h *harness.Host) (refused int) {
+			conns := make([]*respConn, reads/8)
+			for i := range conns {
+				conns[i] = dialRESP(t, h.Spare, nil)
+				conns[i].raw(strings.Repeat("GET k\r\n", 8))
+			}
+			return countRefusals(t, conns, "$", "-ERR not executed")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := redisCluster(t, []string{"a"}, "--shards", "1")
+			kv := c.Client()
+			if _, err := kv.Put(t.Context(), []byte("k"), make([]byte, ops.MaxValueBytes)); err != nil {
+				t.Fatal(err)
+			}
+			var refused int
+			t.Run("flood", func(t *testing.T) { refused = flood(t, c.Hosts[0]) })
+			peak := peakMiB(t, c.Hosts[0])
+			if t.Logf("%d refusals, and a peak of %d MiB", refused, peak); peak > limitMiB {
+				t.Errorf("want a peak under %d MiB", limitMiB)
+			}
+			if entry, err := kv.Get(t.Context(), []byte("k")); len(entry.Value) != ops.MaxValueBytes {
+				t.Errorf("once those clients have gone: %d bytes, %v", len(entry.Value), err)
+			}
+		})
+	}
+}
+
+// countRefusals reads only the first line of each connection's answer.
+func countRefusals(t *testing.T, conns []*respConn, success, refusal string) (refused int) {
+	for _, conn := range conns {
+		line, err := bufio.NewReaderSize(conn, 128).ReadString('\n')
+		if strings.HasPrefix(line, refusal) {
+			refused++
+		} else if !strings.HasPrefix(line, success) {
+			t.Errorf("got %q, %v", line, err)
+		}
+	}
+	return refused
+}

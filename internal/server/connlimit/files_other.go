@@ -1,0 +1,8 @@
+//go:build !unix
+
+package connlimit
+
+import "math"
+
+// Files returns how many files and sockets the process may have open.
+func Files() int { return math.MaxInt32 }
