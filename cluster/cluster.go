@@ -53,6 +53,15 @@ type Cluster struct {
 // founders' first proposal of Splits and Replicas holds for good, and a founding
 // that a crash interrupts goes on at the next Open.
 func Open(cfg Config) (*Cluster, error) {
+	c, err := open(cfg)
+	if err == nil {
+		c.start(cfg)
+	}
+	return c, err
+}
+
+// open returns a cluster that does nothing by itself until start.
+func open(cfg Config) (*Cluster, error) {
 	var err error
 	if cfg.Host.Machines, err = cfg.machines(); err != nil {
 		if cfg.Host.Transport != nil {
@@ -64,14 +73,12 @@ func Open(cfg Config) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, stop := context.WithCancel(context.Background())
 	c := &Cluster{
 		host:    h,
 		log:     cmp.Or(cfg.Host.Logger, slog.Default()),
 		mapPath: filepath.Join(cfg.Host.Dir, "cluster.map"),
 		spaces:  map[string]*Keys{},
 		ready:   make(chan struct{}),
-		stop:    stop,
 		stopped: make(chan struct{}),
 
 		tick:         cmp.Or(cfg.Host.ElectionTimeout, time.Second) / 2,
@@ -91,13 +98,17 @@ func Open(cfg Config) (*Cluster, error) {
 		c.log.Warn("The stored map of shards is unusable; fetching it again", "file", c.mapPath, "error", err)
 	}
 	h.Handle(callMap, c.serveMap)
-	h.Handle(callSplit, c.serveSplit)
 	h.Handle(callReplicas, c.serveReplicas)
 	h.Handle(callNews, c.serveNews)
 	h.Handle(callChanges, c.serveChanges)
 	h.Handle(callLowDisk, c.serveLowDisk)
-	go c.run(ctx, cfg)
 	return c, nil
+}
+
+func (c *Cluster) start(cfg Config) {
+	ctx, stop := context.WithCancel(context.Background())
+	c.stop = stop
+	go c.run(ctx, cfg)
 }
 
 func (c *Cluster) run(ctx context.Context, cfg Config) {

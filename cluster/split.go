@@ -30,8 +30,6 @@ const (
 	splitTimeout = 10 * time.Second
 	// weighInterval is how often a host asks whether its shards are oversized.
 	weighInterval = 10 * time.Second
-
-	callSplit = "cluster.split"
 )
 
 // Split makes a key the first of its shard, and returns that shard. The keys from
@@ -50,10 +48,7 @@ func (k *Keys) Split(ctx context.Context, key string) (shard.ID, error) {
 	}
 	c := k.cluster
 	for acted := false; ; acted = true {
-		d, err := c.query(ctx, c.host.Shard(DirectoryID).Read)
-		if err == nil {
-			err = c.install(d)
-		}
+		err := c.catchUp(ctx)
 		if err != nil && acted {
 			return 0, fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, err)
 		} else if err != nil {
@@ -65,7 +60,7 @@ func (k *Keys) Split(ctx context.Context, key string) (shard.ID, error) {
 		switch {
 		case string(parent.Start) == key:
 			if acted {
-				c.announceSplit(ctx)
+				c.announce(ctx)
 			}
 			return shard.ID(parent.Id), nil
 		case parent.Split == nil:
@@ -132,30 +127,6 @@ func (c *Cluster) exists(ctx context.Context, id shard.ID) bool {
 	defer cancel()
 	_, err := c.host.Shard(id).Status(ctx)
 	return err == nil
-}
-
-// announceSplit has the live hosts fetch the new map, so that the caller can name
-// the child to any of them. One that misses this learns at its next refresh.
-func (c *Cluster) announceSplit(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	var g errgroup.Group
-	g.SetLimit(fanOut)
-	for _, m := range c.liveHosts() {
-		g.Go(func() error {
-			_, err := c.host.Call(ctx, m.ID, callSplit, nil)
-			return err
-		})
-	}
-	if err := g.Wait(); err != nil {
-		c.log.Debug("A host has not heard of a split", "error", err)
-	}
-}
-
-func (c *Cluster) serveSplit(ctx context.Context, from shard.HostID, _ []byte) ([]byte, error) {
-	return nil, c.fetch(ctx, func(ctx context.Context, query []byte) ([]byte, error) {
-		return c.host.Call(ctx, from, callMap, query)
-	})
 }
 
 // tendSplits finishes the splits that others left, and begins those that are due.

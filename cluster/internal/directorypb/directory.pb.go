@@ -36,6 +36,7 @@ type Directory struct {
 	// Where the directory's own group belongs.
 	Placement     *Placement `protobuf:"bytes,5,opt,name=placement,proto3" json:"placement,omitempty"`
 	Spaces        []*Space   `protobuf:"bytes,6,rep,name=spaces,proto3" json:"spaces,omitempty"`
+	Policy        *Policy    `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -112,6 +113,13 @@ func (x *Directory) GetSpaces() []*Space {
 	return nil
 }
 
+func (x *Directory) GetPolicy() *Policy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
 // Space is the keys of one kind of state machine.
 type Space struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -173,7 +181,7 @@ type Shard struct {
 	Generation uint64                 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
 	Placement  *Placement             `protobuf:"bytes,4,opt,name=placement,proto3" json:"placement,omitempty"`
 	// Set from before the shard is split until its child is listed.
-	Split         *Split `protobuf:"bytes,10,opt,name=split,proto3" json:"split,omitempty"`
+	Split         *Split `protobuf:"bytes,5,opt,name=split,proto3" json:"split,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -251,7 +259,14 @@ type Placement struct {
 	// An operator chose it.
 	Pinned bool `protobuf:"varint,3,opt,name=pinned,proto3" json:"pinned,omitempty"`
 	// The directory's version when it was set.
-	Version       uint64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
+	Version uint64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
+	// The controller is taking the shard there.
+	Moving bool `protobuf:"varint,5,opt,name=moving,proto3" json:"moving,omitempty"`
+	// The voter that an operator chose to lead, or zero.
+	Leader uint64 `protobuf:"fixed64,6,opt,name=leader,proto3" json:"leader,omitempty"`
+	// The voter whose replica is being rebuilt, or zero. One move drops it, and
+	// another brings it back.
+	Rebuild       uint64 `protobuf:"fixed64,7,opt,name=rebuild,proto3" json:"rebuild,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -314,6 +329,204 @@ func (x *Placement) GetVersion() uint64 {
 	return 0
 }
 
+func (x *Placement) GetMoving() bool {
+	if x != nil {
+		return x.Moving
+	}
+	return false
+}
+
+func (x *Placement) GetLeader() uint64 {
+	if x != nil {
+		return x.Leader
+	}
+	return 0
+}
+
+func (x *Placement) GetRebuild() uint64 {
+	if x != nil {
+		return x.Rebuild
+	}
+	return 0
+}
+
+// Policy is what operators have told the controller.
+type Policy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The directory's version when it, or the replication factor, was last set.
+	Version uint64 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// Balancing is off.
+	Manual        bool     `protobuf:"varint,2,opt,name=manual,proto3" json:"manual,omitempty"`
+	Draining      []uint64 `protobuf:"fixed64,3,rep,packed,name=draining,proto3" json:"draining,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Policy) Reset() {
+	*x = Policy{}
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Policy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Policy) ProtoMessage() {}
+
+func (x *Policy) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Policy.ProtoReflect.Descriptor instead.
+func (*Policy) Descriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Policy) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Policy) GetManual() bool {
+	if x != nil {
+		return x.Manual
+	}
+	return false
+}
+
+func (x *Policy) GetDraining() []uint64 {
+	if x != nil {
+		return x.Draining
+	}
+	return nil
+}
+
+type PolicyChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*PolicyChange_Manual
+	//	*PolicyChange_Replicas
+	//	*PolicyChange_Drain
+	//	*PolicyChange_Undrain
+	Kind          isPolicyChange_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PolicyChange) Reset() {
+	*x = PolicyChange{}
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PolicyChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PolicyChange) ProtoMessage() {}
+
+func (x *PolicyChange) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PolicyChange.ProtoReflect.Descriptor instead.
+func (*PolicyChange) Descriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *PolicyChange) GetKind() isPolicyChange_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *PolicyChange) GetManual() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*PolicyChange_Manual); ok {
+			return x.Manual
+		}
+	}
+	return false
+}
+
+func (x *PolicyChange) GetReplicas() uint32 {
+	if x != nil {
+		if x, ok := x.Kind.(*PolicyChange_Replicas); ok {
+			return x.Replicas
+		}
+	}
+	return 0
+}
+
+func (x *PolicyChange) GetDrain() uint64 {
+	if x != nil {
+		if x, ok := x.Kind.(*PolicyChange_Drain); ok {
+			return x.Drain
+		}
+	}
+	return 0
+}
+
+func (x *PolicyChange) GetUndrain() uint64 {
+	if x != nil {
+		if x, ok := x.Kind.(*PolicyChange_Undrain); ok {
+			return x.Undrain
+		}
+	}
+	return 0
+}
+
+type isPolicyChange_Kind interface {
+	isPolicyChange_Kind()
+}
+
+type PolicyChange_Manual struct {
+	Manual bool `protobuf:"varint,1,opt,name=manual,proto3,oneof"`
+}
+
+type PolicyChange_Replicas struct {
+	Replicas uint32 `protobuf:"varint,2,opt,name=replicas,proto3,oneof"`
+}
+
+type PolicyChange_Drain struct {
+	Drain uint64 `protobuf:"fixed64,3,opt,name=drain,proto3,oneof"`
+}
+
+type PolicyChange_Undrain struct {
+	Undrain uint64 `protobuf:"fixed64,4,opt,name=undrain,proto3,oneof"`
+}
+
+func (*PolicyChange_Manual) isPolicyChange_Kind() {}
+
+func (*PolicyChange_Replicas) isPolicyChange_Kind() {}
+
+func (*PolicyChange_Drain) isPolicyChange_Kind() {}
+
+func (*PolicyChange_Undrain) isPolicyChange_Kind() {}
+
 // Split is a split under way.
 type Split struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -326,7 +539,7 @@ type Split struct {
 
 func (x *Split) Reset() {
 	*x = Split{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[4]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -338,7 +551,7 @@ func (x *Split) String() string {
 func (*Split) ProtoMessage() {}
 
 func (x *Split) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[4]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -351,7 +564,7 @@ func (x *Split) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Split.ProtoReflect.Descriptor instead.
 func (*Split) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{4}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Split) GetChild() uint64 {
@@ -382,7 +595,7 @@ type SplitStep struct {
 
 func (x *SplitStep) Reset() {
 	*x = SplitStep{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[5]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -394,7 +607,7 @@ func (x *SplitStep) String() string {
 func (*SplitStep) ProtoMessage() {}
 
 func (x *SplitStep) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[5]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -407,7 +620,7 @@ func (x *SplitStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SplitStep.ProtoReflect.Descriptor instead.
 func (*SplitStep) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{5}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SplitStep) GetKind() string {
@@ -450,7 +663,7 @@ type Params struct {
 
 func (x *Params) Reset() {
 	*x = Params{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[6]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -462,7 +675,7 @@ func (x *Params) String() string {
 func (*Params) ProtoMessage() {}
 
 func (x *Params) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[6]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -475,7 +688,7 @@ func (x *Params) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Params.ProtoReflect.Descriptor instead.
 func (*Params) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{6}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Params) GetStart() []byte {
@@ -505,9 +718,10 @@ type Command struct {
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Command_Found
-	//	*Command_Split
 	//	*Command_Open
 	//	*Command_Assign
+	//	*Command_Split
+	//	*Command_Policy
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -515,7 +729,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[7]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +741,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[7]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +754,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{7}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Command) GetKind() isCommand_Kind {
@@ -554,15 +768,6 @@ func (x *Command) GetFound() *Directory {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_Found); ok {
 			return x.Found
-		}
-	}
-	return nil
-}
-
-func (x *Command) GetSplit() *SplitStep {
-	if x != nil {
-		if x, ok := x.Kind.(*Command_Split); ok {
-			return x.Split
 		}
 	}
 	return nil
@@ -586,6 +791,24 @@ func (x *Command) GetAssign() *Assignments {
 	return nil
 }
 
+func (x *Command) GetSplit() *SplitStep {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Split); ok {
+			return x.Split
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetPolicy() *PolicyChange {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Policy); ok {
+			return x.Policy
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -593,10 +816,6 @@ type isCommand_Kind interface {
 type Command_Found struct {
 	// Sets the first state, and gives its shards their ids. Later ones do nothing.
 	Found *Directory `protobuf:"bytes,1,opt,name=found,proto3,oneof"`
-}
-
-type Command_Split struct {
-	Split *SplitStep `protobuf:"bytes,10,opt,name=split,proto3,oneof"`
 }
 
 type Command_Open struct {
@@ -609,24 +828,36 @@ type Command_Assign struct {
 	Assign *Assignments `protobuf:"bytes,3,opt,name=assign,proto3,oneof"`
 }
 
-func (*Command_Found) isCommand_Kind() {}
+type Command_Split struct {
+	Split *SplitStep `protobuf:"bytes,4,opt,name=split,proto3,oneof"`
+}
 
-func (*Command_Split) isCommand_Kind() {}
+type Command_Policy struct {
+	Policy *PolicyChange `protobuf:"bytes,5,opt,name=policy,proto3,oneof"`
+}
+
+func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_Open) isCommand_Kind() {}
 
 func (*Command_Assign) isCommand_Kind() {}
 
+func (*Command_Split) isCommand_Kind() {}
+
+func (*Command_Policy) isCommand_Kind() {}
+
 type Assignments struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	List          []*Assignment          `protobuf:"bytes,1,rep,name=list,proto3" json:"list,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	List  []*Assignment          `protobuf:"bytes,1,rep,name=list,proto3" json:"list,omitempty"`
+	// If set, skips them all when the policy has another version.
+	IfPolicy      *uint64 `protobuf:"varint,2,opt,name=if_policy,json=ifPolicy,proto3,oneof" json:"if_policy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[8]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -638,7 +869,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[8]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -651,7 +882,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{8}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Assignments) GetList() []*Assignment {
@@ -659,6 +890,13 @@ func (x *Assignments) GetList() []*Assignment {
 		return x.List
 	}
 	return nil
+}
+
+func (x *Assignments) GetIfPolicy() uint64 {
+	if x != nil && x.IfPolicy != nil {
+		return *x.IfPolicy
+	}
+	return 0
 }
 
 type Assignment struct {
@@ -673,7 +911,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -685,7 +923,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -698,7 +936,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{9}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Assignment) GetShard() uint64 {
@@ -732,7 +970,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -744,7 +982,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -757,7 +995,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{10}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Query) GetNewerThan() uint64 {
@@ -771,7 +1009,7 @@ var File_rafthost_cluster_directory_proto protoreflect.FileDescriptor
 
 const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\n" +
-	" rafthost/cluster/directory.proto\x12\x10rafthost.cluster\"\xe0\x01\n" +
+	" rafthost/cluster/directory.proto\x12\x10rafthost.cluster\"\x92\x02\n" +
 	"\tDirectory\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x12\n" +
 	"\x04open\x18\x02 \x01(\bR\x04open\x12\x1a\n" +
@@ -779,7 +1017,8 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\n" +
 	"next_shard\x18\x04 \x01(\x04R\tnextShard\x129\n" +
 	"\tplacement\x18\x05 \x01(\v2\x1b.rafthost.cluster.PlacementR\tplacement\x12/\n" +
-	"\x06spaces\x18\x06 \x03(\v2\x17.rafthost.cluster.SpaceR\x06spaces\"L\n" +
+	"\x06spaces\x18\x06 \x03(\v2\x17.rafthost.cluster.SpaceR\x06spaces\x120\n" +
+	"\x06policy\x18\a \x01(\v2\x18.rafthost.cluster.PolicyR\x06policy\"L\n" +
 	"\x05Space\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12/\n" +
 	"\x06shards\x18\x02 \x03(\v2\x17.rafthost.cluster.ShardR\x06shards\"\xb7\x01\n" +
@@ -790,13 +1029,25 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"generation\x18\x03 \x01(\x04R\n" +
 	"generation\x129\n" +
 	"\tplacement\x18\x04 \x01(\v2\x1b.rafthost.cluster.PlacementR\tplacement\x12-\n" +
-	"\x05split\x18\n" +
-	" \x01(\v2\x17.rafthost.cluster.SplitR\x05split\"q\n" +
+	"\x05split\x18\x05 \x01(\v2\x17.rafthost.cluster.SplitR\x05split\"\xbb\x01\n" +
 	"\tPlacement\x12\x16\n" +
 	"\x06voters\x18\x01 \x03(\x06R\x06voters\x12\x1a\n" +
 	"\blearners\x18\x02 \x03(\x06R\blearners\x12\x16\n" +
 	"\x06pinned\x18\x03 \x01(\bR\x06pinned\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\x04R\aversion\"3\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion\x12\x16\n" +
+	"\x06moving\x18\x05 \x01(\bR\x06moving\x12\x16\n" +
+	"\x06leader\x18\x06 \x01(\x06R\x06leader\x12\x18\n" +
+	"\arebuild\x18\a \x01(\x06R\arebuild\"V\n" +
+	"\x06Policy\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x16\n" +
+	"\x06manual\x18\x02 \x01(\bR\x06manual\x12\x1a\n" +
+	"\bdraining\x18\x03 \x03(\x06R\bdraining\"\x82\x01\n" +
+	"\fPolicyChange\x12\x18\n" +
+	"\x06manual\x18\x01 \x01(\bH\x00R\x06manual\x12\x1c\n" +
+	"\breplicas\x18\x02 \x01(\rH\x00R\breplicas\x12\x16\n" +
+	"\x05drain\x18\x03 \x01(\x06H\x00R\x05drain\x12\x1a\n" +
+	"\aundrain\x18\x04 \x01(\x06H\x00R\aundrainB\x06\n" +
+	"\x04kind\"3\n" +
 	"\x05Split\x12\x14\n" +
 	"\x05child\x18\x01 \x01(\x04R\x05child\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\fR\x05start\"e\n" +
@@ -810,16 +1061,19 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x03 \x01(\x04R\n" +
-	"generation\"\xca\x01\n" +
+	"generation\"\x84\x02\n" +
 	"\aCommand\x123\n" +
-	"\x05found\x18\x01 \x01(\v2\x1b.rafthost.cluster.DirectoryH\x00R\x05found\x123\n" +
-	"\x05split\x18\n" +
-	" \x01(\v2\x1b.rafthost.cluster.SplitStepH\x00R\x05split\x12\x14\n" +
+	"\x05found\x18\x01 \x01(\v2\x1b.rafthost.cluster.DirectoryH\x00R\x05found\x12\x14\n" +
 	"\x04open\x18\x02 \x01(\bH\x00R\x04open\x127\n" +
-	"\x06assign\x18\x03 \x01(\v2\x1d.rafthost.cluster.AssignmentsH\x00R\x06assignB\x06\n" +
-	"\x04kind\"?\n" +
+	"\x06assign\x18\x03 \x01(\v2\x1d.rafthost.cluster.AssignmentsH\x00R\x06assign\x123\n" +
+	"\x05split\x18\x04 \x01(\v2\x1b.rafthost.cluster.SplitStepH\x00R\x05split\x128\n" +
+	"\x06policy\x18\x05 \x01(\v2\x1e.rafthost.cluster.PolicyChangeH\x00R\x06policyB\x06\n" +
+	"\x04kind\"o\n" +
 	"\vAssignments\x120\n" +
-	"\x04list\x18\x01 \x03(\v2\x1c.rafthost.cluster.AssignmentR\x04list\"|\n" +
+	"\x04list\x18\x01 \x03(\v2\x1c.rafthost.cluster.AssignmentR\x04list\x12 \n" +
+	"\tif_policy\x18\x02 \x01(\x04H\x00R\bifPolicy\x88\x01\x01B\f\n" +
+	"\n" +
+	"_if_policy\"|\n" +
 	"\n" +
 	"Assignment\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x129\n" +
@@ -842,36 +1096,40 @@ func file_rafthost_cluster_directory_proto_rawDescGZIP() []byte {
 	return file_rafthost_cluster_directory_proto_rawDescData
 }
 
-var file_rafthost_cluster_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_rafthost_cluster_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_rafthost_cluster_directory_proto_goTypes = []any{
-	(*Directory)(nil),   // 0: rafthost.cluster.Directory
-	(*Space)(nil),       // 1: rafthost.cluster.Space
-	(*Shard)(nil),       // 2: rafthost.cluster.Shard
-	(*Placement)(nil),   // 3: rafthost.cluster.Placement
-	(*Split)(nil),       // 4: rafthost.cluster.Split
-	(*SplitStep)(nil),   // 5: rafthost.cluster.SplitStep
-	(*Params)(nil),      // 6: rafthost.cluster.Params
-	(*Command)(nil),     // 7: rafthost.cluster.Command
-	(*Assignments)(nil), // 8: rafthost.cluster.Assignments
-	(*Assignment)(nil),  // 9: rafthost.cluster.Assignment
-	(*Query)(nil),       // 10: rafthost.cluster.Query
+	(*Directory)(nil),    // 0: rafthost.cluster.Directory
+	(*Space)(nil),        // 1: rafthost.cluster.Space
+	(*Shard)(nil),        // 2: rafthost.cluster.Shard
+	(*Placement)(nil),    // 3: rafthost.cluster.Placement
+	(*Policy)(nil),       // 4: rafthost.cluster.Policy
+	(*PolicyChange)(nil), // 5: rafthost.cluster.PolicyChange
+	(*Split)(nil),        // 6: rafthost.cluster.Split
+	(*SplitStep)(nil),    // 7: rafthost.cluster.SplitStep
+	(*Params)(nil),       // 8: rafthost.cluster.Params
+	(*Command)(nil),      // 9: rafthost.cluster.Command
+	(*Assignments)(nil),  // 10: rafthost.cluster.Assignments
+	(*Assignment)(nil),   // 11: rafthost.cluster.Assignment
+	(*Query)(nil),        // 12: rafthost.cluster.Query
 }
 var file_rafthost_cluster_directory_proto_depIdxs = []int32{
 	3,  // 0: rafthost.cluster.Directory.placement:type_name -> rafthost.cluster.Placement
 	1,  // 1: rafthost.cluster.Directory.spaces:type_name -> rafthost.cluster.Space
-	2,  // 2: rafthost.cluster.Space.shards:type_name -> rafthost.cluster.Shard
-	3,  // 3: rafthost.cluster.Shard.placement:type_name -> rafthost.cluster.Placement
-	4,  // 4: rafthost.cluster.Shard.split:type_name -> rafthost.cluster.Split
-	0,  // 5: rafthost.cluster.Command.found:type_name -> rafthost.cluster.Directory
-	5,  // 6: rafthost.cluster.Command.split:type_name -> rafthost.cluster.SplitStep
-	8,  // 7: rafthost.cluster.Command.assign:type_name -> rafthost.cluster.Assignments
-	9,  // 8: rafthost.cluster.Assignments.list:type_name -> rafthost.cluster.Assignment
-	3,  // 9: rafthost.cluster.Assignment.placement:type_name -> rafthost.cluster.Placement
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	4,  // 2: rafthost.cluster.Directory.policy:type_name -> rafthost.cluster.Policy
+	2,  // 3: rafthost.cluster.Space.shards:type_name -> rafthost.cluster.Shard
+	3,  // 4: rafthost.cluster.Shard.placement:type_name -> rafthost.cluster.Placement
+	6,  // 5: rafthost.cluster.Shard.split:type_name -> rafthost.cluster.Split
+	0,  // 6: rafthost.cluster.Command.found:type_name -> rafthost.cluster.Directory
+	10, // 7: rafthost.cluster.Command.assign:type_name -> rafthost.cluster.Assignments
+	7,  // 8: rafthost.cluster.Command.split:type_name -> rafthost.cluster.SplitStep
+	5,  // 9: rafthost.cluster.Command.policy:type_name -> rafthost.cluster.PolicyChange
+	11, // 10: rafthost.cluster.Assignments.list:type_name -> rafthost.cluster.Assignment
+	3,  // 11: rafthost.cluster.Assignment.placement:type_name -> rafthost.cluster.Placement
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_cluster_directory_proto_init() }
@@ -879,19 +1137,27 @@ func file_rafthost_cluster_directory_proto_init() {
 	if File_rafthost_cluster_directory_proto != nil {
 		return
 	}
-	file_rafthost_cluster_directory_proto_msgTypes[7].OneofWrappers = []any{
+	file_rafthost_cluster_directory_proto_msgTypes[5].OneofWrappers = []any{
+		(*PolicyChange_Manual)(nil),
+		(*PolicyChange_Replicas)(nil),
+		(*PolicyChange_Drain)(nil),
+		(*PolicyChange_Undrain)(nil),
+	}
+	file_rafthost_cluster_directory_proto_msgTypes[9].OneofWrappers = []any{
 		(*Command_Found)(nil),
-		(*Command_Split)(nil),
 		(*Command_Open)(nil),
 		(*Command_Assign)(nil),
+		(*Command_Split)(nil),
+		(*Command_Policy)(nil),
 	}
+	file_rafthost_cluster_directory_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_cluster_directory_proto_rawDesc), len(file_rafthost_cluster_directory_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

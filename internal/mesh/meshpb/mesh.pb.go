@@ -184,8 +184,10 @@ type Member struct {
 	Generation uint64 `protobuf:"varint,7,opt,name=generation,proto3" json:"generation,omitempty"`
 	// When the host was admitted; zero for a founder. It only breaks ties.
 	JoinedUnixNanos int64 `protobuf:"varint,8,opt,name=joined_unix_nanos,json=joinedUnixNanos,proto3" json:"joined_unix_nanos,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Random for each epoch, which tells a directory from a copy of it.
+	Boot          uint64 `protobuf:"fixed64,9,opt,name=boot,proto3" json:"boot,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Member) Reset() {
@@ -274,11 +276,20 @@ func (x *Member) GetJoinedUnixNanos() int64 {
 	return 0
 }
 
+func (x *Member) GetBoot() uint64 {
+	if x != nil {
+		return x.Boot
+	}
+	return 0
+}
+
 // Founder binds a founder's name to its identity.
 type Founder struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Id            uint64                 `protobuf:"fixed64,2,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Id    uint64                 `protobuf:"fixed64,2,opt,name=id,proto3" json:"id,omitempty"`
+	// Random if the cluster was recovered from this host, and otherwise zero.
+	Recovery      uint64 `protobuf:"fixed64,3,opt,name=recovery,proto3" json:"recovery,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -323,6 +334,13 @@ func (x *Founder) GetName() string {
 func (x *Founder) GetId() uint64 {
 	if x != nil {
 		return x.Id
+	}
+	return 0
+}
+
+func (x *Founder) GetRecovery() uint64 {
+	if x != nil {
+		return x.Recovery
 	}
 	return 0
 }
@@ -736,7 +754,7 @@ var File_rafthost_mesh_v1_mesh_proto protoreflect.FileDescriptor
 
 const file_rafthost_mesh_v1_mesh_proto_rawDesc = "" +
 	"\n" +
-	"\x1brafthost/mesh/v1/mesh.proto\x12\x10rafthost.mesh.v1\"\xb5\x02\n" +
+	"\x1brafthost/mesh/v1/mesh.proto\x12\x10rafthost.mesh.v1\"\xc9\x02\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -747,13 +765,15 @@ const file_rafthost_mesh_v1_mesh_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\a \x01(\x04R\n" +
 	"generation\x12*\n" +
-	"\x11joined_unix_nanos\x18\b \x01(\x03R\x0fjoinedUnixNanos\x1a9\n" +
+	"\x11joined_unix_nanos\x18\b \x01(\x03R\x0fjoinedUnixNanos\x12\x12\n" +
+	"\x04boot\x18\t \x01(\x06R\x04boot\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"-\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"I\n" +
 	"\aFounder\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\x06R\x02id\"\xc1\x01\n" +
+	"\x02id\x18\x02 \x01(\x06R\x02id\x12\x1a\n" +
+	"\brecovery\x18\x03 \x01(\x06R\brecovery\"\xc1\x01\n" +
 	"\bIdentity\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\x06R\acluster\x125\n" +

@@ -169,11 +169,14 @@ type Host struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The identity of the host's data directory, in hexadecimal.
-	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	PeerAddress   string `protobuf:"bytes,3,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
-	ApiAddress    string `protobuf:"bytes,4,opt,name=api_address,json=apiAddress,proto3" json:"api_address,omitempty"`
-	Zone          string `protobuf:"bytes,5,opt,name=zone,proto3" json:"zone,omitempty"`
-	Live          bool   `protobuf:"varint,6,opt,name=live,proto3" json:"live,omitempty"`
+	Id          string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	PeerAddress string `protobuf:"bytes,3,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
+	ApiAddress  string `protobuf:"bytes,4,opt,name=api_address,json=apiAddress,proto3" json:"api_address,omitempty"`
+	Zone        string `protobuf:"bytes,5,opt,name=zone,proto3" json:"zone,omitempty"`
+	Live        bool   `protobuf:"varint,6,opt,name=live,proto3" json:"live,omitempty"`
+	Draining    bool   `protobuf:"varint,7,opt,name=draining,proto3" json:"draining,omitempty"`
+	// The host gets no new replicas, and its shards refuse to grow.
+	LowDisk       bool `protobuf:"varint,8,opt,name=low_disk,json=lowDisk,proto3" json:"low_disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -250,6 +253,20 @@ func (x *Host) GetLive() bool {
 	return false
 }
 
+func (x *Host) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
+func (x *Host) GetLowDisk() bool {
+	if x != nil {
+		return x.LowDisk
+	}
+	return false
+}
+
 type ListHostsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -289,8 +306,12 @@ func (*ListHostsRequest) Descriptor() ([]byte, []int) {
 type ListHostsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The cluster's identity, in hexadecimal.
-	ClusterId     string  `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	Hosts         []*Host `protobuf:"bytes,2,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	ClusterId string  `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	Hosts     []*Host `protobuf:"bytes,2,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// Whether balancing is on.
+	Balance bool `protobuf:"varint,3,opt,name=balance,proto3" json:"balance,omitempty"`
+	// The replication factor.
+	Replicas      uint32 `protobuf:"varint,4,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -339,6 +360,20 @@ func (x *ListHostsResponse) GetHosts() []*Host {
 	return nil
 }
 
+func (x *ListHostsResponse) GetBalance() bool {
+	if x != nil {
+		return x.Balance
+	}
+	return false
+}
+
+func (x *ListHostsResponse) GetReplicas() uint32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
 // Shard is the leader's view of a shard or, without a leader, that of the most
 // advanced replica that answered.
 type Shard struct {
@@ -370,7 +405,11 @@ type Shard struct {
 	NewSide  *Side      `protobuf:"bytes,17,opt,name=new_side,json=newSide,proto3" json:"new_side,omitempty"`
 	Replicas []*Replica `protobuf:"bytes,18,rep,name=replicas,proto3" json:"replicas,omitempty"`
 	// The shard has a leader, and a majority of each side that decides.
-	Quorum        bool `protobuf:"varint,19,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	Quorum bool `protobuf:"varint,19,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	// An operator chose the voters, so balancing leaves them be.
+	Pinned bool `protobuf:"varint,20,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	// The host that an operator chose to lead, if any.
+	PinnedLeader  string `protobuf:"bytes,21,opt,name=pinned_leader,json=pinnedLeader,proto3" json:"pinned_leader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -536,6 +575,20 @@ func (x *Shard) GetQuorum() bool {
 		return x.Quorum
 	}
 	return false
+}
+
+func (x *Shard) GetPinned() bool {
+	if x != nil {
+		return x.Pinned
+	}
+	return false
+}
+
+func (x *Shard) GetPinnedLeader() string {
+	if x != nil {
+		return x.PinnedLeader
+	}
+	return ""
 }
 
 type Side struct {
@@ -1443,11 +1496,11 @@ var File_rafthost_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19rafthost/v1/cluster.proto\x12\vrafthost.v1\x1a\x17rafthost/v1/error.proto\"'\n" +
+	"\x19rafthost/v1/cluster.proto\x12\vrafthost.v1\x1a\x17rafthost/v1/error.proto\x1a\x1brafthost/v1/placement.proto\"'\n" +
 	"\x11SplitShardRequest\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\rR\x04slot\"$\n" +
 	"\x12SplitShardResponse\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"\x96\x01\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"\xcd\x01\n" +
 	"\x04Host\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12!\n" +
@@ -1455,12 +1508,16 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\vapi_address\x18\x04 \x01(\tR\n" +
 	"apiAddress\x12\x12\n" +
 	"\x04zone\x18\x05 \x01(\tR\x04zone\x12\x12\n" +
-	"\x04live\x18\x06 \x01(\bR\x04live\"\x12\n" +
-	"\x10ListHostsRequest\"[\n" +
+	"\x04live\x18\x06 \x01(\bR\x04live\x12\x1a\n" +
+	"\bdraining\x18\a \x01(\bR\bdraining\x12\x19\n" +
+	"\blow_disk\x18\b \x01(\bR\alowDisk\"\x12\n" +
+	"\x10ListHostsRequest\"\x91\x01\n" +
 	"\x11ListHostsResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12'\n" +
-	"\x05hosts\x18\x02 \x03(\v2\x11.rafthost.v1.HostR\x05hosts\"\xd4\x04\n" +
+	"\x05hosts\x18\x02 \x03(\v2\x11.rafthost.v1.HostR\x05hosts\x12\x18\n" +
+	"\abalance\x18\x03 \x01(\bR\abalance\x12\x1a\n" +
+	"\breplicas\x18\x04 \x01(\rR\breplicas\"\x91\x05\n" +
 	"\x05Shard\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -1482,7 +1539,9 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\bold_side\x18\x10 \x01(\v2\x11.rafthost.v1.SideR\aoldSide\x12,\n" +
 	"\bnew_side\x18\x11 \x01(\v2\x11.rafthost.v1.SideR\anewSide\x120\n" +
 	"\breplicas\x18\x12 \x03(\v2\x14.rafthost.v1.ReplicaR\breplicas\x12\x16\n" +
-	"\x06quorum\x18\x13 \x01(\bR\x06quorum\"<\n" +
+	"\x06quorum\x18\x13 \x01(\bR\x06quorum\x12\x16\n" +
+	"\x06pinned\x18\x14 \x01(\bR\x06pinned\x12#\n" +
+	"\rpinned_leader\x18\x15 \x01(\tR\fpinnedLeader\"<\n" +
 	"\x04Side\x12\x16\n" +
 	"\x06voters\x18\x01 \x01(\rR\x06voters\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\rR\treachable\"\xa4\x01\n" +
@@ -1539,13 +1598,22 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fPHASE_STABLE\x10\x01\x12\x12\n" +
 	"\x0ePHASE_CATCH_UP\x10\x02\x12\x0f\n" +
-	"\vPHASE_JOINT\x10\x032\x92\x05\n" +
+	"\vPHASE_JOINT\x10\x032\xc9\t\n" +
 	"\x0eClusterService\x12O\n" +
 	"\tListHosts\x12\x1d.rafthost.v1.ListHostsRequest\x1a\x1e.rafthost.v1.ListHostsResponse\"\x03\x90\x02\x01\x12R\n" +
 	"\n" +
 	"ListShards\x12\x1e.rafthost.v1.ListShardsRequest\x1a\x1f.rafthost.v1.ListShardsResponse\"\x03\x90\x02\x01\x12M\n" +
 	"\n" +
-	"SplitShard\x12\x1e.rafthost.v1.SplitShardRequest\x1a\x1f.rafthost.v1.SplitShardResponse\x12S\n" +
+	"SplitShard\x12\x1e.rafthost.v1.SplitShardRequest\x1a\x1f.rafthost.v1.SplitShardResponse\x12U\n" +
+	"\vPlanBalance\x12\x1f.rafthost.v1.PlanBalanceRequest\x1a .rafthost.v1.PlanBalanceResponse\"\x03\x90\x02\x01\x12M\n" +
+	"\n" +
+	"SetBalance\x12\x1e.rafthost.v1.SetBalanceRequest\x1a\x1f.rafthost.v1.SetBalanceResponse\x12P\n" +
+	"\vSetReplicas\x12\x1f.rafthost.v1.SetReplicasRequest\x1a .rafthost.v1.SetReplicasResponse\x12J\n" +
+	"\tDrainHost\x12\x1d.rafthost.v1.DrainHostRequest\x1a\x1e.rafthost.v1.DrainHostResponse\x12M\n" +
+	"\n" +
+	"RemoveHost\x12\x1e.rafthost.v1.RemoveHostRequest\x1a\x1f.rafthost.v1.RemoveHostResponse\x12P\n" +
+	"\vRepairShard\x12\x1f.rafthost.v1.RepairShardRequest\x1a .rafthost.v1.RepairShardResponse\x12P\n" +
+	"\vUnpinShards\x12\x1f.rafthost.v1.UnpinShardsRequest\x1a .rafthost.v1.UnpinShardsResponse\x12S\n" +
 	"\fVerifyShards\x12 .rafthost.v1.VerifyShardsRequest\x1a!.rafthost.v1.VerifyShardsResponse\x12M\n" +
 	"\n" +
 	"MoveShards\x12\x1e.rafthost.v1.MoveShardsRequest\x1a\x1f.rafthost.v1.MoveShardsResponse\x12M\n" +
@@ -1595,6 +1663,20 @@ var file_rafthost_v1_cluster_proto_goTypes = []any{
 	(*LeadShardRequest)(nil),     // 22: rafthost.v1.LeadShardRequest
 	(*LeadShardResponse)(nil),    // 23: rafthost.v1.LeadShardResponse
 	(*Error)(nil),                // 24: rafthost.v1.Error
+	(*PlanBalanceRequest)(nil),   // 25: rafthost.v1.PlanBalanceRequest
+	(*SetBalanceRequest)(nil),    // 26: rafthost.v1.SetBalanceRequest
+	(*SetReplicasRequest)(nil),   // 27: rafthost.v1.SetReplicasRequest
+	(*DrainHostRequest)(nil),     // 28: rafthost.v1.DrainHostRequest
+	(*RemoveHostRequest)(nil),    // 29: rafthost.v1.RemoveHostRequest
+	(*RepairShardRequest)(nil),   // 30: rafthost.v1.RepairShardRequest
+	(*UnpinShardsRequest)(nil),   // 31: rafthost.v1.UnpinShardsRequest
+	(*PlanBalanceResponse)(nil),  // 32: rafthost.v1.PlanBalanceResponse
+	(*SetBalanceResponse)(nil),   // 33: rafthost.v1.SetBalanceResponse
+	(*SetReplicasResponse)(nil),  // 34: rafthost.v1.SetReplicasResponse
+	(*DrainHostResponse)(nil),    // 35: rafthost.v1.DrainHostResponse
+	(*RemoveHostResponse)(nil),   // 36: rafthost.v1.RemoveHostResponse
+	(*RepairShardResponse)(nil),  // 37: rafthost.v1.RepairShardResponse
+	(*UnpinShardsResponse)(nil),  // 38: rafthost.v1.UnpinShardsResponse
 }
 var file_rafthost_v1_cluster_proto_depIdxs = []int32{
 	3,  // 0: rafthost.v1.ListHostsResponse.hosts:type_name -> rafthost.v1.Host
@@ -1612,21 +1694,35 @@ var file_rafthost_v1_cluster_proto_depIdxs = []int32{
 	4,  // 12: rafthost.v1.ClusterService.ListHosts:input_type -> rafthost.v1.ListHostsRequest
 	9,  // 13: rafthost.v1.ClusterService.ListShards:input_type -> rafthost.v1.ListShardsRequest
 	1,  // 14: rafthost.v1.ClusterService.SplitShard:input_type -> rafthost.v1.SplitShardRequest
-	11, // 15: rafthost.v1.ClusterService.VerifyShards:input_type -> rafthost.v1.VerifyShardsRequest
-	15, // 16: rafthost.v1.ClusterService.MoveShards:input_type -> rafthost.v1.MoveShardsRequest
-	18, // 17: rafthost.v1.ClusterService.FinishMove:input_type -> rafthost.v1.FinishMoveRequest
-	20, // 18: rafthost.v1.ClusterService.CancelMove:input_type -> rafthost.v1.CancelMoveRequest
-	22, // 19: rafthost.v1.ClusterService.LeadShard:input_type -> rafthost.v1.LeadShardRequest
-	5,  // 20: rafthost.v1.ClusterService.ListHosts:output_type -> rafthost.v1.ListHostsResponse
-	10, // 21: rafthost.v1.ClusterService.ListShards:output_type -> rafthost.v1.ListShardsResponse
-	2,  // 22: rafthost.v1.ClusterService.SplitShard:output_type -> rafthost.v1.SplitShardResponse
-	12, // 23: rafthost.v1.ClusterService.VerifyShards:output_type -> rafthost.v1.VerifyShardsResponse
-	16, // 24: rafthost.v1.ClusterService.MoveShards:output_type -> rafthost.v1.MoveShardsResponse
-	19, // 25: rafthost.v1.ClusterService.FinishMove:output_type -> rafthost.v1.FinishMoveResponse
-	21, // 26: rafthost.v1.ClusterService.CancelMove:output_type -> rafthost.v1.CancelMoveResponse
-	23, // 27: rafthost.v1.ClusterService.LeadShard:output_type -> rafthost.v1.LeadShardResponse
-	20, // [20:28] is the sub-list for method output_type
-	12, // [12:20] is the sub-list for method input_type
+	25, // 15: rafthost.v1.ClusterService.PlanBalance:input_type -> rafthost.v1.PlanBalanceRequest
+	26, // 16: rafthost.v1.ClusterService.SetBalance:input_type -> rafthost.v1.SetBalanceRequest
+	27, // 17: rafthost.v1.ClusterService.SetReplicas:input_type -> rafthost.v1.SetReplicasRequest
+	28, // 18: rafthost.v1.ClusterService.DrainHost:input_type -> rafthost.v1.DrainHostRequest
+	29, // 19: rafthost.v1.ClusterService.RemoveHost:input_type -> rafthost.v1.RemoveHostRequest
+	30, // 20: rafthost.v1.ClusterService.RepairShard:input_type -> rafthost.v1.RepairShardRequest
+	31, // 21: rafthost.v1.ClusterService.UnpinShards:input_type -> rafthost.v1.UnpinShardsRequest
+	11, // 22: rafthost.v1.ClusterService.VerifyShards:input_type -> rafthost.v1.VerifyShardsRequest
+	15, // 23: rafthost.v1.ClusterService.MoveShards:input_type -> rafthost.v1.MoveShardsRequest
+	18, // 24: rafthost.v1.ClusterService.FinishMove:input_type -> rafthost.v1.FinishMoveRequest
+	20, // 25: rafthost.v1.ClusterService.CancelMove:input_type -> rafthost.v1.CancelMoveRequest
+	22, // 26: rafthost.v1.ClusterService.LeadShard:input_type -> rafthost.v1.LeadShardRequest
+	5,  // 27: rafthost.v1.ClusterService.ListHosts:output_type -> rafthost.v1.ListHostsResponse
+	10, // 28: rafthost.v1.ClusterService.ListShards:output_type -> rafthost.v1.ListShardsResponse
+	2,  // 29: rafthost.v1.ClusterService.SplitShard:output_type -> rafthost.v1.SplitShardResponse
+	32, // 30: rafthost.v1.ClusterService.PlanBalance:output_type -> rafthost.v1.PlanBalanceResponse
+	33, // 31: rafthost.v1.ClusterService.SetBalance:output_type -> rafthost.v1.SetBalanceResponse
+	34, // 32: rafthost.v1.ClusterService.SetReplicas:output_type -> rafthost.v1.SetReplicasResponse
+	35, // 33: rafthost.v1.ClusterService.DrainHost:output_type -> rafthost.v1.DrainHostResponse
+	36, // 34: rafthost.v1.ClusterService.RemoveHost:output_type -> rafthost.v1.RemoveHostResponse
+	37, // 35: rafthost.v1.ClusterService.RepairShard:output_type -> rafthost.v1.RepairShardResponse
+	38, // 36: rafthost.v1.ClusterService.UnpinShards:output_type -> rafthost.v1.UnpinShardsResponse
+	12, // 37: rafthost.v1.ClusterService.VerifyShards:output_type -> rafthost.v1.VerifyShardsResponse
+	16, // 38: rafthost.v1.ClusterService.MoveShards:output_type -> rafthost.v1.MoveShardsResponse
+	19, // 39: rafthost.v1.ClusterService.FinishMove:output_type -> rafthost.v1.FinishMoveResponse
+	21, // 40: rafthost.v1.ClusterService.CancelMove:output_type -> rafthost.v1.CancelMoveResponse
+	23, // 41: rafthost.v1.ClusterService.LeadShard:output_type -> rafthost.v1.LeadShardResponse
+	27, // [27:42] is the sub-list for method output_type
+	12, // [12:27] is the sub-list for method input_type
 	12, // [12:12] is the sub-list for extension type_name
 	12, // [12:12] is the sub-list for extension extendee
 	0,  // [0:12] is the sub-list for field type_name
@@ -1638,6 +1734,7 @@ func file_rafthost_v1_cluster_proto_init() {
 		return
 	}
 	file_rafthost_v1_error_proto_init()
+	file_rafthost_v1_placement_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

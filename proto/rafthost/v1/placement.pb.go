@@ -59,7 +59,7 @@ func (*PlanBalanceRequest) Descriptor() ([]byte, []int) {
 
 type PlanBalanceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The most urgent first. Changes under way are not listed.
+	// Those under way first, and then the most urgent.
 	Steps []*PlannedStep `protobuf:"bytes,1,rep,name=steps,proto3" json:"steps,omitempty"`
 	// Whether balancing is on.
 	Balance       bool `protobuf:"varint,2,opt,name=balance,proto3" json:"balance,omitempty"`
@@ -115,7 +115,7 @@ func (x *PlanBalanceResponse) GetBalance() bool {
 type PlannedStep struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// "replace", "resize", "zones", "replicas" or "leaders".
+	// "moving" once it has begun, or else "replace", "resize", "zones", "replicas" or "leaders".
 	Reason        string   `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	From          []string `protobuf:"bytes,3,rep,name=from,proto3" json:"from,omitempty"`
 	To            []string `protobuf:"bytes,4,rep,name=to,proto3" json:"to,omitempty"`

@@ -30,6 +30,20 @@ const (
 	ClusterServiceListShardsProcedure = "/rafthost.v1.ClusterService/ListShards"
 	// ClusterServiceSplitShardProcedure is the procedure name of the ClusterService's SplitShard RPC.
 	ClusterServiceSplitShardProcedure = "/rafthost.v1.ClusterService/SplitShard"
+	// ClusterServicePlanBalanceProcedure is the procedure name of the ClusterService's PlanBalance RPC.
+	ClusterServicePlanBalanceProcedure = "/rafthost.v1.ClusterService/PlanBalance"
+	// ClusterServiceSetBalanceProcedure is the procedure name of the ClusterService's SetBalance RPC.
+	ClusterServiceSetBalanceProcedure = "/rafthost.v1.ClusterService/SetBalance"
+	// ClusterServiceSetReplicasProcedure is the procedure name of the ClusterService's SetReplicas RPC.
+	ClusterServiceSetReplicasProcedure = "/rafthost.v1.ClusterService/SetReplicas"
+	// ClusterServiceDrainHostProcedure is the procedure name of the ClusterService's DrainHost RPC.
+	ClusterServiceDrainHostProcedure = "/rafthost.v1.ClusterService/DrainHost"
+	// ClusterServiceRemoveHostProcedure is the procedure name of the ClusterService's RemoveHost RPC.
+	ClusterServiceRemoveHostProcedure = "/rafthost.v1.ClusterService/RemoveHost"
+	// ClusterServiceRepairShardProcedure is the procedure name of the ClusterService's RepairShard RPC.
+	ClusterServiceRepairShardProcedure = "/rafthost.v1.ClusterService/RepairShard"
+	// ClusterServiceUnpinShardsProcedure is the procedure name of the ClusterService's UnpinShards RPC.
+	ClusterServiceUnpinShardsProcedure = "/rafthost.v1.ClusterService/UnpinShards"
 	// ClusterServiceVerifyShardsProcedure is the procedure name of the ClusterService's VerifyShards
 	// RPC.
 	ClusterServiceVerifyShardsProcedure = "/rafthost.v1.ClusterService/VerifyShards"
@@ -65,6 +79,56 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     v1.File_rafthost_v1_cluster_proto.Services().ByName("ClusterService").Methods().ByName("SplitShard"),
 			Procedure:  ClusterServiceSplitShardProcedure,
+		}
+	})
+	clusterServicePlanBalanceSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType:       connect.StreamTypeUnary,
+			Schema:           v1.File_rafthost_v1_cluster_proto.Services().ByName("ClusterService").Methods().ByName("PlanBalance"),
+			Procedure:        ClusterServicePlanBalanceProcedure,
+			IdempotencyLevel: connect.IdempotencyNoSideEffects,
+		}
+	})
+	clusterServiceSetBalanceSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_rafthost_v1_cluster_proto.Services().ByName("ClusterService").Methods().ByName("SetBalance"),
+			Procedure:  ClusterServiceSetBalanceProcedure,
+		}
+	})
+	clusterServiceSetReplicasSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_rafthost_v1_cluster_proto.Services().ByName("ClusterService").Methods().ByName("SetReplicas"),
+			Procedure:  ClusterServiceSetReplicasProcedure,
+		}
+	})
+	clusterServiceDrainHostSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_rafthost_v1_cluster_proto.Services().ByName("ClusterService").Methods().ByName("DrainHost"),
+			Procedure:  ClusterServiceDrainHostProcedure,
+		}
+	})
+	clusterServiceRemoveHostSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_rafthost_v1_cluster_proto.Services().ByName("ClusterService").Methods().ByName("RemoveHost"),
+			Procedure:  ClusterServiceRemoveHostProcedure,
+		}
+	})
+	clusterServiceRepairShardSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_rafthost_v1_cluster_proto.Services().ByName("ClusterService").Methods().ByName("RepairShard"),
+			Procedure:  ClusterServiceRepairShardProcedure,
+		}
+	})
+	clusterServiceUnpinShardsSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_rafthost_v1_cluster_proto.Services().ByName("ClusterService").Methods().ByName("UnpinShards"),
+			Procedure:  ClusterServiceUnpinShardsProcedure,
 		}
 	})
 	clusterServiceVerifyShardsSpec = sync.OnceValue(func() connect.Spec {
@@ -113,6 +177,20 @@ type ClusterServiceClient interface {
 	// SplitShard makes a slot the first of its shard. The slots from there on go
 	// to a new shard on the same hosts.
 	SplitShard(context.Context, *v1.SplitShardRequest) (*v1.SplitShardResponse, error)
+	// PlanBalance lists what balancing would do now, even while it is off.
+	PlanBalance(context.Context, *v1.PlanBalanceRequest) (*v1.PlanBalanceResponse, error)
+	// SetBalance turns the automatic placement of replicas and leaders on or off.
+	SetBalance(context.Context, *v1.SetBalanceRequest) (*v1.SetBalanceResponse, error)
+	// SetReplicas changes the replication factor. The shards follow without the caller.
+	SetReplicas(context.Context, *v1.SetReplicasRequest) (*v1.SetReplicasResponse, error)
+	// DrainHost starts to empty a host, which goes on without the caller.
+	DrainHost(context.Context, *v1.DrainHostRequest) (*v1.DrainHostResponse, error)
+	// RemoveHost bars a host that is empty or down from the cluster for good.
+	RemoveHost(context.Context, *v1.RemoveHostRequest) (*v1.RemoveHostResponse, error)
+	// RepairShard rebuilds one replica from the others, and answers when it votes again.
+	RepairShard(context.Context, *v1.RepairShardRequest) (*v1.RepairShardResponse, error)
+	// UnpinShards gives shards that were moved or led by hand back to balancing.
+	UnpinShards(context.Context, *v1.UnpinShardsRequest) (*v1.UnpinShardsResponse, error)
 	// VerifyShards has every replica hash its state at one index of its shard.
 	VerifyShards(context.Context, *v1.VerifyShardsRequest) (*v1.VerifyShardsResponse, error)
 	// MoveShards starts one joint change in each shard, all at once. The changes
@@ -141,6 +219,20 @@ type ClusterServiceHandler interface {
 	// SplitShard makes a slot the first of its shard. The slots from there on go
 	// to a new shard on the same hosts.
 	SplitShard(context.Context, *v1.SplitShardRequest) (*v1.SplitShardResponse, error)
+	// PlanBalance lists what balancing would do now, even while it is off.
+	PlanBalance(context.Context, *v1.PlanBalanceRequest) (*v1.PlanBalanceResponse, error)
+	// SetBalance turns the automatic placement of replicas and leaders on or off.
+	SetBalance(context.Context, *v1.SetBalanceRequest) (*v1.SetBalanceResponse, error)
+	// SetReplicas changes the replication factor. The shards follow without the caller.
+	SetReplicas(context.Context, *v1.SetReplicasRequest) (*v1.SetReplicasResponse, error)
+	// DrainHost starts to empty a host, which goes on without the caller.
+	DrainHost(context.Context, *v1.DrainHostRequest) (*v1.DrainHostResponse, error)
+	// RemoveHost bars a host that is empty or down from the cluster for good.
+	RemoveHost(context.Context, *v1.RemoveHostRequest) (*v1.RemoveHostResponse, error)
+	// RepairShard rebuilds one replica from the others, and answers when it votes again.
+	RepairShard(context.Context, *v1.RepairShardRequest) (*v1.RepairShardResponse, error)
+	// UnpinShards gives shards that were moved or led by hand back to balancing.
+	UnpinShards(context.Context, *v1.UnpinShardsRequest) (*v1.UnpinShardsResponse, error)
 	// VerifyShards has every replica hash its state at one index of its shard.
 	VerifyShards(context.Context, *v1.VerifyShardsRequest) (*v1.VerifyShardsResponse, error)
 	// MoveShards starts one joint change in each shard, all at once. The changes
@@ -162,6 +254,13 @@ func RegisterClusterServiceHandler(server *connect.Server, svc ClusterServiceHan
 		connect.Method{Spec: clusterServiceListHostsSpec(), Handler: adapter.listHosts},
 		connect.Method{Spec: clusterServiceListShardsSpec(), Handler: adapter.listShards},
 		connect.Method{Spec: clusterServiceSplitShardSpec(), Handler: adapter.splitShard},
+		connect.Method{Spec: clusterServicePlanBalanceSpec(), Handler: adapter.planBalance},
+		connect.Method{Spec: clusterServiceSetBalanceSpec(), Handler: adapter.setBalance},
+		connect.Method{Spec: clusterServiceSetReplicasSpec(), Handler: adapter.setReplicas},
+		connect.Method{Spec: clusterServiceDrainHostSpec(), Handler: adapter.drainHost},
+		connect.Method{Spec: clusterServiceRemoveHostSpec(), Handler: adapter.removeHost},
+		connect.Method{Spec: clusterServiceRepairShardSpec(), Handler: adapter.repairShard},
+		connect.Method{Spec: clusterServiceUnpinShardsSpec(), Handler: adapter.unpinShards},
 		connect.Method{Spec: clusterServiceVerifyShardsSpec(), Handler: adapter.verifyShards},
 		connect.Method{Spec: clusterServiceMoveShardsSpec(), Handler: adapter.moveShards},
 		connect.Method{Spec: clusterServiceFinishMoveSpec(), Handler: adapter.finishMove},
@@ -183,6 +282,34 @@ func (UnimplementedClusterServiceHandler) ListShards(context.Context, *v1.ListSh
 
 func (UnimplementedClusterServiceHandler) SplitShard(context.Context, *v1.SplitShardRequest) (*v1.SplitShardResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ClusterService.SplitShard is not implemented")
+}
+
+func (UnimplementedClusterServiceHandler) PlanBalance(context.Context, *v1.PlanBalanceRequest) (*v1.PlanBalanceResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ClusterService.PlanBalance is not implemented")
+}
+
+func (UnimplementedClusterServiceHandler) SetBalance(context.Context, *v1.SetBalanceRequest) (*v1.SetBalanceResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ClusterService.SetBalance is not implemented")
+}
+
+func (UnimplementedClusterServiceHandler) SetReplicas(context.Context, *v1.SetReplicasRequest) (*v1.SetReplicasResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ClusterService.SetReplicas is not implemented")
+}
+
+func (UnimplementedClusterServiceHandler) DrainHost(context.Context, *v1.DrainHostRequest) (*v1.DrainHostResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ClusterService.DrainHost is not implemented")
+}
+
+func (UnimplementedClusterServiceHandler) RemoveHost(context.Context, *v1.RemoveHostRequest) (*v1.RemoveHostResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ClusterService.RemoveHost is not implemented")
+}
+
+func (UnimplementedClusterServiceHandler) RepairShard(context.Context, *v1.RepairShardRequest) (*v1.RepairShardResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ClusterService.RepairShard is not implemented")
+}
+
+func (UnimplementedClusterServiceHandler) UnpinShards(context.Context, *v1.UnpinShardsRequest) (*v1.UnpinShardsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ClusterService.UnpinShards is not implemented")
 }
 
 func (UnimplementedClusterServiceHandler) VerifyShards(context.Context, *v1.VerifyShardsRequest) (*v1.VerifyShardsResponse, error) {
@@ -228,6 +355,62 @@ func (c *clusterServiceClient) ListShards(ctx context.Context, req *v1.ListShard
 func (c *clusterServiceClient) SplitShard(ctx context.Context, req *v1.SplitShardRequest) (*v1.SplitShardResponse, error) {
 	var res v1.SplitShardResponse
 	if err := c.client.CallUnary(ctx, clusterServiceSplitShardSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *clusterServiceClient) PlanBalance(ctx context.Context, req *v1.PlanBalanceRequest) (*v1.PlanBalanceResponse, error) {
+	var res v1.PlanBalanceResponse
+	if err := c.client.CallUnary(ctx, clusterServicePlanBalanceSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *clusterServiceClient) SetBalance(ctx context.Context, req *v1.SetBalanceRequest) (*v1.SetBalanceResponse, error) {
+	var res v1.SetBalanceResponse
+	if err := c.client.CallUnary(ctx, clusterServiceSetBalanceSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *clusterServiceClient) SetReplicas(ctx context.Context, req *v1.SetReplicasRequest) (*v1.SetReplicasResponse, error) {
+	var res v1.SetReplicasResponse
+	if err := c.client.CallUnary(ctx, clusterServiceSetReplicasSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *clusterServiceClient) DrainHost(ctx context.Context, req *v1.DrainHostRequest) (*v1.DrainHostResponse, error) {
+	var res v1.DrainHostResponse
+	if err := c.client.CallUnary(ctx, clusterServiceDrainHostSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *clusterServiceClient) RemoveHost(ctx context.Context, req *v1.RemoveHostRequest) (*v1.RemoveHostResponse, error) {
+	var res v1.RemoveHostResponse
+	if err := c.client.CallUnary(ctx, clusterServiceRemoveHostSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *clusterServiceClient) RepairShard(ctx context.Context, req *v1.RepairShardRequest) (*v1.RepairShardResponse, error) {
+	var res v1.RepairShardResponse
+	if err := c.client.CallUnary(ctx, clusterServiceRepairShardSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *clusterServiceClient) UnpinShards(ctx context.Context, req *v1.UnpinShardsRequest) (*v1.UnpinShardsResponse, error) {
+	var res v1.UnpinShardsResponse
+	if err := c.client.CallUnary(ctx, clusterServiceUnpinShardsSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -305,6 +488,90 @@ func (h clusterServiceHandler) splitShard(ctx context.Context, _ connect.Spec, s
 		return err
 	}
 	res, err := h.svc.SplitShard(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h clusterServiceHandler) planBalance(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.PlanBalanceRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.PlanBalance(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h clusterServiceHandler) setBalance(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.SetBalanceRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.SetBalance(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h clusterServiceHandler) setReplicas(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.SetReplicasRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.SetReplicas(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h clusterServiceHandler) drainHost(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.DrainHostRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.DrainHost(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h clusterServiceHandler) removeHost(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.RemoveHostRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.RemoveHost(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h clusterServiceHandler) repairShard(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.RepairShardRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.RepairShard(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h clusterServiceHandler) unpinShards(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.UnpinShardsRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.UnpinShards(ctx, &req)
 	if err != nil {
 		return err
 	}
