@@ -76,11 +76,7 @@ func TestDialAfterACrashLeavesTheDeadConnection(t *testing.T) {
 func TestHandshakeSlotsAreBoundedAndReturned(t *testing.T) {
 	key := identity.GenerateKey()
 	a, b := listen(t, "127.0.0.1:0", key), listen(t, "127.0.0.1:0", key)
-	b.handshakes.Add(peerlink.MaxHandshakes)
-	if _, err := a.Dial(t.Context(), b.Addr(), transport.Log); err == nil {
-		t.Error("a handshake past the limit succeeded")
-	}
-	b.handshakes.Add(-1)
+	b.handshakes.Add(peerlink.MaxHandshakes - 1)
 	dial(t, a, b, transport.Log)
 	stranger := listen(t, "127.0.0.1:0", identity.GenerateKey())
 	if _, err := stranger.Dial(t.Context(), b.Addr(), transport.Log); err == nil {
@@ -90,5 +86,11 @@ func TestHandshakeSlotsAreBoundedAndReturned(t *testing.T) {
 		if time.Now().After(deadline) {
 			t.Fatalf("%d slots are taken", b.handshakes.Load())
 		}
+	}
+	// This comes last: a refused handshake has more packets on their way, and one
+	// of them would take a slot that was freed now.
+	b.handshakes.Add(1)
+	if _, err := a.Dial(t.Context(), b.Addr(), transport.Bulk); err == nil {
+		t.Error("a handshake past the limit succeeded")
 	}
 }

@@ -32,6 +32,8 @@ type batch struct {
 	// valueBytes is the steps' in all.
 	valueBytes int
 	lanes      map[shard.ID]lane
+	// claims is what the batch holds of the turns.
+	claims []claim
 }
 
 // A step is one command's part in a batch. With an empty txn it only replies.
@@ -42,7 +44,9 @@ type step struct {
 	// err, if set, is the answer.
 	err error
 	// stays says that the command is not to be redirected.
-	stays   bool
+	stays bool
+	// onMoved, if set, is called when it is.
+	onMoved func()
 	shard   shard.ID
 	pending *kv.Pending
 	// valueBytes is what its results hold until they are written.
@@ -53,6 +57,8 @@ type step struct {
 type lane struct {
 	writes bool
 	last   int
+	// bytes is the size of the steps that run here.
+	bytes int
 	// movedTo is decided once, so that no step overtakes a redirected one.
 	movedTo string
 	// index is where in the log the latest answered step ran.
@@ -91,6 +97,7 @@ func (c *conn) settle() {
 			}
 		}
 	}
+	c.turns.give(b.claims)
 	written := 0
 	for i := range b.steps {
 		before := len(c.w.buf)
@@ -113,7 +120,7 @@ func (c *conn) settle() {
 	clear(b.steps)
 	clear(b.ops)
 	clear(b.lanes)
-	b.steps, b.ops, b.fetches = b.steps[:0], b.ops[:0], 0
+	b.steps, b.ops, b.claims, b.fetches = b.steps[:0], b.ops[:0], b.claims[:0], 0
 }
 
 // holdValues charges a step's results to the budget, or drops them if they are
@@ -156,8 +163,8 @@ func (c *conn) answer(r reply, results []ops.Result, now int64) {
 	r.write(&c.w, results, now)
 }
 
-// submit starts the steps, all by one map so that they stay in order if it changes.
-func (c *conn) submit(ctx context.Context) {
+// route sorts the steps into lanes, or redirects them, by the map that it returns.
+func (c *conn) route(ctx context.Context) *router.Map {
 	b := &c.batch
 	if b.lanes == nil {
 		b.lanes = map[shard.ID]lane{}
@@ -183,7 +190,6 @@ func (c *conn) submit(ctx context.Context) {
 				l.movedTo = ""
 			}
 		}
-		l.writes, l.last = l.writes || st.txn.Writes(), i
 		b.lanes[st.shard] = l
 	}
 	for i := range b.steps {
@@ -192,11 +198,38 @@ func (c *conn) submit(ctx context.Context) {
 			continue
 		}
 		l := b.lanes[st.shard]
-		if l.movedTo != "" && !st.stays {
-			st.err = moved(st.slot, l.movedTo)
+		if l.movedTo == "" || st.stays {
+			l.writes, l.last, l.bytes = l.writes || st.txn.Writes(), i, l.bytes+requestSize(&st.txn)
+			b.lanes[st.shard] = l
+		} else if st.err = moved(st.slot, l.movedTo); st.onMoved != nil {
+			st.onMoved()
+		}
+	}
+	return m
+}
+
+// submit starts the steps, all by one map so that they stay in order if it changes.
+func (c *conn) submit(ctx context.Context) {
+	b := &c.batch
+	m := c.route(ctx)
+	for id, l := range b.lanes {
+		if l.bytes > 0 {
+			b.claims = append(b.claims, claim{id, l.bytes})
+		}
+	}
+	err := c.turns.take(ctx, b.claims)
+	if err != nil {
+		b.claims = b.claims[:0]
+	}
+	for i := range b.steps {
+		st := &b.steps[i]
+		if !st.runs() {
 			continue
 		}
-		if l.writes { // a read must see the writes before it and none after
+		if st.err = err; err != nil {
+			continue
+		}
+		if b.lanes[st.shard].writes { // a read must see the writes before it and none after
 			st.txn.Consistency = ops.Ordered
 		}
 		st.pending = c.Store.SubmitBy(ctx, m, st.txn)

@@ -23,7 +23,10 @@ type multi struct {
 	// spoiled is set when a command could not be queued, and blind when a key
 	// could not be watched.
 	spoiled, blind bool
-	guards         []ops.Guard
+	// moved has the slots of redirected WATCHes. Clients follow those and leave the
+	// connection to its next user, so they fail only a transaction on the same slot.
+	moved  map[int]bool
+	guards []ops.Guard
 	plan
 	parts []part
 	// slots has the first two slots that were seen, which is one too many.
@@ -48,10 +51,7 @@ func (m *multi) touch(slot int) {
 
 // hold returns a copy of args that lasts until the transaction ends.
 func (c *conn) hold(args [][]byte) ([][]byte, error) {
-	size := 0
-	for _, arg := range args {
-		size += len(arg) + argumentBytes
-	}
+	size := heldSize(args)
 	switch total := c.multi.bytes + size; {
 	case total > maxMultiBytes:
 		return nil, errMultiTooLarge
@@ -65,6 +65,20 @@ func (c *conn) hold(args [][]byte) ([][]byte, error) {
 		held[i] = bytes.Clone(arg)
 	}
 	return held, nil
+}
+
+// release gives back early what hold returned.
+func (c *conn) release(args [][]byte) {
+	size := heldSize(args)
+	c.multi.bytes -= size
+	c.budget.add(-size)
+}
+
+func heldSize(args [][]byte) (size int) {
+	for _, arg := range args {
+		size += len(arg) + argumentBytes
+	}
+	return size
 }
 
 func (c *conn) endMulti() multi {
@@ -131,7 +145,7 @@ func (c *conn) exec([][]byte) error {
 		return errCrossSlot
 	case m.spoiled:
 		return replyError("EXECABORT Transaction discarded because of previous errors.")
-	case m.blind:
+	case m.blind || len(m.slots) > 0 && m.moved[m.slots[0]]:
 		return ops.ErrGuard
 	}
 	st := step{txn: txn, stays: stays, reply: reply{nested: true, write: func(w *writer, results []ops.Result, now int64) {
@@ -182,6 +196,13 @@ func (c *conn) watch(args [][]byte) error {
 	st := step{slot: ops.Slot(keys[0]), stays: stays}
 	for _, key := range keys {
 		st.txn.Ops = append(st.txn.Ops, ops.Op{Kind: ops.Watch, Key: key})
+	}
+	st.onMoved = func() {
+		if m.moved == nil {
+			m.moved = map[int]bool{}
+		}
+		m.blind, m.moved[st.slot] = wasBlind, true
+		c.release(keys)
 	}
 	st.reply.write = func(w *writer, results []ops.Result, _ int64) {
 		for i, key := range keys {

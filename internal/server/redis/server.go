@@ -55,6 +55,7 @@ type Server struct {
 	started  time.Time
 	surveyor surveyor
 	budget   budget
+	turns    turns
 	// clients is the connections now open, and lastID all there have been.
 	clients, lastID atomic.Int64
 
