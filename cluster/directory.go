@@ -57,6 +57,9 @@ func (d *directory) found(first *directorypb.Directory) {
 		return
 	}
 	d.state = first
+	if first.Open {
+		return // a recovery's: its shards exist already, and keep their IDs
+	}
 	first.Version, first.NextShard, first.Placement.Version = 1, 1, 1
 	for _, space := range first.Spaces {
 		for _, s := range space.Shards {

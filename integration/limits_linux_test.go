@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -67,18 +66,6 @@ func TestConnectionsPastTheLimitAreRefusedAndLeaveFilesForTheHost(t *testing.T) 
 	}
 }
 
-// peakMiB returns the most memory that a host has had.
-func peakMiB(t *testing.T, h *harness.Host) (mib int) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", h.Pid()))
-	if _, peak, _ := strings.Cut(string(status), "VmHWM:"); err == nil {
-		_, err = fmt.Sscan(peak, &mib)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	return mib >> 10
-}
-
 // Each way in asks for 2 GiB with a few bytes, and does not take delivery.
 func TestSmallReadsOfALargeValueTakeBoundedMemory(t *testing.T) {
 	t.Parallel()
@@ -100,8 +87,8 @@ func TestSmallReadsOfALargeValueTakeBoundedMemory(t *testing.T) {
 			}
 			harness.Eventually(t, func() error {
 				time.Sleep(100 * time.Millisecond)
-				if status, _ := fetch(t, nil, "http://"+h.API+rpc.KVServiceScanProcedure, `{"prefix":"eA=="}`); status == http.StatusOK && peakMiB(t, h) < limitMiB {
-					return errors.New("the budget still has room for a page")
+				if status, _ := fetch(t, nil, "http://"+h.API+rpc.KVServiceGetProcedure, `{"key":"aw=="}`); status != http.StatusTooManyRequests && h.PeakMiB() < limitMiB {
+					return fmt.Errorf("one more read of the value got status %d", status)
 				}
 				return nil
 			})
@@ -133,8 +120,8 @@ func TestSmallReadsOfALargeValueTakeBoundedMemory(t *testing.T) {
 			}
 			var refused int
 			t.Run("flood", func(t *testing.T) { refused = flood(t, c.Hosts[0]) })
-			peak := peakMiB(t, c.Hosts[0])
-			if t.Logf("%d refusals, and a peak of %d MiB", refused, peak); peak > limitMiB {
+			peak := c.Hosts[0].PeakMiB()
+			if t.Logf("%d refusals, and a peak of %d MiB", refused, peak); peak == 0 || peak > limitMiB {
 				t.Errorf("want a peak under %d MiB", limitMiB)
 			}
 			if entry, err := kv.Get(t.Context(), []byte("k")); len(entry.Value) != ops.MaxValueBytes {

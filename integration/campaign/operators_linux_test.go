@@ -118,7 +118,7 @@ func (r *round) drain(random *rand.Rand) bool {
 	}
 	name := s.Voters[random.IntN(len(s.Voters))]
 	drained := r.command(drain, "host", "drain", name, "--timeout", "40s")
-	if !r.command(drain, "host", "undrain", name) && r.t.Context().Err() == nil {
+	if !r.command(drain, "host", "drain", name, "--cancel") && r.t.Context().Err() == nil {
 		r.t.Errorf("host %s could not be put back in service", name)
 	}
 	return drained

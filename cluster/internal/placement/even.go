@@ -23,7 +23,10 @@ func (p *planner) evenReplicas() {
 		g := &p.groups[i]
 		return p.crowd(g, from, to) <= p.crowd(g, from, from) && !slices.Contains(g.voters, to)
 	}
-	l.moved = func(i, from, to int) { p.swap(&p.groups[i], from, to, Replicas) }
+	l.moved = func(i, from, to int) {
+		p.swap(&p.groups[i], from, to, Replicas)
+		p.takeTurn(&p.groups[i])
+	}
 	l.level()
 }
 
@@ -77,8 +80,21 @@ func (p *planner) evenLeaders() {
 		return voters
 	}
 	l.allowed = func(_, _, _ int) bool { return true }
-	l.moved = func(i, _, to int) { p.groups[i].leader = to }
+	l.moved = func(i, _, to int) {
+		p.groups[i].leader = to
+		p.takeTurn(&p.groups[i])
+	}
 	l.level()
+}
+
+// takeTurn keeps the steps in the order in which the leveller found them: chain by
+// chain, and each from its light end. One link out of that order can make the
+// layout worse, and if it is the only step taken, the next plan takes it back.
+func (p *planner) takeTurn(g *group) {
+	if g.turn == 0 {
+		p.turns++
+		g.turn = p.turns
+	}
 }
 
 // A leveller evens out items, replicas or leaderships, over hosts.

@@ -104,6 +104,7 @@ type planner struct {
 	zone   []int // of each host
 	load   []int // replicas on each host
 	groups []group
+	turns  int
 }
 
 type group struct {
@@ -112,13 +113,14 @@ type group struct {
 	leader       int
 	pinnedLeader int
 	reason       Reason
+	turn         int // orders the steps of one reason
 }
 
 // Plan returns the steps to the best layout, the most urgent first. Its aims, in
 // order, are: no replica on a host that sheds, the right number of voters, as
 // many zones as there can be in each shard, even replicas, and even leaders.
-// Any of the steps can be taken alone, and a layout with all taken needs no more
-// than a move of the group that is aside.
+// Any of the steps is safe alone, the first few make progress, and a layout with
+// all taken needs no more than a move of the group that is aside.
 func Plan(in Input) []Step {
 	p := newPlanner(in)
 	for i := range p.groups {
@@ -164,7 +166,7 @@ func newPlanner(in Input) *planner {
 	}
 	for i := range in.Shards {
 		s, g := &in.Shards[i], &p.groups[i]
-		*g = group{s, make([]int, len(s.Voters)), add(Host{ID: s.Leader}), add(Host{ID: s.PinnedLeader}), Leaders}
+		*g = group{s, make([]int, len(s.Voters)), add(Host{ID: s.Leader}), add(Host{ID: s.PinnedLeader}), Leaders, 0}
 		for j, v := range s.Voters {
 			g.voters[j] = add(Host{ID: v})
 		}
@@ -204,6 +206,8 @@ func (p *planner) steps() []Step {
 		}
 		steps = append(steps, step)
 	}
-	slices.SortStableFunc(steps, func(a, b Step) int { return cmp.Compare(a.Reason, b.Reason) })
+	slices.SortStableFunc(steps, func(a, b Step) int {
+		return cmp.Or(cmp.Compare(a.Reason, b.Reason), p.groups[a.Shard].turn-p.groups[b.Shard].turn)
+	})
 	return steps
 }
