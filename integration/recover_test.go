@@ -52,8 +52,12 @@ func TestRecoverBringsBackServiceFromOneHostOfThree(t *testing.T) {
 	t.Log(r.Stdout)
 	wantWords(t, c.Run("recover", "--dir", survivor.Dir, "--accept-data-loss"), 0, "Nothing to recover")
 
-	// The client is still the old cluster's.
 	c.Start(survivor)
+	// A client never mixes two clusters, whose histories differ.
+	if _, err := kv.Get(t.Context(), []byte("late")); err == nil || !strings.Contains(err.Error(), "belongs to cluster") {
+		t.Errorf("a client of the old cluster got %v", err)
+	}
+	kv = c.Client()
 	load.Check(t.Context(), kv)
 	wantWords(t, c.Run("get", "late"), 1, "not found")
 	c.Must("put", "after", "recovery")

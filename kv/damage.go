@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"math/bits"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -38,6 +39,12 @@ func (db *DB) openPebble(dir string, config *pebble.Options) (*pebble.DB, error)
 	if err == nil {
 		opened, err = pebble.Open(dir, config)
 	}
+	if fault := db.Err(); fault != nil {
+		if err == nil {
+			_ = opened.Close() // the fault is the cause of whatever this says
+		}
+		return nil, errors.Unwrap(fault)
+	}
 	_, refusedByDisk := errors.AsType[syscall.Errno](err)
 	switch {
 	case err == nil:
@@ -49,8 +56,13 @@ func (db *DB) openPebble(dir string, config *pebble.Options) (*pebble.DB, error)
 	case refusedByDisk && !errors.Is(err, fs.ErrNotExist):
 		return nil, err
 	}
+	if table := missingTable.FindStringSubmatch(err.Error()); table != nil {
+		err = fmt.Errorf("the table %s.sst is missing", table[1])
+	}
 	return nil, fmt.Errorf("it is damaged: %w; %s", err, nextAfterDamage)
 }
+
+var missingTable = regexp.MustCompile(`file (\d+) \(type sstable\) unknown`)
 
 // corrupted hears of a bad block when a read or a compaction meets it.
 func (db *DB) corrupted(info pebble.DataCorruptionInfo) {

@@ -64,7 +64,7 @@ func openDB(fs vfs.FS, dir string, opts Options) (*DB, error) {
 	db := &DB{log: cmp.Or(opts.Logger, slog.Default()), sweeps: newSchedule(), failed: make(chan struct{})}
 	db.splitBytes = cmp.Or(opts.SplitBytes, defaultSplitBytes)
 	config := &pebble.Options{
-		FS:                    fs,
+		FS:                    haltingFS{fs, db},
 		DisableWAL:            true,
 		FormatMajorVersion:    pebble.FormatColumnarBlocks,
 		Logger:                pebbleLogger{db},
@@ -154,7 +154,6 @@ func (db *DB) flush() error {
 	if err != nil {
 		return err
 	}
-	// Pebble retries a failed flush for ever.
 	select {
 	case <-done:
 		db.flushesDone = n
