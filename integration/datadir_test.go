@@ -200,7 +200,6 @@ func TestADamagedOrIncompleteDirectoryIsRefusedUntilItIsMended(t *testing.T) {
 		{"store/marker.manifest.*", nil, []string{"damaged", "marker.manifest", anew}},
 		{"store/marker.format-version.*", nil, []string{"damaged", anew}},
 	} {
-		t.Logf("%s: %q", accident.pattern, accident.words)
 		var undo func()
 		if accident.change == nil {
 			undo = m.lose(accident.pattern)

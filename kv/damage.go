@@ -39,11 +39,11 @@ func (db *DB) openPebble(dir string, config *pebble.Options) (*pebble.DB, error)
 	if err == nil {
 		opened, err = pebble.Open(dir, config)
 	}
-	if fault := db.Err(); fault != nil {
+	if fault := db.fault(); fault != nil {
 		if err == nil {
 			_ = opened.Close() // the fault is the cause of whatever this says
 		}
-		return nil, errors.Unwrap(fault)
+		return nil, fault
 	}
 	_, refusedByDisk := errors.AsType[syscall.Errno](err)
 	switch {
@@ -66,7 +66,8 @@ var missingTable = regexp.MustCompile(`file (\d+) \(type sstable\) unknown`)
 
 // corrupted hears of a bad block when a read or a compaction meets it.
 func (db *DB) corrupted(info pebble.DataCorruptionInfo) {
-	db.fail(fmt.Errorf("%s is damaged (%s); %s", info.Path, info.Details.Error(), nextAfterDamage))
+	cause, _, _ := strings.Cut(info.Details.Error(), "\n")
+	db.fail(fmt.Errorf("%s is damaged (%s); %s", info.Path, cause, nextAfterDamage))
 }
 
 // checkManifest reports whether the manifest's last record is incomplete.

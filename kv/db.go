@@ -86,7 +86,7 @@ func openDB(fs vfs.FS, dir string, opts Options) (*DB, error) {
 		err = db.holdings.load(db.pebble)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("opening the store in %s: %w", dir, err), db.pebble.Close())
+		return nil, errors.Join(fmt.Errorf("opening the store in %s: %w", dir, cmp.Or(db.fault(), err)), db.pebble.Close())
 	}
 	return db, nil
 }
@@ -124,6 +124,13 @@ func (db *DB) Done() <-chan struct{} { return db.failed }
 
 // Err returns the fault that stopped the database, or nil.
 func (db *DB) Err() error {
+	if err := db.fault(); err != nil {
+		return fmt.Errorf("the store has stopped: %w", err)
+	}
+	return nil
+}
+
+func (db *DB) fault() error {
 	select {
 	case <-db.failed:
 		return db.failure
@@ -134,7 +141,7 @@ func (db *DB) Err() error {
 
 func (db *DB) fail(err error) {
 	db.failOnce.Do(func() {
-		db.failure = fmt.Errorf("the store has stopped: %w", err)
+		db.failure = err
 		db.log.Error("The store has stopped", "error", err)
 		close(db.failed)
 	})

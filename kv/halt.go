@@ -17,7 +17,7 @@ type haltingFS struct {
 
 // write makes a change whose failure Pebble must not see.
 func (db *DB) write(change func() error) {
-	if db.Err() != nil {
+	if db.fault() != nil {
 		return
 	}
 	if err := change(); err != nil {
@@ -53,7 +53,7 @@ func (h haltingFS) OpenDir(name string) (vfs.File, error) {
 }
 
 func (h haltingFS) Remove(name string) error {
-	if h.db.Err() != nil {
+	if h.db.fault() != nil {
 		return nil //nolint:nilerr // the manifest on disk may still list the file
 	}
 	return h.FS.Remove(name)
