@@ -83,7 +83,7 @@ func (c Config) Listen(addr string, id *identity.Identity) (*Transport, error) {
 	// reveal the token that resets another's connection.
 	resetKey := quicgo.StatelessResetKey(id.Secret("quic reset " + machine + " " + t.Addr()))
 	t.quic = &quicgo.Transport{
-		Conn:              t.socket, // a wrapper would lose segmentation offload
+		Conn:              withReceiveOffload(t.socket),
 		StatelessResetKey: &resetKey,
 		ConnContext:       t.admit,
 		// Forged source addresses cannot answer a retry, so they get at most half of the slots.
