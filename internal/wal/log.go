@@ -92,6 +92,7 @@ type Log struct {
 	finished      []int64  // bytes in each live segment before the current one
 	liveBytes     int64    // the sum of finished
 	writtenBytes  int64    // since Open
+	typicalBytes  int64    // a running mean of the records' sizes
 	spares        []uint64 // released segments that wait to be recycled
 	prepareFailed bool     // since the last rotation
 }
@@ -171,6 +172,7 @@ func (l *Log) appendRecord(length uint32, payload []byte) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.writtenBytes += end - s.start
+	l.typicalBytes += (end - s.start - l.typicalBytes) / 16
 	l.end.offset = end
 	return nil
 }

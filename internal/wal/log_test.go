@@ -86,6 +86,17 @@ func TestWriteIsOneWriteAndOneSyncWithNoAllocation(t *testing.T) {
 	}
 }
 
+func TestNothingIsZeroFilledWhileBatchesAreLarge(t *testing.T) {
+	l, err := Open(memfs.New(), testDir, Options{}, discard)
+	check(t, err)
+	for _, size := range []int{100, 2 * largeBatchBytes, 100} {
+		write(t, l, slices.Repeat([][]byte{payload(0, size)}, 32)...)
+		if got, want := l.NeedsPrepare(), size < largeBatchBytes; got != want {
+			t.Errorf("after batches of %d bytes, NeedsPrepare is %v", size, got)
+		}
+	}
+}
+
 func TestReleaseBoundsDiskUseAndRecyclesFiles(t *testing.T) {
 	fs := memfs.New()
 	l, _ := open(t, fs)

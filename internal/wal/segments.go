@@ -13,7 +13,10 @@ const (
 	// fillBytes is how much zero-filling is synced at a time, and so the most
 	// that a batch's sync can find ahead of it in the device's queue.
 	fillBytes = 256 << 10
-	maxSpares = 4
+	// largeBatchBytes is the size from which filling a batch's place ahead of it
+	// costs the disk more than its sync then saves.
+	largeBatchBytes = 32 << 10
+	maxSpares       = 4
 )
 
 // zeros is never written to.
@@ -39,7 +42,8 @@ func (l *Log) NeedsPrepare() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.err == nil && l.next.file == nil && !l.prepareFailed &&
-		l.end.offset+trailerBytes >= l.current.room/2
+		l.end.offset+trailerBytes >= l.current.room/2 &&
+		(len(l.spares) > 0 || l.typicalBytes < largeBatchBytes)
 }
 
 // Prepare readies the next segment, by recycling a file or zero-filling one,
