@@ -88,6 +88,7 @@ func (c *Cluster) controlWhile(ctx context.Context) {
 		changes, version uint64
 		due              time.Time // of the next round, if nothing changes before
 		retry            time.Duration
+		strayed          strays
 	)
 	for pause := c.tick; c.sleep(ctx, pause); {
 		pause = c.tick
@@ -105,7 +106,8 @@ func (c *Cluster) controlWhile(ctx context.Context) {
 		l, err := c.look(ctx, now.hosts)
 		pause = max(c.tick, restPerSurvey*time.Since(began))
 		if err == nil {
-			err = newRound(c, now, l).run(ctx)
+			r := newRound(c, now, l, strayed)
+			err, strayed = r.run(ctx), r.straying
 		}
 		if c.version() != version {
 			c.announce(ctx)

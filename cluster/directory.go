@@ -76,7 +76,11 @@ func (d *directory) assign(changes *directorypb.Assignments) *directorypb.Assign
 	placements := map[uint64]**directorypb.Placement{uint64(DirectoryID): &d.state.Placement}
 	for _, space := range d.state.Spaces {
 		for _, s := range space.Shards {
-			placements[s.Id] = &s.Placement
+			// The controller, which alone sets IfPolicy, waits for a split to end. The
+			// child then inherits the mark of any move that it may have missed.
+			if s.Split == nil || changes.IfPolicy == nil {
+				placements[s.Id] = &s.Placement
+			}
 		}
 	}
 	d.state.Version++

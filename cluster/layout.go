@@ -20,12 +20,15 @@ type layout struct {
 	hosts  map[shard.HostID]placement.Host
 	groups []*group // in the order of input.Shards
 	input  placement.Input
+	// unlisted are the children of splits that the directory has yet to hear the end of.
+	unlisted []*group
 }
 
 // A group is one shard, or the directory, with where it is wanted and where it is.
 type group struct {
 	ShardStatus
-	wanted *directorypb.Placement
+	wanted    *directorypb.Placement
+	splitting bool
 }
 
 func (g *group) id() shard.ID { return g.Range.Shard }
@@ -95,8 +98,17 @@ func (c *Cluster) look(ctx context.Context, hosts []placement.Host) (*layout, er
 	for _, h := range hosts {
 		l.hosts[h.ID] = h
 	}
+	splitting := map[shard.ID]bool{}
+	for _, space := range v.directory.Spaces {
+		for _, s := range space.Shards {
+			if s.Split != nil {
+				splitting[shard.ID(s.Id)] = true
+				l.unlisted = append(l.unlisted, &group{ShardStatus: seen.describe("", rangeAt(shard.ID(s.Split.Child), nil), nil)})
+			}
+		}
+	}
 	for id, wanted := range v.placements() {
-		g := &group{seen.describe("", rangeAt(id, wanted), wanted), wanted}
+		g := &group{seen.describe("", rangeAt(id, wanted), wanted), wanted, splitting[id]}
 		l.groups, l.input.Shards = append(l.groups, g), append(l.input.Shards, g.forPlanner(l.input.Replicas))
 	}
 	return l, nil
@@ -106,7 +118,7 @@ func (g *group) forPlanner(replicas int) placement.Shard {
 	m := g.Status.Membership
 	s := placement.Shard{
 		ID: g.id(), Voters: m.Voters, Leader: g.Status.Leader, Size: replicas, Pinned: g.Pinned, PinnedLeader: g.PinnedLeader,
-		Frozen: !g.resting() || g.wanted.GetMoving() || g.wanted.GetRebuild() != 0, Aside: g.id() == DirectoryID,
+		Frozen: !g.resting() || g.splitting || g.wanted.GetMoving() || g.wanted.GetRebuild() != 0, Aside: g.id() == DirectoryID,
 	}
 	switch {
 	case g.wanted.GetRebuild() != 0:

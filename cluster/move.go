@@ -95,7 +95,7 @@ func (c *Cluster) move(ctx context.Context, to shard.Change, ids []shard.ID, cha
 func (c *Cluster) preempt(ctx context.Context, s host.Shard, earlier *directorypb.Placement, to shard.Change) error {
 	for earlier.Moving {
 		status, err := s.Status(ctx)
-		g := group{ShardStatus{Status: status}, earlier}
+		g := group{ShardStatus: ShardStatus{Status: status}, wanted: earlier}
 		switch m := status.Membership; {
 		case err != nil:
 			return err

@@ -41,6 +41,8 @@ type round struct {
 	premises premises
 	end      time.Time
 
+	strayed, straying strays // in the last round, and in this one
+
 	queue   []move                    // not yet begun, the most urgent first
 	flying  []*group                  // in a change, and counted against the limit
 	records []*directorypb.Assignment // not yet written to the directory
@@ -55,8 +57,8 @@ type move struct {
 	reason string
 }
 
-func newRound(c *Cluster, p premises, l *layout) *round {
-	return &round{Cluster: c, layout: l, premises: p, end: time.Now().Add(roundTicks * c.tick)}
+func newRound(c *Cluster, p premises, l *layout, strayed strays) *round {
+	return &round{Cluster: c, layout: l, premises: p, end: time.Now().Add(roundTicks * c.tick), strayed: strayed, straying: strays{}}
 }
 
 // run returns nil if it left nothing to do.
@@ -111,6 +113,7 @@ func (r *round) tend(g *group) {
 		if g.wanted.GetMoving() {
 			r.postpone(errUnfinished)
 		}
+	case g.splitting: // its end changes the directory, which brings another round
 	case g.wanted.GetMoving(), rebuild != 0 && r.hosts[rebuild].Duty >= placement.Shed:
 		r.settle(g)
 	case rebuild != 0 && slices.Contains(m.Voters, rebuild):
@@ -122,9 +125,24 @@ func (r *round) tend(g *group) {
 	case slices.ContainsFunc(m.Learners, r.sheds):
 		r.input.Shards[slices.Index(r.groups, g)].Frozen = true
 		r.queue = append(r.queue, move{g, m.Voters, placement.Replace.String()})
-	case !g.Pinned && !sameHosts(m.Voters, g.Range.Hosts):
-		r.settle(g) // its members were changed on the host, past the directory
+	case !sameHosts(m.Voters, g.Range.Hosts):
+		r.tendStray(g)
 	}
+}
+
+// strays holds the placement's version for each pinned shard that rests elsewhere.
+type strays map[shard.ID]uint64
+
+// tendStray records where a shard really is: its members were changed past the
+// directory, or it was split off during its parent's move, or the host that pinned
+// it died. An operator's move may just be about to begin, so a pin gets a second look.
+func (r *round) tendStray(g *group) {
+	if version := g.wanted.GetVersion(); g.Pinned && r.strayed[g.id()] != version {
+		r.straying[g.id()] = version
+		r.postpone(errUnfinished)
+		return
+	}
+	r.settle(g)
 }
 
 func (r *round) sheds(id shard.HostID) bool { return r.hosts[id].Duty >= placement.Shed }

@@ -70,7 +70,7 @@ func (c *Cluster) Remove(ctx context.Context, id shard.HostID) error {
 	if err != nil {
 		return err
 	}
-	for _, g := range l.groups {
+	for _, g := range append(l.groups, l.unlisted...) {
 		m := g.Status.Membership
 		if !slices.Contains(slices.Concat(m.Voters, m.Outgoing, m.Learners), id) && (g.Status.Host != 0 || !slices.Contains(g.Range.Hosts, id)) {
 			continue

@@ -1,0 +1,93 @@
+package cluster
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rafthost/raft-host/cluster/internal/directorypb"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// These tests let a split overlap with moves and repairs.
+
+func TestTheControllerWaitsForASplitAndTheChildInheritsItsMark(t *testing.T) {
+	d := founded(3, 1, 3)
+	controller := func(moving bool) bool {
+		a := amended(1, d.state.Spaces[0].Shards[0].Placement, func(p *directorypb.Placement) { p.Moving = moving })
+		return len(d.assign(&directorypb.Assignments{List: []*directorypb.Assignment{a}, IfPolicy: new(uint64)}).List) == 1
+	}
+	marked := controller(true)
+	d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("m")})
+	during := controller(false)
+	d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("m"), Child: 2})
+	if after := controller(false); !marked || during || !after || !d.state.Spaces[0].Shards[1].Placement.Moving {
+		t.Errorf("the controller wrote before: %v, during: %v, after: %v, and left %v", marked, during, after, d.state)
+	}
+}
+
+// halfSplit splits shard 1 as a host does that dies before it tells the directory.
+func (w wordHosts) halfSplit() {
+	w.t.Helper()
+	params, err := proto.Marshal(&directorypb.Params{Start: []byte("dog"), Generation: 2})
+	w.ok(err)
+	w.ok(w.hosts[0].stepSplit(w.ctx, &directorypb.SplitStep{Kind: words.Name(), Start: []byte("dog")}))
+	w.ok(w.hosts[0].host.Shard(1).Split(w.ctx, 2, params))
+}
+
+// awaitVoters finishes the split, and waits until parent and child rest where the
+// directory says, with so many voters.
+func (w wordHosts) awaitVoters(want ...int) {
+	w.t.Helper()
+	c := w.hosts[0]
+	_, err := c.Keys(words.Name()).Split(w.ctx, "dog")
+	w.ok(err)
+	for got := []int(nil); !slices.Equal(got, want); time.Sleep(20 * time.Millisecond) {
+		w.ok(c.catchUp(w.ctx))
+		l, err := c.look(w.ctx, nil)
+		w.ok(err)
+		got = nil
+		for _, g := range l.groups[:2] {
+			if g.resting() && !g.wanted.Moving && g.wanted.Rebuild == 0 && sameHosts(g.Range.Hosts, g.Status.Membership.Voters) {
+				got = append(got, len(g.Range.Hosts))
+			}
+		}
+	}
+}
+
+func TestAChildThatMissedItsParentsMoveIsFoundAndGuarded(t *testing.T) {
+	t.Parallel()
+	w := openWords(t)
+	c, left := w.hosts[0], w.hosts[2].host.ID()
+	w.countAll(0, 1)
+	w.halfSplit()
+	w.ok(c.Move(w.ctx, shard.Change{Voters: without(c.host.Founders(), left)}, 1, DirectoryID))
+	if err := c.Remove(w.ctx, left); !errors.Is(err, shard.ErrInvalidChange) {
+		t.Fatalf("removing a host that holds only the child: %v", err)
+	}
+	w.awaitVoters(2, 3)
+	w.countAll(1, 2)
+}
+
+func TestAChildIsRepairedWithItsParent(t *testing.T) {
+	t.Parallel()
+	w := openWords(t)
+	c := w.hosts[0]
+	w.countAll(0, 1)
+	w.halfSplit()
+	born, err := c.host.Shard(2).Status(w.ctx)
+	w.ok(err)
+	_, err = c.amend(w.ctx, []shard.ID{1}, func(p *directorypb.Placement) error {
+		p.Rebuild = uint64(w.hosts[2].host.ID())
+		return nil
+	})
+	w.ok(err)
+	w.awaitVoters(3, 3)
+	if status, err := c.host.Shard(2).Status(w.ctx); err != nil || status.Membership.Index <= born.Membership.Index {
+		t.Errorf("the child's members never changed: %+v, %v", status, err)
+	}
+	w.countAll(2, 2)
+}
