@@ -52,7 +52,7 @@ type storeHost struct {
 
 func openStoreHost(spec childSpec, t *tally) (_ *storeHost, err error) {
 	h := &storeHost{size: spec.Bytes}
-	if h.db, err = kv.OpenDB(filepath.Join(spec.Plan.hostDir(spec.Index), "store"), kv.Options{Logger: errorLog}); err != nil {
+	if h.db, err = kv.OpenDB(filepath.Join(spec.Plan.hostDir(spec.Index), "store"), kv.Config{Logger: errorLog}); err != nil {
 		return nil, err
 	}
 	defer func() {

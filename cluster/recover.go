@@ -39,11 +39,11 @@ type Recovery struct {
 	Failed []shard.Status
 }
 
-// Recover is [Open] for a directory that [host.Recover] has just written, without
-// [DirectoryID]. It applies the replicas' logs, and founds a new directory of the
-// ranges that they then hold, which held reports for each kind. The replication
-// factor is that of the old map, if the caller has copied the file cluster.map.
-// After an error or a crash, begin again with host.Recover.
+// Recover is [Open] for a data directory that [host.Recover] has just written,
+// without [DirectoryID]. It applies the replicas' logs, and founds the cluster's
+// directory anew from the ranges that they then hold, which held reports for each
+// kind. The replication factor is that of the old map, if the caller has copied the
+// file cluster.map. After an error or a crash, begin again with host.Recover.
 func Recover(ctx context.Context, cfg Config, held func(kind string) []router.Range) (*Cluster, Recovery, error) {
 	c, err := open(cfg)
 	if err != nil {
@@ -76,7 +76,7 @@ func (c *Cluster) settle(ctx context.Context, held func(string) []router.Range) 
 		for _, s := range replicas {
 			switch {
 			case s.ID == DirectoryID || len(s.Membership.Voters) > 1:
-				return nil, errors.New("the host's directory is not one that host.Recover wrote without the directory's shard")
+				return nil, errors.New("the data directory is not one that host.Recover wrote without cluster.DirectoryID")
 			case s.Failure != "" && c.spaces[s.Kind] != nil:
 				if err := c.host.Remove(ctx, s.ID); err != nil {
 					return nil, err

@@ -15,7 +15,7 @@ func (c *Cluster) Balancing() bool { return !c.policy().GetManual() }
 
 // SetBalance turns the automatic placement of replicas and leaders on or off.
 // While it is off, no host is filled or replaced, and no shard is resized. Moves
-// that have begun go on, and so do Drain, Remove and Repair.
+// that have begun go on, and so do Drain, Expel and Repair.
 func (c *Cluster) SetBalance(ctx context.Context, on bool) error {
 	return c.setPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Manual{Manual: !on}})
 }
@@ -58,10 +58,10 @@ func (c *Cluster) CancelDrain(ctx context.Context, id shard.HostID) error {
 	return c.setPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Undrain{Undrain: uint64(id)}})
 }
 
-// Remove bars a host from the cluster for good, and any replicas that it had are
+// Expel bars a host from the cluster for good, and any replicas that it had are
 // made anew on others. It is refused for a live host that holds a replica, and for
 // one without which a shard would never have a quorum again.
-func (c *Cluster) Remove(ctx context.Context, id shard.HostID) error {
+func (c *Cluster) Expel(ctx context.Context, id shard.HostID) error {
 	h, err := c.hostStatus(id)
 	if err != nil {
 		return err

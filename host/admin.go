@@ -45,9 +45,12 @@ func (s Shard) checkHosts(ctx context.Context, hosts ...shard.HostID) error {
 
 // A Checksum is the hash of one replica's snapshot at one log index.
 type Checksum struct {
-	Host  shard.HostID
+	// Host is the member's host.
+	Host shard.HostID
+	// Index is the log index, which is the same for every member.
 	Index uint64
-	Sum   [sha256.Size]byte
+	// Sum is the SHA-256 hash, unless Err is set.
+	Sum [sha256.Size]byte
 	// Err says why the member gave no hash.
 	Err error
 }

@@ -40,7 +40,7 @@ func TestOnlyAStaleReadIsAnsweredWithoutAQuorum(t *testing.T) {
 		if got, err := f.journal("a").ReadStale(f.ctx, struct{}{}); err != nil || !slices.Equal(got, []int{1}) {
 			t.Errorf("a stale read gave %v, %v", got, err)
 		}
-		f.Heal()
+		f.HealAll()
 		f.expect("a", 1, 2)
 	})
 }
@@ -72,7 +72,7 @@ func TestPipelinedWritesKeepTheirOrderAcrossALeadersCrash(t *testing.T) {
 						t.Fatalf("write %d gave %d, %v", i, length, err)
 					}
 				}
-				f.Heal()
+				f.HealAll()
 				f.Restart("a")
 				f.expect("a", want...)
 			})
@@ -149,7 +149,7 @@ func TestDroppedProposalDoesNotWaitForATimeOut(t *testing.T) {
 		f.Partition("b")
 		overwritten := f.journal("b").Submit(f.ctx, 4)
 		f.write("a", 3)
-		f.Heal()
+		f.HealAll()
 		start = time.Now()
 		_, err := overwritten.Wait()
 		if f.ok(err); time.Since(start) > 2*time.Second {
@@ -212,7 +212,7 @@ func TestErrorsSayWhetherTheWriteMayHaveHappened(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		_, err = f.journal("b").Write(f.within(5*time.Second), 101)
 		f.fails(err, shard.ErrNoLeader, false)
-		f.Heal()
+		f.HealAll()
 		f.expect("b", 1, 2)
 	})
 }

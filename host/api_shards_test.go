@@ -88,7 +88,7 @@ func TestR16LeadershipEndsAndTokensOnlyRise(t *testing.T) {
 			if lead.Err() == nil {
 				t.Fatalf("%s still has the leadership of token %d", leader, token)
 			}
-			f.Heal()
+			f.HealAll()
 			for _, name := range f.Names() {
 				if f.Host(name) == nil {
 					f.Restart(name)
@@ -199,7 +199,7 @@ func TestAHostThatIsCutOffDoesNotClaimToHaveRemovedAShard(t *testing.T) {
 		if err := f.Host("d").Remove(f.within(10*time.Second), 1); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("with no member in reach, Remove gave %v", err)
 		}
-		f.Heal()
+		f.HealAll()
 		f.ok(f.Host("d").Remove(f.ctx, 1))
 		_, err := f.journal("a").Write(f.ctx, 1)
 		f.fails(err, shard.ErrNotFound, false)

@@ -49,10 +49,9 @@ type Config struct {
 	// MemoryBytes bounds the log in memory, and sets the smaller bounds on
 	// requests, on unapplied entries and on queues. The default is 256 MiB.
 	MemoryBytes int64
-	// SnapshotRate bounds the bytes a second of all the snapshots that the host
-	// sends, and of all that it receives. The default is 48 MiB, and a negative
-	// rate means no bound.
-	SnapshotRate int64
+	// SnapshotBytesPerSecond bounds all the snapshots that the host sends, and all
+	// that it receives. The default is 48 MiB, and a negative rate means no bound.
+	SnapshotBytesPerSecond int64
 	// SnapshotConcurrency bounds the snapshots in transfer, each way. Unless it is
 	// 1, one of them is always left for other peers. The default is 4.
 	SnapshotConcurrency int

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"fmt"
 	"iter"
 	"slices"
 	"sync"
@@ -16,23 +17,45 @@ type EventKind uint8
 // The kinds of event. Later releases may add more.
 const (
 	// LeaderChanged reports a new Leader, or zero when there is none.
-	LeaderChanged = EventKind(replica.LeaderChanged)
+	LeaderChanged EventKind = iota + 1
 	// MembershipChanged reports that a Membership has taken effect, or committed.
-	MembershipChanged = EventKind(replica.MembershipChanged)
+	MembershipChanged
 	// SnapshotInstalled reports that the replica has loaded a snapshot from its leader.
-	SnapshotInstalled = EventKind(replica.SnapshotInstalled)
+	SnapshotInstalled
 	// ReplicaFailed reports that the replica has stopped, with the cause in Err.
-	ReplicaFailed = EventKind(replica.Failed)
+	ReplicaFailed
 	// ReplicaRemoved reports that the replica has left this host.
-	ReplicaRemoved = EventKind(replica.Removed)
+	ReplicaRemoved
 	// EventsDropped reports that the reader fell behind and has missed events.
 	// [Host.Replicas] gives the present state.
-	EventsDropped = ReplicaRemoved + 1
+	EventsDropped
 )
+
+var eventKinds = [...]EventKind{
+	replica.LeaderChanged:     LeaderChanged,
+	replica.MembershipChanged: MembershipChanged,
+	replica.SnapshotInstalled: SnapshotInstalled,
+	replica.Failed:            ReplicaFailed,
+	replica.Removed:           ReplicaRemoved,
+}
+
+// String returns the kind in words, such as "leader changed".
+func (k EventKind) String() string {
+	names := [...]string{
+		LeaderChanged: "leader changed", MembershipChanged: "membership changed", SnapshotInstalled: "snapshot installed",
+		ReplicaFailed: "replica failed", ReplicaRemoved: "replica removed", EventsDropped: "events dropped",
+	}
+	if k == 0 || int(k) >= len(names) {
+		return fmt.Sprintf("event %d", uint8(k))
+	}
+	return names[k]
+}
 
 // An Event is something that happened to one of this host's replicas.
 type Event struct {
-	Kind  EventKind
+	// Kind says what happened.
+	Kind EventKind
+	// Shard is the replica's shard, or zero for EventsDropped.
 	Shard shard.ID
 	// Leader and Term are the replica's view at the time.
 	Leader shard.HostID
@@ -76,7 +99,7 @@ func (h *Host) observe(e replica.Event) {
 		case eventBuffer - 1:
 			ch <- Event{Kind: EventsDropped}
 		default:
-			out := Event{Kind: EventKind(e.Kind), Shard: e.Shard, Leader: e.Leader, Term: e.Term, Index: e.Commit, Err: e.Err}
+			out := Event{Kind: eventKinds[e.Kind], Shard: e.Shard, Leader: e.Leader, Term: e.Term, Index: e.Commit, Err: e.Err}
 			if e.Kind == replica.MembershipChanged {
 				out.Membership = e.Config.Membership(e.Commit)
 			}

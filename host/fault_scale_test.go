@@ -118,7 +118,7 @@ func TestLeadersAreEvenOverHostsAndAgainAfterOneReturns(t *testing.T) {
 		even("a", "b", "c")
 		c.Partition("c")
 		nearlyEven("a", "b")
-		c.Heal()
+		c.HealAll()
 		even("a", "b", "c")
 	})
 }

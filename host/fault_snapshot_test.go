@@ -19,7 +19,7 @@ import (
 )
 
 func slowSnapshots(c *host.Config) {
-	c.LogBytes, c.MemoryBytes, c.SnapshotRate = 64<<10, 4<<20, 512<<10
+	c.LogBytes, c.MemoryBytes, c.SnapshotBytesPerSecond = 64<<10, 4<<20, 512<<10
 }
 
 func TestF19ATransferThatOutlastsCollectionsNeedsNoSecond(t *testing.T) {

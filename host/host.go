@@ -39,7 +39,7 @@ type Host struct {
 
 // Open starts a host, and brings back the replicas that its directory holds. It
 // does not wait for other hosts: calls that need them do.
-func Open(config Config) (_ *Host, err error) {
+func Open(config Config) (*Host, error) {
 	if config.Transport == nil {
 		return nil, errors.New("a host needs a transport")
 	}
@@ -80,7 +80,7 @@ func (h *Host) open() (err error) {
 	if !hasLog && hasIdentity && h.mesh.ClusterID() != 0 {
 		return h.dir.lost("log")
 	}
-	streams := snapshotstream.Config{BytesPerSecond: int(c.SnapshotRate), Concurrency: c.SnapshotConcurrency}
+	streams := snapshotstream.Config{BytesPerSecond: c.SnapshotBytesPerSecond, Concurrency: c.SnapshotConcurrency}
 	h.sender, h.receiver = snapshotstream.NewSender(streams), snapshotstream.NewReceiver(streams)
 	if h.engine, err = engine.Open(h.engineConfig()); err != nil {
 		return err

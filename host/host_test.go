@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"log/slog"
 	"testing"
@@ -119,4 +120,13 @@ func TestShardsMoveAndSurviveARestart(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestEveryKindOfEventHasAName(t *testing.T) {
+	for k := host.EventKind(0); k <= host.EventsDropped+1; k++ {
+		known := k >= host.LeaderChanged && k <= host.EventsDropped
+		if name := k.String(); name == "" || known == (name == fmt.Sprint("event ", uint8(k))) {
+			t.Errorf("kind %d is named %q", uint8(k), name)
+		}
+	}
 }

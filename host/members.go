@@ -12,9 +12,13 @@ import (
 
 // A Member is a host that belongs, or belonged, to the cluster.
 type Member struct {
-	ID     shard.HostID
-	Name   string
-	Addr   string
+	// ID is the identity of its data directory.
+	ID shard.HostID
+	// Name is its [Config.Name].
+	Name string
+	// Addr is the address that its peers dial.
+	Addr string
+	// Labels are its [Config.Labels], as of its latest start.
 	Labels map[string]string
 	// Live reports whether this host has heard from it within the election timeout.
 	Live bool

@@ -13,6 +13,7 @@ import (
 
 // Activity is how busy and how slow one of this host's replicas has lately been.
 type Activity struct {
+	// Shard is the replica's shard.
 	Shard shard.ID
 	// Rate is the reads and writes that it serves in a second.
 	Rate float64

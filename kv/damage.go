@@ -23,12 +23,12 @@ import (
 
 const nextAfterDamage = "undo what changed the store's files, or move the data directory aside and join the cluster as a new host"
 
-func (db *DB) openPebble(dir string, config *pebble.Options) (*pebble.DB, error) {
-	cut, err := checkManifest(config.FS, dir)
+func (db *DB) openPebble(dir string, options *pebble.Options) (*pebble.DB, error) {
+	cut, err := checkManifest(options.FS, dir)
 	if cut {
 		db.log.Warn("The store's manifest is cut short, as by a power failure; the files that it does not list go to the folder archive",
 			"dir", dir, "next", "delete that folder once every replica runs")
-		archiving := config.Clone()
+		archiving := options.Clone()
 		archiving.Cleaner = pebble.ArchiveCleaner{}
 		var first *pebble.DB
 		if first, err = pebble.Open(dir, archiving); err == nil {
@@ -37,7 +37,7 @@ func (db *DB) openPebble(dir string, config *pebble.Options) (*pebble.DB, error)
 	}
 	var opened *pebble.DB
 	if err == nil {
-		opened, err = pebble.Open(dir, config)
+		opened, err = pebble.Open(dir, options)
 	}
 	if fault := db.fault(); fault != nil {
 		if err == nil {

@@ -25,8 +25,8 @@ const (
 	memTableBytes = 16 << 20
 )
 
-// Options tune a [DB]. The zero value works.
-type Options struct {
+// Config tunes a [DB]. The zero value works.
+type Config struct {
 	// CacheBytes is the size of the block cache. The default is 64 MiB.
 	CacheBytes int64
 	// SplitBytes is the size on disk past which a shard is split in two. The
@@ -58,28 +58,28 @@ type DB struct {
 }
 
 // OpenDB opens or creates the database in a folder, which may be inside the host's.
-func OpenDB(dir string, opts Options) (*DB, error) { return openDB(vfs.Default, dir, opts) }
+func OpenDB(dir string, cfg Config) (*DB, error) { return openDB(vfs.Default, dir, cfg) }
 
-func openDB(fs vfs.FS, dir string, opts Options) (*DB, error) {
-	db := &DB{log: cmp.Or(opts.Logger, slog.Default()), sweeps: newSchedule(), failed: make(chan struct{})}
-	db.splitBytes = cmp.Or(opts.SplitBytes, defaultSplitBytes)
-	config := &pebble.Options{
+func openDB(fs vfs.FS, dir string, cfg Config) (*DB, error) {
+	db := &DB{log: cmp.Or(cfg.Logger, slog.Default()), sweeps: newSchedule(), failed: make(chan struct{})}
+	db.splitBytes = cmp.Or(cfg.SplitBytes, defaultSplitBytes)
+	options := &pebble.Options{
 		FS:                    haltingFS{fs, db},
 		DisableWAL:            true,
 		FormatMajorVersion:    pebble.FormatColumnarBlocks,
 		Logger:                pebbleLogger{db},
 		EventListener:         &pebble.EventListener{BackgroundError: db.fail, DataCorruption: db.corrupted},
-		CacheSize:             cmp.Or(opts.CacheBytes, defaultCacheBytes) + 2*memTableBytes, // memtables are charged to the cache
+		CacheSize:             cmp.Or(cfg.CacheBytes, defaultCacheBytes) + 2*memTableBytes, // memtables are charged to the cache
 		MemTableSize:          memTableBytes,
 		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 64,
 		LBaseMaxBytes:         256 << 20,
 	}
-	config.TargetFileSizes[0] = 8 << 20
-	config.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
-	config.Levels[0].BlockSize = 16 << 10 // each block is a system call to write
+	options.TargetFileSizes[0] = 8 << 20
+	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	options.Levels[0].BlockSize = 16 << 10 // each block is a system call to write
 	var err error
-	if db.pebble, err = db.openPebble(dir, config); err != nil {
+	if db.pebble, err = db.openPebble(dir, options); err != nil {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
 	}
 	if err = db.checkFormat(); err == nil {

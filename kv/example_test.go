@@ -24,7 +24,7 @@ func Example() {
 	dir, err := os.MkdirTemp("", "kv")
 	check(err)
 	defer os.RemoveAll(dir)
-	db, err := kv.OpenDB(filepath.Join(dir, "store"), kv.Options{})
+	db, err := kv.OpenDB(filepath.Join(dir, "store"), kv.Config{})
 	check(err)
 	defer db.Close()
 	space, err := db.Space(4)

@@ -29,7 +29,7 @@ func TestADiskThatFillsAtAnyWriteHoldsNothingUpAndLosesNothingSynced(t *testing.
 			return nil
 		}))
 		synced := false
-		db, err := openDB(filling, "store", Options{Logger: quiet})
+		db, err := openDB(filling, "store", Config{Logger: quiet})
 		if err == nil {
 			r := openReplica(t, db, 1, allSlots)
 			r.do(put("k", "new"))
@@ -42,7 +42,7 @@ func TestADiskThatFillsAtAnyWriteHoldsNothingUpAndLosesNothingSynced(t *testing.
 			t.Fatalf("with room for %d writes: %v", room, err)
 		}
 
-		if db, err = openDB(disk, "store", Options{Logger: quiet}); err != nil {
+		if db, err = openDB(disk, "store", Config{Logger: quiet}); err != nil {
 			t.Fatalf("after %d writes: %v", room, err)
 		}
 		if got := string(openReplica(t, db, 1, allSlots).do(on(ops.Get, "k")).Value); got != "new" && (synced || got != "old") {

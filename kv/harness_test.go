@@ -27,7 +27,7 @@ func must(t testing.TB, err error) {
 
 func testDB(t testing.TB, fs vfs.FS) *DB {
 	t.Helper()
-	db, err := openDB(fs, "store", Options{Logger: quiet})
+	db, err := openDB(fs, "store", Config{Logger: quiet})
 	must(t, err)
 	t.Cleanup(func() { _ = db.Close() })
 	return db

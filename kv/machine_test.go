@@ -268,7 +268,7 @@ func TestNewerFormatIsRefused(t *testing.T) {
 	fs := vfs.NewMem()
 	db := testDB(t, fs)
 	must(t, errors.Join(db.pebble.Set([]byte{prefixFormat}, []byte("2"), pebble.NoSync), db.Close()))
-	if _, err := openDB(fs, "store", Options{Logger: quiet}); err == nil || !strings.Contains(err.Error(), `format "2"`) {
+	if _, err := openDB(fs, "store", Config{Logger: quiet}); err == nil || !strings.Contains(err.Error(), `format "2"`) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -283,7 +283,7 @@ func liveHeap() int64 {
 var restoreMiB = flag.Int("restore-mib", 128, "size of the shard that TestRestoreStreams restores")
 
 func TestRestoreStreams(t *testing.T) {
-	db, err := OpenDB(t.TempDir(), Options{Logger: quiet})
+	db, err := OpenDB(t.TempDir(), Config{Logger: quiet})
 	must(t, err)
 	defer db.Close()
 	r := openReplica(t, db, 1, allSlots)
@@ -333,7 +333,7 @@ func TestBlindPutsReadNothing(t *testing.T) {
 }
 
 func BenchmarkApplyPuts(b *testing.B) {
-	db, err := OpenDB(b.TempDir(), Options{Logger: quiet})
+	db, err := OpenDB(b.TempDir(), Config{Logger: quiet})
 	must(b, err)
 	defer db.Close()
 	r, commands := openReplica(b, db, 1, allSlots), putCommands(1<<19)

@@ -43,7 +43,7 @@ func startNodes(t testing.TB, dir, names string, shards int) (context.Context, [
 		if cfg.Founders[name] == "" {
 			cfg.Founders, cfg.Join = nil, []string{"a"}
 		}
-		db, err := OpenDB(filepath.Join(cfg.Dir, "store"), Options{Logger: quiet})
+		db, err := OpenDB(filepath.Join(cfg.Dir, "store"), Config{Logger: quiet})
 		must(t, err)
 		space, err := db.Space(shards)
 		must(t, err)

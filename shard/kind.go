@@ -41,7 +41,10 @@ type CustomLogic[C, R, Q, A any] interface {
 // DurableLogic is [Logic] that keeps its state on disk, by the rules of [Durable].
 type DurableLogic[C, R, Q, A any] interface {
 	CustomLogic[C, R, Q, A]
-	storage
+	Commit(mark Mark) error
+	Marks() ([][]byte, error)
+	Sync(index uint64) error
+	Destroy() error
 }
 
 // storage is what Durable adds to StateMachine.

@@ -5,6 +5,7 @@ import "strconv"
 // A Phase is how far a change of members has come.
 type Phase uint8
 
+// The phases, in the order in which a change passes through them.
 const (
 	// Stable means that no change is under way.
 	Stable Phase = iota

@@ -23,7 +23,7 @@ func BenchmarkTwoGiBCutAtNinetyPercent(b *testing.B) {
 	b.SetBytes(total)
 	var progress Progress
 	for b.Loop() {
-		config := Config{BytesPerSecond: Unlimited}
+		config := Config{BytesPerSecond: -1}
 		r := &rig{
 			sender: NewSender(config), receiver: NewReceiver(config),
 			peer: func(int) string { return "a" },

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -12,9 +13,7 @@ import (
 // MaxHeaderBytes is the longest header that a transfer can carry.
 const MaxHeaderBytes = 1 << 20
 
-// Unlimited is the value of [Config.BytesPerSecond] that turns the rate limit off.
-const Unlimited = -1
-
+// Causes for which a transfer ends. Test for them with [errors.Is].
 var (
 	// ErrAborted means that the sender gave the transfer up.
 	ErrAborted = errors.New("snapshot aborted by the sender")
@@ -25,7 +24,7 @@ var (
 	ErrTimeout = errors.New("snapshot timed out")
 	// ErrCorrupt means that bytes failed a checksum or the digest, or broke the protocol.
 	ErrCorrupt = errors.New("snapshot stream corrupt")
-	// ErrClosed means that the Receiver, Slot or Writer can no longer be used.
+	// ErrClosed means that the Receiver or Writer can no longer be used.
 	ErrClosed = errors.New("snapshot stream closed")
 )
 
@@ -33,8 +32,8 @@ var (
 // ready to use, and the two sides need not agree.
 type Config struct {
 	// BytesPerSecond bounds all transfers together, counted before
-	// compression. The default is 48 MiB. A negative value means [Unlimited].
-	BytesPerSecond int
+	// compression. The default is 48 MiB. A negative rate means no bound.
+	BytesPerSecond int64
 
 	// Concurrency bounds the transfers under way; others wait. The default is 4.
 	Concurrency int
@@ -67,7 +66,7 @@ func (c Config) limiter() *rate.Limiter {
 	if c.BytesPerSecond < 0 {
 		return rate.NewLimiter(rate.Inf, 0)
 	}
-	return rate.NewLimiter(rate.Limit(c.BytesPerSecond), max(2*chunkBytes, c.BytesPerSecond/200))
+	return rate.NewLimiter(rate.Limit(c.BytesPerSecond), int(max(2*chunkBytes, min(c.BytesPerSecond/200, math.MaxInt32))))
 }
 
 // pace waits for the limiter, and reports false if ctx ends first. Unlike

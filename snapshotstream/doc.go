@@ -7,7 +7,5 @@
 // from the last good chunk, unnoticed by the writer and the reader.
 //
 // A host has one [Sender] and one [Receiver], whose limits on rate and
-// concurrency cover all of its transfers. To avoid holding a point-in-time
-// view open while waiting for a turn, call [Sender.Reserve] first, then open
-// the view, then call [Slot.Open].
+// concurrency cover all of its transfers.
 package snapshotstream

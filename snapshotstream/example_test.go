@@ -29,14 +29,7 @@ func Example() {
 
 	ctx := context.Background()
 	sender := snapshotstream.NewSender(snapshotstream.Config{Compress: true})
-	slot, err := sender.Reserve(ctx)
-	if err != nil {
-		log.Panic(err)
-	}
-	defer slot.Release()
-
-	// With a slot in hand, it is time to open the point-in-time view.
-	w, err := slot.Open(ctx, dial, []byte("index 42"))
+	w, err := sender.Open(ctx, dial, []byte("index 42"))
 	if err != nil {
 		log.Panic(err)
 	}

@@ -217,7 +217,7 @@ func TestRandomFaultsInBothDirections(t *testing.T) {
 	data := noise(5 << 20)
 	for seed := range uint64(20) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			bubble(t, Config{BytesPerSecond: Unlimited, Compress: seed%2 == 0}, Config{}, func(t *testing.T, r *rig) {
+			bubble(t, Config{BytesPerSecond: -1, Compress: seed%2 == 0}, Config{}, func(t *testing.T, r *rig) {
 				random := rand.New(rand.NewPCG(seed, 0))
 				r.tamper = func(_ int, near, far net.Conn) (net.Conn, net.Conn) {
 					fault := []func(net.Conn, int) net.Conn{cutAt, flipAt}[random.IntN(2)]
@@ -370,7 +370,7 @@ func TestOnlyTheSamePeerResumes(t *testing.T) {
 }
 
 func TestLimitsCoverAllTransfersOfEitherSide(t *testing.T) {
-	limited, free := Config{BytesPerSecond: 1 << 20, Concurrency: 2}, Config{BytesPerSecond: Unlimited, Concurrency: 100}
+	limited, free := Config{BytesPerSecond: 1 << 20, Concurrency: 2}, Config{BytesPerSecond: -1, Concurrency: 100}
 	for _, sides := range [][2]Config{{limited, free}, {free, limited}} {
 		bubble(t, sides[0], sides[1], func(t *testing.T, r *rig) {
 			var mu sync.Mutex
@@ -405,15 +405,16 @@ func TestLimitsCoverAllTransfersOfEitherSide(t *testing.T) {
 
 func TestSlotsAndHeaderLimit(t *testing.T) {
 	bubble(t, Config{Concurrency: 1}, Config{}, func(t *testing.T, r *rig) {
-		slot, _ := r.sender.Reserve(t.Context())
+		first, err := r.sender.Open(t.Context(), r.dial, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		_, err := r.sender.Reserve(ctx)
+		_, err = r.sender.Open(ctx, r.dial, nil)
 		wantErr(t, err, context.DeadlineExceeded, "")
-		slot.Release()
-		slot.Release()
-		_, err = slot.Open(t.Context(), r.dial, nil)
-		wantErr(t, err, ErrClosed, "")
+		first.Abort()
+		wantErr(t, (<-r.got).err, ErrAborted, "")
 		if _, err := r.sender.Open(t.Context(), r.dial, make([]byte, MaxHeaderBytes+1)); err == nil {
 			t.Error("an oversized header was accepted")
 		}

@@ -72,7 +72,7 @@ func (f *daemonFlags) config(cmd *cobra.Command) (server.Config, error) {
 		return cfg, usagef("--snapshot-rate-mib must be from -1 to %d", maxMiB)
 	}
 	cfg.SplitBytes = f.splitMiB << 20
-	cfg.Host.LogBytes, cfg.Host.SnapshotRate = f.logMiB<<20, f.snapshotRate<<20
+	cfg.Host.LogBytes, cfg.Host.SnapshotBytesPerSecond = f.logMiB<<20, f.snapshotRate<<20
 	cfg.MinFreeBytes = f.minFreeMiB << 20
 	options := &slog.HandlerOptions{Level: f.logLevel}
 	if cfg.Host.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options)); f.logJSON {

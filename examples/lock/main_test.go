@@ -51,7 +51,7 @@ func TestR16HolderThatIsCutOffIsTurnedAway(t *testing.T) {
 		if err := resource.print(first.Token, "late"); !errors.Is(err, errFenced) || !slices.Equal(resource.pages, []string{"first", "second"}) {
 			t.Errorf("after %v, %v got %v, and the printer has %q", second, first, err, resource.pages)
 		}
-		c.Heal()
+		c.HealAll()
 		if _, err := host.Bind(lockKind, c.Host(first.Name).Shard(printerLock)).Write(ctx, first); !errors.Is(err, errSuperseded) {
 			t.Errorf("the old holder's late claim gave %v", err)
 		}

@@ -223,7 +223,7 @@ func (c *Cluster) Leader(id shard.ID) string {
 	return ""
 }
 
-// Cut silently holds back whatever one host sends to another, until Heal. Open
+// Cut silently holds back whatever one host sends to another, until HealAll. Open
 // connections still carry bytes the other way.
 func (c *Cluster) Cut(from, to string) {
 	c.t.Helper()
@@ -246,8 +246,8 @@ func (c *Cluster) Partition(side ...string) {
 	}
 }
 
-// Heal undoes every cut.
-func (c *Cluster) Heal() {
+// HealAll undoes every cut.
+func (c *Cluster) HealAll() {
 	c.cut = false
 	c.network.HealAll()
 }

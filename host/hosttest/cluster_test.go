@@ -27,7 +27,7 @@ func TestCutIsOneWayAndPartitionIsBoth(t *testing.T) {
 		if hears("a", "b") || hears("c", "a") || !hears("b", "c") {
 			t.Error("the partition is not between a and the rest")
 		}
-		c.Heal()
+		c.HealAll()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		if err := errors.Join(c.Host("a").Create(ctx, host.Spec{ID: 1, Kind: "sum"}), c.Host("a").Shard(1).TransferLeadership(ctx, c.IDs("a")[0])); err != nil {

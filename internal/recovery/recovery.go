@@ -113,7 +113,7 @@ func build(ctx context.Context, stored *mesh.Stored, from, to string, log *slog.
 	if err := datadir.Clone(filepath.Join(from, datadir.Store), filepath.Join(to, datadir.Store), cloneStoreFile); err != nil {
 		return nil, err
 	}
-	db, err := kv.OpenDB(filepath.Join(to, datadir.Store), kv.Options{Logger: log, SplitBytes: -1})
+	db, err := kv.OpenDB(filepath.Join(to, datadir.Store), kv.Config{Logger: log, SplitBytes: -1})
 	if err != nil {
 		return nil, err
 	}

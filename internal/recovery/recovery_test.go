@@ -75,7 +75,7 @@ func (w *world) dir(name string) string { return filepath.Join(w.root, name) }
 
 func (w *world) start(name string, founders map[string]string) *member {
 	w.t.Helper()
-	db, err := kv.OpenDB(filepath.Join(w.dir(name), datadir.Store), kv.Options{Logger: quiet})
+	db, err := kv.OpenDB(filepath.Join(w.dir(name), datadir.Store), kv.Config{Logger: quiet})
 	w.must(err)
 	space, err := db.Space(2)
 	w.must(err)

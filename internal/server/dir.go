@@ -19,7 +19,7 @@ const watchInterval = time.Second
 
 // openDB opens the store only in a directory that is whole, idle and this host's:
 // opening changes its files, and makes a lost store anew.
-func openDB(h host.Config, options kv.Options) (*kv.DB, error) {
+func openDB(h host.Config, cfg kv.Config) (*kv.DB, error) {
 	unlock, err := vfs.LockDir(h.Dir)
 	if err != nil {
 		return nil, err
@@ -28,7 +28,7 @@ func openDB(h host.Config, options kv.Options) (*kv.DB, error) {
 	if _, err := datadir.Check(h.Dir, h.Name); err != nil {
 		return nil, err
 	}
-	return kv.OpenDB(filepath.Join(h.Dir, datadir.Store), options)
+	return kv.OpenDB(filepath.Join(h.Dir, datadir.Store), cfg)
 }
 
 // watchDir stops a daemon whose directory is deleted or replaced. Its open files

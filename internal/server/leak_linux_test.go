@@ -85,7 +85,7 @@ func TestHostsClosedInTheMiddleOfASnapshotLeakNothing(t *testing.T) {
 			}
 			must(t, err)
 			h, err := host.Open(host.Config{
-				Name: name, Dir: t.TempDir(), Transport: peers, Logger: quiet, Machines: machines.Factories(), SnapshotRate: 256 << 10,
+				Name: name, Dir: t.TempDir(), Transport: peers, Logger: quiet, Machines: machines.Factories(), SnapshotBytesPerSecond: 256 << 10,
 				Founders: map[string]string{"a": addrs["a"], "b": addrs["b"]},
 			})
 			must(t, err)

@@ -110,7 +110,7 @@ func (s *Server) open(cfg Config) (err error) {
 }
 
 func (s *Server) openStore(cfg Config) error {
-	db, err := openDB(cfg.Host, kv.Options{Logger: s.log, CacheBytes: cfg.CacheBytes, SplitBytes: cfg.SplitBytes})
+	db, err := openDB(cfg.Host, kv.Config{Logger: s.log, CacheBytes: cfg.CacheBytes, SplitBytes: cfg.SplitBytes})
 	if err != nil {
 		return err
 	}

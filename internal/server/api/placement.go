@@ -41,7 +41,7 @@ func (s *clusterService) DrainHost(ctx context.Context, req *pb.DrainHostRequest
 func (s *clusterService) RemoveHost(ctx context.Context, req *pb.RemoveHostRequest) (*pb.RemoveHostResponse, error) {
 	member, err := s.cluster.Host().Lookup(req.GetHost())
 	if err == nil {
-		err = s.cluster.Remove(ctx, member.ID)
+		err = s.cluster.Expel(ctx, member.ID)
 	} else if slices.ContainsFunc(s.cluster.Host().Members(), func(m host.Member) bool { return m.Name == req.GetHost() }) {
 		err = nil // an earlier call removed it
 	}
