@@ -150,9 +150,8 @@ func openDump(r io.Reader) (*dumpReader, error) {
 	if err := d.pairReader.next(); err != nil {
 		return nil, err
 	}
-	const last = len(snapshotMagic) - 1
-	if len(d.key) == last+1 && string(d.key[:last]) == snapshotMagic[:last] && d.key[last] > snapshotMagic[last] {
-		return nil, fmt.Errorf("the dump has format %d, and this release reads %d", d.key[last], snapshotMagic[last])
+	if err := checkSnapshotFormat(d.key); err != nil {
+		return nil, err
 	}
 	head := decoder{rest: d.value}
 	d.state = head.shardState()

@@ -271,6 +271,12 @@ func TestNewerFormatIsRefused(t *testing.T) {
 	if _, err := openDB(fs, "store", Config{Logger: quiet}); err == nil || !strings.Contains(err.Error(), `format "2"`) {
 		t.Errorf("got %v", err)
 	}
+	for _, magic := range []string{"RHKV\x02", "RHKS\x02"} {
+		image := appendBytes(appendBytes(nil, []byte(magic)), nil)
+		if err := newReplica(t).Restore(bytes.NewReader(image)); err == nil || !strings.Contains(err.Error(), "format 2") {
+			t.Errorf("%q: got %v", magic, err)
+		}
+	}
 }
 
 func liveHeap() int64 {

@@ -95,6 +95,9 @@ func (m *machine) restore(p *pairReader) error {
 	if err := p.next(); err != nil {
 		return err
 	}
+	if err := checkSnapshotFormat(p.key); err != nil {
+		return err
+	}
 	d := decoder{rest: p.value}
 	state := d.shardState()
 	d.require(string(p.key) == snapshotMagic || string(p.key) == inheritMagic)
@@ -121,6 +124,17 @@ func (m *machine) restore(p *pairReader) error {
 			return err
 		}
 	}
+}
+
+// checkSnapshotFormat refuses a first key that is a later version of a known one.
+func checkSnapshotFormat(key []byte) error {
+	for _, magic := range []string{snapshotMagic, inheritMagic} {
+		last := len(magic) - 1
+		if len(key) == len(magic) && string(key[:last]) == magic[:last] && key[last] > magic[last] {
+			return fmt.Errorf("it has format %d, and this release reads %d", key[last], magic[last])
+		}
+	}
+	return nil
 }
 
 // reset empties all that the replica holds, and gives up the slots that it has
