@@ -54,7 +54,7 @@ groups:
           description: "If raft_host_log_batch_size_bytes has not risen too, suspect the disk and not the load."
 
       - alert: RaftHostLeadersUnstable
-        expr: increase(raft_host_leader_changes_total[15m]) > 5 * ignoring (state) raft_host_replicas{state="all"}
+        expr: increase(raft_host_leader_changes_total[15m]) > ignoring (state) (5 * raft_host_replicas{state="all"})
         for: 5m
         labels: {severity: warning}
         annotations:

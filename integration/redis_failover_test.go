@@ -64,7 +64,7 @@ func (l *redisLoad) stop() {
 
 // inOrder is for a client whose host stays up. Whatever happens behind that host,
 // each write must count once, and each read see exactly the writes before it.
-func inOrder(client *goredis.Client) func(context.Context, string) error {
+func inOrder(client goredis.Cmdable) func(context.Context, string) error {
 	counts := map[string]int64{}
 	return func(ctx context.Context, key string) error {
 		results, err := client.Pipelined(ctx, func(p goredis.Pipeliner) error {

@@ -16,11 +16,12 @@ func TestRedisClientsFollowSplits(t *testing.T) {
 		t.Run(fmt.Sprint("redirect=", redirect), func(t *testing.T) {
 			t.Parallel()
 			c := redisCluster(t, []string{"a", "b", "c"}, "--shards", "1", fmt.Sprint("--redis-redirect=", redirect))
-			clustered := goredis.NewClusterClient(&goredis.ClusterOptions{Addrs: []string{c.Host("a").Spare}, ReadTimeout: harness.Patience})
+			clustered := goredis.NewClusterClient(&goredis.ClusterOptions{Addrs: []string{c.Host("a").Spare}, ReadTimeout: harness.Patience, MaxRedirects: 32})
 			defer clustered.Close()
 			load := &redisLoad{t: t}
 			defer load.stop()
 			load.start("cluster", readsItsWrites(clustered))
+			load.start("pipeline", inOrder(clustered))
 			if !redirect {
 				plain := goredis.NewClient(&goredis.Options{Addr: c.Host("b").Spare, ReadTimeout: harness.Patience, MaxRetries: -1})
 				t.Cleanup(func() { _ = plain.Close() })
@@ -31,7 +32,6 @@ func TestRedisClientsFollowSplits(t *testing.T) {
 				c.Must("shard", "split", id)
 			}
 			load.awaitProgress()
-			load.stop()
 
 			var slots []string
 			for _, s := range c.Shards() {
@@ -44,6 +44,8 @@ func TestRedisClientsFollowSplits(t *testing.T) {
 			for id, name := range map[string]string{"1": "a", "2": "a", "3": "a", "4": "c"} {
 				c.Must("shard", "lead", id, "--to", name)
 			}
+			load.awaitProgress()
+			load.stop()
 			raw, want := dialRESP(t, c.Host("a").Spare, nil), "+OK"
 			if redirect {
 				want = "-MOVED 15495 " + c.Host("c").Spare

@@ -6,6 +6,7 @@ package observe
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"flag"
 	"fmt"
@@ -119,6 +120,7 @@ func TestConsoleShowsALiveClusterWhoseHostIsNamedInMarkup(t *testing.T) {
 	p := browse(t)
 	c := harness.New(t, "quic", "--shards", "4")
 	c.Found("a", "b")
+	c.Must("balance", "off") // so that the held move is the only one
 	c.Start(c.Add(markup, "--join", c.Host("a").Peer, "--zone", "<u>zone</u>"))
 	first := c.Shards()[0]
 	id, target := fmt.Sprint(first.ID), `b,"`+strings.ReplaceAll(markup, `"`, `""`)+`"`
@@ -128,10 +130,12 @@ func TestConsoleShowsALiveClusterWhoseHostIsNamedInMarkup(t *testing.T) {
 	p.open("http://" + c.Host("a").API)
 	p.expect("#health", "every shard has a quorum")
 	p.expect("#hosts", markup, "<u>zone</u>", c.Host("b").Peer)
-	p.expect("#hosts td.peers", markup)
+	p.expect("#hosts tr:last-child td.peers", markup)
 	p.expect("#changes", "Shard "+id, "joint, held", "Old voters2 of 2 answer, 2 neededmajority", "New voters2 of 2 answer, 2 neededmajority", markup)
 
-	c.Must("trace", "put", keyIn(first, "k"), "v")
+	// The Go client would read first, and the list has only a trace's slowest request.
+	ask(t, "http://"+c.Host("a").API+"/rafthost.v1.KVService/Put", fmt.Sprintf(`{"key":%q}`, base64.StdEncoding.EncodeToString([]byte(keyIn(first, "k")))),
+		http.Header{"Content-Type": {"application/json"}, "Traceparent": {"00-" + strings.Repeat("1", 32) + "-" + callerSpan + "-01"}})
 	p.expect("#slow", "write", "shard "+id)
 	p.do(chromedp.Click("#slow a"))
 	p.expect("#waterfall", "Longest on the critical path", "leader.sync", "follower.sync", markup)

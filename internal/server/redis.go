@@ -40,5 +40,5 @@ func (s *Server) serveRedis(listener net.Listener, redirect bool) {
 		front.Close(drainTimeout)
 		return nil
 	})
-	s.log.Info("listening", "redis", listener.Addr())
+	s.log.Info("listening", "redis", listener.Addr().String())
 }
