@@ -129,26 +129,27 @@ func (c *Call) Done() bool {
 
 // Wait returns the call's outcome. If its context ends first, the call is given up.
 func (c *Call) Wait() ([]byte, error) {
-	c.mu.Lock()
-	if !c.done {
-		if c.wake == nil {
-			c.wake = make(chan struct{})
+	if wake := c.pending(); wake != nil {
+		select {
+		case <-wake:
+		case <-c.ctx.Done():
+			c.abandon(c.ctx.Err())
 		}
-		wake := c.wake
-		c.mu.Unlock()
-		if expiry := c.ctx.Done(); expiry == nil {
-			<-wake
-		} else {
-			select {
-			case <-wake:
-			case <-expiry:
-				c.abandon(c.ctx.Err())
-			}
-		}
-		c.mu.Lock()
 	}
+	return c.result, c.err // they never change once the call is done
+}
+
+// pending returns a channel that is closed when the call is done, or nil if it is.
+func (c *Call) pending() <-chan struct{} {
+	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.result, c.err
+	if c.done {
+		return nil
+	}
+	if c.wake == nil {
+		c.wake = make(chan struct{})
+	}
+	return c.wake
 }
 
 // Index returns a committed index of the shard, once Wait has returned.

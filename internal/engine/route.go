@@ -13,6 +13,8 @@ const (
 	attemptTicks = raft.ElectionTicks + raft.ElectionTicks/2
 	// maxClues bounds the shards whose whereabouts a worker remembers.
 	maxClues = 1 << 18
+	// countedEvery is how many bytes of calls share one update of the budget.
+	countedEvery = 16 << 10
 )
 
 // routes is a worker's calls in progress, by shard.
@@ -25,6 +27,8 @@ type routes struct {
 	clues   map[shard.ID]clue
 	flights flights
 	lastSeq uint64
+	// uncounted is the change in the calls' size that the budget has yet to hear of.
+	uncounted int64
 }
 
 // A clue is what is known of a shard from replies.
@@ -145,11 +149,14 @@ func (w *worker) local(rt *route) *member {
 // accept takes a new call.
 func (w *worker) accept(c *Call) {
 	rt := w.routes.to(c.shard)
+	if w.routes.uncounted >= countedEvery {
+		w.countRequests()
+	}
 	if !w.engine.requests.Admits(rt.bytes, c.size()) {
 		c.abandon(shard.ErrBusy)
 		return
 	}
-	w.engine.requests.Add(c.size())
+	w.routes.uncounted += c.size()
 	c.route, rt.idleTicks = rt, 0
 	rt.bytes += c.size()
 	rt.list(c).push(c)
@@ -163,12 +170,18 @@ func (w *worker) accept(c *Call) {
 	w.attempt(c)
 }
 
+// countRequests brings the host's budget up to date.
+func (w *worker) countRequests() {
+	w.engine.requests.Add(w.routes.uncounted)
+	w.routes.uncounted = 0
+}
+
 // drop takes a call that has no attempt in flight off its route.
 func (w *worker) drop(c *Call) {
 	rt := c.route
 	rt.list(c).remove(c)
 	rt.bytes -= c.size()
-	w.engine.requests.Add(-c.size())
+	w.routes.uncounted -= c.size()
 	c.route = nil
 	rt.held = rt.held && rt.writes.first != nil
 }

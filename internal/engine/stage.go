@@ -69,7 +69,8 @@ func (e *Engine) Run(heartbeat time.Duration) {
 				// Go runs a goroutine next after the one that woke it, so a worker
 				// would take a turn for each request. Letting whatever else can
 				// run go first fills its inbox, and costs nothing on an idle host.
-				if s.Name == "worker" {
+				// Likewise a sync would hold up the frames that were queued with it.
+				if s.Name == "worker" || s.Name == "log" {
 					runtime.Gosched()
 				}
 				if !s.Run() {

@@ -79,6 +79,7 @@ func (w *worker) turn() bool {
 	for i := range m.requests {
 		w.serve(&m.requests[i])
 	}
+	w.countRequests()
 	for _, c := range m.calls {
 		w.accept(c)
 	}
@@ -92,6 +93,7 @@ func (w *worker) turn() bool {
 		w.resumeRoutes()
 		w.flush()
 	}
+	w.countRequests()
 	w.startSends()
 	w.watch.EndTurn()
 	w.handOn()
