@@ -138,6 +138,7 @@ leaderships over and stops it.`,
 		if err != nil {
 			return err
 		}
+		defer spaceCollections()()
 		s, err := server.Start(cfg)
 		if err != nil {
 			return err
