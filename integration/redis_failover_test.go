@@ -110,16 +110,16 @@ func readsItsWrites(client goredis.Cmdable) func(context.Context, string) error 
 
 func TestRedisClientsThroughAMoveAndALeadersDeath(t *testing.T) {
 	t.Parallel()
-	for _, redirect := range []bool{false, true} {
+	for redirect, transport := range map[bool]string{false: "tcp", true: "quic"} {
 		t.Run(fmt.Sprint("redirect=", redirect), func(t *testing.T) {
 			t.Parallel()
-			testRedisClients(t, redirect)
+			testRedisClients(t, transport, redirect)
 		})
 	}
 }
 
-func testRedisClients(t *testing.T, redirect bool) {
-	c := redisCluster(t, []string{"a", "b", "c", "d"}, "--shards", "4", fmt.Sprint("--redis-redirect=", redirect))
+func testRedisClients(t *testing.T, transport string, redirect bool) {
+	c := redisCluster(t, []string{"a", "b", "c", "d"}, "--shards", "4", "--transport", transport, fmt.Sprint("--redis-redirect=", redirect))
 	c.Must("shard", "move", "--all", "--to", "a,b,c")
 	entry := c.Host("a") // it survives, and ends with no replica
 	var addrs []string

@@ -71,9 +71,12 @@ function draw() {
   // Outlines grow around small cells, so that one in thousands can be seen.
   const outline = (i, style, least) => {
     const [x, y, w, h] = cell(i), grow = Math.max(-1, (least - side) / 2);
-    pen.strokeStyle = style;
-    pen.lineWidth = side > 16 ? 2 : 1.5;
-    pen.strokeRect(x - grow, y - grow, w + 2 * grow, h + 2 * grow);
+    // A dark edge sets the line off from a light cell.
+    for (const [ink, width] of side > 16 ? [[idle, 6], [style, 2]] : [[style, 1.5]]) {
+      pen.strokeStyle = ink;
+      pen.lineWidth = width;
+      pen.strokeRect(x - grow, y - grow, w + 2 * grow, h + 2 * grow);
+    }
   };
   ordered.forEach((shard, i) => moving.has(shard.id) && outline(i, changing, 0));
   const found = foundIndex();
@@ -108,7 +111,7 @@ new ResizeObserver(draw).observe(canvas);
 
 const swatch = (style, text) => [styled(el("i.swatch"), style), text];
 $("legend").append(
-  ...swatch({ background: idle }, "idle"), ...swatch({ background: noQuorum }, "no quorum"),
+  ...swatch({ background: idle, boxShadow: "inset 0 0 0 1px #465268" }, "idle"), ...swatch({ background: noQuorum }, "no quorum"),
   ...swatch({ boxShadow: `inset 0 0 0 1.5px ${changing}` }, "changing"),
-  el("span.from", duration(fastest)),
-  styled(el("i.ramp"), { background: `linear-gradient(to right, ${stops.map(s => `rgb(${s.join(" ")})`).join()})` }), "1 s");
+  el("span.scale", duration(fastest),
+    styled(el("i.ramp"), { background: `linear-gradient(to right, ${stops.map(s => `rgb(${s.join(" ")})`).join()})` }), "1 s"));
