@@ -162,10 +162,11 @@ func testRedisClients(t *testing.T, transport string, redirect bool) {
 	if redirect {
 		harness.Eventually(t, func() error {
 			want := strings.Count(c.Must("scan"), "\n")
-			if got, err := clustered.DBSize(ctx).Result(); got != int64(want) {
-				return fmt.Errorf("the hosts' DBSIZE add up to %d, %v; want %d", got, err, want)
+			got, err := clustered.DBSize(ctx).Result()
+			if err == nil && got != int64(want) {
+				return fmt.Errorf("the hosts' DBSIZE add up to %d, want %d", got, want)
 			}
-			return nil
+			return err
 		})
 	}
 }

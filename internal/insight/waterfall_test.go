@@ -8,12 +8,12 @@ import (
 )
 
 // span makes one whose ID is "name@host→peer", from and to some milliseconds.
-func span(id, parent string, from, to time.Duration) Span {
+func span(id, parent string, from, to int64) Span {
 	name, place, _ := strings.Cut(id, "@")
 	host, peer, _ := strings.Cut(place, "→")
 	return Span{
 		ID: id, Parent: parent, Name: name, Host: host, Peer: peer,
-		Start: time.Unix(0, 0).Add(from * time.Millisecond), Duration: (to - from) * time.Millisecond,
+		Start: time.UnixMilli(from), Duration: time.Duration(to-from) * time.Millisecond,
 	}
 }
 

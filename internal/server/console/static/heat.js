@@ -64,7 +64,7 @@ function draw() {
     pen.fillRect(x, y, w, h);
     if (side < 30) return;
     const roomy = side > 56 && shard.latency;
-    pen.fillStyle = shard.no_quorum || shard.latency > 5e6 ? "#10141b" : shard.latency ? "#f2f6fb" : "#8793a6";
+    pen.fillStyle = shard.no_quorum || shard.latency > 2e6 ? "#10141b" : shard.latency ? "#f2f6fb" : "#8793a6";
     pen.fillText(shard.id, x + w / 2, y + h / 2 - (roomy ? 8 : 0), w - 4);
     if (roomy) pen.fillText(duration(shard.latency), x + w / 2, y + h / 2 + 9, w - 4);
   });
