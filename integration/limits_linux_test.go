@@ -66,6 +66,32 @@ func TestConnectionsPastTheLimitAreRefusedAndLeaveFilesForTheHost(t *testing.T) 
 	}
 }
 
+func TestListsOfKeysAreBounded(t *testing.T) {
+	t.Parallel()
+	c := redisCluster(t, []string{"a"}, "--shards", "1")
+	kv := c.Client()
+	fill := func(prefix string, keys, keyBytes, together int) {
+		for first := 0; first < keys; first += together {
+			var txn ops.Txn
+			for i := range together {
+				txn.Ops = append(txn.Ops, ops.Op{Kind: ops.Put, Key: fmt.Appendf(nil, "%s%0*d", prefix, keyBytes-len(prefix), first+i)})
+			}
+			if _, err := kv.Do(t.Context(), txn); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	fill("{short}", ops.MaxPageEntries+1, 16, ops.MaxPageEntries+1)
+	page, err := kv.Scan(t.Context(), ops.Scan{Limit: 2 * ops.MaxPageEntries})
+	if len(page.Entries) != ops.MaxPageEntries || len(page.Next) == 0 {
+		t.Errorf("a page of %d keys, then %q, %v", len(page.Entries), page.Next, err)
+	}
+	if !testing.Short() {
+		fill("{long}", 64<<20/ops.MaxKeyBytes, ops.MaxKeyBytes, 256)
+		dialRESP(t, c.Hosts[0].Spare, nil).expect("KEYS {long}* => -ERR the keys are over the limit of 64 MiB...")
+	}
+}
+
 // Each way in asks for 2 GiB with a few bytes, and does not take delivery.
 func TestSmallReadsOfALargeValueTakeBoundedMemory(t *testing.T) {
 	t.Parallel()

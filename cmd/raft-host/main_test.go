@@ -2,6 +2,8 @@ package main
 
 import (
 	"bytes"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -44,6 +46,7 @@ func TestWrongUsageExitsWithTwo(t *testing.T) {
 		"shard move 1 2 --to a --if-index 3": "takes one shard",
 		"shard lead x --to a":                "not a shard's ID",
 		"dev --shards 16385":                 "1 to 16384",
+		"dev --cache-mib 0":                  "from 1 to",
 		"serve --name a --dir d":             "key-file",
 		serve + "--transport udp":            "quic or tcp",
 		serve + "--redis 6379":               "not HOST:PORT",
@@ -99,15 +102,16 @@ func TestFlagsBeatVariablesWhichBeatTheFile(t *testing.T) {
 
 func TestBadSettingsAreRefusedByName(t *testing.T) {
 	for text, want := range map[string]string{
-		"sharts = 3":                     `unknown key "sharts"`,
-		"[server]\nname = 'a'":           `unknown key "server"`,
-		"shards = 'many'":                `key "shards"`,
-		"name = ['a']":                   `key "name": it takes one string`,
-		"key-file = 'a'\nkey_file = 'b'": "the same key",
-		"\nname = a":                     "line 2",
+		"sharts = 3":                          `unknown key "sharts"`,
+		"[server]\nname = 'a'":                `unknown key "server"`,
+		"shards = 'many'":                     `key "shards"`,
+		"name = ['a']":                        `key "name": it takes one string`,
+		"key-file = 'a'\nkey_file = 'b'":      "the same key",
+		strings.Repeat("#", maxConfigBytes+1): "over the limit",
+		"\nname = a":                          "line 2",
 	} {
 		if status, _, stderr := runLine(t, "serve", "--config", writeFile(t, text)); status != exitUsage || !strings.Contains(stderr, want) {
-			t.Errorf("%q: status %d, %s", text, status, stderr)
+			t.Errorf("%.99q: status %d, %s", text, status, stderr)
 		}
 	}
 	t.Setenv("RAFT_HOST_SHARDS", "many")
@@ -127,6 +131,17 @@ func TestNegativeNumbersAreArguments(t *testing.T) {
 		if got := protectNegatives(strings.Fields(line)); !slices.Equal(got, strings.Fields(want)) {
 			t.Errorf("%q became %q", line, got)
 		}
+	}
+}
+
+func TestImportStopsAtALineThatIsTooLong(t *testing.T) {
+	var stderr bytes.Buffer
+	line := bytes.NewReader(make([]byte, maxLineBytes+1))
+	unused := httptest.NewServer(http.NotFoundHandler())
+	defer unused.Close()
+	status := run(t.Context(), []string{"import", "--endpoints", unused.Listener.Addr().String()}, line, &stderr, &stderr)
+	if status != exitFailed || !strings.Contains(stderr.String(), "line 1: the line is over the limit") {
+		t.Errorf("status %d, %s", status, &stderr)
 	}
 }
 

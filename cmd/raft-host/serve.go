@@ -22,7 +22,7 @@ type daemonFlags struct {
 	logLevel             slog.Level
 	logJSON              bool
 	logMiB, snapshotRate int64
-	splitMiB             int64
+	splitMiB, cacheMiB   int64
 	minFreeMiB           int64
 }
 
@@ -35,7 +35,8 @@ func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
 	flags.IntVar(&f.cfg.Replicas, "replicas", 3, "voters of each shard in a new cluster")
 	flags.DurationVar(&f.cfg.Host.ElectionTimeout, "election-timeout", time.Second, "how long a silent leader is waited for")
 	flags.Int64Var(&f.logMiB, "raft-log-mib", 256, "MiB of Raft log on disk before it is collected")
-	flags.Int64Var(&f.snapshotRate, "snapshot-rate-mib", 0, "MiB a second for sending snapshots; 0 is the host's default and -1 no limit")
+	flags.Int64Var(&f.cacheMiB, "cache-mib", 64, "MiB of memory for the store's block cache")
+	flags.Int64Var(&f.snapshotRate, "snapshot-rate-mib", 48, "MiB a second for snapshots, each way; -1 is no limit")
 	flags.DurationVar(&f.cfg.ReplaceAfter, "replace-after", 5*time.Minute, "how long a host may be down before its replicas are made anew on others; -1s is never")
 	flags.IntVar(&f.cfg.MaxMoves, "max-moves", 8, "how many shards balancing moves at once")
 	flags.Int64Var(&f.minFreeMiB, "min-free-mib", 0, "MiB of free disk below which growth is refused; 0 is a tenth of the disk up to 1024, and -1 no limit")
@@ -68,10 +69,12 @@ func (f *daemonFlags) config(cmd *cobra.Command) (server.Config, error) {
 		return cfg, usagef("--max-moves must be at least 1")
 	case f.minFreeMiB < -1 || f.minFreeMiB > maxMiB:
 		return cfg, usagef("--min-free-mib must be from -1 to %d", maxMiB)
-	case f.snapshotRate < -1 || f.snapshotRate > maxMiB:
-		return cfg, usagef("--snapshot-rate-mib must be from -1 to %d", maxMiB)
+	case f.snapshotRate < -1 || f.snapshotRate == 0 || f.snapshotRate > maxMiB:
+		return cfg, usagef("--snapshot-rate-mib must be from 1 to %d, or -1", maxMiB)
+	case f.cacheMiB < 1 || f.cacheMiB > maxMiB:
+		return cfg, usagef("--cache-mib must be from 1 to %d", maxMiB)
 	}
-	cfg.SplitBytes = f.splitMiB << 20
+	cfg.SplitBytes, cfg.CacheBytes = f.splitMiB<<20, f.cacheMiB<<20
 	cfg.Host.LogBytes, cfg.Host.SnapshotBytesPerSecond = f.logMiB<<20, f.snapshotRate<<20
 	cfg.MinFreeBytes = f.minFreeMiB << 20
 	options := &slog.HandlerOptions{Level: f.logLevel}

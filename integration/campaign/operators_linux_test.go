@@ -118,8 +118,12 @@ func (r *round) drain(random *rand.Rand) bool {
 	}
 	name := s.Voters[random.IntN(len(s.Voters))]
 	drained := r.command(drain, "host", "drain", name, "--timeout", "40s")
-	if !r.command(drain, "host", "drain", name, "--cancel") && r.t.Context().Err() == nil {
-		r.t.Errorf("host %s could not be put back in service", name)
+	// Overlapping faults can keep the directory from a quorum for many time-outs.
+	for giveUp := time.Now().Add(harness.Patience); !r.command(drain, "host", "drain", name, "--cancel") && r.t.Context().Err() == nil; time.Sleep(time.Second) {
+		if time.Now().After(giveUp) {
+			r.t.Errorf("host %s could not be put back in service", name)
+			break
+		}
 	}
 	return drained
 }

@@ -44,16 +44,18 @@ func TestTokenFileAsPeopleSaveIt(t *testing.T) {
 
 func TestBadTokenFilesAreRefusedWithoutQuotingThem(t *testing.T) {
 	for text, want := range map[string]string{
-		"# nothing\n":              "no tokens",
-		"\n" + readToken:           "line 2: want two words",
-		readToken + " read":        "line 1: the first word",
-		"read short":               "16 to 1024",
-		`read "` + readToken + `"`: "without quotes",
-		"read " + readToken + "\nadmin " + readToken: "line 2: this token already has the role read",
+		"# nothing\n":                                  "no tokens",
+		"\n" + readToken:                               "line 2: want two words",
+		readToken + " read":                            "line 1: the first word",
+		strings.Repeat("#", maxTokenFileBytes+1):       "over the limit",
+		"read " + strings.Repeat("x", maxTokenChars+1): "16 to 1024",
+		"read short":                                   "16 to 1024",
+		`read "` + readToken + `"`:                     "without quotes",
+		"read " + readToken + "\nadmin " + readToken:   "line 2: this token already has the role read",
 	} {
 		_, err := readTokens(writeFile(t, text))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), readToken) {
-			t.Errorf("%q: got %v, want %q", text, err, want)
+			t.Errorf("%.99q: got %v, want %q", text, err, want)
 		}
 	}
 }

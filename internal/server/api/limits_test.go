@@ -20,6 +20,7 @@ import (
 
 	"github.com/rafthost/raft-host/internal/server/access"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
+	rpc "github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
 )
 
 func TestEveryProcedureHasARule(t *testing.T) {
@@ -102,6 +103,30 @@ func TestCallsInFlightAreBounded(t *testing.T) {
 	callers.Wait()
 	if server.Close(); b.used.Load() != budgetBytes-3*streamBytes {
 		t.Errorf("%d bytes are in use", b.used.Load())
+	}
+}
+
+func TestOnlyLongCallsGoWithoutADeadline(t *testing.T) {
+	for procedure, want := range map[string]time.Duration{rpc.KVServicePutProcedure: defaultTimeout, rpc.ClusterServiceMoveShardsProcedure: time.Hour} {
+		synctest.Test(t, func(t *testing.T) {
+			stuck := admit(func() error { return nil })(func(ctx context.Context, _ connect.Spec, _ connect.ServerStream) error {
+				select {
+				case <-ctx.Done():
+				case <-time.After(time.Hour):
+				}
+				return nil
+			})
+			start := time.Now()
+			new(access.Policy).Guard(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				ctx := context.WithValue(r.Context(), meterKey{}, &meter{budget: new(budget)})
+				if err := stuck(ctx, connect.Spec{Procedure: procedure}, nil); err != nil {
+					t.Error(err)
+				}
+			})).ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "http://localhost/", nil))
+			if took := time.Since(start); took != want {
+				t.Errorf("%s ended after %v, want %v", procedure, took, want)
+			}
+		})
 	}
 }
 
