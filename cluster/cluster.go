@@ -75,7 +75,7 @@ func open(cfg Config) (*Cluster, error) {
 	}
 	c := &Cluster{
 		host:    h,
-		log:     cmp.Or(cfg.Host.Logger, slog.Default()),
+		log:     cmp.Or(cfg.Host.Logger, slog.Default()).With("host", cfg.Host.Name),
 		mapPath: filepath.Join(cfg.Host.Dir, "cluster.map"),
 		spaces:  map[string]*Keys{},
 		ready:   make(chan struct{}),

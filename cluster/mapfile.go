@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"io/fs"
 	"os"
@@ -28,9 +29,12 @@ func readMap(path string) (*directorypb.Directory, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	if last := len(mapMagic) - 1; len(data) > last && string(data[:last]) == mapMagic[:last] && data[last] > mapMagic[last] {
+		return nil, fmt.Errorf("the file has format %d, and this release reads %d", data[last], mapMagic[last])
+	}
 	data, ok := bytes.CutPrefix(data, []byte(mapMagic))
 	if !ok || len(data) < crc32.Size || binary.BigEndian.Uint32(data) != crc32.ChecksumIEEE(data[crc32.Size:]) {
-		return nil, errors.New("the file is damaged, or from a newer version")
+		return nil, errors.New("the file is damaged")
 	}
 	d := &directorypb.Directory{}
 	if err := proto.Unmarshal(data[crc32.Size:], d); err != nil {

@@ -65,7 +65,7 @@ func TestAChildThatMissedItsParentsMoveIsFoundAndGuarded(t *testing.T) {
 	w.countAll(0, 1)
 	w.halfSplit()
 	w.ok(c.Move(w.ctx, shard.Change{Voters: without(c.host.Founders(), left)}, 1, DirectoryID))
-	if err := c.Remove(w.ctx, left); !errors.Is(err, shard.ErrInvalidChange) {
+	if err := c.Expel(w.ctx, left); !errors.Is(err, shard.ErrInvalidChange) {
 		t.Fatalf("removing a host that holds only the child: %v", err)
 	}
 	w.awaitVoters(2, 3)

@@ -100,7 +100,7 @@ func devConfigs(base server.Config, dir string, hosts, port int) ([]server.Confi
 	configs := slices.Repeat([]server.Config{base}, hosts)
 	for i := range configs {
 		cfg, name := &configs[i], devNames[i:][:1]
-		cfg.Host.Name, cfg.Host.Dir, cfg.Host.Logger = name, filepath.Join(dir, name), base.Host.Logger.With("host", name)
+		cfg.Host.Name, cfg.Host.Dir = name, filepath.Join(dir, name)
 		cfg.API, cfg.Listen = fmt.Sprint("127.0.0.1:", port+i), fmt.Sprint("127.0.0.1:", port+devPeerOffset+i)
 		if stored == 0 || i < stored {
 			founders[name], cfg.Host.Founders = cfg.Listen, founders

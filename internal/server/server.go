@@ -52,7 +52,7 @@ type Server struct {
 
 // Start opens the data and the listeners. It does not wait for other hosts.
 func Start(cfg Config) (*Server, error) {
-	s := &Server{log: cfg.Host.Logger}
+	s := &Server{log: cfg.Host.Logger.With("host", cfg.Host.Name)}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	if err := s.open(cfg); err != nil {
 		return nil, errors.Join(datadir.Advise(err), s.Close())
@@ -105,7 +105,7 @@ func (s *Server) open(cfg Config) (err error) {
 		s.serveRedis(redisListener, cfg.RedisRedirect)
 	}
 	s.serveHTTP(apiListener)
-	s.log.Info("listening", "api", apiListener.Addr(), "peers", peers.Addr(), "transport", cfg.Transport)
+	s.log.Info("listening", "api", apiListener.Addr().String(), "peers", peers.Addr(), "transport", cfg.Transport)
 	return nil
 }
 
