@@ -94,9 +94,9 @@ func (w *workload) key(i int) *key {
 
 // awaitBeat returns the number of the next beat, once it has come.
 func (w *workload) awaitBeat() int {
-	next := time.Since(w.start)/beat + 1
-	time.Sleep(time.Until(w.start.Add(next * beat)))
-	return int(next)
+	next := int(time.Since(w.start)/beat) + 1
+	time.Sleep(time.Until(w.start.Add(time.Duration(next) * beat)))
+	return next
 }
 
 // run is one client. It finishes its last operation after ctx ends.
