@@ -2,12 +2,11 @@ package host
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
 
-	"github.com/rafthost/raft-host/internal/engine"
+	"github.com/rafthost/raft-host/internal/datadir"
 	"github.com/rafthost/raft-host/internal/rig"
 	"github.com/rafthost/raft-host/internal/vfs"
 )
@@ -38,13 +37,9 @@ func (d *dataDir) contents() (identity, log bool, err error) {
 	if err != nil {
 		return false, false, err
 	}
-	segments, err := d.fs.List(filepath.Join(d.path, engine.LogDir))
+	segments, err := d.fs.List(filepath.Join(d.path, datadir.Log))
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
-	return slices.Contains(top, "identity"), len(segments) > 0, err
-}
-
-func (d *dataDir) lost(what string) error {
-	return fmt.Errorf("%s has lost its %s: put that back, or move the directory aside and join the cluster as a new host", d.path, what)
+	return slices.Contains(top, datadir.Identity), len(segments) > 0, err
 }

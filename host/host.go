@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/datadir"
 	"github.com/rafthost/raft-host/internal/engine"
 	"github.com/rafthost/raft-host/internal/mesh"
 	"github.com/rafthost/raft-host/internal/raft"
@@ -68,7 +69,7 @@ func (h *Host) open() (err error) {
 		return err
 	}
 	if hasLog && !hasIdentity {
-		return h.dir.lost("identity file")
+		return datadir.Lost(c.Dir, "identity file")
 	}
 	h.mesh, err = mesh.Open(mesh.Config{
 		Name: c.Name, Advertise: c.Advertise, Labels: c.Labels, FS: h.dir.fs, Dir: c.Dir, Transport: c.Transport,
@@ -78,7 +79,7 @@ func (h *Host) open() (err error) {
 		return err
 	}
 	if !hasLog && hasIdentity && h.mesh.ClusterID() != 0 {
-		return h.dir.lost("log")
+		return datadir.Lost(c.Dir, datadir.Log)
 	}
 	streams := snapshotstream.Config{BytesPerSecond: c.SnapshotBytesPerSecond, Concurrency: c.SnapshotConcurrency}
 	h.sender, h.receiver = snapshotstream.NewSender(streams), snapshotstream.NewReceiver(streams)

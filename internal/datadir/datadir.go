@@ -17,7 +17,7 @@ import (
 const (
 	Identity  = "identity"
 	Log       = engine.LogDir
-	Snapshots = "snapshots"
+	Snapshots = engine.ImageDir
 	Store     = "store"
 	Map       = "cluster.map"
 	// Recovering exists while a recovery exchanges the others for new ones.
@@ -38,13 +38,10 @@ func Check(dir, name string) (*mesh.Stored, error) {
 	if Has(dir, Recovering) {
 		return nil, fmt.Errorf("the recovery of %s was interrupted: finish it with 'raft-host recover --dir %[1]s --accept-data-loss'", dir)
 	}
-	lost := func(what string) error {
-		return fmt.Errorf("%s has lost its %s: put that back, or move the directory aside and join the cluster as a new host", dir, what)
-	}
 	stored, err := mesh.ReadStored(vfs.OS, dir, name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && (Has(dir, Map) || !isEmpty(dir, Log)):
-		return nil, lost("identity file")
+		return nil, Lost(dir, "identity file")
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
 	case err != nil:
@@ -52,10 +49,15 @@ func Check(dir, name string) (*mesh.Stored, error) {
 	}
 	for _, part := range []string{Log, Store} {
 		if stored.Cluster != 0 && isEmpty(dir, part) {
-			return nil, lost(part)
+			return nil, Lost(dir, part)
 		}
 	}
 	return stored, nil
+}
+
+// Lost returns the refusal of a directory that lacks a part.
+func Lost(dir, part string) error {
+	return fmt.Errorf("%s has lost its %s: put that back, or move the directory aside and join the cluster as a new host", dir, part)
 }
 
 // isEmpty leaves any other failure to whoever opens the folder.

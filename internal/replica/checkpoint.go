@@ -53,10 +53,7 @@ func (r *Replica) forgetLargeInline() {
 // dropImage deletes a file behind any restore that has yet to read it.
 func (r *Replica) dropImage(image codec.Image) {
 	if image.File != "" {
-		r.machine.enqueue(step{run: func() func() {
-			r.shared.DiscardImage(image)
-			return nil
-		}})
+		r.machine.enqueueFunc(func() { r.shared.DiscardImage(image) })
 	}
 }
 
@@ -116,7 +113,7 @@ func (r *Replica) Checkpoint() {
 	done := func(image codec.Image, ok bool) {
 		r.worker.Post(func() { r.finishCheckpoint(index, image, ok, image.File == kept.File) })
 	}
-	m.enqueue(step{run: func() func() {
+	m.enqueueFunc(func() {
 		switch {
 		case m.durable != nil:
 			m.sync(index, func(ok bool) { done(codec.Image{}, ok) })
@@ -128,8 +125,7 @@ func (r *Replica) Checkpoint() {
 				done(image, err == nil)
 			})
 		}
-		return nil
-	}})
+	})
 }
 
 func (m *Machine) sync(index uint64, done func(ok bool)) {

@@ -37,7 +37,7 @@ type Machine struct {
 
 	// The rest belongs to whoever runs the machine.
 	current           steps
-	nextStep, nextWho int
+	nextStep, nextCaller int
 	state             shard.StateMachine // nil until opened, and once closed
 	durable           shard.Durable      // the same, if it is on disk
 	table             *results.Table
@@ -50,16 +50,23 @@ type steps struct {
 	callers []codec.Caller
 }
 
-// A step is one of:
-//   - an entry to apply, with a caller for each command or with none;
-//   - a query, in the Data of an entry of index zero, with one caller;
-//   - a function. If that returns another, the machine is paused and the other
-//     is called, and must see to it that resume is.
 type step struct {
-	entry   raft.Entry
-	callers int
-	run     func() (pause func())
+	kind stepKind
+	// callers is how many of the queue's callers are this step's.
+	callers int32
+	// entry is what to apply. A query uses only its Data.
+	entry raft.Entry
+	run   func()
 }
+
+type stepKind uint8
+
+const (
+	stepEntry stepKind = iota
+	stepQuery
+	stepFunc
+	stepPause
+)
 
 // turnBytes is how much a machine works through before others get a turn.
 const turnBytes = 1 << 20
@@ -71,9 +78,25 @@ func newMachine(shared *Shared, w Worker, id shard.ID, self raft.ReplicaID, c co
 	}
 }
 
+// enqueueEntry takes a caller for each of the entry's commands, or none.
+func (m *Machine) enqueueEntry(e raft.Entry, callers []codec.Caller) {
+	m.enqueue(step{kind: stepEntry, entry: e}, callers...)
+}
+
+func (m *Machine) enqueueQuery(query []byte, caller codec.Caller) {
+	m.enqueue(step{kind: stepQuery, entry: raft.Entry{Data: query}}, caller)
+}
+
+// enqueueFunc runs fn once every step before it is taken and committed.
+func (m *Machine) enqueueFunc(fn func()) { m.enqueue(step{kind: stepFunc, run: fn}) }
+
+// enqueuePause is enqueueFunc, but the machine then takes no step until resume is
+// called, which start must see to.
+func (m *Machine) enqueuePause(start func()) { m.enqueue(step{kind: stepPause, run: start}) }
+
 // enqueue is called by the worker.
 func (m *Machine) enqueue(s step, callers ...codec.Caller) {
-	s.callers = len(callers)
+	s.callers = int32(len(callers))
 	m.backlog.Add(s.entry.Size())
 	m.shared.Unapplied.Add(s.entry.Size())
 	m.mu.Lock()
@@ -91,7 +114,7 @@ func (m *Machine) shrink() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.scheduled {
-		m.incoming, m.current, m.nextStep, m.nextWho = steps{}, steps{}, 0, 0
+		m.incoming, m.current, m.nextStep, m.nextCaller = steps{}, steps{}, 0, 0
 	}
 }
 
@@ -101,15 +124,19 @@ func (m *Machine) Run(scratch *Scratch) {
 		m.mu.Lock()
 		m.current, m.incoming = m.incoming, steps{m.current.list[:0], m.current.callers[:0]}
 		m.mu.Unlock()
-		m.nextStep, m.nextWho = 0, 0
+		m.nextStep, m.nextCaller = 0, 0
 	}
 	var done int64
 	var pause func()
 	for pause == nil && done < turnBytes && m.nextStep < len(m.current.list) {
 		s := &m.current.list[m.nextStep]
-		callers := m.current.callers[m.nextWho : m.nextWho+s.callers]
-		m.nextStep, m.nextWho = m.nextStep+1, m.nextWho+s.callers
-		pause = m.take(s, callers, scratch)
+		callers := m.current.callers[m.nextCaller:][:s.callers]
+		m.nextStep, m.nextCaller = m.nextStep+1, m.nextCaller+len(callers)
+		if s.kind == stepPause {
+			pause = s.run
+		} else {
+			m.take(s, callers, scratch)
+		}
 		done += s.entry.Size()
 		*s = step{}
 	}
@@ -128,28 +155,27 @@ func (m *Machine) Run(scratch *Scratch) {
 	}
 }
 
-func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) (pause func()) {
+func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) {
 	answered := len(scratch.replies)
 	code := codec.CodeUnknown
-	switch {
-	case s.run != nil:
-		m.commit(scratch)
-		return s.run()
-	case s.entry.Index != 0:
+	switch s.kind {
+	case stepEntry:
 		m.guard(func() error { return m.apply(&s.entry, callers, scratch) })
 		if m.stagedMuch() {
 			m.commit(scratch)
 		}
-	default:
+	case stepQuery:
 		m.commit(scratch)
 		m.guard(func() error { m.query(s.entry.Data, callers[0], scratch); return nil })
 		code = codec.CodeNotHere
+	default:
+		m.commit(scratch)
+		s.run()
 	}
 	// Callers are left over only if the state machine has failed.
 	for _, c := range callers[len(scratch.replies)-answered:] {
 		scratch.replies = append(scratch.replies, codec.Reply{Shard: m.info.ID, Caller: c, Code: code})
 	}
-	return nil
 }
 
 // stagedMuch asks a state machine whose small commands can stage large changes.
@@ -171,8 +197,8 @@ func (m *Machine) resume() {
 	}
 }
 
-// asJob returns a pause during which job runs on the job pool.
-func (m *Machine) asJob(job func()) (pause func()) {
+// asJob returns the start of a pause during which job runs on the job pool.
+func (m *Machine) asJob(job func()) (start func()) {
 	return func() {
 		m.shared.Jobs.Push(func() {
 			job()
@@ -268,15 +294,13 @@ func (m *Machine) destroy(done func(error)) {
 		err = errors.Join(err, m.close())
 		m.worker.Post(func() { done(err) })
 	})
-	m.enqueue(step{run: func() func() {
-		return func() {
-			m.lend()
-			m.mu.Lock()
-			m.whenReturned = job
-			m.mu.Unlock()
-			m.giveBack()
-		}
-	}})
+	m.enqueuePause(func() {
+		m.lend()
+		m.mu.Lock()
+		m.whenReturned = job
+		m.mu.Unlock()
+		m.giveBack()
+	})
 }
 
 func (m *Machine) close() error {

@@ -90,7 +90,7 @@ func (r *Replica) releaseReads() {
 
 func (r *Replica) query(rd read) {
 	r.worker.Querying(rd.caller)
-	r.machine.enqueue(step{entry: raft.Entry{Data: rd.query}}, rd.caller)
+	r.machine.enqueueQuery(rd.query, rd.caller)
 }
 
 func (r *Replica) abandonReads(queue *runq.FIFO[read]) {

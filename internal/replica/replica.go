@@ -81,10 +81,9 @@ func (r *Replica) Found(charter codec.Charter, first *raft.Config) {
 	r.adopt(charter)
 	r.handed, r.disk.index = raft.Origin.Index, raft.Origin.Index
 	m := r.machine
-	m.enqueue(step{run: func() func() {
+	m.enqueueFunc(func() {
 		m.guard(func() error { return m.begin(raft.Cut{Position: raft.Origin, Config: first}) })
-		return nil
-	}})
+	})
 }
 
 func (r *Replica) adopt(charter codec.Charter) {
@@ -204,10 +203,7 @@ func (r *Replica) feedMachine() {
 		return
 	}
 	for _, e := range r.node.Entries(r.handed, through) {
-		r.handWrites(e)
-		if e.Kind == raft.EntryChecksum {
-			r.startChecksum(e.Index)
-		}
+		r.handEntry(e)
 	}
 	r.handed = through
 }

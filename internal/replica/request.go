@@ -3,7 +3,6 @@ package replica
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/rafthost/raft-host/internal/codec"
 	"github.com/rafthost/raft-host/internal/raft"
@@ -23,8 +22,12 @@ func (r *Replica) Handle(q *codec.Request) {
 		err = r.readHere(q)
 	case codec.OpStatus:
 		err = r.status(q)
-	case codec.OpChange, codec.OpFinish, codec.OpCancel, codec.OpChecksum:
-		err = r.administer(q)
+	case codec.OpChange:
+		err = r.awaitCommit(q.Caller, func() (uint64, error) { return r.beginChange(q) })
+	case codec.OpFinish, codec.OpCancel:
+		err = r.awaitCommit(q.Caller, func() (uint64, error) { return r.endChange(q) })
+	case codec.OpChecksum:
+		err = r.awaitCommit(q.Caller, func() (uint64, error) { return r.node.Propose(raft.EntryChecksum, nil) })
 	case codec.OpSplit:
 		err = r.proposeSplit(q)
 	case codec.OpTransfer:
@@ -70,91 +73,4 @@ func (r *Replica) status(q *codec.Request) error {
 	}
 	r.answer(q.Caller, r.node.Commit(), codec.EncodeStatus(r.Status()))
 	return nil
-}
-
-// awaited is a request that is answered when an entry commits.
-type awaited struct {
-	caller codec.Caller
-	index  uint64
-}
-
-// maxAwaited bounds the administrative requests that wait on one shard.
-const maxAwaited = 64
-
-func (r *Replica) administer(q *codec.Request) (err error) {
-	if len(r.extra().awaited) >= maxAwaited {
-		return shard.ErrBusy
-	}
-	// A retry must not finish or cancel a later change than its caller saw.
-	if c := r.node.Config(); q.Index != 0 && q.Index != c.Index && r.node.Leading() {
-		return fmt.Errorf("%w: the shard has moved on, and is %v since index %d", shard.ErrWrongPhase, c.Phase, c.Index)
-	}
-	if q.Op == codec.OpChange && r.node.Leading() && r.splitAhead() {
-		return raft.ErrNotYet
-	}
-	var index uint64
-	switch q.Op {
-	case codec.OpFinish:
-		index, err = r.node.FinishChange()
-	case codec.OpCancel:
-		index, err = r.node.CancelChange()
-	case codec.OpChecksum:
-		index, err = r.node.Propose(raft.EntryChecksum, nil)
-	default:
-		var change shard.Change
-		if change, err = codec.DecodeChange(q.Data); err == nil {
-			index, err = r.node.BeginChange(change)
-		}
-	}
-	if err == nil {
-		r.rare.awaited = append(r.rare.awaited, awaited{q.Caller, index})
-	}
-	return err
-}
-
-// settleAwaited goes by the term and not by leadership, since the commit of a
-// final configuration may be what ended that.
-func (r *Replica) settleAwaited() {
-	if r.rare == nil || r.node.Term() != r.leadTerm {
-		return
-	}
-	r.rare.awaited = slices.DeleteFunc(r.rare.awaited, func(a awaited) bool {
-		if a.index <= r.node.Commit() {
-			r.answer(a.caller, a.index, nil)
-		}
-		return a.index <= r.node.Commit()
-	})
-}
-
-func (r *Replica) abandonAwaited() {
-	if r.rare == nil {
-		return
-	}
-	for _, a := range r.rare.awaited {
-		r.refuse(a.caller, errLost)
-	}
-	r.rare.awaited = nil
-}
-
-// transferRestTicks is the time from one transfer to the next in a term. A
-// transfer stops writes, so a caller who insists on a hopeless one must not be
-// able to stop them for good.
-const transferRestTicks = 4 * raft.ElectionTicks
-
-// transfer succeeds only on the new leader, which the caller's retries reach.
-func (r *Replica) transfer(q *codec.Request) error {
-	to, x := shard.HostID(q.Index), r.extra()
-	resting := r.leadTerm != 0 && x.transferTerm == r.leadTerm && r.worker.Ticks() < x.transferAfter
-	if m, _ := r.node.Config().On(to); resting && to != r.shared.Host && m.Before == raft.Voter {
-		return raft.ErrNotYet
-	}
-	if err := r.node.Transfer(to, true); err != nil {
-		return err
-	}
-	if to == r.shared.Host {
-		r.answer(q.Caller, r.node.Commit(), nil)
-		return nil
-	}
-	x.transferTerm, x.transferAfter = r.leadTerm, r.worker.Ticks()+transferRestTicks
-	return raft.ErrNotYet
 }

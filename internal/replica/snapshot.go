@@ -170,13 +170,11 @@ func (r *Replica) restore() {
 			r.worker.Post(func() { r.restored(base.Cut.Index, installed, onDisk) })
 		}
 	}
-	m.enqueue(step{run: func() func() {
-		if base.Image.File != "" {
-			return m.asJob(load)
-		}
-		load()
-		return nil
-	}})
+	if base.Image.File != "" {
+		m.enqueuePause(m.asJob(load))
+	} else {
+		m.enqueueFunc(load)
+	}
 }
 
 func (r *Replica) restored(index uint64, installed, onDisk bool) {

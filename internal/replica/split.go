@@ -98,7 +98,7 @@ func (r *Replica) handSplit(e raft.Entry, callers []codec.Caller) {
 			finish()
 		})
 	}
-	m.enqueue(step{run: func() func() { return func() { m.shared.Jobs.Push(job) } }})
+	m.enqueuePause(func() { m.shared.Jobs.Push(job) })
 }
 
 // split returns no birth if the state machine refuses, or has split so before.
@@ -164,7 +164,7 @@ func (r *Replica) offer(m *codec.Message) {
 	r.adopt(m.Base.Charter)
 	r.extra().reserving = true
 	kept, machine := *m, r.machine
-	machine.enqueue(step{run: func() func() {
+	machine.enqueueFunc(func() {
 		var granted bool
 		machine.guard(func() error {
 			err := machine.open()
@@ -178,8 +178,7 @@ func (r *Replica) offer(m *codec.Message) {
 				r.shared.DiscardImage(kept.Base.Image)
 			}
 		})
-		return nil
-	}})
+	})
 }
 
 func (m *Machine) claim() []byte {

@@ -29,10 +29,7 @@ var errFailed = errors.New("the replica has failed")
 // withView takes a view after the steps now queued, and passes it to a job on
 // the given pool. The view is nil if the machine has failed.
 func (m *Machine) withView(pool *runq.Queue[func()], job func(*view)) {
-	m.enqueue(step{run: func() func() {
-		m.lendView(pool, job)
-		return nil
-	}})
+	m.enqueueFunc(func() { m.lendView(pool, job) })
 }
 
 func (m *Machine) lendView(pool *runq.Queue[func()], job func(*view)) {

@@ -100,17 +100,21 @@ func (r *Replica) abandonWrites() {
 	r.writes = writes{}
 }
 
-// handWrites gives the machine an entry, with its callers if they wait here.
-func (r *Replica) handWrites(e raft.Entry) {
+// handEntry gives the machine a committed entry, with its callers if they wait here.
+func (r *Replica) handEntry(e raft.Entry) {
 	w := &r.writes
 	var n int
 	if w.proposed.Len() > 0 && w.proposed.Front().index == e.Index {
 		n = w.proposed.Pop().commands
 	}
-	if callers := w.callers.All()[:n]; e.Kind == raft.EntrySplit {
+	switch callers := w.callers.All()[:n]; e.Kind {
+	case raft.EntrySplit:
 		r.handSplit(e, slices.Clone(callers))
-	} else {
-		r.machine.enqueue(step{entry: e}, callers...)
+	case raft.EntryChecksum:
+		r.machine.enqueueEntry(e, callers)
+		r.startChecksum(e.Index)
+	default:
+		r.machine.enqueueEntry(e, callers)
 	}
 	w.callers.Drop(n)
 }
