@@ -212,6 +212,9 @@ func TestAnElectionIsTracedAndCounted(t *testing.T) {
 
 func TestOnlySampledRequestsAreTracedAndFailuresGiveNoText(t *testing.T) {
 	observe(t, 1, func(t *testing.T, o *observed) {
+		// A first leader that reaches a host before Create does sends it a snapshot.
+		o.ended(func(sdktrace.ReadOnlySpan) bool { return false })
+		o.spans.Reset()
 		unsampled := trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{1}, SpanID: trace.SpanID{1}})
 		for _, ctx := range []context.Context{t.Context(), trace.ContextWithSpanContext(t.Context(), unsampled)} {
 			_, err := o.Host("b").Shard(1).Write(ctx, nil)

@@ -241,7 +241,7 @@ func TestASplitIsRefusedWhileJoint(t *testing.T) {
 func TestALargeShardIsSplitWhereItsBytesAreHalved(t *testing.T) {
 	r := newReplica(t)
 	// All the keys are in the first quarter of the slots.
-	for i := 0; i < 8000; i++ {
+	for i := range 8000 {
 		if key := strconv.Itoa(i); ops.Slot([]byte(key)) < ops.Slots/4 {
 			r.do(put(key, strings.Repeat(rand.Text(), 4)+rand.Text()+rand.Text()))
 		}

@@ -125,5 +125,5 @@ func TestANewerMapIsNamedAndFetchedAgain(t *testing.T) {
 	w.start(host.Config{}, "a", "b", "c", "d")
 	w.wantEntries("a", want)
 	w.stopAll()
-	wantWords(t, log.String(), datadir.Map, "fetching it again")
+	wantWords(t, log.String(), datadir.Map, "has format 9")
 }

@@ -36,13 +36,13 @@ type Machine struct {
 	whenReturned func()
 
 	// The rest belongs to whoever runs the machine.
-	current           steps
+	current              steps
 	nextStep, nextCaller int
-	state             shard.StateMachine // nil until opened, and once closed
-	durable           shard.Durable      // the same, if it is on disk
-	table             *results.Table
-	cut               raft.Cut
-	marks             marks
+	state                shard.StateMachine // nil until opened, and once closed
+	durable              shard.Durable      // the same, if it is on disk
+	table                *results.Table
+	cut                  raft.Cut
+	marks                marks
 }
 
 type steps struct {
