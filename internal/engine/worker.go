@@ -132,7 +132,7 @@ func (w *worker) touch(m *member) {
 }
 
 func (w *worker) flush() {
-	for i := 0; i < len(w.touched); i++ {
+	for i := 0; i < len(w.touched); i++ { //nolint:intrange // a flush can touch more members
 		m := w.touched[i]
 		m.touched = false
 		m.Flush()
