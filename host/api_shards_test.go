@@ -56,6 +56,19 @@ func TestSlowReaderOfEventsHoldsNothingUp(t *testing.T) {
 	})
 }
 
+func TestLeadershipWithAnEndedContextLeavesTheHostWell(t *testing.T) {
+	withJournal(t, hosttest.Config{}, func(t *testing.T, f apiFixture) {
+		ended, cancel := context.WithCancel(f.ctx)
+		cancel()
+		for range 100 {
+			if _, _, err := f.Host("b").Shard(1).Leadership(ended); !errors.Is(err, context.Canceled) {
+				t.Fatalf("got %v", err)
+			}
+		}
+		f.write("b", 1)
+	})
+}
+
 func TestR16LeadershipEndsAndTokensOnlyRise(t *testing.T) {
 	withJournal(t, hosttest.Config{}, func(t *testing.T, f apiFixture) {
 		if _, _, err := f.Host("b").Shard(1).Leadership(f.within(5 * time.Second)); err == nil {

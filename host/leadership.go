@@ -37,19 +37,21 @@ func (w *watcher) update(leading bool, term uint64) {
 // higher token.
 func (s Shard) Leadership(ctx context.Context) (lead context.Context, token uint64, err error) {
 	ev, w := &s.host.events, &watcher{elected: make(chan struct{})}
-	lead, w.end = context.WithCancelCause(ctx)
+	// The visit may come after this call has returned, so it must not share a result.
+	spell, end := context.WithCancelCause(ctx)
+	w.end = end
 	// On the shard's worker, no event can come between looking and subscribing.
 	s.host.engine.VisitShard(s.id, func(r *replica.Replica) {
-		ev.watch(lead, s.id, w, r)
+		ev.watch(spell, s.id, w, r)
 	})
 	select {
 	case <-w.elected:
-		return lead, w.term, nil
-	case <-lead.Done():
+		return spell, w.term, nil
+	case <-spell.Done():
 	case <-s.host.engine.Done():
-		w.end(shard.ErrClosed)
+		end(shard.ErrClosed)
 	}
-	return nil, 0, context.Cause(lead)
+	return nil, 0, context.Cause(spell)
 }
 
 func (ev *events) watch(lead context.Context, id shard.ID, w *watcher, r *replica.Replica) {

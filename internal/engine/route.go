@@ -236,7 +236,7 @@ func (w *worker) retry(rt *route) {
 }
 
 func (w *worker) resumeRoutes() {
-	for i := 0; i < len(w.routes.due); i++ {
+	for i := 0; i < len(w.routes.due); i++ { //nolint:intrange // an attempt can make more routes due
 		rt := w.routes.due[i]
 		rt.due = false
 		if rt.held && rt.flyingWrites == 0 {

@@ -93,6 +93,10 @@ func (w *world) unsettled() string {
 		}
 	}
 	for _, h := range w.hosts {
+		// The calls that wait at a paused host are in no budget yet.
+		if calls := len(h.process.calls); calls > 0 {
+			return fmt.Sprintf("host %d has not answered %d calls", h.id, calls)
+		}
 		usage := h.process.engine.Usage()
 		if usage.Queued, usage.Log = 0, 0; usage != (engine.Usage{}) {
 			return fmt.Sprintf("host %d still holds %+v", h.id, usage)
