@@ -111,7 +111,7 @@ func (c *Cluster) Repair(ctx context.Context, id shard.ID, at shard.HostID) erro
 		if err == nil {
 			err = checkRepair(status, p, h)
 		}
-		p.Rebuild = uint64(at)
+		p.Rebuild, p.Moving = uint64(at), false
 		return err
 	})
 	for err == nil && c.view.Load().placement(id).GetRebuild() == uint64(at) {
@@ -134,8 +134,10 @@ func checkRepair(status shard.Status, p *directorypb.Placement, h HostStatus) er
 			others.Reachable++
 		}
 	}
+	// The controller unmarks a move some time after the shard has arrived.
+	arrived := m.Committed && sameHosts(m.Voters, hostIDs(p.Voters))
 	switch {
-	case m.Phase != shard.Stable || p.Moving || p.Rebuild != 0:
+	case m.Phase != shard.Stable || p.Moving && !arrived || p.Rebuild != 0:
 		return shard.ErrChangeUnderWay
 	case !slices.Contains(m.Voters, h.ID):
 		return fmt.Errorf("%w: host %s is not a voter", shard.ErrInvalidChange, h.Name)

@@ -7,8 +7,8 @@ import (
 	"github.com/rafthost/raft-host/transport"
 )
 
-// Transport, given as a host's transport, also gives it its file system. The
-// host then takes no lock on its directory.
+// A Transport gives a host its file system as well. The host then takes no lock
+// on its directory.
 type Transport struct {
 	transport.Transport
 	FS vfs.FS

@@ -242,13 +242,28 @@ func (h *host) crash() {
 	w.after(w.upTo(pick(w, 50*time.Millisecond, time.Second, 4*time.Second)), h.start)
 }
 
+// replicaFailed handles a replica that gave up, which only an injected fault
+// excuses. It stays stopped until its host is restarted, as an operator would do.
+func (p *process) replicaFailed(err error) {
+	h, w := p.host, p.host.world
+	switch {
+	case h.powerless:
+	case errors.Is(err, errDisk):
+		w.after(w.upTo(2*time.Second), func() {
+			if h.process == p {
+				h.crash()
+			}
+		})
+	default:
+		w.failf("host %d: a replica failed: %v", h.id, err)
+	}
+}
+
 func (p *process) observe(e replica.Event) {
 	w := p.host.world
 	switch e.Kind {
 	case replica.Failed:
-		if !p.host.powerless {
-			w.failf("host %d: a replica failed: %v", p.host.id, e.Err)
-		}
+		p.replicaFailed(e.Err)
 	case replica.Removed:
 		w.reach(ReplicaRemoved)
 		w.logf("host %d deletes its replica of shard %d", p.host.id, e.Shard)
