@@ -14,12 +14,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
-
-	// The test cache cannot see into the built binary. Depending on its code
-	// makes a change there run the tests again.
-	_ "github.com/rafthost/raft-host/internal/server"
 )
 
 const mainPackage = "github.com/rafthost/raft-host/cmd/raft-host"
@@ -28,6 +25,24 @@ const mainPackage = "github.com/rafthost/raft-host/cmd/raft-host"
 const Patience = 90 * time.Second
 
 var binary string
+
+// sources has a line for each folder of the binary's own code, each file that it
+// embeds, and go.mod.
+var sources string
+
+const listSources = `{{if and .Module .Module.Main}}{{.Module.GoMod}}
+{{.Dir}}{{range .EmbedFiles}}
+{{$.Dir}}/{{.}}{{end}}{{end}}`
+
+// openSources makes a change to the binary run the tests again. The test cache
+// cannot see into it, but does note what a running test opens.
+var openSources = sync.OnceFunc(func() {
+	for path := range strings.Lines(sources) {
+		if f, err := os.Open(strings.TrimSpace(path)); err == nil {
+			f.Close()
+		}
+	}
+})
 
 // Main builds the binary, runs the tests and returns the exit status.
 func Main(m *testing.M) int {
@@ -43,6 +58,12 @@ func Main(m *testing.M) int {
 		fmt.Fprintf(os.Stderr, "building raft-host: %v\n%s", err, out)
 		return 1
 	}
+	list, err := exec.Command("go", "list", "-deps", "-f", listSources, mainPackage).Output()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "listing the sources of raft-host:", err)
+		return 1
+	}
+	sources = string(list)
 	return m.Run()
 }
 
@@ -53,6 +74,7 @@ func Command(ctx context.Context, args ...string) *exec.Cmd {
 }
 
 func program(ctx context.Context, path string, args ...string) *exec.Cmd {
+	openSources()
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		return strings.HasPrefix(pair, "RAFT_HOST_") || strings.HasPrefix(pair, "OTEL_")
