@@ -118,8 +118,14 @@ func chooseRows(all []row, only string) (chosen []row, _ error) {
 	return chosen, nil
 }
 
-// outclassed is the share of the best peer's score under which another is not run again.
-const outclassed = 0.6
+// outclassed returns the share of the best peer's score under which another is not
+// run again. After one round it allows for the worst of luck.
+func outclassed(round int) float64 {
+	if round == 0 {
+		return 0.25
+	}
+	return 0.6
+}
 
 // slowStart is the number of groups from which dragonboat takes longer to start
 // than to measure. It then has all its runs in the middle round, on one cluster.
@@ -151,13 +157,13 @@ func (e *env) compare(ctx context.Context, r row, runs int, d time.Duration) (c 
 		if !r.load.reads {
 			take(noProtocol, d/2, 1)
 		}
-		for i, p := range peers {
+		for i, p := range r.peers {
 			if s := median(samples[p.name]); s.rate > 0 && (i == 0 || r.score(s) > r.score(c.peer)) {
 				c.peer, c.peerName = s, p.name
 			}
 		}
 		peers = slices.DeleteFunc(peers, func(p contender) bool {
-			return r.score(median(samples[p.name])) < outclassed*r.score(c.peer)
+			return r.score(median(samples[p.name])) < outclassed(round)*r.score(c.peer)
 		})
 	}
 	c.ours, c.loop = median(samples[raftHost.name]), median(samples[noProtocol.name])

@@ -16,7 +16,9 @@ import (
 )
 
 var hashicorpRaft = contender{"hashicorp/raft", func(ctx context.Context, _ *env, dir string, groups int) (system, error) {
-	c := &hashicorp{tallies: make(tallies, hostCount)}
+	// Each idle leader sends to its followers once in this time, which slows only their applying.
+	commitTimeout := min(time.Second, 50*time.Millisecond+time.Duration(groups)*5*time.Millisecond)
+	c := &hashicorp{tallies: make(tallies, hostCount), commitTimeout: commitTimeout}
 	for group := range groups {
 		if err := c.addGroup(dir, group); err != nil {
 			return nil, errors.Join(err, c.close())
@@ -41,6 +43,7 @@ type hashicorp struct {
 	tallies
 	leaders, replicas []*raft.Raft
 	closers           []io.Closer
+	commitTimeout     time.Duration
 }
 
 func (c *hashicorp) addGroup(dir string, group int) error {
@@ -87,6 +90,7 @@ func (c *hashicorp) addReplica(path string, i int, t raft.Transport, members raf
 	config := raft.DefaultConfig()
 	config.LocalID, config.Logger = members.Servers[i].ID, hclog.NewNullLogger()
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = time.Minute, time.Minute, hashicorpLease
+	config.CommitTimeout = c.commitTimeout
 	// The largest batches that it allows, and no snapshots.
 	config.MaxAppendEntries, config.BatchApplyCh, config.SnapshotThreshold = 1024, true, math.MaxUint64
 	snapshots := raft.NewDiscardSnapshotStore()
