@@ -8,12 +8,11 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"runtime"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
+	"github.com/rafthost/raft-host/internal/vfs"
 )
 
 // The stored map:
@@ -49,21 +48,6 @@ func writeMap(path string, d *directorypb.Directory) error {
 	if err != nil {
 		return err
 	}
-	f, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(append(binary.BigEndian.AppendUint32([]byte(mapMagic), crc32.ChecksumIEEE(body)), body...))
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	// Windows cannot sync a folder.
-	if err := os.Rename(f.Name(), path); err != nil || runtime.GOOS == "windows" {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	head := binary.BigEndian.AppendUint32([]byte(mapMagic), crc32.ChecksumIEEE(body))
+	return vfs.WriteAtomic(vfs.OS, path, append(head, body...))
 }

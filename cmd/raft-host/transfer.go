@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rafthost/raft-host/internal/textfile"
+	"github.com/rafthost/raft-host/internal/vfs"
 	"github.com/rafthost/raft-host/kv/client"
 	"github.com/rafthost/raft-host/kv/ops"
 )
@@ -90,7 +91,7 @@ func replaceFile(name string, write func(io.Writer) error) error {
 	if err != nil {
 		return errors.Join(err, os.Remove(f.Name()))
 	}
-	return nil
+	return vfs.OS.SyncDir(filepath.Dir(name))
 }
 
 func importCommand() *cobra.Command {

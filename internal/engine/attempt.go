@@ -81,7 +81,7 @@ func (w *worker) attempt(c *Call) {
 	switch {
 	case c.ordered():
 		w.identify(c, m, &q.Command)
-	case c.op == codec.OpRead && target != w.engine.config.Host && c.attempts == 0 && m != nil && m.Serving():
+	case c.op == codec.OpRead && target != w.engine.config.Host && !c.tried && m != nil && m.Serving():
 		// The leader gives only an index, and this host's replica does the reading.
 		q.Op, q.Data = codec.OpReadIndex, nil
 	}
@@ -107,7 +107,7 @@ func (w *worker) identify(c *Call, m *member, cmd *codec.Command) {
 
 func (w *worker) launch(c *Call, target shard.HostID, q *codec.Request) {
 	rt, self := c.route, w.engine.config.Host
-	c.target, c.attemptOp, c.sentAt, c.attempts = target, q.Op, uint32(w.ticks), max(c.attempts, c.attempts+1)
+	c.target, c.attemptOp, c.sentAt, c.tried = target, q.Op, uint32(w.ticks), true
 	if c.ordered() {
 		rt.flyingWrites++
 	}

@@ -32,7 +32,7 @@ type Call struct {
 	sentAt     uint32       // its tick
 	op         codec.Op
 	attemptOp  codec.Op
-	attempts   uint8
+	tried      bool
 	timeouts   uint8
 	ambiguous  bool // an earlier attempt may have taken effect
 

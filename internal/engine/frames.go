@@ -89,6 +89,15 @@ func (e *Engine) Deliver(from shard.HostID, lane transport.Lane, frame []byte) e
 	return nil
 }
 
+// inboxLimit leaves room for the control lane after the log lane has filled an inbox
+// with its largest frame.
+func (e *Engine) inboxLimit(lane transport.Lane) int64 {
+	if lane == transport.Control {
+		return e.queued.Limit + 2*laneLimitBytes
+	}
+	return e.queued.Limit
+}
+
 // distribute posts one worker's share of a frame. A worker that is far behind
 // loses it, as it might any message.
 func (e *Engine) distribute(f *codec.Frame, worker int, lane transport.Lane, bytes int) {
@@ -96,7 +105,7 @@ func (e *Engine) distribute(f *codec.Frame, worker int, lane transport.Lane, byt
 	in.mu.Lock()
 	m := &in.mail
 	before := len(m.messages) + len(m.requests) + len(m.replies)
-	if lane == transport.Control || int64(m.frameBytes) < e.queued.Limit {
+	if int64(m.frameBytes) < e.inboxLimit(lane) {
 		for i := range f.Messages {
 			if e.workerIndex(f.Messages[i].Shard) == worker {
 				m.messages = append(m.messages, f.Messages[i])

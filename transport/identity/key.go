@@ -12,10 +12,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/rafthost/raft-host/internal/textfile"
+	"github.com/rafthost/raft-host/internal/vfs"
 )
 
 const (
@@ -41,7 +43,7 @@ func CreateKeyFile(path string) error {
 		return err
 	}
 	_, err = f.Write(GenerateKey())
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+	if err = errors.Join(err, f.Sync(), f.Close(), vfs.OS.SyncDir(filepath.Dir(path))); err != nil {
 		return errors.Join(err, os.Remove(path))
 	}
 	return nil
