@@ -48,7 +48,7 @@ func rows(transport string) []row {
 	var (
 		one  = []contender{dragonboatPebble, dragonboatTan, hashicorpRaft}
 		some = []contender{dragonboatPebble, hashicorpRaft}
-		// hashicorp/raft needs all the cores for the heartbeats of 1,000 groups.
+		// At 1,000 groups hashicorp/raft is far slower, and takes most of a minute a run.
 		dragon = []contender{dragonboatPebble}
 	)
 	reads, large := blocking(48, 256), 1.3
