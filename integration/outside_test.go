@@ -91,7 +91,7 @@ func TestOutsideModuleGetsTheProjectAndRunsALightCounter(t *testing.T) {
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url."+localURL(origin.dir)+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+outsideModulePath,
 		"GOPROXY="+localURL(filepath.Join(here.run("go", "env", "GOMODCACHE"), "cache", "download")),
 		"GONOPROXY="+outsideModulePath, "GOSUMDB=off", "GOVCS=*:git", "GOMODCACHE="+t.TempDir(),
-		"GOFLAGS=-modcacherw -buildvcs=false", "GOWORK=off", "GOTOOLCHAIN=local",
+		"GOFLAGS="+os.Getenv("GOFLAGS")+" -modcacherw -buildvcs=false", "GOWORK=off", "GOTOOLCHAIN=local",
 	)}
 	goTool := filepath.Join(here.run("go", "env", "GOROOT"), "bin", "go")
 	app.copy("examples/counter/main.go", "main.go")

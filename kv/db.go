@@ -149,8 +149,10 @@ func (db *DB) fail(err error) {
 
 // flush makes every commit so far durable. Callers that wait together share
 // one flush.
-func (db *DB) flush() error {
-	before := db.flushesStarted.Load()
+func (db *DB) flush() error { return db.flushAfter(db.flushesStarted.Load()) }
+
+// flushAfter waits for a flush that began later than the first so many.
+func (db *DB) flushAfter(before uint64) error {
 	db.flushing.Lock()
 	defer db.flushing.Unlock()
 	if err := db.Err(); err != nil || db.flushesDone > before {

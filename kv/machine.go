@@ -205,6 +205,8 @@ func (m *machine) ownKeys(from, to byte) *pebble.IterOptions {
 
 // Sync runs beside the other methods, so it uses only fields that never change.
 func (m *machine) Sync(index uint64) error {
+	// Counted first, so that a flush which begins during the look is enough.
+	before := m.db.flushesStarted.Load()
 	opts := m.ownKeys(partState, partMarks)
 	opts.OnlyReadGuaranteedDurable = true
 	var durable uint64
@@ -217,7 +219,7 @@ func (m *machine) Sync(index uint64) error {
 	if err != nil || durable >= index {
 		return errors.Join(err, m.db.Err())
 	}
-	return m.db.flush()
+	return m.db.flushAfter(before)
 }
 
 func (m *machine) Destroy() error {
