@@ -77,7 +77,9 @@ func TestF32ALongStallMovesLeadersAndABriefOneDoesNot(t *testing.T) {
 			return release
 		}
 		elected := func() int { return c.count("b", func(s shard.Status) bool { return s.Term > 2 }) }
-		c.within(5*time.Second, "a leads its share", func() bool { return c.leaders("a") == shards/3 && c.Leader(busy) == "a" })
+		c.within(5*time.Second, "each host leads its share", func() bool {
+			return c.leaders("a") == shards/3 && c.leaders("b") == shards/3 && c.leaders("c") == shards/3 && c.Leader(busy) == "a"
+		})
 
 		before, release := elected(), stall("b", "c")
 		time.Sleep(2 * time.Second)

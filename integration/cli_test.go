@@ -46,7 +46,7 @@ func decode[T any](t *testing.T, text string) (v T) {
 }
 
 func startDev(t *testing.T, port int, args ...string) (*harness.Process, shell) {
-	dev := harness.Spawn(t, "dev", nil, append([]string{"dev", "--port", fmt.Sprint(port)}, args...)...)
+	dev := harness.Spawn(t, "dev", nil, append([]string{"dev", "--port", fmt.Sprint(port), "--transport", harness.Transport("quic")}, args...)...)
 	dev.AwaitOutput("ready: ")
 	return dev, shell{t, []string{fmt.Sprint("RAFT_HOST_ENDPOINTS=127.0.0.1:", port+1), "RAFT_HOST_TIMEOUT=1m"}}
 }

@@ -1,9 +1,10 @@
 package harness
 
 import (
+	"cmp"
+	"flag"
 	"encoding/json"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -41,19 +42,20 @@ type Host struct {
 	enter func(func() error) error
 }
 
+var onlyTransport = flag.String("transport", "", "run every host over this transport, whichever its test asks for")
+
+// Transport returns the one that a test asks for, unless a flag overrides it.
+func Transport(asked string) string { return cmp.Or(*onlyTransport, asked) }
+
 // New returns a cluster with no hosts. Each will get the flags.
 func New(t testing.TB, transport string, flags ...string) *Cluster {
 	t.Helper()
-	// Reading the command's sources ties the test cache to them.
-	if _, err := os.ReadDir("../cmd/raft-host"); err != nil && !os.IsNotExist(err) {
-		t.Fatal(err)
-	}
 	c := &Cluster{t: t, dir: t.TempDir(), basePort: Ports(t)}
 	key := filepath.Join(c.dir, "cluster.key")
 	if err := identity.CreateKeyFile(key); err != nil {
 		t.Fatal(err)
 	}
-	c.flags = append([]string{"--transport", transport, "--log-json"}, flags...)
+	c.flags = append([]string{"--transport", Transport(transport), "--log-json"}, flags...)
 	if !slices.Contains(flags, "--peer-ca") {
 		c.flags = append(c.flags, "--key-file", key)
 	}
