@@ -2,8 +2,8 @@ package harness
 
 import (
 	"cmp"
-	"flag"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"path/filepath"
 	"slices"

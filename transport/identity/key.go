@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/internal/textfile"
-	"github.com/rafthost/raft-host/internal/vfs"
+	"github.com/rafthost/raft-host/internal/vfs" //nolint:depguard // only the contract in transport lies below the file system
 )
 
 const (
