@@ -153,7 +153,7 @@ func (n *Node) onVoteRequest(m *Message) {
 		n.promise(m.From, Message{Kind: MsgVoteReply, Granted: grant})
 		return
 	case grant:
-		if n.Campaigning() == PreVoting && m.From == n.Favourite() && m.Last == n.log.last() {
+		if n.Campaigning() == PreVoting && m.Term > n.term && m.From == n.Favourite() && m.Last == n.log.last() {
 			n.campaign = nil // equals that both went on would split the vote
 		}
 		n.send(m.From, Message{Kind: MsgPreVoteReply, Term: m.Term, Granted: true})
