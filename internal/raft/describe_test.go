@@ -124,6 +124,7 @@ func (h *testHost) facts() map[string]string {
 	number("replica", uint64(n.Self().Replica))
 	number("term", s.Term)
 	number("base", n.Base())
+	number("floor", n.Floor())
 	number("last", s.Last)
 	number("commit", s.Commit)
 	facts["leader"], facts["misplaced"] = nameOf(s.Leader), nameOf(n.Misplaced())

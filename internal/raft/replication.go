@@ -31,6 +31,7 @@ type follower struct {
 	probed   bool // a probe is out
 	appended bool // entries were sent during this tick
 	asleep   bool // it was told to sleep
+	hoards   bool // it may sleep on log that it keeps for a slower member
 
 	silent  int // ticks since it last answered
 	stalled int // ticks since match last rose
@@ -118,7 +119,7 @@ func (n *Node) onFollowerReply(m *Message) {
 	if f == nil {
 		return
 	}
-	f.silent = 0
+	f.silent, f.hoards = 0, false
 	switch {
 	case m.Kind == MsgAccept && m.Match <= n.log.lastIndex():
 		n.onAccept(f, m.Match)

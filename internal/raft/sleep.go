@@ -23,7 +23,7 @@ func (n *Node) sleepIfLevel() bool {
 		return false
 	}
 	for i := range l.followers {
-		if f := &l.followers[i]; f.match < last && n.live(f.Host) {
+		if f := &l.followers[i]; !n.level(f) && n.live(f.Host) {
 			return false
 		}
 	}
@@ -36,7 +36,16 @@ func (n *Node) sleepIfLevel() bool {
 	return true
 }
 
+// level reports whether a follower lacks nothing. One that hoards log which all
+// now hold must first be heard awake: if it slept on, and the news were lost,
+// nothing would show it.
+func (n *Node) level(f *follower) bool {
+	last := n.log.lastIndex()
+	return f.match == last && (!f.hoards || n.Floor() < last)
+}
+
 func (n *Node) lull(f *follower) {
+	f.hoards = n.Floor() < n.log.lastIndex()
 	if !f.asleep {
 		f.asleep = true
 		n.env.ToggleSleep(f.Host, n.term, true)
@@ -171,7 +180,7 @@ func (n *Node) PeerUp(h shard.HostID) bool {
 	if !ok || !n.asleep {
 		return false
 	}
-	if f := n.lead.follower(m.Addr); f.match == n.log.lastIndex() {
+	if f := n.lead.follower(m.Addr); n.level(f) {
 		n.lull(f)
 		return false
 	}
