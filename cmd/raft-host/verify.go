@@ -17,6 +17,8 @@ const (
 	shardsPerVerify = 256
 	// hashPatience is how long one host may take to have so many shards hashed.
 	hashPatience = 10 * time.Minute
+	// returnPatience is how long a host that has just started may take to be heard.
+	returnPatience = 2 * time.Second
 )
 
 type verifyReport struct {
@@ -75,7 +77,11 @@ waits for as long as the hashing takes, unless --timeout is given.`,
 }
 
 func (o operator) verify(ctx context.Context, ids []uint64) ([]verdictReport, error) {
-	s, err := o.settledSurvey(ctx, ids, shardReport.electing)
+	began := time.Now()
+	s, err := o.settledSurvey(ctx, ids, func(s shardReport) bool {
+		return s.electing() || time.Since(began) < returnPatience &&
+			slices.ContainsFunc(s.Replicas, func(r replicaReport) bool { return !r.Reachable })
+	})
 	if err != nil {
 		return nil, err
 	}
