@@ -22,8 +22,10 @@ import (
 	"github.com/rafthost/raft-host/internal/server"
 	"github.com/rafthost/raft-host/internal/vfs"
 	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/transport"
 	"github.com/rafthost/raft-host/transport/identity"
 	"github.com/rafthost/raft-host/transport/quic"
+	"github.com/rafthost/raft-host/transport/tcp"
 )
 
 // slowHostVariable makes the test binary a daemon, and holds its slowHost.
@@ -38,15 +40,16 @@ func TestMain(m *testing.M) {
 }
 
 type slowHost struct {
-	Name, Dir, KeyFile, Peer, API string
-	Delay                         time.Duration
+	Name, Dir, KeyFile, Peer, API, Transport string
+	Delay                                    time.Duration
 }
 
 // slowDown restarts a host as the same daemon on a disk whose syncs take longer.
 func slowDown(t *testing.T, h *harness.Host, delay time.Duration, env ...string) {
 	t.Helper()
 	h.Stop()
-	settings, err := json.Marshal(slowHost{h.Name, h.Dir, h.Args[slices.Index(h.Args, "--key-file")+1], h.Peer, h.API, delay})
+	flag := func(name string) string { return h.Args[slices.Index(h.Args, name)+1] }
+	settings, err := json.Marshal(slowHost{h.Name, h.Dir, flag("--key-file"), h.Peer, h.API, flag("--transport"), delay})
 	check(t, err)
 	self, err := os.Executable()
 	check(t, err)
@@ -63,7 +66,12 @@ func serveSlowly(settings string) error {
 	if err != nil {
 		return err
 	}
-	peers, err := quic.Config{}.Listen(h.Peer, id)
+	var peers transport.Transport
+	if h.Transport == "tcp" {
+		peers, err = tcp.Listen(h.Peer, id)
+	} else {
+		peers, err = quic.Listen(h.Peer, id)
+	}
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package observe
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
 	"os/exec"
@@ -55,6 +56,10 @@ func TestMetricsAreThoseOfTheManual(t *testing.T) {
 		if !documented[name] {
 			t.Errorf("the rules use %s, which is not in the manual", name)
 		}
+	}
+
+	if harness.Transport("quic") != "quic" {
+		maps.DeleteFunc(documented, func(name string, _ bool) bool { return strings.HasPrefix(name, "raft_host_quic_") })
 	}
 
 	var scraped string
