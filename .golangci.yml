@@ -66,111 +66,141 @@ linters:
         - name: unexported-return
         - name: unreachable-code
 
-    # Imports point down the table of packages, never up. Each of the first rules
-    # keeps one row from the rows below it. Tests may reach further.
+    # Imports point down the table of packages in docs/architecture.md, never up.
+    # Tests may reach further.
     depguard:
       rules:
-        fronts:
+        operator:
           files:
             - "!$test"
-            - "${config-path}/{kv,cluster,host,router,snapshotstream,shard,transport}/**"
-            - "${config-path}/internal/{engine,replica,wal,mesh,codec,vfs,raft,quorum,wire}/**"
+            - "${config-path}/internal/operator/**"
           deny:
-            - {pkg: github.com/rafthost/raft-host/internal/server, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
         store:
           files:
             - "!$test"
-            - "${config-path}/{cluster,host,router,snapshotstream,shard,transport}/**"
-            - "${config-path}/internal/{engine,replica,wal,mesh,codec,vfs,raft,quorum,wire}/**"
+            - "${config-path}/kv/**"
+            - "${config-path}/internal/client/**"
           deny:
-            - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
         cluster:
           files:
             - "!$test"
-            - "${config-path}/{host,router,snapshotstream,shard,transport}/**"
-            - "${config-path}/internal/{engine,replica,wal,mesh,codec,vfs,raft,quorum,wire}/**"
+            - "${config-path}/cluster/**"
           deny:
-            - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
         host:
           files:
             - "!$test"
-            - "${config-path}/{router,snapshotstream,shard,transport}/**"
-            - "${config-path}/internal/{engine,replica,wal,mesh,codec,vfs,raft,quorum,wire}/**"
+            - "${config-path}/host/**"
+            - "${config-path}/internal/datadir/**"
           deny:
-            - {pkg: github.com/rafthost/raft-host/host, desc: it lies above}
-        engine:
+            - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
+        core:
           files:
             - "!$test"
-            - "${config-path}/{router,snapshotstream,shard,transport}/**"
-            - "${config-path}/internal/{replica,wal,mesh,codec,vfs,raft,quorum,wire}/**"
+            - "${config-path}/internal/core/**"
           deny:
-            - {pkg: github.com/rafthost/raft-host/internal/engine, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/host, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/datadir, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/net, desc: it lies above}
+        net:
+          files:
+            - "!$test"
+            - "${config-path}/internal/net/**"
+            - "${config-path}/{router,snapshotstream,shard,transport}/**"
+          deny:
+            - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/host, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/datadir, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/core, desc: it lies above}
+        base:
+          files:
+            - "!$test"
+            - "${config-path}/internal/base/**"
+          deny:
+            - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/host, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/datadir, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/core, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/net, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/router, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/shard, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/snapshotstream, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/transport, desc: it lies above}
         replica:
           files:
             - "!$test"
-            - "${config-path}/{router,snapshotstream,shard,transport}/**"
-            - "${config-path}/internal/{wal,mesh,codec,vfs,raft,quorum,wire}/**"
+            - "${config-path}/internal/core/replica/**"
           deny:
-            - {pkg: github.com/rafthost/raft-host/internal/replica, desc: it lies above}
-        router:
+            - {pkg: github.com/rafthost/raft-host/internal/core/engine, desc: it lies above}
+        encoding:
           files:
             - "!$test"
-            - "${config-path}/{snapshotstream,shard,transport}/**"
-            - "${config-path}/internal/{wal,mesh,codec,vfs,raft,quorum,wire}/**"
+            - "${config-path}/internal/core/{results,telemetry,codec,wal}/**"
           deny:
-            - {pkg: github.com/rafthost/raft-host/router, desc: it lies above}
-        snapshotstream:
-          files:
-            - "!$test"
-            - "${config-path}/{shard,transport}/**"
-            - "${config-path}/internal/{wal,mesh,codec,vfs,raft,quorum,wire}/**"
-          deny:
-            - {pkg: github.com/rafthost/raft-host/snapshotstream, desc: it lies above}
-        transports:
-          files:
-            - "!$test"
-            - "${config-path}/shard/**"
-            - "${config-path}/internal/{wal,mesh,codec,vfs,raft,quorum,wire}/**"
-            - "${config-path}/transport/*.go"
-          deny:
-            - {pkg: github.com/rafthost/raft-host/transport/quic, desc: it lies above}
-            - {pkg: github.com/rafthost/raft-host/transport/tcp, desc: it lies above}
-            - {pkg: github.com/rafthost/raft-host/transport/memory, desc: it lies above}
-            - {pkg: github.com/rafthost/raft-host/transport/transporttest, desc: it lies above}
-        plumbing:
-          files:
-            - "!$test"
-            - "${config-path}/{shard,transport}/**"
-            - "${config-path}/internal/{raft,quorum,wire}/**"
-          deny:
-            - {pkg: github.com/rafthost/raft-host/internal/wal, desc: it lies above}
-            - {pkg: github.com/rafthost/raft-host/internal/mesh, desc: it lies above}
-            - {pkg: github.com/rafthost/raft-host/internal/codec, desc: it lies above}
-            - {pkg: github.com/rafthost/raft-host/internal/vfs, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/core/engine, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/core/replica, desc: it lies above}
         protocol:
           files:
             - "!$test"
-            - "${config-path}/{shard,transport}/**"
-            - "${config-path}/internal/{quorum,wire}/**"
+            - "${config-path}/internal/core/{raft,quorum,wire}/**"
           deny:
-            - {pkg: github.com/rafthost/raft-host/internal/raft, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/core/engine, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/core/replica, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/core/results, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/core/telemetry, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/core/codec, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/internal/core/wal, desc: it lies above}
+        contracts:
+          files:
+            - "!$test"
+            - "${config-path}/shard/**"
+          deny:
+            - {pkg: github.com/rafthost/raft-host/internal/net, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/router, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/snapshotstream, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/transport, desc: it lies above}
         public-api-only:
           files:
             - "!$test"
             - "${config-path}/{kv,cluster}/**"
           deny:
-            - {pkg: github.com/rafthost/raft-host/internal/engine, desc: an embedder could not use it}
-            - {pkg: github.com/rafthost/raft-host/internal/replica, desc: an embedder could not use it}
-            - {pkg: github.com/rafthost/raft-host/internal/raft, desc: an embedder could not use it}
-            - {pkg: github.com/rafthost/raft-host/internal/wal, desc: an embedder could not use it}
-            - {pkg: github.com/rafthost/raft-host/internal/mesh, desc: an embedder could not use it}
-            - {pkg: github.com/rafthost/raft-host/internal/codec, desc: an embedder could not use it}
-            - {pkg: github.com/rafthost/raft-host/internal/wire, desc: an embedder could not use it}
+            - {pkg: github.com/rafthost/raft-host/internal/core, desc: an embedder could not use it}
+            - {pkg: github.com/rafthost/raft-host/internal/net, desc: an embedder could not use it}
+        no-test-tools:
+          files:
+            - "!$test"
+            - "${config-path}/{cmd,kv,cluster,host,router,snapshotstream,shard,transport}/**"
+            - "${config-path}/internal/{base,client,core,daemon,datadir,net,operator}/**"
+          deny:
+            - {pkg: github.com/rafthost/raft-host/internal/testing, desc: it is for tests}
         light-embedding:
           files:
             - "!$test"
             - "${config-path}/{host,router,snapshotstream,shard,transport}/**"
-            - "${config-path}/internal/{engine,replica,telemetry,wal,mesh,codec,vfs,raft,quorum,wire,peerlink}/**"
+            - "${config-path}/internal/{base,core,datadir,net}/**"
           deny:
             - {pkg: github.com/cockroachdb/pebble, desc: embedders would link it}
             - {pkg: connectrpc.com, desc: embedders would link it}
@@ -178,7 +208,7 @@ linters:
         pure-protocol:
           files:
             - "!$test"
-            - "${config-path}/internal/{raft,quorum}/**"
+            - "${config-path}/internal/core/{raft,quorum}/**"
           deny:
             - {pkg: os, desc: the protocol is deterministic}
             - {pkg: net, desc: the protocol is deterministic}

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/harness/netns"
-	kvload "github.com/rafthost/raft-host/internal/load"
+	kvload "github.com/rafthost/raft-host/internal/daemon/load"
+	"github.com/rafthost/raft-host/internal/testing/harness/netns"
 	"github.com/rafthost/raft-host/transport/identity"
 )
 

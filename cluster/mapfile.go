@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
-	"github.com/rafthost/raft-host/internal/vfs"
+	"github.com/rafthost/raft-host/internal/base/vfs"
 )
 
 // The stored map:

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/rafthost/raft-host/internal/engine"
+	"github.com/rafthost/raft-host/internal/core/engine"
 	"github.com/rafthost/raft-host/shard"
 )
 

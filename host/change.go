@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rafthost/raft-host/internal/codec"
-	"github.com/rafthost/raft-host/internal/engine"
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/engine"
 	"github.com/rafthost/raft-host/shard"
 )
 

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/rafthost/raft-host/internal/codec"
-	"github.com/rafthost/raft-host/internal/engine"
-	"github.com/rafthost/raft-host/internal/mesh"
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/engine"
+	"github.com/rafthost/raft-host/internal/net/mesh"
 	"github.com/rafthost/raft-host/shard"
 )
 

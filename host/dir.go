@@ -6,9 +6,9 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/internal/datadir"
 	"github.com/rafthost/raft-host/internal/rig"
-	"github.com/rafthost/raft-host/internal/vfs"
 )
 
 // A dataDir is a data directory that this process has to itself.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/rafthost/raft-host/internal/replica"
+	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/shard"
 )
 

@@ -13,9 +13,9 @@ import (
 
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/host/hosttest"
+	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
 	"github.com/rafthost/raft-host/internal/rig"
-	"github.com/rafthost/raft-host/internal/testmachine"
-	"github.com/rafthost/raft-host/internal/vfs/memfs"
+	"github.com/rafthost/raft-host/internal/testing/testmachine"
 	"github.com/rafthost/raft-host/shard"
 )
 

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/testmachine"
-	"github.com/rafthost/raft-host/internal/vfs/memfs"
+	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
+	"github.com/rafthost/raft-host/internal/testing/testmachine"
 	"github.com/rafthost/raft-host/shard"
 )
 

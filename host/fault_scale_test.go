@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/host"
-	"github.com/rafthost/raft-host/internal/testmachine"
-	"github.com/rafthost/raft-host/internal/vfs/memfs"
+	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
+	"github.com/rafthost/raft-host/internal/testing/testmachine"
 	"github.com/rafthost/raft-host/shard"
 )
 

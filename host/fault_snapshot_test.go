@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
 	"github.com/rafthost/raft-host/internal/rig"
-	"github.com/rafthost/raft-host/internal/testmachine"
-	"github.com/rafthost/raft-host/internal/vfs/memfs"
+	"github.com/rafthost/raft-host/internal/testing/testmachine"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
 )

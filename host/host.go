@@ -12,12 +12,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/core/engine"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/replica"
+	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"github.com/rafthost/raft-host/internal/datadir"
-	"github.com/rafthost/raft-host/internal/engine"
-	"github.com/rafthost/raft-host/internal/mesh"
-	"github.com/rafthost/raft-host/internal/raft"
-	"github.com/rafthost/raft-host/internal/replica"
-	"github.com/rafthost/raft-host/internal/telemetry"
+	"github.com/rafthost/raft-host/internal/net/mesh"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/snapshotstream"
 )

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rafthost/raft-host/internal/replica"
+	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/shard"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rafthost/raft-host/internal/codec"
+	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/shard"
 )
 

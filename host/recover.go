@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/internal/datadir"
-	"github.com/rafthost/raft-host/internal/vfs"
 	"github.com/rafthost/raft-host/shard"
 )
 

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/rafthost/raft-host/internal/codec"
-	"github.com/rafthost/raft-host/internal/engine"
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/engine"
 	"github.com/rafthost/raft-host/shard"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/replica"
-	"github.com/rafthost/raft-host/internal/telemetry"
+	"github.com/rafthost/raft-host/internal/core/replica"
+	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"github.com/rafthost/raft-host/shard"
 )
 

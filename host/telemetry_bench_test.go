@@ -12,7 +12,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/rafthost/raft-host/host"
-	"github.com/rafthost/raft-host/internal/testmachine"
+	"github.com/rafthost/raft-host/internal/testing/testmachine"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport/memory"
 )

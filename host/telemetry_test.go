@@ -19,7 +19,7 @@ import (
 
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/host/hosttest"
-	"github.com/rafthost/raft-host/internal/testmachine"
+	"github.com/rafthost/raft-host/internal/testing/testmachine"
 	"github.com/rafthost/raft-host/shard"
 )
 

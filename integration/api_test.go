@@ -22,9 +22,9 @@ import (
 	"connectrpc.com/connect/v2/connecthttp"
 	"connectrpc.com/grpcreflect/v2"
 
-	"github.com/rafthost/raft-host/internal/apiconv"
-	"github.com/rafthost/raft-host/internal/harness"
-	"github.com/rafthost/raft-host/internal/remote"
+	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/client/remote"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 	"github.com/rafthost/raft-host/kv/client"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"

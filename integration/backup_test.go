@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 	"github.com/rafthost/raft-host/kv/client"
 	"github.com/rafthost/raft-host/kv/ops"
 )

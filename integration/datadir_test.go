@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 )
 
 // hashFiles describes a directory's files by their relative paths, but for its lock.

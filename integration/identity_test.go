@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 	"github.com/rafthost/raft-host/transport/identity"
 )
 

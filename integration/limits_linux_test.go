@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	rpc "github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"

@@ -6,7 +6,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 )
 
 func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 

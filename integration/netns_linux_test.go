@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/rafthost/raft-host/internal/harness"
-	"github.com/rafthost/raft-host/internal/harness/netns"
+	"github.com/rafthost/raft-host/internal/testing/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness/netns"
 )
 
 // A faultyCluster is hosts a, b and c under load, each on a machine of its own.

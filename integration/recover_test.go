@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 )
 
 // wantWords requires a command's exit status, and some words in its output.

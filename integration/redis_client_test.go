@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 )
 
 // redisTool finds "server", "cli" or "benchmark", or skips the test.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 

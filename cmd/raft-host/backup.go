@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/rafthost/raft-host/internal/apiconv"
-	"github.com/rafthost/raft-host/internal/backup"
-	"github.com/rafthost/raft-host/internal/remote"
+	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/client/remote"
+	"github.com/rafthost/raft-host/internal/operator/backup"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
 )

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rafthost/raft-host/cluster"
-	"github.com/rafthost/raft-host/internal/remote"
-	"github.com/rafthost/raft-host/internal/server"
+	"github.com/rafthost/raft-host/internal/client/remote"
+	"github.com/rafthost/raft-host/internal/daemon"
 	"github.com/rafthost/raft-host/transport/identity"
 )
 
@@ -73,7 +73,7 @@ PORT+100+i and its peer address on PORT+200+i.`,
 
 // devConfigs makes every host a founder of a new cluster. Hosts beyond those
 // that dir already has join them.
-func devConfigs(base server.Config, dir string, hosts, port int) ([]server.Config, error) {
+func devConfigs(base daemon.Config, dir string, hosts, port int) ([]daemon.Config, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func devConfigs(base server.Config, dir string, hosts, port int) ([]server.Confi
 		return nil, err
 	}
 	founders := map[string]string{}
-	configs := slices.Repeat([]server.Config{base}, hosts)
+	configs := slices.Repeat([]daemon.Config{base}, hosts)
 	for i := range configs {
 		cfg, name := &configs[i], devNames[i:][:1]
 		cfg.Host.Name, cfg.Host.Dir = name, filepath.Join(dir, name)
@@ -111,8 +111,8 @@ func devConfigs(base server.Config, dir string, hosts, port int) ([]server.Confi
 	return configs, nil
 }
 
-func runDev(ctx context.Context, out io.Writer, configs []server.Config) (err error) {
-	servers := make([]*server.Server, len(configs))
+func runDev(ctx context.Context, out io.Writer, configs []daemon.Config) (err error) {
+	servers := make([]*daemon.Server, len(configs))
 	defer func() {
 		var closing errgroup.Group
 		for _, s := range servers {
@@ -125,7 +125,7 @@ func runDev(ctx context.Context, out io.Writer, configs []server.Config) (err er
 	var starting errgroup.Group
 	for i, cfg := range configs {
 		starting.Go(func() (err error) {
-			if servers[i], err = server.Start(cfg); err != nil {
+			if servers[i], err = daemon.Start(cfg); err != nil {
 				return fmt.Errorf("host %s: %w", cfg.Host.Name, err)
 			}
 			return nil
@@ -150,7 +150,7 @@ func runDev(ctx context.Context, out io.Writer, configs []server.Config) (err er
 	return running.Wait()
 }
 
-func awaitLeaders(ctx context.Context, servers []*server.Server) (shards int, err error) {
+func awaitLeaders(ctx context.Context, servers []*daemon.Server) (shards int, err error) {
 	for _, s := range servers {
 		if err := s.Ready(ctx); err != nil {
 			return 0, err
@@ -167,7 +167,7 @@ func awaitLeaders(ctx context.Context, servers []*server.Server) (shards int, er
 	}
 }
 
-func printWelcome(out io.Writer, configs []server.Config, shards int) error {
+func printWelcome(out io.Writer, configs []daemon.Config, shards int) error {
 	var endpoints, hosts []string
 	for _, cfg := range configs {
 		endpoints, hosts = append(endpoints, cfg.API), append(hosts, cfg.Host.Name)

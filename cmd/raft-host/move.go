@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rafthost/raft-host/internal/apiconv"
-	"github.com/rafthost/raft-host/internal/remote"
+	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/client/remote"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/internal/datadir"
-	"github.com/rafthost/raft-host/internal/recovery"
+	"github.com/rafthost/raft-host/internal/operator/recovery"
 )
 
 func recoverCommand() *cobra.Command {

@@ -12,8 +12,8 @@ import (
 	"connectrpc.com/connect/v2"
 	"github.com/spf13/cobra"
 
-	"github.com/rafthost/raft-host/internal/remote"
-	"github.com/rafthost/raft-host/internal/textfile"
+	"github.com/rafthost/raft-host/internal/base/textfile"
+	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/kv/client"
 	"github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
 )

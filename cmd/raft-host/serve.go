@@ -10,15 +10,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rafthost/raft-host/internal/remote"
-	"github.com/rafthost/raft-host/internal/server"
+	"github.com/rafthost/raft-host/internal/client/remote"
+	"github.com/rafthost/raft-host/internal/daemon"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/transport/identity"
 )
 
 // daemonFlags are the flags that serve and dev share.
 type daemonFlags struct {
-	cfg                  server.Config
+	cfg                  daemon.Config
 	logLevel             slog.Level
 	logJSON              bool
 	logMiB, snapshotRate int64
@@ -46,7 +46,7 @@ func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
 	return f
 }
 
-func (f *daemonFlags) config(cmd *cobra.Command) (server.Config, error) {
+func (f *daemonFlags) config(cmd *cobra.Command) (daemon.Config, error) {
 	const maxMiB = 1 << 30
 	cfg := f.cfg
 	cfg.Transport = strings.ToLower(cfg.Transport)
@@ -142,7 +142,7 @@ leaderships over and stops it.`,
 			return err
 		}
 		defer spaceCollections()()
-		s, err := server.Start(cfg)
+		s, err := daemon.Start(cfg)
 		if err != nil {
 			return err
 		}
@@ -156,7 +156,7 @@ leaderships over and stops it.`,
 }
 
 // checkHost checks the form of a host's name and addresses, and sets its founders.
-func checkHost(cfg *server.Config, bootstrap []string) error {
+func checkHost(cfg *daemon.Config, bootstrap []string) error {
 	if cfg.Host.Name == "" || cfg.Host.Dir == "" {
 		return errors.New("--name and --dir cannot be empty")
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/rafthost/raft-host/internal/textfile"
+	"github.com/rafthost/raft-host/internal/base/textfile"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/cluster"
-	"github.com/rafthost/raft-host/internal/remote"
+	"github.com/rafthost/raft-host/internal/client/remote"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rafthost/raft-host/internal/insight"
+	"github.com/rafthost/raft-host/internal/operator/insight"
 )
 
 const clearScreen = "\x1b[H\x1b[2J"

@@ -14,8 +14,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/rafthost/raft-host/internal/insight"
-	"github.com/rafthost/raft-host/internal/remote"
+	"github.com/rafthost/raft-host/internal/client/remote"
+	"github.com/rafthost/raft-host/internal/operator/insight"
 	"github.com/rafthost/raft-host/kv/client"
 	"github.com/rafthost/raft-host/kv/ops"
 )

@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/rafthost/raft-host/internal/textfile"
-	"github.com/rafthost/raft-host/internal/vfs"
+	"github.com/rafthost/raft-host/internal/base/textfile"
+	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/kv/client"
 	"github.com/rafthost/raft-host/kv/ops"
 )

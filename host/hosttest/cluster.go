@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/base/vfs"
+	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
 	"github.com/rafthost/raft-host/internal/rig"
-	"github.com/rafthost/raft-host/internal/vfs"
-	"github.com/rafthost/raft-host/internal/vfs/memfs"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
 	"github.com/rafthost/raft-host/transport/memory"

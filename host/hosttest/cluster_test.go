@@ -10,8 +10,8 @@ import (
 
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/host/hosttest"
+	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/internal/rig"
-	"github.com/rafthost/raft-host/internal/vfs"
 )
 
 func TestCutIsOneWayAndPartitionIsBoth(t *testing.T) {

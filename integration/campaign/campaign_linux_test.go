@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/rafthost/raft-host/internal/harness"
-	"github.com/rafthost/raft-host/internal/harness/netns"
+	"github.com/rafthost/raft-host/internal/testing/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness/netns"
 	"github.com/rafthost/raft-host/kv/client"
 	"github.com/rafthost/raft-host/kv/ops"
 )

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/harness"
-	"github.com/rafthost/raft-host/internal/harness/netns"
+	"github.com/rafthost/raft-host/internal/testing/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness/netns"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 

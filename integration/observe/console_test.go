@@ -22,9 +22,9 @@ import (
 	"github.com/chromedp/chromedp"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/rafthost/raft-host/internal/harness"
-	"github.com/rafthost/raft-host/internal/insight"
-	"github.com/rafthost/raft-host/internal/server/console"
+	"github.com/rafthost/raft-host/internal/operator/console"
+	"github.com/rafthost/raft-host/internal/operator/insight"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 )
 
 var screenshots = flag.String("screenshots", "", "save the console's pages in `DIR`")

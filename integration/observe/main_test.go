@@ -17,10 +17,10 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/host"
-	"github.com/rafthost/raft-host/internal/harness"
+	"github.com/rafthost/raft-host/internal/base/vfs"
+	"github.com/rafthost/raft-host/internal/daemon"
 	"github.com/rafthost/raft-host/internal/rig"
-	"github.com/rafthost/raft-host/internal/server"
-	"github.com/rafthost/raft-host/internal/vfs"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/transport"
 	"github.com/rafthost/raft-host/transport/identity"
@@ -75,7 +75,7 @@ func serveSlowly(settings string) error {
 	if err != nil {
 		return err
 	}
-	s, err := server.Start(server.Config{
+	s, err := daemon.Start(daemon.Config{
 		Host: host.Config{
 			Name: h.Name, Dir: h.Dir, Logger: slog.New(slog.NewJSONHandler(os.Stderr, nil)),
 			Transport: rig.Transport{Transport: peers, FS: slowFS{vfs.OS, h.Delay}},

@@ -18,8 +18,8 @@ import (
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
-	"github.com/rafthost/raft-host/internal/harness"
-	"github.com/rafthost/raft-host/internal/insight"
+	"github.com/rafthost/raft-host/internal/operator/insight"
+	"github.com/rafthost/raft-host/internal/testing/harness"
 )
 
 const (

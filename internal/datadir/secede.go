@@ -8,9 +8,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/rafthost/raft-host/internal/engine"
-	"github.com/rafthost/raft-host/internal/mesh"
-	"github.com/rafthost/raft-host/internal/vfs"
+	"github.com/rafthost/raft-host/internal/base/vfs"
+	"github.com/rafthost/raft-host/internal/core/engine"
+	"github.com/rafthost/raft-host/internal/net/mesh"
 	"github.com/rafthost/raft-host/shard"
 )
 

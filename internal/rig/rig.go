@@ -3,7 +3,7 @@
 package rig
 
 import (
-	"github.com/rafthost/raft-host/internal/vfs"
+	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/transport"
 )
 

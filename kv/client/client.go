@@ -8,8 +8,8 @@ import (
 	"iter"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/apiconv"
-	"github.com/rafthost/raft-host/internal/remote"
+	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/router"

@@ -13,8 +13,8 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/rafthost/raft-host/internal/apiconv"
-	"github.com/rafthost/raft-host/internal/remote"
+	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/client/remote"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/shard"
 )

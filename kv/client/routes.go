@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/remote"
+	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/router"

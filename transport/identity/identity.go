@@ -12,7 +12,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/rafthost/raft-host/internal/textfile"
+	"github.com/rafthost/raft-host/internal/base/textfile"
 )
 
 const maxFileBytes = 1 << 20

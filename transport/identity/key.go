@@ -16,8 +16,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/textfile"
-	"github.com/rafthost/raft-host/internal/vfs" //nolint:depguard // only the contract in transport lies below the file system
+	"github.com/rafthost/raft-host/internal/base/textfile"
+	"github.com/rafthost/raft-host/internal/base/vfs" //nolint:depguard // only the contract in transport lies below the file system
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	quicgo "github.com/quic-go/quic-go"
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/rafthost/raft-host/internal/peerlink"
+	"github.com/rafthost/raft-host/internal/net/peerlink"
 	"github.com/rafthost/raft-host/transport"
 	"github.com/rafthost/raft-host/transport/identity"
 )

@@ -8,7 +8,7 @@ import (
 
 	quicgo "github.com/quic-go/quic-go"
 
-	"github.com/rafthost/raft-host/internal/peerlink"
+	"github.com/rafthost/raft-host/internal/net/peerlink"
 	"github.com/rafthost/raft-host/transport"
 	"github.com/rafthost/raft-host/transport/identity"
 )

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/peerlink"
+	"github.com/rafthost/raft-host/internal/net/peerlink"
 	"github.com/rafthost/raft-host/transport"
 	"github.com/rafthost/raft-host/transport/identity"
 )

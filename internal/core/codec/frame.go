@@ -1,0 +1,348 @@
+package codec
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// HeaderBytes is the size of the Header that begins every frame.
+const HeaderBytes = 3 * 9
+
+// A Header places a frame among those between two hosts.
+type Header struct {
+	// Epoch is the sender's boot count, and ToEpoch the receiver's as far as
+	// the sender knows.
+	Epoch, ToEpoch uint64
+	// Sequence rises with each frame on a lane.
+	Sequence uint64
+}
+
+// A Beat is the heartbeat between two hosts.
+type Beat struct {
+	// Sleepers is a digest of the shards that the sender has told the receiver
+	// to sleep in.
+	Sleepers uint64
+	Leaving  bool
+	// Sent and Echo measure the round trip.
+	Sent, Echo int64
+}
+
+// A Message is a protocol message of one shard.
+type Message struct {
+	Shard shard.ID
+	raft.Message
+	// Base comes with a raft.MsgSnapshot.
+	Base *Base
+	// Marks name the timed requests in the entries, or a snapshot's trace.
+	Marks []Mark
+}
+
+// A Mark ties an entry to a request's trace.
+type Mark struct {
+	Index uint64
+	Trace Trace
+	// Arrived is for the receiver to fill in. It is not sent.
+	Arrived int64
+}
+
+// AppendHeader begins a frame. Its other parts may follow in any order.
+func AppendHeader(b []byte, h Header) []byte {
+	return appendFixed(appendFixed(appendFixed(b, 1, h.Epoch), 2, h.ToEpoch), 3, h.Sequence)
+}
+
+// AppendBeat adds a heartbeat to a frame.
+func AppendBeat(b []byte, beat Beat) []byte {
+	b, start := open(b, 4)
+	b = appendBool(appendFixed(b, 1, beat.Sleepers), 2, beat.Leaving)
+	return finish(appendFixed(appendFixed(b, 3, uint64(beat.Sent)), 4, uint64(beat.Echo)), start)
+}
+
+// AppendMessage adds a message to a frame.
+func AppendMessage(b []byte, m *Message) []byte {
+	b, start := open(b, 5)
+	b = appendUint(b, 1, uint64(m.Shard))
+	b = appendUint(b, 2, uint64(m.Kind))
+	b = appendUint(b, 3, uint64(m.From.Replica))
+	b = appendUint(b, 4, uint64(m.To.Replica))
+	b = appendUint(b, 5, m.Term)
+	b = appendUint(b, 6, m.Prev.Index)
+	b = appendUint(b, 7, m.Prev.Term)
+	b = appendUint(b, 8, m.Commit)
+	b = appendUint(b, 9, m.Floor)
+	b = appendUint(b, 10, m.Match)
+	b = appendUint(b, 11, m.Round)
+	b = appendEntries(b, 12, m.Entries)
+	b = appendUint(b, 13, m.Last.Index)
+	b = appendUint(b, 14, m.Last.Term)
+	if m.Base != nil {
+		b = appendMessage(b, 15, baseToWire(m.Base))
+	}
+	b = appendBool(b, 16, m.Granted)
+	b = appendBool(b, 17, m.Transfer)
+	b = appendBool(b, 18, m.Pinned)
+	for i := range m.Marks {
+		var mark int
+		b, mark = open(b, 19)
+		b = finish(appendBytes(appendUint(b, 1, m.Marks[i].Index), 2, m.Marks[i].Trace[:]), mark)
+	}
+	return finish(b, start)
+}
+
+// AppendRequest adds a forwarded request to a frame.
+func AppendRequest(b []byte, r *Request) []byte {
+	b, start := open(b, 6)
+	b = appendUint(b, 1, uint64(r.Shard))
+	b = appendUint(b, 2, r.Caller.Token)
+	b = appendUint(b, 3, uint64(r.Op))
+	if r.ID.Client != 0 {
+		b = appendFixed(b, 4, r.ID.Client)
+	}
+	b = appendUint(b, 5, r.ID.Seq)
+	b = appendUint(b, 6, r.ID.Floor)
+	b = appendUint(b, 7, r.ID.Since)
+	b = appendUint(b, 8, r.After)
+	b = appendUint(b, 9, r.Index)
+	b = appendBytes(b, 10, r.Data)
+	if r.Trace != nil {
+		b = appendBytes(b, 11, r.Trace[:])
+	}
+	return finish(appendBool(b, 12, r.Relay), start)
+}
+
+// AppendReply adds a reply to a frame.
+func AppendReply(b []byte, r *Reply) []byte {
+	b, start := open(b, 7)
+	b = appendUint(b, 1, uint64(r.Shard))
+	b = appendUint(b, 2, r.Caller.Token)
+	b = appendUint(b, 3, uint64(r.Code))
+	b = appendUint(b, 4, r.Index)
+	if r.Leader != 0 {
+		b = appendFixed(b, 5, uint64(r.Leader))
+	}
+	return finish(appendBytes(b, 6, r.Data), start)
+}
+
+// A Frame is a decoded frame. Nothing in it aliases the input.
+type Frame struct {
+	Header
+	Beat     Beat
+	HasBeat  bool
+	Messages []Message
+	Requests []Request
+	Replies  []Reply
+
+	// spare is room for the entries of messages yet to be decoded.
+	spare []raft.Entry
+}
+
+// MaxFrameItems is the most messages, requests, replies and entries that a frame
+// may hold. It keeps a small frame from decoding into much memory.
+const MaxFrameItems = 1 << 19
+
+// Decode replaces f with a frame that went between two hosts. It reuses f's slices.
+func (f *Frame) Decode(b []byte, from, to shard.HostID) error {
+	f.Reset()
+	c := NewCursor(b)
+	for room := MaxFrameItems; c.More(); room-- {
+		switch num, v, b := c.field(); num {
+		case 1:
+			f.Epoch = v
+		case 2:
+			f.ToEpoch = v
+		case 3:
+			f.Sequence = v
+		case 4:
+			f.HasBeat = true
+			c.fail(f.Beat.decode(b))
+		case 5:
+			f.Messages = append(f.Messages, Message{})
+			m := &f.Messages[len(f.Messages)-1]
+			m.From.Host, m.To.Host = from, to
+			c.fail(f.decodeMessage(m, b, room))
+			room -= len(m.Entries)
+		case 6:
+			f.Requests = append(f.Requests, Request{Caller: Caller{Host: from}})
+			c.fail(f.Requests[len(f.Requests)-1].decode(b))
+		case 7:
+			f.Replies = append(f.Replies, Reply{Caller: Caller{Host: to}})
+			c.fail(f.Replies[len(f.Replies)-1].decode(b))
+		}
+		if room <= 0 {
+			c.fail(errCrowded)
+		}
+	}
+	return c.err
+}
+
+var errCrowded = fmt.Errorf("%w: a frame holds at most %d items", ErrMalformed, MaxFrameItems)
+
+// Reset empties the frame, so that it keeps nothing alive.
+func (f *Frame) Reset() {
+	clear(f.Messages)
+	clear(f.Requests)
+	clear(f.Replies)
+	*f = Frame{Messages: f.Messages[:0], Requests: f.Requests[:0], Replies: f.Replies[:0]}
+}
+
+func (beat *Beat) decode(b []byte) error {
+	c := NewCursor(b)
+	for c.More() {
+		switch num, v, _ := c.field(); num {
+		case 1:
+			beat.Sleepers = v
+		case 2:
+			beat.Leaving = v != 0
+		case 3:
+			beat.Sent = int64(v)
+		case 4:
+			beat.Echo = int64(v)
+		}
+	}
+	return c.err
+}
+
+func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
+	c := NewCursor(b)
+	for c.More() {
+		switch num, v, b := c.field(); num {
+		case 1:
+			m.Shard = shard.ID(v)
+		case 2:
+			m.Kind = raft.MessageKind(min(v, math.MaxUint8))
+		case 3:
+			m.From.Replica = raft.ReplicaID(v)
+		case 4:
+			m.To.Replica = raft.ReplicaID(v)
+		case 5:
+			m.Term = v
+		case 6:
+			m.Prev.Index = v
+		case 7:
+			m.Prev.Term = v
+		case 8:
+			m.Commit = v
+		case 9:
+			m.Floor = v
+		case 10:
+			m.Match = v
+		case 11:
+			m.Round = v
+		case 12:
+			c.fail(f.addEntry(m, b, room))
+		case 13:
+			m.Last.Index = v
+		case 14:
+			m.Last.Term = v
+		case 15:
+			var err error
+			m.Base, err = decodeBase(b)
+			c.fail(err)
+		case 16:
+			m.Granted = v != 0
+		case 17:
+			m.Transfer = v != 0
+		case 18:
+			m.Pinned = v != 0
+		case 19:
+			c.fail(m.addMark(b))
+		}
+	}
+	f.spare = f.spare[min(len(m.Entries), len(f.spare)):]
+	if c.err != nil {
+		return c.err
+	}
+	return m.check()
+}
+
+// addEntry carves the entries of many messages out of one allocation.
+func (f *Frame) addEntry(m *Message, b []byte, room int) error {
+	if len(m.Entries) >= room {
+		return errCrowded
+	}
+	if m.Entries == nil {
+		if len(f.spare) == 0 {
+			f.spare = make([]raft.Entry, min(len(f.Messages), 128))
+		}
+		m.Entries = f.spare[:0]
+	}
+	e, err := decodeEntry(b, m.Prev.Index+uint64(len(m.Entries))+1)
+	m.Entries = append(m.Entries, e)
+	return err
+}
+
+func (m *Message) check() error {
+	ok := m.Shard != 0 && m.Prev.Index < math.MaxInt64 &&
+		(len(m.Entries) == 0 || m.Kind == raft.MsgAppend && m.Entries[0].Index == m.Prev.Index+1 &&
+			m.Entries[len(m.Entries)-1].Index == m.Prev.Index+uint64(len(m.Entries))) &&
+		(m.Kind == raft.MsgSnapshot) == (m.Base != nil)
+	if m.Base != nil {
+		// A file's name means something only on the host that wrote it.
+		ok = ok && m.Base.Cut.Index != 0 && m.Base.Image.File == ""
+		m.Cut = &m.Base.Cut
+	}
+	if !ok {
+		return fmt.Errorf("%w: message of kind %d for shard %d", ErrMalformed, m.Kind, m.Shard)
+	}
+	return nil
+}
+
+func (r *Request) decode(b []byte) error {
+	c := NewCursor(b)
+	for c.More() {
+		switch num, v, b := c.field(); num {
+		case 1:
+			r.Shard = shard.ID(v)
+		case 2:
+			r.Caller.Token = v
+		case 3:
+			r.Op = Op(min(v, math.MaxUint8))
+		case 4:
+			r.ID.Client = v
+		case 5:
+			r.ID.Seq = v
+		case 6:
+			r.ID.Floor = v
+		case 7:
+			r.ID.Since = v
+		case 8:
+			r.After = v
+		case 9:
+			r.Index = v
+		case 10:
+			if len(b) > shard.MaxCommandBytes {
+				return fmt.Errorf("%w: request of %d bytes", ErrMalformed, len(b))
+			}
+			r.Data = bytes.Clone(b)
+		case 11:
+			r.Trace = decodeTrace(b)
+		case 12:
+			r.Relay = v != 0
+		}
+	}
+	return c.err
+}
+
+func (r *Reply) decode(b []byte) error {
+	c := NewCursor(b)
+	for c.More() {
+		switch num, v, b := c.field(); num {
+		case 1:
+			r.Shard = shard.ID(v)
+		case 2:
+			r.Caller.Token = v
+		case 3:
+			r.Code = Code(min(v, math.MaxUint8))
+		case 4:
+			r.Index = v
+		case 5:
+			r.Leader = shard.HostID(v)
+		case 6:
+			r.Data = bytes.Clone(b)
+		}
+	}
+	return c.err
+}

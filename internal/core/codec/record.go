@@ -1,0 +1,106 @@
+package codec
+
+import (
+	"fmt"
+
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A RecordKind says how a record bears on a replica's earlier ones.
+type RecordKind uint8
+
+// The kinds of record.
+const (
+	// RecordUpdate adds to the earlier records.
+	RecordUpdate RecordKind = iota
+	// RecordCheckpoint replaces them, so that they can be dropped.
+	RecordCheckpoint
+	// RecordRemoval says that the replicas up to this one are gone, and that
+	// the data of the state machine in Base is yet to be destroyed.
+	RecordRemoval
+	// RecordTombstone says that they are gone, data and all.
+	RecordTombstone
+)
+
+// A Record is a change to one replica's stored state.
+type Record struct {
+	Shard   shard.ID
+	Replica raft.ReplicaID
+	Kind    RecordKind
+	State   raft.State
+	// Base is set in a checkpoint and in a removal.
+	Base    *Base
+	Entries []raft.Entry
+}
+
+// AppendRecord adds a record to a batch.
+func AppendRecord(b []byte, r *Record) []byte {
+	b, start := open(b, 1)
+	b = appendUint(b, 1, uint64(r.Shard))
+	b = appendUint(b, 2, uint64(r.Replica))
+	b = appendUint(b, 3, uint64(r.Kind))
+	b = appendUint(b, 4, r.State.Term)
+	b = appendUint(b, 5, uint64(r.State.Vote))
+	b = appendUint(b, 6, r.State.Commit)
+	if r.Base != nil {
+		b = appendMessage(b, 7, baseToWire(r.Base))
+	}
+	if len(r.Entries) > 0 {
+		b = appendEntries(appendUint(b, 8, r.Entries[0].Index), 9, r.Entries)
+	}
+	return finish(b, start)
+}
+
+// DecodeBatch calls fn for each record of a batch. Nothing in a record aliases
+// the batch, but its slice of entries is reused.
+func DecodeBatch(batch []byte, fn func(*Record) error) error {
+	var r Record
+	c := NewCursor(batch)
+	for c.More() {
+		if num, _, b := c.field(); num == 1 {
+			if err := r.decode(b); err != nil {
+				return err
+			}
+			c.fail(fn(&r))
+		}
+	}
+	return c.err
+}
+
+func (r *Record) decode(b []byte) error {
+	*r = Record{Entries: r.Entries[:0]}
+	var first, kind uint64
+	c := NewCursor(b)
+	for c.More() {
+		switch num, v, b := c.field(); num {
+		case 1:
+			r.Shard = shard.ID(v)
+		case 2:
+			r.Replica = raft.ReplicaID(v)
+		case 3:
+			kind = v
+		case 4:
+			r.State.Term = v
+		case 5:
+			r.State.Vote = raft.ReplicaID(v)
+		case 6:
+			r.State.Commit = v
+		case 7:
+			var err error
+			r.Base, err = decodeBase(b)
+			c.fail(err)
+		case 8:
+			first = v
+		case 9:
+			e, err := decodeEntry(b, first+uint64(len(r.Entries)))
+			r.Entries = append(r.Entries, e)
+			c.fail(err)
+		}
+	}
+	r.Kind = RecordKind(kind)
+	if kind > uint64(RecordTombstone) || (r.Kind == RecordCheckpoint || r.Kind == RecordRemoval) != (r.Base != nil) {
+		c.fail(fmt.Errorf("%w: shard %d has a record of kind %d, perhaps of a newer release", ErrMalformed, r.Shard, kind))
+	}
+	return c.err
+}

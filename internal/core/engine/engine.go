@@ -1,0 +1,219 @@
+// Package engine runs many replicas on few goroutines.
+//
+//	Submit ─┐                 ┌─► log writer ──┐ synced
+//	        ├─► worker turn ──┼─► peer's lane  │
+//	Deliver ┘        ▲        └─► apply pool ──┤ replies
+//	                 └─────────────────────────┘
+//
+// Each shard belongs to one worker, which takes everything in its inbox, steps
+// the replicas concerned, and hands the results on in bulk: one append to the
+// log and one to each peer's queue. A worker never waits.
+//
+// The engine starts no goroutine and reads no clock of its own. Its work is a
+// set of [Stage] functions, plus Tick, Deliver and NextFrame. In production Run
+// calls the stages from goroutines, and a simulator can call the same ones in
+// any order that it likes.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/internal/base/vfs"
+	"github.com/rafthost/raft-host/internal/core/replica"
+	"github.com/rafthost/raft-host/internal/core/telemetry"
+	"github.com/rafthost/raft-host/internal/core/wal"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// Config is everything that an engine depends on. No field has a default.
+type Config struct {
+	Host shard.HostID
+	// Epoch is the host's boot count.
+	Epoch uint64
+	// Seed must differ between hosts and between boots.
+	Seed      [32]byte
+	FS        vfs.FS
+	Dir       string
+	Now       func() time.Time
+	Factories map[string]shard.Factory
+	Logger    *slog.Logger
+	// Telemetry may be zero. If it is not, start [Engine.Recorder].
+	Telemetry telemetry.Config
+
+	// OpenStream starts sending a large snapshot, which the peer's engine is to
+	// get through ReceiveSnapshot.
+	OpenStream func(ctx context.Context, to shard.HostID, header []byte) (replica.Stream, error)
+	// Redial is told of a peer that has been silent for an election timeout.
+	Redial func(peer shard.HostID)
+	// Observe is told of events, on the workers' goroutines. It must not wait.
+	Observe func(replica.Event)
+
+	// Workers, Appliers and Senders size the pools for replicas, for state
+	// machines, and for snapshots on their way out.
+	Workers, Appliers, Senders int
+	// LogBytes is how much the log grows between collections.
+	LogBytes int64
+	// MemoryBytes is the scale of the budgets for entries, requests and queues.
+	MemoryBytes int64
+	// InlineBytes is the largest snapshot that needs no file or stream.
+	InlineBytes int
+	// MaxClients and MaxResultBytes bound the table of results of new shards.
+	MaxClients, MaxResultBytes uint64
+}
+
+// The folders of an engine's files, within Config.Dir.
+const (
+	LogDir   = "log"
+	ImageDir = "snapshots"
+)
+
+// An Engine is the replicas of one host. Its methods are safe for concurrent use.
+type Engine struct {
+	config   Config
+	shared   *replica.Shared
+	workers  []*worker
+	log      *logWriter
+	recorder *telemetry.Recorder
+	// client identifies this boot's own writes in the shards' tables of results.
+	client uint64
+
+	// requests counts the calls that this host is carrying out, and queued the
+	// frames that wait for its peers.
+	requests, queued replica.Budget
+	sendTurns        *sendTurns
+
+	peersMu sync.Mutex
+	peers   atomic.Pointer[[]*peer] // by ID, copied on write
+
+	ticks      uint64 // belongs to Tick
+	collector  collector
+	leaving    atomic.Bool
+	unbalanced atomic.Bool
+
+	stop context.CancelCauseFunc
+}
+
+// Open replays the log in the directory and brings its replicas back.
+func Open(c Config) (*Engine, error) {
+	recorder, err := telemetry.New(c.Telemetry, c.Host, c.Now, c.Logger)
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancelCause(context.Background())
+	e := &Engine{config: c, recorder: recorder, stop: stop, sendTurns: newSendTurns(c.Senders)}
+	e.peers.Store(new([]*peer))
+	e.shared = &replica.Shared{
+		Host: c.Host, Epoch: c.Epoch, Context: ctx, Factories: c.Factories, Now: c.Now, Recorder: recorder,
+		FS: c.FS, ImageDir: filepath.Join(c.Dir, ImageDir), InlineBytes: c.InlineBytes, OpenStream: c.OpenStream,
+		Apply: runq.New[*replica.Machine](), Jobs: runq.New[func()](), Sends: runq.New[func()](),
+	}
+	e.shared.Retained.Limit = c.MemoryBytes
+	e.shared.Uncommitted.Limit = c.MemoryBytes / 2
+	e.shared.Unapplied.Limit = c.MemoryBytes / 2
+	// With their reserves, what awaits a sync must fit one batch, and calls their tokens.
+	e.shared.Unsynced.Limit = min(c.MemoryBytes/4, wal.MaxPayloadBytes/4)
+	e.requests.Limit = min(c.MemoryBytes/2, callOverhead<<slotBits/4)
+	e.queued.Limit = c.MemoryBytes / 4
+
+	random := rand.NewChaCha8(c.Seed)
+	e.client = random.Uint64() | 1
+	for range c.Workers {
+		e.workers = append(e.workers, newWorker(e, rand.New(rand.NewPCG(random.Uint64(), random.Uint64()))))
+	}
+	if err := e.restart(); err != nil {
+		stop(err)
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *Engine) workerFor(id shard.ID) *worker {
+	return e.workers[e.workerIndex(id)]
+}
+
+// workerIndex scatters IDs, so that a worker's share does not go with their
+// leaders, which are spread by remainder.
+func (e *Engine) workerIndex(id shard.ID) int {
+	return int(uint64(id) * 0x9e3779b97f4a7c15 >> 32 * uint64(len(e.workers)) >> 32)
+}
+
+// Tick must be called once every heartbeat interval, from one goroutine.
+func (e *Engine) Tick() {
+	e.ticks++
+	e.log.tick()
+	e.recorder.Tick()
+	for _, p := range *e.peers.Load() {
+		e.tickPeer(p)
+	}
+	e.tickCollector()
+	for _, w := range e.workers {
+		w.inbox.postTick()
+	}
+	// The one goroutine that was woken may be held up in a slow state machine.
+	e.shared.Apply.Recruit()
+}
+
+// Done is closed when the engine stops.
+func (e *Engine) Done() <-chan struct{} { return e.shared.Context.Done() }
+
+// Err returns why the engine stopped, or nil. It is always a shard.ErrClosed.
+func (e *Engine) Err() error { return context.Cause(e.shared.Context) }
+
+// Fault returns Err, unless the stop was orderly.
+func (e *Engine) Fault() error {
+	if err := e.Err(); errors.Is(err, errFault) {
+		return err
+	}
+	return nil
+}
+
+var errFault = fmt.Errorf("%w by a fault", shard.ErrClosed)
+
+// Stop ends all acknowledgements and has Run return. The cause is nil for an
+// orderly stop.
+func (e *Engine) Stop(cause error) {
+	if cause == nil {
+		e.stop(shard.ErrClosed)
+	} else {
+		e.stop(fmt.Errorf("%w: %w", errFault, cause))
+	}
+}
+
+// Close fails the requests in flight, and closes the state machines and the
+// log. No stage may be running.
+func (e *Engine) Close() error {
+	e.Stop(nil)
+	// Jobs hold views of state machines. With the context ended they are quick.
+	for runJob(e.shared.Jobs) || runJob(e.shared.Sends) {
+	}
+	var errs []error
+	for _, w := range e.workers {
+		errs = append(errs, w.close())
+	}
+	return errors.Join(append(errs, e.log.wal.Close())...)
+}
+
+// Usage is the bytes that the host holds against each of its bounds.
+type Usage struct {
+	Retained, Uncommitted, Unapplied, Unsynced, Requests, Queued int64
+	// Log is the live part of the log on disk.
+	Log int64
+}
+
+// Usage returns the bytes in use now.
+func (e *Engine) Usage() Usage {
+	s := e.shared
+	return Usage{
+		s.Retained.Used(), s.Uncommitted.Used(), s.Unapplied.Used(), s.Unsynced.Used(),
+		e.requests.Used(), e.queued.Used(), e.log.wal.Extent().Bytes,
+	}
+}

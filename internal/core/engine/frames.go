@@ -1,0 +1,155 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/telemetry"
+	"github.com/rafthost/raft-host/shard"
+	"github.com/rafthost/raft-host/transport"
+)
+
+// Outgoing returns a channel that is signalled when NextFrame may have something.
+func (e *Engine) Outgoing(id shard.HostID, lane transport.Lane) <-chan struct{} {
+	if p := e.peer(id); p != nil {
+		return p.lanes[lane].bell
+	}
+	return nil
+}
+
+// NextFrame takes the next frame for a peer on the control or log lane, or nil.
+// It begins with FramePrefixBytes free bytes. Spare is a buffer to reuse.
+func (e *Engine) NextFrame(id shard.HostID, lane transport.Lane, spare []byte) []byte {
+	p := e.peer(id)
+	if p == nil {
+		return nil
+	}
+	l := &p.lanes[lane]
+	for {
+		frame, sequence, cargo := l.next(spare)
+		if frame == nil {
+			return nil
+		}
+		if l.wanted.Load() {
+			l.wanted.Store(false)
+			for _, w := range e.workers {
+				w.inbox.poke()
+			}
+		}
+		// A host that cannot write its log must not keep its peers waiting on it.
+		if !e.log.stalled.Load() && e.Err() == nil {
+			codec.AppendHeader(frame[:FramePrefixBytes], codec.Header{Epoch: e.config.Epoch, ToEpoch: p.epoch.Load(), Sequence: sequence})
+			if lane == transport.Log {
+				l.carrier.Sent(cargo, frame[frameStart:], sequence)
+			}
+			return frame
+		}
+		spare = frame
+	}
+}
+
+// Deliver takes a frame from a peer, without its prefix, and does not keep it.
+// Calls for one peer and lane must not overlap.
+func (e *Engine) Deliver(from shard.HostID, lane transport.Lane, frame []byte) error {
+	p := e.peer(from)
+	if p == nil {
+		return shard.ErrUnknownHost
+	}
+	l := &p.lanes[lane]
+	f := &l.received
+	defer f.Reset()
+	if err := f.Decode(frame, from, e.config.Host); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !e.heard(p, f.Header) {
+		return nil
+	}
+	e.noteFrame(p, l, f)
+	if f.HasBeat {
+		p.leaving.Store(f.Beat.Leaving)
+		e.compareSleepers(p, f.Beat.Sleepers)
+	}
+	// The protocol copes with repeats. A request must arrive at most once, or
+	// else a refusal would not show that it had no effect.
+	if lane == transport.Log && f.Sequence > l.lastReceived && f.ToEpoch == e.config.Epoch {
+		l.lastReceived = f.Sequence
+	} else {
+		f.Requests = emptied(f.Requests)
+	}
+	if len(f.Messages)+len(f.Requests)+len(f.Replies) > 0 {
+		for i := range e.workers {
+			e.distribute(f, i, lane, len(frame))
+		}
+	}
+	return nil
+}
+
+// inboxLimit leaves room for the control lane after the log lane has filled an inbox
+// with its largest frame.
+func (e *Engine) inboxLimit(lane transport.Lane) int64 {
+	if lane == transport.Control {
+		return e.queued.Limit + 2*laneLimitBytes
+	}
+	return e.queued.Limit
+}
+
+// distribute posts one worker's share of a frame. A worker that is far behind
+// loses it, as it might any message.
+func (e *Engine) distribute(f *codec.Frame, worker int, lane transport.Lane, bytes int) {
+	in := &e.workers[worker].inbox
+	in.mu.Lock()
+	m := &in.mail
+	before := len(m.messages) + len(m.requests) + len(m.replies)
+	if int64(m.frameBytes) < e.inboxLimit(lane) {
+		for i := range f.Messages {
+			if e.workerIndex(f.Messages[i].Shard) == worker {
+				m.messages = append(m.messages, f.Messages[i])
+			}
+		}
+		for i := range f.Requests {
+			if e.workerIndex(f.Requests[i].Shard) == worker {
+				m.requests = append(m.requests, f.Requests[i])
+			}
+		}
+		for i := range f.Replies {
+			if e.workerIndex(f.Replies[i].Shard) == worker {
+				m.replies = append(m.replies, f.Replies[i])
+			}
+		}
+	}
+	if before == len(m.messages)+len(m.requests)+len(m.replies) {
+		in.mu.Unlock()
+		return
+	}
+	m.frameBytes += bytes
+	in.unlockAndRing()
+}
+
+// ReceiveSnapshot takes a stream that a peer began with Config.OpenStream. The
+// reader must fail unless the snapshot is whole and undamaged. Nothing is
+// installed until all of it is on disk.
+func (e *Engine) ReceiveSnapshot(from shard.HostID, header []byte, r io.Reader) error {
+	var f codec.Frame
+	if err := f.Decode(header, from, e.config.Host); err != nil {
+		return err
+	}
+	if len(f.Messages) != 1 || f.Messages[0].Kind != raft.MsgSnapshot {
+		return errors.New("the stream's header is not a snapshot's")
+	}
+	m := f.Messages[0]
+	end := e.recorder.SnapshotStep("snapshot.receive", m.Shard, telemetry.SnapshotTrace(&m))
+	image, err := e.shared.SpoolImage(m.Shard, r)
+	end(err)
+	if err != nil {
+		return fmt.Errorf("receiving a snapshot of shard %d: %w", m.Shard, err)
+	}
+	m.Base.Image = image
+	w := e.workerFor(m.Shard)
+	w.inbox.post(func() { w.step(&m) })
+	return nil
+}

@@ -1,0 +1,116 @@
+package engine
+
+import (
+	"sync"
+
+	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/internal/core/codec"
+)
+
+// An inbox is how everything reaches a worker.
+type inbox struct {
+	bell runq.Bell
+
+	mu     sync.Mutex
+	mail   mail
+	rung   bool // there is mail, and the bell has been rung for it
+	closed bool
+}
+
+// mail is the input of one turn.
+type mail struct {
+	tick     bool
+	funcs    []func()
+	messages []codec.Message
+	replies  []codec.Reply
+	requests []codec.Request // forwarded by peers
+	calls    []*Call         // made on this host
+	// frameBytes is the size of the frames that the above came from.
+	frameBytes int
+	callBytes  int64
+}
+
+func (m *mail) reset() {
+	*m = mail{
+		funcs: emptied(m.funcs), messages: emptied(m.messages), replies: emptied(m.replies),
+		requests: emptied(m.requests), calls: emptied(m.calls),
+	}
+}
+
+// keptItems is the largest array that a worker keeps between turns.
+const keptItems = 1 << 14
+
+// emptied returns a slice to reuse, which keeps nothing alive.
+func emptied[T any](s []T) []T {
+	if cap(s) > keptItems {
+		return nil
+	}
+	clear(s)
+	return s[:0]
+}
+
+// unlockAndRing ends a posting.
+func (in *inbox) unlockAndRing() {
+	rung := in.rung
+	in.rung = true
+	in.mu.Unlock()
+	if !rung {
+		in.bell.Ring()
+	}
+}
+
+// poke asks for a turn with no mail, to look at the log and the peers' queues.
+func (in *inbox) poke() {
+	in.mu.Lock()
+	in.unlockAndRing()
+}
+
+// postTick merges with a tick that is still waiting, so that a worker which has
+// fallen behind does not take its own delay for its peers' silence.
+func (in *inbox) postTick() {
+	in.mu.Lock()
+	in.mail.tick = true
+	in.unlockAndRing()
+}
+
+func (in *inbox) post(fn func()) {
+	in.mu.Lock()
+	in.mail.funcs = append(in.mail.funcs, fn)
+	in.unlockAndRing()
+}
+
+func (in *inbox) postReplies(replies []codec.Reply) {
+	in.mu.Lock()
+	in.mail.replies = append(in.mail.replies, replies...)
+	in.unlockAndRing()
+}
+
+// postCall reports false if the calls that wait have reached a limit, or the
+// engine is closed.
+func (in *inbox) postCall(c *Call, limit int64) bool {
+	in.mu.Lock()
+	open := !in.closed && in.mail.callBytes < limit
+	if open {
+		in.mail.callBytes += c.size()
+		in.mail.calls = append(in.mail.calls, c)
+	}
+	in.unlockAndRing()
+	return open
+}
+
+// take swaps the waiting mail for m, which is empty. It reports whether a turn is due.
+func (in *inbox) take(m *mail) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	due := in.rung
+	in.mail, *m, in.rung = *m, in.mail, false
+	return due
+}
+
+// close returns the calls that no turn will take.
+func (in *inbox) close() []*Call {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.closed = true
+	return in.mail.calls
+}

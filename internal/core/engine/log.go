@@ -1,0 +1,211 @@
+package engine
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/telemetry"
+	"github.com/rafthost/raft-host/internal/core/wal"
+)
+
+// stallTicks is how long a sync may take before the host falls silent, so that
+// its shards find leaders elsewhere.
+const stallTicks = 3 * raft.ElectionTicks
+
+// keptBufferBytes is the largest buffer that is kept for reuse.
+const keptBufferBytes = 16 << 20
+
+func emptiedBuffer(b []byte) []byte {
+	if cap(b) > keptBufferBytes {
+		return nil
+	}
+	return b[:0]
+}
+
+// The logWriter syncs one batch for all shards while the next fills.
+type logWriter struct {
+	engine            *Engine
+	wal               *wal.Log
+	bell, prepareBell runq.Bell
+
+	mu      sync.Mutex
+	filling batch
+	sealDue bool
+	hold    telemetry.Hold
+
+	writing batch // the stage's own, as is carrier
+	carrier *telemetry.Carrier
+	synced  atomic.Uint64
+	stalled atomic.Bool
+
+	// These belong to Tick.
+	lastSynced uint64
+	waited     int
+	sealed     bool
+}
+
+type batch struct {
+	number  uint64
+	records []byte
+	waiters []*worker
+}
+
+func newLogWriter(e *Engine, log *wal.Log) *logWriter {
+	return &logWriter{engine: e, wal: log, bell: runq.NewBell(), prepareBell: runq.NewBell(), filling: batch{number: 1}, carrier: e.recorder.NewCarrier(0)}
+}
+
+// append adds records to the batch that is filling. It returns the batch's
+// number, and an empty buffer in exchange.
+func (l *logWriter) append(w *worker, records []byte) (number uint64, spare []byte) {
+	l.engine.shared.Unsynced.Add(int64(len(records)))
+	l.mu.Lock()
+	b := &l.filling
+	if len(b.records) == 0 {
+		b.records, records = records, b.records
+	} else {
+		b.records = append(b.records, records...)
+	}
+	if n := len(b.waiters); n == 0 || b.waiters[n-1] != w {
+		b.waiters = append(b.waiters, w)
+	}
+	number = b.number
+	l.hold.Board(l.engine.recorder, number, w.watch.Log)
+	w.watch.Log = nil
+	l.mu.Unlock()
+	l.bell.Ring()
+	return number, emptiedBuffer(records)
+}
+
+// write is the log's stage.
+func (l *logWriter) write() bool {
+	b := &l.writing
+	l.mu.Lock()
+	busy, seal := len(l.filling.waiters) > 0, l.sealDue
+	l.sealDue = false
+	if busy {
+		*b, l.filling = l.filling, batch{l.filling.number + 1, emptiedBuffer(b.records), b.waiters[:0]}
+	}
+	l.mu.Unlock()
+
+	var err error
+	began := l.engine.recorder.Now()
+	if busy && len(b.records) > 0 {
+		err = l.wal.Write(b.records)
+	} else if seal {
+		err = l.wal.Seal()
+	}
+	if err != nil {
+		l.engine.Stop(fmt.Errorf("writing the log: %w", err))
+	}
+	if !busy || l.engine.Err() != nil {
+		return false
+	}
+	ended := l.engine.recorder.Now()
+	l.engine.shared.Unsynced.Add(-int64(len(b.records)))
+	l.synced.Store(b.number)
+	for _, w := range b.waiters {
+		w.inbox.poke()
+	}
+	l.report(b, began, ended)
+	if l.wal.NeedsPrepare() {
+		l.prepareBell.Ring()
+	}
+	return true
+}
+
+// prepare is the stage that readies the next segment.
+func (l *logWriter) prepare() bool {
+	if !l.wal.NeedsPrepare() {
+		return false
+	}
+	if err := l.wal.Prepare(); err != nil {
+		l.engine.config.Logger.Warn("cannot prepare the next log segment", "error", err)
+	}
+	return true
+}
+
+// tick watches for a stalled disk, and seals the log once it is idle.
+func (l *logWriter) tick() {
+	synced := l.synced.Load()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case synced != l.lastSynced:
+		l.lastSynced, l.waited, l.sealed = synced, 0, false
+	case len(l.filling.waiters) > 0 || l.filling.number > synced+1:
+		l.waited++
+	case !l.sealed:
+		l.sealed, l.sealDue = true, true
+		l.bell.Ring()
+	}
+	if stalled := l.waited >= stallTicks; l.stalled.Swap(stalled) != stalled {
+		l.engine.config.Logger.Warn("the log's disk has changed state", "stalled", stalled)
+	}
+}
+
+// A journal is a worker's side of the log.
+type journal struct {
+	records []byte // those of this turn
+	// waiting is what to do as records become durable, oldest first. The last
+	// fresh of them are of this turn, and have no batch yet.
+	waiting runq.FIFO[durable]
+	fresh   int
+}
+
+type durable struct {
+	batch  uint64
+	member *member
+	seq    uint64
+	then   func()
+}
+
+// record queues a record, and returns its size.
+func (w *worker) record(r *codec.Record, d durable) int64 {
+	j := &w.journal
+	before := len(j.records)
+	j.records = codec.AppendRecord(j.records, r)
+	if d.seq != 0 || d.then != nil {
+		j.waiting.Push(d)
+		j.fresh++
+	}
+	return int64(len(j.records) - before)
+}
+
+// afterSync calls fn once all that the worker has recorded so far is durable.
+func (w *worker) afterSync(fn func()) {
+	w.journal.waiting.Push(durable{then: fn})
+	w.journal.fresh++
+}
+
+func (w *worker) flushJournal() {
+	j := &w.journal
+	if len(j.records) == 0 && j.fresh == 0 {
+		return
+	}
+	var number uint64
+	number, j.records = w.engine.log.append(w, j.records)
+	all := j.waiting.All()
+	for i := len(all) - j.fresh; i < len(all); i++ {
+		all[i].batch = number
+	}
+	j.fresh = 0
+}
+
+func (w *worker) noteSyncs() {
+	j, synced := &w.journal, w.engine.log.synced.Load()
+	for j.waiting.Len() > j.fresh && j.waiting.Front().batch <= synced {
+		d := j.waiting.Pop()
+		if d.seq != 0 && d.member.Running() {
+			d.member.Node().Synced(d.seq)
+			w.watch.Progress(d.member.pulse, d.member.Node(), w.engine.config.Host)
+			w.touch(d.member)
+		}
+		if d.then != nil {
+			d.then()
+		}
+	}
+}

@@ -1,0 +1,227 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/telemetry"
+	"github.com/rafthost/raft-host/shard"
+	"github.com/rafthost/raft-host/transport"
+)
+
+const (
+	// steadyTicks is how long a peer must be live before it is handed leaders.
+	steadyTicks = 2 * raft.ElectionTicks
+	// doubtBeats is how many heartbeats must show the same difference in the
+	// digests of sleeping shards. A follower that is awake by mistake puts that
+	// right by itself in less.
+	doubtBeats = 3 * raft.ElectionTicks / beatTicks
+	// beatTicks is the time between a host's heartbeats. They are all that an
+	// idle host costs, and five in an election timeout are enough.
+	beatTicks = 2
+)
+
+// A peer is another host. Its liveness stands in for that of all its replicas.
+type peer struct {
+	id    shard.HostID
+	lanes [2]lane // control and log
+
+	silence atomic.Int32 // ticks since its last frame
+	steady  atomic.Bool
+	leaving atomic.Bool
+	epoch   atomic.Uint64 // its boot count
+	// leads covers the shards in which this host has told the peer to sleep, and
+	// follows those in which it sleeps at the peer's word.
+	leads, follows digest
+	stats          telemetry.PeerStats
+
+	// mu orders news of the peer with its frames on their way to the workers.
+	mu      sync.Mutex
+	upTicks int
+	// difference is the latest between the peer's digest and follows, seen in so
+	// many beats. pursued is the last one for which shards were woken.
+	difference, pursued uint64
+	beats               int
+}
+
+func (p *peer) live() bool { return p.silence.Load() < raft.ElectionTicks }
+
+// A digest is a set of (shard, term) pairs, as the XOR of their hashes.
+type digest struct{ atomic.Uint64 }
+
+func (d *digest) toggle(id shard.ID, term uint64) {
+	for h := sleepHash(id, term); ; {
+		if old := d.Load(); d.CompareAndSwap(old, old^h) {
+			return
+		}
+	}
+}
+
+func sleepHash(id shard.ID, term uint64) uint64 { return mix(mix(uint64(id)) + term) }
+
+// mix is the finaliser of SplitMix64.
+func mix(x uint64) uint64 {
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+func findPeer(peers []*peer, id shard.HostID) (int, bool) {
+	return slices.BinarySearchFunc(peers, id, func(p *peer, id shard.HostID) int { return cmp.Compare(p.id, id) })
+}
+
+func (e *Engine) peer(id shard.HostID) *peer {
+	peers := *e.peers.Load()
+	if i, ok := findPeer(peers, id); ok {
+		return peers[i]
+	}
+	return nil
+}
+
+// AddPeer makes another host known. It counts as dead until it is heard.
+func (e *Engine) AddPeer(id shard.HostID) {
+	e.peersMu.Lock()
+	defer e.peersMu.Unlock()
+	peers := *e.peers.Load()
+	i, known := findPeer(peers, id)
+	if known || id == e.config.Host {
+		return
+	}
+	p := &peer{id: id}
+	p.silence.Store(raft.ElectionTicks)
+	for i := range p.lanes {
+		p.lanes[i].init(e, id)
+	}
+	for _, w := range e.workers {
+		w.inbox.post(func() { w.addLink(p) })
+	}
+	peers = slices.Insert(slices.Clone(peers), i, p)
+	e.peers.Store(&peers)
+	e.beat(p)
+}
+
+// RemovePeer forgets a host for good.
+func (e *Engine) RemovePeer(id shard.HostID) {
+	e.peersMu.Lock()
+	defer e.peersMu.Unlock()
+	peers := *e.peers.Load()
+	i, known := findPeer(peers, id)
+	if !known {
+		return
+	}
+	p := peers[i]
+	peers = slices.Delete(slices.Clone(peers), i, i+1)
+	e.peers.Store(&peers)
+	p.silence.Store(raft.ElectionTicks)
+	for i := range p.lanes {
+		p.lanes[i].close()
+	}
+	e.tellWorkers(func(w *worker) {
+		w.peerDown(id)
+		w.removeLink(id)
+	})
+}
+
+// Live reports whether a host was heard within the election timeout.
+func (e *Engine) Live(id shard.HostID) bool {
+	p := e.peer(id)
+	return id == e.config.Host || p != nil && p.live()
+}
+
+// Resigned reports whether a host refuses leadership.
+func (e *Engine) Resigned(id shard.HostID) bool {
+	if p := e.peer(id); p != nil {
+		return p.leaving.Load()
+	}
+	return id == e.config.Host && e.leaving.Load()
+}
+
+func (e *Engine) tellWorkers(news func(*worker)) {
+	for _, w := range e.workers {
+		w.inbox.post(func() { news(w) })
+	}
+}
+
+func (e *Engine) beat(p *peer) {
+	beat := codec.Beat{Sleepers: p.leads.Load(), Leaving: e.leaving.Load()}
+	p.stats.Stamp(&beat, e.recorder.Now())
+	p.lanes[transport.Control].add(codec.AppendBeat(newFrame(), beat))
+}
+
+func (e *Engine) tickPeer(p *peer) {
+	if e.ticks%beatTicks == 0 {
+		e.beat(p)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch silence := p.silence.Add(1); {
+	case silence < raft.ElectionTicks:
+		if p.upTicks++; p.upTicks == steadyTicks {
+			p.steady.Store(true)
+			e.tellWorkers((*worker).rebalance)
+		}
+	case silence == raft.ElectionTicks:
+		e.config.Logger.Warn("peer has fallen silent", "peer", p.id)
+		e.peerDown(p)
+		e.config.Redial(p.id)
+	case silence >= 2*raft.ElectionTicks:
+		p.silence.Store(raft.ElectionTicks)
+		e.config.Redial(p.id)
+	}
+}
+
+func (e *Engine) peerDown(p *peer) {
+	p.upTicks = 0
+	p.steady.Store(false)
+	e.tellWorkers(func(w *worker) { w.peerDown(p.id) })
+}
+
+// heard notes a frame's header, and reports false for a frame from before the
+// peer's last restart. The caller holds p.mu.
+func (e *Engine) heard(p *peer, h codec.Header) bool {
+	if h.Epoch < p.epoch.Load() {
+		return false
+	}
+	wasLive := p.live()
+	if p.epoch.Swap(h.Epoch) != h.Epoch {
+		p.lanes[transport.Log].lastReceived = 0
+		p.lanes[transport.Log].lastSeen, p.lanes[transport.Control].lastSeen = 0, 0
+		p.leaving.Store(false)
+		if wasLive {
+			e.peerDown(p)
+		}
+		wasLive = false
+	}
+	p.silence.Store(0)
+	if !wasLive {
+		e.config.Logger.Info("peer is live", "peer", p.id, "epoch", h.Epoch)
+		e.beat(p)
+		e.tellWorkers(func(w *worker) { w.peerUp(p.id) })
+	}
+	return true
+}
+
+// compareSleepers looks for shards that sleep here while their leader has moved
+// on, and its word of that was lost. Shards on their way in or out of sleep make
+// the digests differ by ever new values. One that is stuck repeats the same.
+func (e *Engine) compareSleepers(p *peer, theirs uint64) {
+	switch difference := theirs ^ p.follows.Load(); {
+	case difference == 0:
+		p.difference, p.beats, p.pursued = 0, 0, 0
+	case difference == p.pursued:
+		// It has been looked into, and the fault is on the peer's side.
+	case difference == p.difference:
+		if p.beats++; p.beats == doubtBeats {
+			p.pursued, p.beats = difference, 0
+			e.doubt(p.id, difference)
+		}
+	case p.beats > 0:
+		p.beats-- // a value that keeps coming back outlasts the passing ones
+	default:
+		p.difference, p.beats = difference, 1
+	}
+}

@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/replica"
+	"github.com/rafthost/raft-host/internal/core/wal"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// segmentsPerCollection is how many segments the log grows by between collections.
+const segmentsPerCollection = 8
+
+// replayed is the log, folded by shard.
+type replayed map[shard.ID]*replayedShard
+
+type replayedShard struct {
+	replica.Stored
+	home uint64
+}
+
+// fold returns a function that adds a batch's records, for the shards that pass a test.
+func (all replayed) fold(wanted func(shard.ID) bool) func(segment uint64, batch []byte) error {
+	return func(segment uint64, batch []byte) error {
+		return codec.DecodeBatch(batch, func(r *codec.Record) error {
+			if !wanted(r.Shard) {
+				return nil
+			}
+			s := all[r.Shard]
+			if s == nil {
+				s = new(replayedShard)
+				all[r.Shard] = s
+			}
+			if r.Kind != codec.RecordUpdate {
+				s.home = segment
+			}
+			return s.Fold(r)
+		})
+	}
+}
+
+func (e *Engine) restart() error {
+	c, all := &e.config, replayed{}
+	if err := c.FS.MkdirAll(e.shared.ImageDir); err != nil {
+		return err
+	}
+	dir := filepath.Join(c.Dir, LogDir)
+	options := wal.Options{SegmentBytes: min(c.LogBytes/segmentsPerCollection, wal.MaxSegmentBytes), Identity: uint64(c.Host)}
+	log, err := wal.Open(c.FS, dir, options, all.fold(func(shard.ID) bool { return true }))
+	if err != nil {
+		return err
+	}
+	e.log = newLogWriter(e, log)
+	ids := slices.Sorted(maps.Keys(all))
+	for _, id := range ids {
+		if all[id].Kind == codec.RecordUpdate {
+			err = fmt.Errorf("%s has lost the start of shard %d: empty this host's directory and join again", dir, id)
+		}
+	}
+	if err == nil {
+		err = e.removeStrayImages(all)
+	}
+	if err != nil {
+		_ = log.Close() // the first error is the one to report
+		return err
+	}
+	for _, id := range ids {
+		e.workerFor(id).revive(id, all[id])
+	}
+	for _, w := range e.workers {
+		w.inbox.poke()
+	}
+	return nil
+}
+
+// removeStrayImages deletes the files that a crash left unnamed or superseded.
+func (e *Engine) removeStrayImages(all replayed) error {
+	names, err := e.config.FS.List(e.shared.ImageDir)
+	named := make(map[string]bool)
+	for _, s := range all {
+		named[s.Base.Image.File] = true
+	}
+	for _, name := range names {
+		if !named[name] && filepath.Ext(name) == ".snap" {
+			e.shared.RemoveImage(codec.Image{File: name})
+		}
+	}
+	return err
+}
+
+func (w *worker) revive(id shard.ID, s *replayedShard) {
+	m := newMember(w, id)
+	if s.Kind == codec.RecordCheckpoint {
+		m.Replica, m.home = replica.Restart(w.engine.shared, &m.port, id, &s.Stored), s.home
+		w.enrol(m)
+		w.rouseSoon(m)
+		return
+	}
+	t := &tombstone{floor: s.Replica, home: s.home}
+	w.tombstones[id] = t
+	if s.Kind == codec.RecordRemoval {
+		t.purging = &s.Base.Charter
+		replica.Purge(w.engine.shared, &m.port, id, &s.Stored, w.purged(id, t))
+	}
+}

@@ -1,0 +1,63 @@
+package engine
+
+import (
+	"github.com/rafthost/raft-host/internal/core/replica"
+)
+
+// A birth is a split's child that its parent is waiting for.
+type birth struct {
+	replica.Birth
+	done func(error)
+}
+
+func (p *port) Bear(b replica.Birth, done func(error)) {
+	w := p.worker.engine.workerFor(b.Child)
+	w.inbox.post(func() { w.bear(birth{b, done}) })
+}
+
+// bear starts a child, unless the shard has got here first by another way.
+func (w *worker) bear(b birth) {
+	id, shared := b.Child, w.engine.shared
+	self, belongs := b.Base.Cut.Config.On(w.engine.config.Host)
+	m, t := w.members[id], w.tombstones[id]
+	switch {
+	case m != nil && m.Node().Last() != 0:
+		// Its own restore replaces whatever the parent left it.
+		shared.DiscardImage(b.Base.Image)
+	case belongs && t == nil && (m == nil || m.Running() && m.Node().Self() == self.Addr):
+		if m == nil {
+			m = w.add(id, self.Replica)
+		}
+		m.Inherit(b.Base)
+		w.touch(m)
+		w.rouseSoon(m)
+	case t != nil && t.purging != nil || m != nil && m.Reserving() || w.disowning[id]:
+		w.births = append(w.births, b)
+		return
+	default:
+		shared.DiscardImage(b.Base.Image)
+		w.disown(b)
+		return
+	}
+	w.flush()
+	w.afterSync(func() { b.done(nil) })
+}
+
+// disown destroys the part that a parent left for a replica that is gone, or never
+// was. Until then the shard takes no messages here. It needs no record: after a
+// crash the parent asks again.
+func (w *worker) disown(b birth) {
+	w.disowning[b.Child] = true
+	replica.Purge(w.engine.shared, &newMember(w, b.Child).port, b.Child, &replica.Stored{Base: b.Base}, func(err error) {
+		delete(w.disowning, b.Child)
+		b.done(err)
+	})
+}
+
+func (w *worker) retryBirths() {
+	waiting := w.births
+	w.births = nil
+	for _, b := range waiting {
+		w.bear(b)
+	}
+}

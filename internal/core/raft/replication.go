@@ -1,0 +1,181 @@
+package raft
+
+import "github.com/rafthost/raft-host/internal/core/quorum"
+
+const (
+	// maxAppendBytes is where a message of entries is cut. One entry may be larger.
+	maxAppendBytes = 1 << 20
+	// windowBytes is how much may be on its way to one follower, unacknowledged.
+	windowBytes = 4 << 20
+	// stallTicks is how long entries may go unacknowledged before the leader
+	// asks whether they arrived.
+	stallTicks = 2
+)
+
+// A mode is how the leader feeds a follower.
+type mode uint8
+
+const (
+	probing   mode = iota // looking for where the logs agree, one empty append at a time
+	streaming             // sending entries without waiting
+	copying               // sending a snapshot
+)
+
+// A follower is the leader's record of another member.
+type follower struct {
+	Addr
+	sides quorum.Sides
+	mode  mode
+
+	newcomer bool
+	probed   bool // a probe is out
+	appended bool // entries were sent during this tick
+	asleep   bool // it was told to sleep
+	hoards   bool // it may sleep on log that it keeps for a slower member
+
+	silent  int // ticks since it last answered
+	stalled int // ticks since match last rose
+
+	since uint64 // the entry that must commit before it is addressed
+	match uint64 // it durably holds the log up to here
+	next  uint64 // the next entry to send
+	// window is where the unacknowledged entries begin. It is ahead of match
+	// when streaming began on a guess.
+	window uint64
+
+	told   uint64 // the last commit index sent
+	awaits uint64 // a commit index for which one of its reads waits
+	round  uint64 // the last read round that it answered
+	copied int64
+}
+
+func (f *follower) probe(next uint64) { f.mode, f.next, f.probed = probing, next, false }
+
+func (f *follower) stream(next uint64) { f.mode, f.next, f.window = streaming, next, next-1 }
+
+// replicate sends a follower whatever its mode and the flow limits allow.
+func (n *Node) replicate(f *follower) {
+	l := &n.log
+	if f.mode != copying && f.next <= l.base.Index {
+		f.probe(l.base.Index + 1)
+	}
+	if f.mode == probing && !f.probed {
+		f.probed = true
+		n.sendAppend(f, f.next-1)
+	}
+	for f.mode == streaming && f.next <= l.lastIndex() &&
+		l.offset(f.next-1)-l.offset(f.window) < windowBytes && n.env.HasRoom(f.Host) {
+		through, start := f.next, l.offset(f.next-1)
+		for through < l.lastIndex() && l.offset(through+1)-start <= maxAppendBytes {
+			through++
+		}
+		n.sendAppend(f, through)
+		f.next, f.appended = through+1, true
+		if f.newcomer {
+			f.copied += l.offset(through) - start
+		}
+	}
+}
+
+// sendAppend sends the entries from f.next through an index: perhaps none.
+func (n *Node) sendAppend(f *follower, through uint64) {
+	n.send(f.Addr, Message{
+		Kind:    MsgAppend,
+		Prev:    n.log.position(f.next - 1),
+		Entries: n.log.between(f.next-1, through),
+		Commit:  n.log.commit,
+		Floor:   n.Floor(),
+	})
+}
+
+// commitFor is the commit index that a follower can take without a log check.
+func (n *Node) commitFor(f *follower) uint64 { return min(n.log.commit, f.match) }
+
+func (n *Node) sendHeartbeat(f *follower) {
+	f.told = n.commitFor(f)
+	n.send(f.Addr, Message{Kind: MsgHeartbeat, Commit: f.told, Floor: n.Floor(), Round: n.lead.reads.sent})
+}
+
+// tickFollower keeps a follower from timing out, and repairs lost messages.
+// New commit indexes ride on appends, or wait for this heartbeat.
+func (n *Node) tickFollower(f *follower) {
+	if !f.appended || f.silent > 1 || f.told < n.commitFor(f) || f.round < n.lead.reads.sent {
+		n.sendHeartbeat(f)
+	}
+	f.appended, f.probed = false, false
+	if f.mode != streaming || f.match+1 >= f.next {
+		f.stalled = 0
+	} else if f.stalled++; f.stalled >= stallTicks && f.next > n.log.base.Index {
+		f.stalled = 0
+		n.sendAppend(f, f.next-1)
+	}
+}
+
+func (n *Node) onFollowerReply(m *Message) {
+	if n.lead == nil {
+		return
+	}
+	f := n.lead.follower(m.From)
+	if f == nil {
+		return
+	}
+	f.silent, f.hoards = 0, false
+	switch {
+	case m.Kind == MsgAccept && m.Match <= n.log.lastIndex():
+		n.onAccept(f, m.Match)
+	case m.Kind == MsgReject:
+		n.onReject(f, m)
+	case m.Round > f.round && m.Round <= n.lead.reads.sent:
+		f.round = m.Round
+		n.confirmReads()
+	}
+}
+
+func (n *Node) onAccept(f *follower, match uint64) {
+	if f.mode == probing && match+1 >= f.next || f.mode == copying && match >= n.log.base.Index {
+		f.stream(max(match, f.match) + 1)
+	}
+	if match <= f.match {
+		return
+	}
+	f.match, f.stalled = match, 0
+	f.next, f.window = max(f.next, match+1), max(f.window, match)
+	n.continueTransfer(f)
+	n.advanceCommit()
+}
+
+func (n *Node) onReject(f *follower, m *Message) {
+	if f.mode == copying || m.Prev.Index <= f.match || f.mode == probing && m.Prev.Index != f.next-1 {
+		return // an answer to an earlier question
+	}
+	agreed := max(f.match, min(m.Prev.Index-1, n.log.backOff(m.Last)))
+	if agreed >= n.log.base.Index {
+		f.probe(agreed + 1)
+		return
+	}
+	f.mode = copying
+	n.env.SendSnapshot(f.Addr)
+}
+
+// advanceCommit commits what a quorum durably holds. The leader counts only
+// what it has synced itself, and only on the sides that it belongs to.
+func (n *Node) advanceCommit() {
+	index := n.reached(n.log.stable, func(f *follower) uint64 { return f.match })
+	// An older term's entry can be on a majority and still be overwritten, so
+	// it commits only along with one of this term.
+	if index >= n.lead.start {
+		n.commitTo(index)
+	}
+	n.advanceChange()
+}
+
+// reached returns the highest mark that a quorum has reached.
+func (n *Node) reached(own uint64, mark func(*follower) uint64) uint64 {
+	var marks quorum.Marks
+	marks.Add(n.lead.sides, own)
+	for i := range n.lead.followers {
+		f := &n.lead.followers[i]
+		marks.Add(f.sides, mark(f))
+	}
+	return marks.Reached()
+}

@@ -1,0 +1,131 @@
+package replica
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/results"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// Scratch is the buffers of one goroutine of the apply pool.
+type Scratch struct {
+	decoded  []codec.Command
+	verdicts []verdict
+	batch    []shard.Command
+	replies  []codec.Reply
+	// journal is the changes to the table of results since the last commit.
+	journal, mark []byte
+}
+
+type verdict struct {
+	results.Verdict
+	slot results.Slot
+}
+
+func (m *Machine) apply(e *raft.Entry, callers []codec.Caller, s *Scratch) error {
+	cut := raft.Cut{Position: raft.Position{Index: e.Index, Term: e.Term}, Config: m.cut.Config}
+	switch e.Kind {
+	case raft.EntryEmpty, raft.EntryChecksum:
+	case raft.EntryConfig:
+		if err := checkLevel(e.Config); err != nil {
+			return err
+		}
+		cut.Config = e.Config
+	case raft.EntryCommands:
+		if err := m.applyCommands(e, callers, s); err != nil {
+			return fmt.Errorf("applying entry %d: %w", e.Index, err)
+		}
+	default:
+		return fmt.Errorf("entry %d is of kind %d, which this release does not know: upgrade this host", e.Index, e.Kind)
+	}
+	m.moveTo(cut)
+	m.marks.due = true
+	return nil
+}
+
+// checkLevel refuses a shard that has begun to use features of a later release.
+func checkLevel(c *raft.Config) error {
+	if c.Level > raft.FeatureLevel {
+		return fmt.Errorf("entry %d raises the feature level to %d: upgrade this host", c.Index, c.Level)
+	}
+	return nil
+}
+
+// applyCommands runs those of an entry's commands that have not run before.
+func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, s *Scratch) error {
+	decoded, unixMicro, err := codec.DecodeCommands(s.decoded[:0], e.Data)
+	if err != nil {
+		return err
+	}
+	unixMicro = m.table.Clock(unixMicro)
+	now := time.UnixMicro(unixMicro).UTC()
+	verdicts, batch := s.verdicts[:0], s.batch[:0]
+	for i := range decoded {
+		v, slot := m.table.Admit(&decoded[i], e.Index)
+		verdicts = append(verdicts, verdict{v, slot})
+		if v == results.Run {
+			batch = append(batch, shard.Command{Index: e.Index, Time: now, Data: decoded[i].Data})
+		}
+	}
+	s.decoded, s.verdicts, s.batch = decoded, verdicts, batch
+	if len(batch) > 0 {
+		if err := m.state.Apply(batch); err != nil {
+			return err
+		}
+	}
+
+	if m.durable != nil {
+		s.journal = results.AppendEntry(s.journal, e.Index, unixMicro, len(batch))
+	}
+	for i, v := range verdicts {
+		if v.Verdict == results.Run {
+			m.table.Save(v.slot, batch[0].Result)
+			if m.durable != nil {
+				s.journal = results.AppendResult(s.journal, decoded[i].ID, batch[0].Result)
+			}
+			batch = batch[1:]
+		}
+		if len(callers) > 0 {
+			s.replies = append(s.replies, m.replyTo(callers[i], e.Index, v))
+		}
+	}
+	m.table.Settle(e.Index)
+	clear(s.decoded)
+	clear(s.verdicts)
+	clear(s.batch)
+	return nil
+}
+
+func (m *Machine) replyTo(caller codec.Caller, index uint64, v verdict) codec.Reply {
+	reply := codec.Reply{Shard: m.info.ID, Caller: caller, Index: index}
+	switch v.Verdict {
+	case results.Expired:
+		reply.Code = codec.CodeExpired
+	case results.OutOfOrder:
+		reply.Code = codec.CodeOutOfOrder
+	case results.Run, results.Repeat:
+		reply.Data = v.slot.Result()
+		limitResult(&reply)
+	}
+	return reply
+}
+
+func (m *Machine) query(query []byte, caller codec.Caller, s *Scratch) {
+	data, err := m.state.Query(query)
+	reply := codec.Reply{Shard: m.info.ID, Caller: caller, Index: m.cut.Index, Data: data}
+	if err != nil {
+		reply.Code, reply.Data = codec.CodeQuery, fmt.Appendf(nil, "%v: %v", shard.ErrQuery, err)
+	}
+	limitResult(&reply)
+	s.replies = append(s.replies, reply)
+}
+
+func limitResult(r *codec.Reply) {
+	if n := len(r.Data); n > shard.MaxCommandBytes {
+		r.Code = codec.CodeResultTooLarge
+		r.Data = fmt.Appendf(nil, "the result is %v: %d bytes, and the limit is %d", shard.ErrTooLarge, n, shard.MaxCommandBytes)
+	}
+}

@@ -1,0 +1,150 @@
+// Package replica is one shard on one host. It joins the protocol to the
+// application: it gathers writes into entries, queues reads, feeds the state
+// machine, and takes, sends and installs snapshots.
+//
+// A replica has two halves. The [Replica] belongs to one worker of the engine
+// and never waits. Its [Machine] runs the application's code, on the apply pool
+// and, for whatever may take long, on a job pool. Work goes from the first to
+// the second through the machine's queue, and comes back through [Worker.Post].
+package replica
+
+import (
+	"context"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/internal/base/vfs"
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/telemetry"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// Worker is what one replica needs of the worker that runs it.
+type Worker interface {
+	raft.Env
+
+	// SendInline sends a raft.MsgSnapshot whose image is small.
+	SendInline(m codec.Message)
+	// Reply answers a request.
+	Reply(r codec.Reply)
+	// Querying reports that a read has been passed to the machine.
+	Querying(c codec.Caller)
+	// Store queues a record for the log. Once it is durable the worker passes
+	// seq, unless zero, to the node's Synced, and calls then, unless nil.
+	Store(r codec.Record, seq uint64, then func())
+	// Schedule has the machine run after this turn.
+	Schedule(m *Machine)
+	// WhenSendSlot calls start once a snapshot may be sent to a peer. The slot is
+	// taken until FreeSendSlot.
+	WhenSendSlot(to shard.HostID, start func())
+	FreeSendSlot(to shard.HostID)
+	// Ticks returns how many times the worker has ticked.
+	Ticks() uint64
+	// Notify reports an event.
+	Notify(e Event)
+
+	// Post runs fn on the worker, and then flushes the replica. It and
+	// PostReplies may be called from any goroutine.
+	Post(fn func())
+	PostReplies(replies []codec.Reply)
+	// Bear starts a split's child on this host, and calls done, on any worker, once
+	// that is durable or needless. It too may be called from any goroutine.
+	Bear(b Birth, done func(error))
+}
+
+// Shared is what all the replicas of a host have in common.
+type Shared struct {
+	Host shard.HostID
+	// Epoch is the host's boot count.
+	Epoch uint64
+	// Context ends when the host stops.
+	Context   context.Context
+	Factories map[string]shard.Factory
+	Now       func() time.Time
+	Recorder  *telemetry.Recorder
+
+	// FS and ImageDir hold the snapshots of more than InlineBytes.
+	FS          vfs.FS
+	ImageDir    string
+	InlineBytes int
+	// OpenStream starts sending a large snapshot to a peer.
+	OpenStream func(ctx context.Context, to shard.HostID, header []byte) (Stream, error)
+
+	// Apply holds the machines that have work. Jobs holds work that waits for
+	// the disk, and Sends work that waits for a peer.
+	Apply       *runq.Queue[*Machine]
+	Jobs, Sends *runq.Queue[func()]
+
+	// Retained counts the log in memory. Uncommitted counts what leaders have
+	// yet to commit, Unapplied what waits for a state machine, and Unsynced
+	// what waits for the disk.
+	Retained, Uncommitted, Unapplied, Unsynced Budget
+
+	images atomic.Uint64 // numbers the image files of this boot
+}
+
+// A Stream carries one snapshot to a peer. Close returns nil once the peer has
+// stored it whole. Ending its context gives it up.
+type Stream = io.WriteCloser
+
+// A Budget bounds the bytes that a host spends on one purpose.
+type Budget struct {
+	// Limit is for the whole host. One shard may use a quarter of it.
+	Limit int64
+	used  atomic.Int64
+}
+
+// modestBytes is how much a shard may have and still be served when others
+// have spent the budget.
+const modestBytes = 64 << 10
+
+// Add counts bytes as used, or as freed if n is negative.
+func (b *Budget) Add(n int64) {
+	if n != 0 {
+		b.used.Add(n)
+	}
+}
+
+// Used returns the bytes in use.
+func (b *Budget) Used() int64 { return b.used.Load() }
+
+// Share returns what one shard may use.
+func (b *Budget) Share() int64 { return b.Limit / 4 }
+
+// Admits reports whether a shard that uses own bytes may use size more. A single
+// item may exceed what is left, so that large ones are not starved. Modest
+// shards draw on a reserve, so that a few stuck ones cannot stop them.
+func (b *Budget) Admits(own, size int64) bool {
+	used := b.used.Load()
+	if used >= b.Limit {
+		return own+size <= modestBytes && used < 2*b.Limit
+	}
+	return own == 0 || own+size <= b.Share()
+}
+
+// An EventKind says what happened to a replica.
+type EventKind uint8
+
+// The kinds of event.
+const (
+	LeaderChanged EventKind = iota + 1
+	MembershipChanged
+	SnapshotInstalled
+	Failed
+	Removed
+)
+
+// An Event is something that happened to a replica.
+type Event struct {
+	Kind   EventKind
+	Shard  shard.ID
+	Leader shard.HostID
+	Term   uint64
+	// Commit is the commit index, or the index of an installed snapshot.
+	Commit uint64
+	Config *raft.Config
+	Err    error
+}

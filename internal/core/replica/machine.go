@@ -1,0 +1,313 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/results"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A Machine is the half of a replica that runs the application's code: a queue
+// of steps, which one goroutine at a time works through.
+type Machine struct {
+	shared    *Shared
+	worker    Worker
+	info      shard.Info
+	self      raft.ReplicaID
+	onFailure func(error) // runs on the worker
+
+	applied atomic.Uint64
+	backlog atomic.Int64 // the bytes of the steps that are queued
+	failed  atomic.Bool
+
+	mu        sync.Mutex
+	incoming  steps
+	scheduled bool // it is in the run queue, running or paused
+	// loans counts the views and syncs that use the state machine from other
+	// goroutines. whenReturned is a job that waits for them all.
+	loans        int
+	whenReturned func()
+
+	// The rest belongs to whoever runs the machine.
+	current              steps
+	nextStep, nextCaller int
+	state                shard.StateMachine // nil until opened, and once closed
+	durable              shard.Durable      // the same, if it is on disk
+	table                *results.Table
+	cut                  raft.Cut
+	marks                marks
+}
+
+type steps struct {
+	list    []step
+	callers []codec.Caller
+}
+
+type step struct {
+	kind stepKind
+	// callers is how many of the queue's callers are this step's.
+	callers int32
+	// entry is what to apply. A query uses only its Data.
+	entry raft.Entry
+	run   func()
+}
+
+type stepKind uint8
+
+const (
+	stepEntry stepKind = iota
+	stepQuery
+	stepFunc
+	stepPause
+)
+
+// turnBytes is how much a machine works through before others get a turn.
+const turnBytes = 1 << 20
+
+func newMachine(shared *Shared, w Worker, id shard.ID, self raft.ReplicaID, c codec.Charter) *Machine {
+	return &Machine{
+		shared: shared, worker: w, self: self, table: results.New(c),
+		info: shard.Info{ID: id, Kind: c.Kind, Params: c.Params},
+	}
+}
+
+// enqueueEntry takes a caller for each of the entry's commands, or none.
+func (m *Machine) enqueueEntry(e raft.Entry, callers []codec.Caller) {
+	m.enqueue(step{kind: stepEntry, entry: e}, callers...)
+}
+
+func (m *Machine) enqueueQuery(query []byte, caller codec.Caller) {
+	m.enqueue(step{kind: stepQuery, entry: raft.Entry{Data: query}}, caller)
+}
+
+// enqueueFunc runs fn once every step before it is taken and committed.
+func (m *Machine) enqueueFunc(fn func()) { m.enqueue(step{kind: stepFunc, run: fn}) }
+
+// enqueuePause is enqueueFunc, but the machine then takes no step until resume is
+// called, which start must see to.
+func (m *Machine) enqueuePause(start func()) { m.enqueue(step{kind: stepPause, run: start}) }
+
+// enqueue is called by the worker.
+func (m *Machine) enqueue(s step, callers ...codec.Caller) {
+	s.callers = int32(len(callers))
+	m.backlog.Add(s.entry.Size())
+	m.shared.Unapplied.Add(s.entry.Size())
+	m.mu.Lock()
+	m.incoming.list = append(m.incoming.list, s)
+	m.incoming.callers = append(m.incoming.callers, callers...)
+	idle := !m.scheduled
+	m.scheduled = true
+	m.mu.Unlock()
+	if idle {
+		m.worker.Schedule(m)
+	}
+}
+
+func (m *Machine) shrink() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.scheduled {
+		m.incoming, m.current, m.nextStep, m.nextCaller = steps{}, steps{}, 0, 0
+	}
+}
+
+// Run takes one turn. Scratch is the calling goroutine's.
+func (m *Machine) Run(scratch *Scratch) {
+	if m.nextStep == len(m.current.list) {
+		m.mu.Lock()
+		m.current, m.incoming = m.incoming, steps{m.current.list[:0], m.current.callers[:0]}
+		m.mu.Unlock()
+		m.nextStep, m.nextCaller = 0, 0
+	}
+	var done int64
+	var pause func()
+	for pause == nil && done < turnBytes && m.nextStep < len(m.current.list) {
+		s := &m.current.list[m.nextStep]
+		callers := m.current.callers[m.nextCaller:][:s.callers]
+		m.nextStep, m.nextCaller = m.nextStep+1, m.nextCaller+len(callers)
+		if s.kind == stepPause {
+			pause = s.run
+		} else {
+			m.take(s, callers, scratch)
+		}
+		done += s.entry.Size()
+		*s = step{}
+	}
+	m.commit(scratch)
+	m.backlog.Add(-done)
+	m.shared.Unapplied.Add(-done)
+	if len(scratch.replies) > 0 {
+		m.worker.PostReplies(scratch.replies)
+		clear(scratch.replies)
+		scratch.replies = scratch.replies[:0]
+	}
+	if pause != nil {
+		pause()
+	} else {
+		m.resume()
+	}
+}
+
+func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) {
+	answered := len(scratch.replies)
+	code := codec.CodeUnknown
+	switch s.kind {
+	case stepEntry:
+		m.guard(func() error { return m.apply(&s.entry, callers, scratch) })
+		if m.stagedMuch() {
+			m.commit(scratch)
+		}
+	case stepQuery:
+		m.commit(scratch)
+		m.guard(func() error { m.query(s.entry.Data, callers[0], scratch); return nil })
+		code = codec.CodeNotHere
+	default:
+		m.commit(scratch)
+		s.run()
+	}
+	// Callers are left over only if the state machine has failed.
+	for _, c := range callers[len(scratch.replies)-answered:] {
+		scratch.replies = append(scratch.replies, codec.Reply{Shard: m.info.ID, Caller: c, Code: code})
+	}
+}
+
+// stagedMuch asks a state machine whose small commands can stage large changes.
+func (m *Machine) stagedMuch() (much bool) {
+	if staging, ok := m.durable.(interface{ Staged() int }); ok {
+		m.guard(func() error { much = staging.Staged() >= turnBytes; return nil })
+	}
+	return much
+}
+
+// resume ends a turn or a pause.
+func (m *Machine) resume() {
+	m.mu.Lock()
+	more := m.nextStep < len(m.current.list) || len(m.incoming.list) > 0
+	m.scheduled = more
+	m.mu.Unlock()
+	if more {
+		m.shared.Apply.Push(m)
+	}
+}
+
+// asJob returns the start of a pause during which job runs on the job pool.
+func (m *Machine) asJob(job func()) (start func()) {
+	return func() {
+		m.shared.Jobs.Push(func() {
+			job()
+			m.resume()
+		})
+	}
+}
+
+// guard runs application code, unless the machine has failed. An error or a
+// panic fails it. It reports success.
+func (m *Machine) guard(fn func() error) bool {
+	if m.failed.Load() {
+		return false
+	}
+	err := protect(fn)
+	if err != nil && !m.failed.Swap(true) && m.shared.Context.Err() == nil {
+		m.worker.Post(func() { m.onFailure(err) })
+	}
+	return err == nil
+}
+
+func protect(fn func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("the state machine panicked: %v\n%s", p, debug.Stack())
+		}
+	}()
+	return fn()
+}
+
+func (m *Machine) open() error {
+	if m.state != nil {
+		return nil
+	}
+	factory := m.shared.Factories[m.info.Kind]
+	if factory == nil {
+		return fmt.Errorf("this host has no state machine of kind %q", m.info.Kind)
+	}
+	state, err := factory(m.info)
+	if err == nil && state == nil {
+		err = errors.New("the factory returned nil")
+	}
+	if err != nil {
+		return fmt.Errorf("opening the state machine: %w", err)
+	}
+	m.state = state
+	m.durable, _ = state.(shard.Durable)
+	return nil
+}
+
+// begin opens the state machine of a new shard.
+func (m *Machine) begin(cut raft.Cut) error {
+	if err := m.open(); err != nil {
+		return err
+	}
+	if index, err := m.loadMarks(); err != nil || index != 0 {
+		return errors.Join(errors.New("the state machine of a new replica already holds data"), err)
+	}
+	m.moveTo(cut)
+	return m.mustReserve(m.claim())
+}
+
+func (m *Machine) moveTo(cut raft.Cut) {
+	m.cut = cut
+	m.applied.Store(cut.Index)
+}
+
+func (m *Machine) lend() {
+	m.mu.Lock()
+	m.loans++
+	m.mu.Unlock()
+}
+
+func (m *Machine) giveBack() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.loans--; m.loans == 0 && m.whenReturned != nil {
+		m.whenReturned()
+		m.whenReturned = nil
+	}
+}
+
+// destroy deletes the state machine's data, once nothing else uses it.
+func (m *Machine) destroy(done func(error)) {
+	job := m.asJob(func() {
+		m.failed.Store(true)
+		err := protect(func() error {
+			if err := m.open(); err != nil || m.durable == nil {
+				return err
+			}
+			return m.durable.Destroy()
+		})
+		err = errors.Join(err, m.close())
+		m.worker.Post(func() { done(err) })
+	})
+	m.enqueuePause(func() {
+		m.lend()
+		m.mu.Lock()
+		m.whenReturned = job
+		m.mu.Unlock()
+		m.giveBack()
+	})
+}
+
+func (m *Machine) close() error {
+	closer, ok := m.state.(io.Closer)
+	m.state, m.durable = nil, nil
+	if !ok {
+		return nil
+	}
+	return protect(closer.Close)
+}

@@ -1,0 +1,338 @@
+package replica
+
+import (
+	"fmt"
+
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A Replica is the half of a replica that its worker owns.
+type Replica struct {
+	id     shard.ID
+	shared *Shared
+	worker Worker
+	node   *raft.Node
+
+	// charter and machine are unset until the replica has a base.
+	charter codec.Charter
+	machine *Machine
+	// handed is the last entry given to the machine.
+	handed uint64
+
+	// leadTerm is the term in which the requests below were admitted, or zero.
+	leadTerm uint64
+	writes   writes
+	reads    reads
+	rare     *rare
+
+	disk checkpoint
+	// retained and uncommitted are this replica's parts of the host's budgets.
+	retained, uncommitted int64
+
+	seen    seen
+	stopped bool
+	failure error
+}
+
+// seen is what was last reported in events.
+type seen struct {
+	leader    shard.HostID
+	term      uint64
+	config    *raft.Config
+	committed bool
+}
+
+// rare is state that most replicas never need.
+type rare struct {
+	awaited   []awaited
+	sendings  []*sending
+	checksums []checksum
+	// imageTrace is that of the snapshot which waits to be restored.
+	imageTrace *codec.Trace
+	// transferAfter is the tick before which no further transfer may begin.
+	transferAfter, transferTerm uint64
+	// splits counts those that the machine has been given and has not finished.
+	splits int
+	// reserving is set while a snapshot waits for its keys.
+	reserving bool
+	// graceUntil is the tick before which a split's child sends no snapshot.
+	graceUntil uint64
+}
+
+// New returns a replica with no log, which Found or a leader's snapshot starts off.
+func New(shared *Shared, w Worker, id shard.ID, self raft.ReplicaID) *Replica {
+	r := newReplica(shared, w, id, self, raft.Stored{})
+	r.node.RequireWrite(true)
+	return r
+}
+
+func newReplica(shared *Shared, w Worker, id shard.ID, self raft.ReplicaID, s raft.Stored) *Replica {
+	r := &Replica{id: id, shared: shared, worker: w}
+	r.node = raft.NewNode(w, raft.Addr{Replica: self, Host: shared.Host}, uint64(id), s)
+	r.seen.config, r.seen.committed = r.node.Config(), r.node.Config().Index <= r.node.Commit()
+	return r
+}
+
+// Found makes a replica that has no log one of its shard's first members.
+func (r *Replica) Found(charter codec.Charter, first *raft.Config) {
+	r.node.Found(first)
+	r.adopt(charter)
+	r.handed, r.disk.index = raft.Origin.Index, raft.Origin.Index
+	m := r.machine
+	m.enqueueFunc(func() {
+		m.guard(func() error { return m.begin(raft.Cut{Position: raft.Origin, Config: first}) })
+	})
+}
+
+func (r *Replica) adopt(charter codec.Charter) {
+	if r.machine == nil {
+		r.charter = charter
+		r.machine = newMachine(r.shared, r.worker, r.id, r.node.Self().Replica, charter)
+		r.machine.onFailure = r.fail
+	}
+}
+
+// Node returns the replica's protocol state. After changing it, call Flush.
+func (r *Replica) Node() *raft.Node { return r.node }
+
+// Charter returns what the shard was created with. Its Kind is empty while the
+// replica has no log.
+func (r *Replica) Charter() codec.Charter { return r.charter }
+
+// Running reports whether the replica has neither failed nor been stopped.
+func (r *Replica) Running() bool { return !r.stopped }
+
+// Serving reports whether the state machine can answer a query without a long wait.
+func (r *Replica) Serving() bool { return !r.stopped && r.handed != 0 && !r.disk.restoring }
+
+func (r *Replica) extra() *rare {
+	if r.rare == nil {
+		r.rare = new(rare)
+	}
+	return r.rare
+}
+
+// Step handles a protocol message.
+func (r *Replica) Step(m *codec.Message) {
+	switch {
+	case m.Kind == raft.MsgSnapshot:
+		r.offer(m)
+	case len(m.Entries) == 0 || r.canTake(m.Entries):
+		r.node.Step(&m.Message)
+	}
+}
+
+// canTake reports whether a follower has room for entries. If not they are lost,
+// and the leader offers them again. Only what drains without the leader's help
+// is counted, so that full hosts cannot wait for one another.
+func (r *Replica) canTake(entries []raft.Entry) bool {
+	size := entries[0].Size()
+	return r.shared.Unsynced.Admits(0, size) && r.shared.Unapplied.Admits(r.unapplied(), size)
+}
+
+func (r *Replica) unapplied() int64 {
+	if r.machine == nil {
+		return 0
+	}
+	return r.machine.backlog.Load()
+}
+
+// Tick advances the replica's timers, and reports whether it needs a Flush. A
+// follower that keeps its leader does not.
+func (r *Replica) Tick() bool {
+	r.node.Tick()
+	r.cancelSendings(func(s *sending) bool {
+		m, _ := r.node.Config().On(s.to.Host)
+		return m.Addr != s.to || r.worker.Silence(s.to.Host) >= raft.ElectionTicks
+	})
+	return r.node.Leading() || r.node.Leader() == 0
+}
+
+// Flush carries out whatever the turn has made due. The order is that of a
+// write's way: gather, send, store, and apply what has committed.
+func (r *Replica) Flush() {
+	if r.stopped {
+		return
+	}
+	if err := r.node.Fault(); err != nil {
+		r.fail(err)
+		return
+	}
+	r.settleAwaited()
+	r.noteLeadership()
+	r.propose()
+	r.node.Flush()
+	r.store()
+	r.feedMachine()
+	r.releaseReads()
+	r.trim()
+	r.report()
+	if r.node.Asleep() {
+		r.shrink()
+	}
+}
+
+// noteLeadership gives back the requests of a term that this replica no longer leads.
+func (r *Replica) noteLeadership() {
+	var term uint64
+	if r.node.Leading() {
+		term = r.node.Term()
+	}
+	if term == r.leadTerm {
+		return
+	}
+	r.abandonWrites()
+	r.abandonReads(&r.reads.unconfirmed)
+	r.abandonAwaited()
+	r.cancelSendings(func(*sending) bool { return true })
+	r.leadTerm = term
+}
+
+// feedMachine gives the machine the entries that are committed and durable.
+func (r *Replica) feedMachine() {
+	through := r.node.Appliable()
+	if r.handed < r.node.Base() {
+		if through < r.node.Base() {
+			return
+		}
+		r.restore()
+	}
+	if through <= r.handed {
+		return
+	}
+	for _, e := range r.node.Entries(r.handed, through) {
+		r.handEntry(e)
+	}
+	r.handed = through
+}
+
+// trim drops from memory the entries that nobody needs. Those that a member
+// lacks are kept for it, up to one shard's share of the budget.
+func (r *Replica) trim() {
+	n := r.node
+	if r.Spare() > r.shared.Retained.Share() {
+		n.Trim(r.trimmable())
+	} else {
+		n.Trim(min(r.trimmable(), n.Floor()))
+	}
+	var uncommitted int64
+	if n.Leading() {
+		uncommitted = n.BytesAfter(r.handed)
+	}
+	r.account(n.BytesAfter(0), uncommitted)
+}
+
+func (r *Replica) trimmable() uint64 {
+	if r.disk.checkpointing != 0 {
+		return min(r.handed, r.disk.checkpointing)
+	}
+	return r.handed
+}
+
+// Spare returns the bytes of log that are in memory only for slower members.
+func (r *Replica) Spare() int64 { return r.node.BytesAfter(0) - r.node.BytesAfter(r.trimmable()) }
+
+// Shed drops the spare log. A member that needed it will get a snapshot.
+func (r *Replica) Shed() { r.node.Trim(r.trimmable()) }
+
+func (r *Replica) account(retained, uncommitted int64) {
+	r.shared.Retained.Add(retained - r.retained)
+	r.shared.Uncommitted.Add(uncommitted - r.uncommitted)
+	r.retained, r.uncommitted = retained, uncommitted
+}
+
+func (r *Replica) report() {
+	n := r.node
+	if leader := n.Leader(); leader != r.seen.leader || leader != 0 && n.Term() != r.seen.term {
+		r.seen.leader, r.seen.term = leader, n.Term()
+		r.abandonReads(&r.reads.confirmed)
+		r.notify(Event{Kind: LeaderChanged})
+	}
+	if c := n.Config(); c != r.seen.config || !r.seen.committed && c.Index <= n.Commit() {
+		r.seen.config, r.seen.committed = c, c.Index <= n.Commit()
+		r.notify(Event{Kind: MembershipChanged})
+	}
+}
+
+func (r *Replica) notify(e Event) {
+	n := r.node
+	e.Shard, e.Leader, e.Term, e.Config = r.id, n.Leader(), n.Term(), n.Config()
+	if e.Commit == 0 {
+		e.Commit = n.Commit()
+	}
+	r.worker.Notify(e)
+}
+
+// shrink frees the buffers of a replica that has gone to sleep.
+func (r *Replica) shrink() {
+	r.node.Shrink()
+	r.writes.shrink()
+	r.reads.unconfirmed.Shrink()
+	r.reads.confirmed.Shrink()
+	if r.machine != nil {
+		r.machine.shrink()
+	}
+}
+
+// Status returns the replica's view of its shard.
+func (r *Replica) Status() shard.Status {
+	s := shard.Status{ID: r.id, Kind: r.charter.Kind}
+	r.node.Describe(&s)
+	if r.machine != nil {
+		s.Applied = r.machine.applied.Load()
+	}
+	if r.failure != nil {
+		s.Failure = r.failure.Error()
+	}
+	r.describeSendings(s.Members)
+	return s
+}
+
+// fail stops the replica until the host restarts. Its data stays as it is.
+func (r *Replica) fail(err error) {
+	if r.stopped {
+		return
+	}
+	r.store() // Salvage needs the log on disk to end as the one in memory does
+	r.stop()
+	r.failure = fmt.Errorf("shard %d: %w", r.id, err)
+	r.notify(Event{Kind: Failed, Err: r.failure})
+}
+
+func (r *Replica) stop() {
+	r.settleAwaited()
+	r.node.Halt()
+	r.noteLeadership()
+	r.abandonReads(&r.reads.confirmed)
+	r.report()
+	r.stopped = true
+	r.account(0, 0)
+}
+
+// Remove stops a replica that has left its shard.
+func (r *Replica) Remove() {
+	if !r.stopped {
+		r.stop()
+	}
+	r.notify(Event{Kind: Removed})
+}
+
+// Destroy deletes a removed replica's data, and then calls done on the worker.
+func (r *Replica) Destroy(done func(error)) {
+	if r.machine == nil {
+		done(nil)
+		return
+	}
+	r.dropImage(r.disk.image)
+	r.machine.destroy(done)
+}
+
+// Close closes the state machine. Nothing else of the host may be running.
+func (r *Replica) Close() error {
+	if r.machine == nil {
+		return nil
+	}
+	return r.machine.close()
+}

@@ -1,0 +1,76 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// Handle takes a request, and keeps its Data. Every request gets one reply.
+func (r *Replica) Handle(q *codec.Request) {
+	r.noteLeadership()
+	var err error
+	switch q.Op {
+	case codec.OpWrite:
+		err = r.write(q)
+	case codec.OpRead, codec.OpReadIndex:
+		err = r.read(q)
+	case codec.OpReadStale, codec.OpReadAt:
+		err = r.readHere(q)
+	case codec.OpStatus:
+		err = r.status(q)
+	case codec.OpChange:
+		err = r.awaitCommit(q.Caller, func() (uint64, error) { return r.beginChange(q) })
+	case codec.OpFinish, codec.OpCancel:
+		err = r.awaitCommit(q.Caller, func() (uint64, error) { return r.endChange(q) })
+	case codec.OpChecksum:
+		err = r.awaitCommit(q.Caller, func() (uint64, error) { return r.node.Propose(raft.EntryChecksum, nil) })
+	case codec.OpSplit:
+		err = r.proposeSplit(q)
+	case codec.OpTransfer:
+		err = r.transfer(q)
+	case codec.OpChecksumAt:
+		err = r.checksumAt(q)
+	default:
+		err = fmt.Errorf("operation %d is unknown to this release", q.Op)
+	}
+	if err != nil {
+		r.refuse(q.Caller, err)
+	}
+}
+
+// errLost is for a request whose entry may or may not commit.
+var errLost = errors.New("leadership was lost")
+
+func (r *Replica) refuse(to codec.Caller, err error) {
+	var reply codec.Reply
+	switch {
+	case errors.Is(err, raft.ErrNotLeader):
+		reply.Code = codec.CodeNotLeader
+	case errors.Is(err, raft.ErrNotYet):
+		reply.Code = codec.CodeNotYet
+	case errors.Is(err, shard.ErrBusy):
+		reply.Code = codec.CodeBusy
+	case errors.Is(err, errLost):
+		reply.Code = codec.CodeUnknown
+	default:
+		reply = codec.Refusal(err)
+	}
+	reply.Shard, reply.Caller, reply.Index, reply.Leader = r.id, to, r.node.Commit(), r.node.Leader()
+	r.worker.Reply(reply)
+}
+
+func (r *Replica) answer(to codec.Caller, index uint64, data []byte) {
+	r.worker.Reply(codec.Reply{Shard: r.id, Caller: to, Index: index, Data: data})
+}
+
+func (r *Replica) status(q *codec.Request) error {
+	if !r.node.Leading() {
+		return raft.ErrNotLeader
+	}
+	r.answer(q.Caller, r.node.Commit(), codec.EncodeStatus(r.Status()))
+	return nil
+}

@@ -1,0 +1,137 @@
+package replica
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A view is the state machine and the table of results at one index. It is
+// written out on another goroutine while the machine goes on.
+type view struct {
+	machine  *Machine
+	cut      raft.Cut
+	table    []byte
+	claim    []byte
+	snapshot shard.Snapshot
+}
+
+// errFailed stands in for an error that has already stopped the replica.
+var errFailed = errors.New("the replica has failed")
+
+// withView takes a view after the steps now queued, and passes it to a job on
+// the given pool. The view is nil if the machine has failed.
+func (m *Machine) withView(pool *runq.Queue[func()], job func(*view)) {
+	m.enqueueFunc(func() { m.lendView(pool, job) })
+}
+
+func (m *Machine) lendView(pool *runq.Queue[func()], job func(*view)) {
+	v := &view{machine: m, cut: m.cut}
+	if !m.guard(func() (err error) {
+		v.claim = m.claim()
+		v.snapshot, err = m.state.Snapshot()
+		return wrap("taking a snapshot", err)
+	}) {
+		pool.Push(func() { job(nil) })
+		return
+	}
+	v.table = codec.AppendSized(nil, m.table.Append(nil))
+	m.lend()
+	pool.Push(func() {
+		defer m.giveBack()
+		job(v)
+		err := protect(func() error { return v.snapshot.Close() })
+		m.guard(func() error { return wrap("closing a snapshot", err) })
+	})
+}
+
+func wrap(doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", doing, err)
+}
+
+// writeTo writes the view's image. An error of the state machine's own stops
+// the replica, and one of the writer's does not.
+func (v *view) writeTo(ctx context.Context, w io.Writer) error {
+	if v == nil {
+		return errFailed
+	}
+	out := &watchedWriter{ctx: ctx, w: w}
+	if _, err := out.Write(v.table); err != nil {
+		return err
+	}
+	ok := v.machine.guard(func() error {
+		if _, err := v.snapshot.WriteTo(out); err != nil && out.err == nil {
+			return wrap("writing a snapshot", err)
+		}
+		return nil
+	})
+	if !ok {
+		return errFailed
+	}
+	return out.err
+}
+
+// A watchedWriter remembers its first error, and fails once its context ends.
+type watchedWriter struct {
+	ctx context.Context
+	w   io.Writer
+	err error
+}
+
+func (w *watchedWriter) Write(p []byte) (n int, err error) {
+	if w.err == nil {
+		w.err = w.ctx.Err()
+	}
+	if w.err == nil {
+		n, w.err = w.w.Write(p)
+	}
+	return n, w.err
+}
+
+// A spill gathers an image in memory, and turns to another writer if it
+// outgrows a limit.
+type spill struct {
+	limit  int
+	open   func() (io.Writer, error)
+	inline []byte
+	out    *bufio.Writer // nil until it has spilled
+}
+
+const bufferBytes = 64 << 10
+
+func (s *spill) Write(p []byte) (int, error) {
+	if s.out == nil {
+		if len(s.inline)+len(p) <= s.limit {
+			s.inline = append(s.inline, p...)
+			return len(p), nil
+		}
+		w, err := s.open()
+		if err != nil {
+			return 0, err
+		}
+		s.out = bufio.NewWriterSize(w, min(bufferBytes, s.limit+1))
+		if _, err := s.out.Write(s.inline); err != nil {
+			return 0, err
+		}
+		s.inline = nil
+	}
+	return s.out.Write(p)
+}
+
+// fill writes a view through the spill.
+func (s *spill) fill(ctx context.Context, v *view) error {
+	if err := v.writeTo(ctx, s); err != nil || s.out == nil {
+		return err
+	}
+	return s.out.Flush()
+}

@@ -1,0 +1,142 @@
+package telemetry
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"testing"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/shard"
+)
+
+func newRecorder(t *testing.T, c Config) *Recorder {
+	c.Name = shard.HostID.String
+	r, err := New(c, 1, time.Now, slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+func TestTheHooksAllocateNothingForAnUnsampledWrite(t *testing.T) {
+	for name, config := range map[string]Config{
+		"off":       {},
+		"unsampled": {Traces: sdktrace.NewTracerProvider(), Sample: func(shard.ID) bool { return false }},
+	} {
+		r := newRecorder(t, config)
+		w, carrier, node := r.NewWatch(), r.NewCarrier(0), new(raft.Node)
+		q, m, reply := &codec.Request{Shard: 1, Op: codec.OpWrite}, &codec.Message{Shard: 1}, &codec.Reply{Shard: 1}
+		var pulse *Pulse
+		var hold Hold
+		// One run is many writes and ticks, so that a rare allocation is not rounded away.
+		allocations := testing.AllocsPerRun(1, func() {
+			for range 1000 {
+				timing := r.Begin(context.Background(), q.Op, q.Shard, 16)
+				timing.Launch(q)
+				w.Serve(&pulse, q, node)
+				w.EndTurn()
+				hold.Board(r, 1, pulse.Sending(m))
+				carrier.Synced(hold.Unload(1), nil, 1, 2)
+				w.Stepped(pulse, m, node, 0)
+				w.Replied(reply)
+				timing.End(nil)
+				w.Tick()
+			}
+		})
+		if allocations != 0 || pulse.Rate == 0 {
+			t.Errorf("%s: %v allocations in 1,000 writes, at a rate of %v", name, allocations, pulse.Rate)
+		}
+	}
+}
+
+func TestAStageNamesTheShardThatFilledTheSyncAheadOfIt(t *testing.T) {
+	spans := tracetest.NewSpanRecorder()
+	r := newRecorder(t, Config{Traces: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))})
+	stop := r.Start()
+	batch := func(kib ...int) (records []byte) {
+		for i, n := range kib {
+			records = codec.AppendRecord(records, &codec.Record{Shard: shard.ID(i + 1), Entries: []raft.Entry{{Index: 1, Data: make([]byte, n<<10)}}})
+		}
+		return records
+	}
+	request := &codec.Trace{0: 1, 16: 1, 24: 1}
+	var hold Hold
+	carrier := r.NewCarrier(0)
+	hold.Board(r, 3, Riders{{request, LeaderSync, 1, 25}})
+	carrier.Synced(hold.Unload(1), batch(0, 900), 10, 20) // over before the request came
+	carrier.Synced(hold.Unload(2), batch(0, 0, 500), 20, 30)
+	carrier.Synced(hold.Unload(3), batch(700, 1, 2, 3, 4, 5, 6, 7, 8, 9), 30, 40)
+	stop()
+
+	if len(spans.Ended()) != 2 {
+		t.Fatalf("got %d spans", len(spans.Ended()))
+	}
+	shared, stage := spans.Ended()[0], spans.Ended()[1]
+	value := func(s sdktrace.ReadOnlySpan, key attribute.Key) attribute.Value {
+		v, _ := new(attribute.NewSet(s.Attributes()...)).Value(key)
+		return v
+	}
+	if got := value(stage, KeyNeighbour).AsInt64(); got != 3 {
+		t.Errorf("the neighbour is %d", got)
+	}
+	if got := value(shared, KeyShards).AsInt64Slice(); !slices.Equal(got, []int64{1, 10, 9, 8, 7, 6, 5, 4}) || value(shared, KeyShardCount).AsInt64() != 10 {
+		t.Errorf("the sync has the attributes %v", shared.Attributes())
+	}
+	if !shared.Links()[0].SpanContext.Equal(decode(request)) || !stage.Links()[0].SpanContext.Equal(shared.SpanContext()) {
+		t.Errorf("the links are %v and %v", shared.Links(), stage.Links())
+	}
+}
+
+func TestAStuckProviderCostsOnlyABoundedQueue(t *testing.T) {
+	r := newRecorder(t, Config{Traces: sdktrace.NewTracerProvider(), Sample: func(shard.ID) bool { return true }})
+	for range maxQueued + 7 {
+		r.Begin(context.Background(), codec.OpWrite, 1, 0).End(nil)
+	}
+	if len(r.queue) != maxQueued || r.dropped.Load() != 7 {
+		t.Errorf("%d are queued and %d dropped", len(r.queue), r.dropped.Load())
+	}
+}
+
+func TestAFullTableKeepsTheSlowestAndTheBusiest(t *testing.T) {
+	w := newRecorder(t, Config{}).NewWatch()
+	pulses := make([]*Pulse, maxPulses+1)
+	for i := range pulses {
+		if added := w.addPulse(&pulses[i], shard.ID(i), false); added != (i < maxPulses) {
+			t.Fatalf("pulse %d: added is %v", i, added)
+		}
+	}
+	slow, busy := &pulses[maxPulses-1], &pulses[maxPulses-2]
+	(*slow).Quorum, (*busy).requests = time.Second, 1000
+	for range windowTicks {
+		w.Tick()
+	}
+	if n := len(w.AppendActivity(nil)); n != maxPulses/2 || *slow == nil || *busy == nil || pulses[maxPulses-3] != nil {
+		t.Errorf("the table kept %d, the slowest as %v and the busiest as %v", n, *slow, *busy)
+	}
+}
+
+func TestTheRoundTripNeedsNoAgreementOfClocksAndGapsAreLosses(t *testing.T) {
+	const ms, skew = Instant(time.Millisecond), Instant(time.Hour)
+	var a, b PeerStats
+	var there, back codec.Beat
+	a.Stamp(&there, 1000*ms)
+	b.Beat(there, skew+1003*ms)
+	b.Stamp(&back, skew+1080*ms)
+	a.Beat(back, 1084*ms)
+	if got := time.Duration(a.roundTrip.Load()).Round(time.Microsecond); got != 7*time.Millisecond {
+		t.Errorf("the round trip is %v", got)
+	}
+	for _, pair := range [][2]uint64{{0, 5}, {5, 6}, {6, 10}, {10, 10}} {
+		a.Frame(pair[0], pair[1])
+	}
+	if a.lost.Load() != 3 {
+		t.Errorf("%d frames were lost", a.lost.Load())
+	}
+}

@@ -1,0 +1,57 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/kv"
+	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
+	rpc "github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
+	"github.com/rafthost/raft-host/shard"
+)
+
+type backupService struct {
+	store *kv.Store
+	life  context.Context
+}
+
+// dumpWriter sends a dump in messages of bounded size.
+type dumpWriter struct {
+	life   context.Context
+	stream rpc.BackupServiceDumpServerStream
+}
+
+func (w dumpWriter) Write(p []byte) (int, error) {
+	for data := range slices.Chunk(p, responseBytes) {
+		if w.life.Err() != nil {
+			return 0, fmt.Errorf("%w: the host is stopping", apiconv.ErrUnavailable)
+		}
+		if err := w.stream.Send(&pb.DumpResponse{Data: data}); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
+
+func (s *backupService) Dump(ctx context.Context, req *pb.DumpRequest, stream rpc.BackupServiceDumpServerStream) error {
+	meter, ok := ctx.Value(meterKey{}).(*meter)
+	if !ok {
+		return errors.New("a dump needs a metered route")
+	}
+	meter.rest()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.life, cancel)()
+	index, err := s.store.Dump(ctx, shard.ID(req.GetShard()), dumpWriter{s.life, stream})
+	if err != nil {
+		return failure(err)
+	}
+	return stream.Send(&pb.DumpResponse{Index: index})
+}
+
+func (s *backupService) Load(ctx context.Context, req *pb.LoadRequest) (*pb.LoadResponse, error) {
+	return &pb.LoadResponse{}, failure(s.store.Load(ctx, req.GetPart()))
+}

@@ -1,0 +1,176 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/kv"
+	"github.com/rafthost/raft-host/kv/ops"
+	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
+	"github.com/rafthost/raft-host/shard"
+)
+
+type clusterService struct{ cluster *cluster.Cluster }
+
+// shardIDs refuses ids that are not in the map, which the host would otherwise
+// look for until the deadline.
+func (s *clusterService) shardIDs(ids ...uint64) ([]shard.ID, error) {
+	known := map[shard.ID]bool{cluster.DirectoryID: true}
+	for _, r := range s.cluster.Keys(kv.Kind).Map().Ranges("", "") {
+		known[r.Shard] = true
+	}
+	list := make([]shard.ID, len(ids))
+	for i, id := range ids {
+		if list[i] = shard.ID(id); !known[list[i]] {
+			return nil, failure(fmt.Errorf("%w: %d", apiconv.ErrNoSuchShard, id))
+		}
+	}
+	slices.Sort(list)
+	return slices.Compact(list), nil
+}
+
+func (s *clusterService) ListHosts(context.Context, *pb.ListHostsRequest) (*pb.ListHostsResponse, error) {
+	res := &pb.ListHostsResponse{
+		ClusterId: fmt.Sprintf("%016x", s.cluster.Host().ClusterID()), Balance: s.cluster.Balancing(), Replicas: uint32(s.cluster.Replicas()),
+	}
+	for _, h := range s.cluster.Hosts() {
+		res.Hosts = append(res.Hosts, &pb.Host{
+			Name: apiconv.Text(h.Name), Id: h.ID.String(), PeerAddress: apiconv.Text(h.Addr),
+			ApiAddress: apiconv.Text(h.Labels[LabelAPI]), Zone: apiconv.Text(h.Labels[LabelZone]),
+			Live: h.Live, Draining: h.Draining, LowDisk: h.LowDisk,
+		})
+	}
+	return res, nil
+}
+
+func (s *clusterService) ListShards(ctx context.Context, req *pb.ListShardsRequest) (*pb.ListShardsResponse, error) {
+	ids, err := s.shardIDs(req.GetIds()...)
+	if err != nil {
+		return nil, err
+	}
+	wanted := func(id shard.ID) bool {
+		_, named := slices.BinarySearch(ids, id)
+		return named
+	}
+	// Both surveys wait for a silent host, so they do it together.
+	var directory cluster.ShardStatus
+	directoryDone := make(chan error, 1)
+	go func() {
+		var err error
+		if len(ids) == 0 || wanted(cluster.DirectoryID) {
+			directory, err = s.cluster.Directory(ctx)
+		}
+		directoryDone <- err
+	}()
+	shards, err := s.cluster.Shards(ctx)
+	if err := errors.Join(err, <-directoryDone); err != nil {
+		return nil, failure(err)
+	}
+	res, names := new(pb.ListShardsResponse), s.hostNames()
+	for _, status := range shards {
+		if len(ids) == 0 || wanted(status.Range.Shard) {
+			described := names.describe(status)
+			first, last := ops.SlotSpan(status.Range.Start, status.Range.End)
+			described.FirstSlot, described.LastSlot = uint32(first), uint32(last)
+			res.Shards = append(res.Shards, described)
+		}
+	}
+	if len(ids) == 0 {
+		res.Directory = names.describe(directory)
+	} else if wanted(cluster.DirectoryID) {
+		res.Shards = append(res.Shards, names.describe(directory))
+	}
+	return res, nil
+}
+
+func (s *clusterService) VerifyShards(ctx context.Context, req *pb.VerifyShardsRequest) (*pb.VerifyShardsResponse, error) {
+	ids, err := s.shardIDs(req.GetIds()...)
+	if err != nil {
+		return nil, err
+	}
+	verdicts, err := s.cluster.Verify(ctx, ids...)
+	res, names := new(pb.VerifyShardsResponse), s.hostNames()
+	for _, v := range verdicts {
+		verdict := &pb.Verdict{Id: uint64(v.Shard), Ok: v.OK(), Error: errorOrNil(v.Err)}
+		for _, c := range v.Checksums {
+			sum := &pb.Checksum{Host: names.of(c.Host), Failure: errorOrNil(c.Err).GetMessage(), Differs: slices.Contains(v.Differing, c.Host)}
+			if c.Err == nil {
+				sum.Index, sum.Sum = c.Index, c.Sum[:]
+			}
+			verdict.Checksums = append(verdict.Checksums, sum)
+		}
+		res.Verdicts = append(res.Verdicts, verdict)
+	}
+	return res, failure(err)
+}
+
+func (s *clusterService) MoveShards(ctx context.Context, req *pb.MoveShardsRequest) (*pb.MoveShardsResponse, error) {
+	ids, err := s.shardIDs(req.GetIds()...)
+	if err != nil {
+		return nil, err
+	}
+	if len(ids) == 0 {
+		return nil, failure(fmt.Errorf("%w: no shard is named", ops.ErrInvalid))
+	}
+	change := shard.Change{Hold: req.GetHold(), IfIndex: req.GetIfIndex()}
+	for _, name := range req.GetVoters() {
+		member, err := s.cluster.Host().Lookup(name)
+		if err != nil {
+			return nil, failure(err)
+		}
+		change.Voters = append(change.Voters, member.ID)
+	}
+	move := s.cluster.StartMove
+	if req.GetWait() {
+		move = s.cluster.Move
+	}
+	res := new(pb.MoveShardsResponse)
+	err = move(ctx, change, ids...)
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, part := range joined.Unwrap() {
+			if e, ok := errors.AsType[*cluster.ShardError](part); ok {
+				res.Errors = append(res.Errors, &pb.ShardError{Id: uint64(e.Shard), Error: apiconv.ErrorToProto(e.Err)})
+			}
+		}
+	}
+	if len(res.GetErrors()) > 0 {
+		return res, nil
+	}
+	return res, failure(err)
+}
+
+func (s *clusterService) FinishMove(ctx context.Context, req *pb.FinishMoveRequest) (*pb.FinishMoveResponse, error) {
+	ids, err := s.shardIDs(req.GetId())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.FinishMoveResponse{}, failure(s.cluster.Host().Shard(ids[0]).FinishChange(ctx))
+}
+
+func (s *clusterService) CancelMove(ctx context.Context, req *pb.CancelMoveRequest) (*pb.CancelMoveResponse, error) {
+	ids, err := s.shardIDs(req.GetId())
+	if err != nil {
+		return nil, err
+	}
+	err = s.cluster.CancelMove(ctx, ids[0])
+	if e, ok := errors.AsType[*cluster.ShardError](err); ok {
+		err = e.Err
+	}
+	return &pb.CancelMoveResponse{}, failure(err)
+}
+
+func (s *clusterService) LeadShard(ctx context.Context, req *pb.LeadShardRequest) (*pb.LeadShardResponse, error) {
+	ids, err := s.shardIDs(req.GetId())
+	if err != nil {
+		return nil, err
+	}
+	member, err := s.cluster.Host().Lookup(req.GetHost())
+	if err == nil {
+		err = s.cluster.Lead(ctx, ids[0], member.ID)
+	}
+	return &pb.LeadShardResponse{}, failure(err)
+}

@@ -1,0 +1,163 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/daemon/leaders"
+	"github.com/rafthost/raft-host/internal/operator/access"
+	"github.com/rafthost/raft-host/kv"
+	"github.com/rafthost/raft-host/kv/ops"
+	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
+	"github.com/rafthost/raft-host/shard"
+)
+
+type kvService struct {
+	cluster *cluster.Cluster
+	keys    *cluster.Keys
+	store   *kv.Store
+	leaders *leaders.Table
+	budget  *budget
+	life    context.Context
+	adopt   func(ctx context.Context, traceparent, tracestate string) context.Context
+}
+
+func (s *kvService) Get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, error) {
+	txn := ops.Txn{Ops: []ops.Op{{Kind: ops.Get, Key: req.GetKey()}}}
+	if req.GetStale() {
+		txn.Consistency = ops.Stale
+	}
+	r, err := s.one(ctx, txn, nil)
+	if err == nil && !r.Found {
+		err = failure(ops.ErrNotFound)
+	}
+	return &pb.GetResponse{Value: r.Value, Version: r.Version, Expires: r.Expires}, err
+}
+
+func (s *kvService) Put(ctx context.Context, req *pb.PutRequest) (*pb.PutResponse, error) {
+	op := ops.Op{Kind: ops.Put, Key: req.GetKey(), Value: req.GetValue()}
+	if ttl := req.GetTtlMillis(); ttl != 0 {
+		op.Expiry = ops.Expiry{Mode: ops.Relative, Millis: int64(min(ttl, math.MaxInt64))}
+	}
+	r, err := s.one(ctx, guarded(op, req.IfVersion), req.GetId())
+	return &pb.PutResponse{Version: r.Version}, err
+}
+
+func (s *kvService) Delete(ctx context.Context, req *pb.DeleteRequest) (*pb.DeleteResponse, error) {
+	r, err := s.one(ctx, guarded(ops.Op{Kind: ops.Delete, Key: req.GetKey()}, req.IfVersion), req.GetId())
+	return &pb.DeleteResponse{Found: r.Found}, err
+}
+
+func (s *kvService) Increment(ctx context.Context, req *pb.IncrementRequest) (*pb.IncrementResponse, error) {
+	op := ops.Op{Kind: ops.Increment, Key: req.GetKey(), N: 1}
+	if req.By != nil {
+		op.N = req.GetBy()
+	}
+	r, err := s.one(ctx, guarded(op, nil), req.GetId())
+	return &pb.IncrementResponse{Value: r.N, Version: r.Version}, err
+}
+
+func guarded(op ops.Op, version *uint64) ops.Txn {
+	txn := ops.Txn{Ops: []ops.Op{op}}
+	if version != nil {
+		txn.Guards = []ops.Guard{{Key: op.Key, N: *version}}
+	}
+	return txn
+}
+
+func (s *kvService) Txn(ctx context.Context, req *pb.TxnRequest) (*pb.TxnResponse, error) {
+	outcome, err := s.do(ctx, apiconv.TxnFromProto(req), req.GetId())
+	return apiconv.OutcomeToProto(outcome), err
+}
+
+func (s *kvService) one(ctx context.Context, txn ops.Txn, id *pb.RequestId) (ops.Result, error) {
+	outcome, err := s.do(ctx, txn, id)
+	if err != nil {
+		return ops.Result{}, err
+	}
+	return outcome.Results[0], nil
+}
+
+func (s *kvService) do(ctx context.Context, txn ops.Txn, id *pb.RequestId) (outcome ops.Outcome, err error) {
+	if txn.Writes() {
+		err = require(ctx, access.Write)
+	}
+	if err == nil {
+		err = s.identify(&txn, id)
+	}
+	if err == nil {
+		outcome, err = s.store.Do(ctx, txn)
+	}
+	if err == nil {
+		if err = charge(ctx, valueBytes(outcome)); err != nil && txn.Writes() {
+			err = fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, err)
+		}
+	}
+	if err != nil {
+		return ops.Outcome{}, apiconv.ToConnect(txnError(outcome, err))
+	}
+	return outcome, nil
+}
+
+func valueBytes(outcome ops.Outcome) (bytes int) {
+	for i := range outcome.Results {
+		bytes += len(outcome.Results[i].Value)
+	}
+	return bytes
+}
+
+// identify gives a transaction its caller's identity, if there is one.
+func (s *kvService) identify(txn *ops.Txn, id *pb.RequestId) error {
+	if id == nil {
+		return nil
+	}
+	if id.GetClient() == 0 || id.GetSeq() == 0 || id.GetFloor() > id.GetSeq() {
+		return fmt.Errorf("%w: a request's id needs a client, a seq, and a floor that is not above the seq", ops.ErrInvalid)
+	}
+	txn.ID = shard.RequestID{Client: id.GetClient(), Seq: id.GetSeq(), Floor: id.GetFloor(), Since: id.GetSince()}
+	txn.SinceShard = shard.ID(id.GetShard())
+	return nil
+}
+
+func txnError(outcome ops.Outcome, err error) *pb.Error {
+	e := apiconv.ErrorToProto(err)
+	e.Shard, e.Index = uint64(outcome.Shard), max(e.GetIndex(), outcome.Index)
+	return e
+}
+
+func (s *kvService) Scan(ctx context.Context, req *pb.ScanRequest) (*pb.ScanResponse, error) {
+	if err := charge(ctx, scanBytes); err != nil {
+		return nil, failure(err)
+	}
+	page, err := s.store.Scan(ctx, apiconv.ScanFromProto(req))
+	return apiconv.PageToProto(page), failure(err)
+}
+
+func (s *kvService) Routes(_ context.Context, req *pb.RoutesRequest) (*pb.RoutesResponse, error) {
+	return s.routes(req), nil
+}
+
+func (s *kvService) routes(req *pb.RoutesRequest) *pb.RoutesResponse {
+	m := s.keys.Map()
+	res := &pb.RoutesResponse{Version: m.Version()}
+	for _, member := range s.cluster.Host().Members() {
+		if !member.Removed {
+			res.Addresses = append(res.Addresses, &pb.RoutesResponse_Address{Host: uint64(member.ID), ApiAddress: apiconv.Text(member.Labels[LabelAPI])})
+		}
+	}
+	if known := req.GetKnownVersion(); known != 0 && known >= m.Version() {
+		return res
+	}
+	for _, r := range m.Ranges("", "") {
+		first, _ := ops.SlotSpan(r.Start, r.End)
+		route := &pb.RoutesResponse_Range{FirstSlot: uint32(first), Shard: uint64(r.Shard), Leader: uint64(s.leaders.Of(r.Shard))}
+		for _, host := range r.Hosts {
+			route.Hosts = append(route.Hosts, uint64(host))
+		}
+		res.Ranges = append(res.Ranges, route)
+	}
+	return res
+}

@@ -1,0 +1,182 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"connectrpc.com/connect/v2"
+	"connectrpc.com/connect/v2/connectproto"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/rafthost/raft-host/internal/operator/access"
+	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
+	rpc "github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
+)
+
+func TestEveryProcedureHasARule(t *testing.T) {
+	for _, file := range []protoreflect.FileDescriptor{pb.File_rafthost_v1_kv_proto, pb.File_rafthost_v1_cluster_proto} {
+		service := file.Services().Get(0)
+		for i := range service.Methods().Len() {
+			procedure := "/" + string(service.FullName()) + "/" + string(service.Methods().Get(i).Name())
+			if _, ok := rules[procedure]; !ok {
+				t.Errorf("%s has no rule", procedure)
+			}
+		}
+	}
+}
+
+func TestPartsAreCountedBeforeDecoding(t *testing.T) {
+	for ops, refused := range map[int]bool{maxParts - 2: false, maxParts - 1: true} {
+		txn := &pb.TxnRequest{Ops: make([]*pb.Op, ops)}
+		data, err := proto.Marshal(&pb.PipelineRequest{Calls: []*pb.Call{{Request: &pb.Call_Txn{Txn: txn}}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		var req pb.PipelineRequest
+		err = boundedCodec{connectproto.NewBinaryCodec()}.UnmarshalRead(t.Context(), bytes.NewReader(data), &req)
+		if (err != nil) != refused || (len(req.GetCalls()) == 0) != refused {
+			t.Errorf("%d operations: %v", ops, err)
+		}
+	}
+}
+
+func TestRequestsShareOneBudget(t *testing.T) {
+	b, mux := new(budget), http.NewServeMux()
+	b.take(budgetBytes - 100)
+	meteredMux{mux, b}.Handle("/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, err := io.ReadAll(r.Body); connect.CodeOf(err) == connect.CodeResourceExhausted {
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+	}))
+	server := httptest.NewServer(mux)
+	for size, want := range map[int]int{100: http.StatusOK, 101: http.StatusTooManyRequests} {
+		res, err := server.Client().Post(server.URL, "", strings.NewReader(strings.Repeat("x", size)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _ = res.Body.Close(); res.StatusCode != want {
+			t.Errorf("%d bytes: status %d, want %d", size, res.StatusCode, want)
+		}
+	}
+	if server.Close(); b.used.Load() != budgetBytes-100 {
+		t.Errorf("%d bytes were not given back", b.used.Load()-(budgetBytes-100))
+	}
+}
+
+func TestCallsInFlightAreBounded(t *testing.T) {
+	b, mux := new(budget), http.NewServeMux()
+	b.take(budgetBytes - 3*streamBytes)
+	entered, leave := make(chan error), make(chan struct{})
+	call := admit(func() error { return nil })(func(context.Context, connect.Spec, connect.ServerStream) error {
+		entered <- nil
+		<-leave
+		return nil
+	})
+	meteredMux{mux, b}.Handle("/", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if err := call(r.Context(), connect.Spec{}, nil); err != nil {
+			entered <- err
+		}
+	}))
+	server := httptest.NewServer(new(access.Policy).Guard(mux))
+	var callers sync.WaitGroup
+	for i := range 5 {
+		callers.Go(func() {
+			if res, err := server.Client().Get(server.URL); err == nil {
+				_ = res.Body.Close()
+			}
+		})
+		if err := <-entered; (err == nil) != (i < 3) || err != nil && connect.CodeOf(err) != connect.CodeResourceExhausted {
+			t.Errorf("call %d, with room for 3: %v", i+1, err)
+		}
+	}
+	close(leave)
+	callers.Wait()
+	if server.Close(); b.used.Load() != budgetBytes-3*streamBytes {
+		t.Errorf("%d bytes are in use", b.used.Load())
+	}
+}
+
+func TestOnlyLongCallsGoWithoutADeadline(t *testing.T) {
+	for procedure, want := range map[string]time.Duration{rpc.KVServicePutProcedure: defaultTimeout, rpc.ClusterServiceMoveShardsProcedure: time.Hour} {
+		synctest.Test(t, func(t *testing.T) {
+			stuck := admit(func() error { return nil })(func(ctx context.Context, _ connect.Spec, _ connect.ServerStream) error {
+				select {
+				case <-ctx.Done():
+				case <-time.After(time.Hour):
+				}
+				return nil
+			})
+			start := time.Now()
+			new(access.Policy).Guard(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				ctx := context.WithValue(r.Context(), meterKey{}, &meter{budget: new(budget)})
+				if err := stuck(ctx, connect.Spec{Procedure: procedure}, nil); err != nil {
+					t.Error(err)
+				}
+			})).ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "http://localhost/", nil))
+			if took := time.Since(start); took != want {
+				t.Errorf("%s ended after %v, want %v", procedure, took, want)
+			}
+		})
+	}
+}
+
+// A pipeListener accepts one connection in memory.
+type pipeListener struct {
+	conn   chan net.Conn
+	closer sync.Once
+}
+
+func (l *pipeListener) Accept() (net.Conn, error) {
+	if conn, ok := <-l.conn; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (l *pipeListener) Close() error {
+	l.closer.Do(func() { close(l.conn) })
+	return nil
+}
+
+func (l *pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
+
+func TestSlowClientsAreCutOff(t *testing.T) {
+	for name, stall := range map[string]func(http.ResponseWriter, *http.Request) error{
+		"sending": func(_ http.ResponseWriter, r *http.Request) error {
+			_, err := io.ReadAll(r.Body)
+			return err
+		},
+		"receiving": func(w http.ResponseWriter, _ *http.Request) error {
+			_, err := w.Write(make([]byte, 1<<20))
+			return err
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ended, mux := make(chan error), http.NewServeMux()
+			meteredMux{mux, new(budget)}.Handle("/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { ended <- stall(w, r) }))
+			client, conn := net.Pipe()
+			listener, server := &pipeListener{conn: make(chan net.Conn, 1)}, &http.Server{Handler: mux, ReadHeaderTimeout: time.Hour}
+			listener.conn <- conn
+			go func() { _ = server.Serve(listener) }()
+			start := time.Now()
+			if _, err := io.WriteString(client, "POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\nonly some"); err != nil {
+				t.Fatal(err)
+			}
+			if err := <-ended; err == nil || time.Since(start) != SlowClient {
+				t.Errorf("a client that stopped %s: %v after %v", name, err, time.Since(start))
+			}
+			_ = client.Close()
+			_ = server.Shutdown(context.Background())
+		})
+	}
+}

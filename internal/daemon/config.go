@@ -1,0 +1,81 @@
+package daemon
+
+import (
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/operator/access"
+	"github.com/rafthost/raft-host/transport"
+	"github.com/rafthost/raft-host/transport/identity"
+	"github.com/rafthost/raft-host/transport/quic"
+	"github.com/rafthost/raft-host/transport/tcp"
+)
+
+// Config describes one daemon.
+type Config struct {
+	// Host configures the host, but for its Labels, Machines and providers. Its
+	// Logger must be set. Without a Transport, it gets the one described below.
+	Host host.Config
+	// Transport is "quic" or "tcp", and Listen is its address.
+	Transport, Listen string
+	Identity          *identity.Identity
+	Zone              string
+	// Shards and Replicas are for founding a cluster.
+	Shards, Replicas int
+	// ReplaceAfter, MaxMoves and MinFreeBytes are those of a cluster.Config.
+	ReplaceAfter time.Duration
+	MaxMoves     int
+	MinFreeBytes int64
+	// CacheBytes is the store's block cache. Zero is its default.
+	CacheBytes int64
+	// SplitBytes is the size past which a shard is split. Zero is the default.
+	SplitBytes int64
+
+	// API is the API's address, and APIAdvertise the one that clients are told.
+	API, APIAdvertise string
+	Access            access.Config
+
+	// Redis, unless empty, is the address for Redis clients, and RedisAdvertise
+	// the one that they are told. RedisRedirect sends them to a key's leader.
+	Redis, RedisAdvertise string
+	RedisRedirect         bool
+}
+
+func listenForPeers(cfg Config, log *slog.Logger) (transport.Transport, error) {
+	if cfg.Host.Transport != nil {
+		return cfg.Host.Transport, nil
+	}
+	switch cfg.Transport {
+	case "quic":
+		return quic.Config{Logger: log, MeterProvider: cfg.Host.MeterProvider}.Listen(cfg.Listen, cfg.Identity)
+	case "tcp":
+		return tcp.Config{Logger: log}.Listen(cfg.Listen, cfg.Identity)
+	}
+	return nil, fmt.Errorf("unknown transport %q", cfg.Transport)
+}
+
+// advertised returns the address at which others reach a listener that was asked
+// for one address and bound another. A wildcard says nothing about that, so it
+// takes the machine from the peer address.
+func advertised(asked string, bound net.Addr, peerAddr string) string {
+	machine := machineOf(asked)
+	if isWildcard(machine) {
+		machine = machineOf(peerAddr)
+	}
+	_, port, _ := net.SplitHostPort(bound.String())
+	return net.JoinHostPort(machine, port)
+}
+
+func isWildcard(machine string) bool {
+	ip, err := netip.ParseAddr(machine)
+	return machine == "" || err == nil && ip.IsUnspecified()
+}
+
+func machineOf(addr string) string {
+	machine, _, _ := net.SplitHostPort(addr)
+	return machine
+}

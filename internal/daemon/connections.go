@@ -1,0 +1,36 @@
+package daemon
+
+import (
+	"fmt"
+	"net"
+
+	"github.com/rafthost/raft-host/internal/daemon/connlimit"
+)
+
+const (
+	maxAPIConnections   = 4096
+	maxRedisConnections = 10_000
+)
+
+// Clients leave a quarter of the process's files to the log, the store and the
+// peers: a host that cannot open a segment stops.
+func apiLimit() int   { return min(maxAPIConnections, connlimit.Files()/4) }
+func redisLimit() int { return min(maxRedisConnections, connlimit.Files()/2) }
+
+func (s *Server) limitAPI(listener net.Listener) net.Listener {
+	limit := apiLimit()
+	text := fmt.Sprintf("the host is at its limit of %d API connections\n", limit)
+	return s.limit(listener, limit, fmt.Sprintf("HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", len(text), text))
+}
+
+func (s *Server) limitRedis(listener net.Listener) net.Listener {
+	// Clients know these words.
+	return s.limit(listener, redisLimit(), "-ERR max number of clients reached\r\n")
+}
+
+func (s *Server) limit(listener net.Listener, limit int, refusal string) net.Listener {
+	if s.policy.TLS() != nil {
+		refusal = "" // a handshake would cost what the limit is there to save
+	}
+	return connlimit.Listener(listener, limit, refusal)
+}

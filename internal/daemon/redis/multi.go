@@ -1,0 +1,222 @@
+package redis
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/rafthost/raft-host/internal/operator/access"
+	"github.com/rafthost/raft-host/kv/ops"
+)
+
+const (
+	// maxMultiBytes bounds what a connection has watched and queued, with
+	// argumentBytes for the memory around each argument.
+	maxMultiBytes = 32 << 20
+	argumentBytes = 128
+
+	errMultiTooLarge replyError = "ERR not executed: the transaction is too large"
+)
+
+// multi is a connection's transaction, from the first WATCH or MULTI to its end.
+type multi struct {
+	open bool
+	// spoiled is set when a command could not be queued, and blind when a key
+	// could not be watched.
+	spoiled, blind bool
+	// moved has the slots of redirected WATCHes. Clients follow those and leave the
+	// connection to its next user, so they fail only a transaction on the same slot.
+	moved  map[int]bool
+	guards []ops.Guard
+	plan
+	parts []part
+	// slots has the first two slots that were seen, which is one too many.
+	slots []int
+	role  access.Role
+	bytes int
+}
+
+// A part is a queued command.
+type part struct {
+	ops   int
+	reply reply
+}
+
+var queued = constant(func(w *writer) { w.status("QUEUED") })
+
+func (m *multi) touch(slot int) {
+	if slot != noSlot && (len(m.slots) == 0 || len(m.slots) == 1 && m.slots[0] != slot) {
+		m.slots = append(m.slots, slot)
+	}
+}
+
+// hold returns a copy of args that lasts until the transaction ends.
+func (c *conn) hold(args [][]byte) ([][]byte, error) {
+	size := heldSize(args)
+	switch total := c.multi.bytes + size; {
+	case total > maxMultiBytes:
+		return nil, errMultiTooLarge
+	case total > minInputBytes && c.budget.over():
+		return nil, errOverBudget
+	}
+	c.multi.bytes += size
+	c.budget.add(size)
+	held := make([][]byte, len(args))
+	for i, arg := range args {
+		held[i] = bytes.Clone(arg)
+	}
+	return held, nil
+}
+
+// release gives back early what hold returned.
+func (c *conn) release(args [][]byte) {
+	size := heldSize(args)
+	c.multi.bytes -= size
+	c.budget.add(-size)
+}
+
+func heldSize(args [][]byte) (size int) {
+	for _, arg := range args {
+		size += len(arg) + argumentBytes
+	}
+	return size
+}
+
+func (c *conn) endMulti() multi {
+	m := c.multi
+	c.budget.add(-m.bytes)
+	c.multi = multi{}
+	return m
+}
+
+// spoil notes that a command was refused outright, and returns the reply.
+func (c *conn) spoil(cmd *command, err error) error {
+	c.multi.spoiled = c.multi.open
+	if cmd != nil && cmd.name == "exec" {
+		c.endMulti()
+		return replyError("EXECABORT Transaction discarded because of: " + strings.TrimPrefix(err.Error(), "ERR "))
+	}
+	return err
+}
+
+func (c *conn) begin([][]byte) error {
+	if c.multi.open {
+		return replyError("ERR MULTI calls can not be nested")
+	}
+	c.multi.open = true
+	c.enqueue(step{reply: okay})
+	return nil
+}
+
+func (c *conn) queue(cmd *command, slot int, args [][]byte) error {
+	if cmd.plan == nil {
+		return c.spoil(cmd, replyError("ERR raft-host does not support '"+cmd.name+"' inside MULTI"))
+	}
+	if c.multi.spoiled { // it will never run
+		c.enqueue(step{reply: queued})
+		return nil
+	}
+	args, err := c.hold(args)
+	if err != nil {
+		return c.spoil(cmd, err)
+	}
+	m := &c.multi
+	before := len(m.ops)
+	r, err := cmd.plan(&m.plan, args)
+	if err != nil { // as in Redis, this fails alone, and only at EXEC
+		r = constant(func(w *writer) { w.fail(err) })
+	}
+	m.parts, m.role = append(m.parts, part{len(m.ops) - before, r}), max(m.role, cmd.role)
+	m.touch(slot)
+	c.enqueue(step{reply: queued})
+	return nil
+}
+
+func (c *conn) exec([][]byte) error {
+	if !c.multi.open {
+		return replyError("ERR EXEC without MULTI")
+	}
+	txn := ops.Txn{Guards: c.multi.guards, Ops: c.multi.ops, Partial: true}
+	stays := c.stays(txn.Writes())
+	m := c.endMulti()
+	switch err := c.require(m.role, "exec"); {
+	case err != nil:
+		return err
+	case len(m.slots) > 1:
+		return errCrossSlot
+	case m.spoiled:
+		return replyError("EXECABORT Transaction discarded because of previous errors.")
+	case m.blind || len(m.slots) > 0 && m.moved[m.slots[0]]:
+		return ops.ErrGuard
+	}
+	st := step{txn: txn, stays: stays, reply: reply{nested: true, write: func(w *writer, results []ops.Result, now int64) {
+		w.array(len(m.parts))
+		for _, p := range m.parts {
+			c.answer(p.reply, results[:p.ops], now)
+			results = results[p.ops:]
+		}
+	}}}
+	if len(m.slots) > 0 {
+		st.slot = m.slots[0]
+	}
+	c.enqueue(st)
+	return nil
+}
+
+func (c *conn) discard([][]byte) error {
+	if !c.multi.open {
+		return replyError("ERR DISCARD without MULTI")
+	}
+	c.endMulti()
+	c.enqueue(step{reply: okay})
+	return nil
+}
+
+func (c *conn) unwatch(args [][]byte) error {
+	if c.multi.open {
+		return c.queue(&command{plan: func(*plan, [][]byte) (reply, error) { return okay, nil }}, noSlot, args)
+	}
+	c.endMulti()
+	c.enqueue(step{reply: okay})
+	return nil
+}
+
+// watch fails safe: a client that pipelines does not see an error until it has
+// sent EXEC, which must then not run unguarded.
+func (c *conn) watch(args [][]byte) error {
+	if c.multi.open {
+		return replyError("ERR WATCH inside MULTI is not allowed")
+	}
+	m := &c.multi
+	wasBlind, stays := m.blind, c.stays(false)
+	m.blind = true
+	keys, err := c.hold(args[1:])
+	if err != nil {
+		return err
+	}
+	st := step{slot: ops.Slot(keys[0]), stays: stays}
+	for _, key := range keys {
+		st.txn.Ops = append(st.txn.Ops, ops.Op{Kind: ops.Watch, Key: key})
+	}
+	st.onMoved = func() {
+		if m.moved == nil {
+			m.moved = map[int]bool{}
+		}
+		m.blind, m.moved[st.slot] = wasBlind, true
+		c.release(keys)
+	}
+	st.reply.write = func(w *writer, results []ops.Result, _ int64) {
+		for i, key := range keys {
+			m.guards = append(m.guards, ops.Guard{Key: key, Test: ops.Unchanged, N: uint64(results[i].N)})
+		}
+		m.blind = wasBlind
+		m.touch(st.slot)
+		w.ok()
+	}
+	c.enqueue(st)
+	c.settle()
+	return nil
+}
+
+// stays reports whether a command is served here wherever its leader is. A client
+// that is redirected while it watches keys would run its transaction unguarded.
+func (c *conn) stays(writes bool) bool { return len(c.multi.guards) > 0 || c.readOnly && !writes }

@@ -1,0 +1,223 @@
+package mesh
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rafthost/raft-host/internal/net/mesh/meshpb"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A Member is a host that belongs, or belonged, to the cluster.
+type Member struct {
+	ID     shard.HostID
+	Name   string
+	Addr   string
+	Labels map[string]string
+	// Removed means that the host was expelled, or its name taken over.
+	Removed bool
+}
+
+// Members lists every host ever known, this one included, by name.
+func (m *Mesh) Members() []Member { return m.current().list() }
+
+func (r record) member() Member {
+	return Member{ID: r.id, Name: r.name, Addr: r.addr, Labels: maps.Clone(r.labels), Removed: r.removed}
+}
+
+func (s *state) list() []Member {
+	out := make([]Member, 0, len(s.members))
+	for _, r := range s.members {
+		out = append(out, r.member())
+	}
+	slices.SortFunc(out, func(a, b Member) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	return out
+}
+
+// Expel bars a host from the cluster for good. It returns once that is stored
+// here, and the other hosts learn it by gossip. A host that expels itself
+// needs a peer to store the news, and then fails.
+func (m *Mesh) Expel(id shard.HostID) error {
+	st := m.current()
+	r, known := st.members[id]
+	if !known || !st.established {
+		return fmt.Errorf("%w: %v", shard.ErrUnknownHost, id)
+	}
+	r.removed = true
+	if id == m.id {
+		return m.leave(r)
+	}
+	return m.learn(r)
+}
+
+// leave has a peer store this host's removal. The peer may hang up before it
+// answers; then the news comes back as the refusal of the next dial.
+func (m *Mesh) leave(tombstone record) error {
+	for _, p := range m.allPeers() {
+		ctx, cancel := context.WithTimeout(m.active, m.cfg.patience())
+		if p.tell(ctx, []*meshpb.Member{tombstone.encode()}) == nil {
+			_ = m.learn(tombstone) // a failure stops the host just as well
+		}
+		<-ctx.Done()
+		cancel()
+	}
+	if m.current().self().removed {
+		return nil
+	}
+	return fmt.Errorf("host %q cannot expel itself with no peer to tell: %w", m.cfg.Name, ErrUnreachable)
+}
+
+func errRemoved(cfg Config) error {
+	return fmt.Errorf("%w: host %q was expelled from its cluster, or its name was taken over, or it was left behind by a recovery or found to be an old copy; to come back, move %s aside and join from an empty directory",
+		ErrRefused, cfg.Name, cfg.Dir)
+}
+
+// learn merges records that came from a member.
+func (m *Mesh) learn(records ...record) error {
+	return m.update(func(st *state) error { return st.merge(records...) })
+}
+
+// update changes a copy of the state, stores it, and only then acts on it.
+func (m *Mesh) update(change func(*state) error) error {
+	m.updating.take()
+	defer m.updating.give()
+	if m.active.Err() != nil {
+		return m.stopped()
+	}
+	old := m.current()
+	st := old.clone()
+	if err := change(st); err != nil {
+		return err
+	}
+	if st.self().epoch > m.epoch {
+		err := fmt.Errorf("%w: %s", ErrRefused, oldCopy(m.cfg.Name, m.epoch, st.self().epoch))
+		m.retire(err)
+		return err
+	}
+	if st.revision == old.revision && st.cluster == old.cluster && st.established == old.established {
+		return nil
+	}
+	if err := store(m.cfg, st); err != nil {
+		m.fail(err)
+		return err
+	}
+	m.publish(st)
+	return nil
+}
+
+// retire stops a host that is an old copy, for good: each start raises its epoch,
+// so it would soon pass for the real one. The caller holds m.updating.
+func (m *Mesh) retire(cause error) {
+	if m.active.Err() != nil {
+		return
+	}
+	st := m.current().clone()
+	self := st.self()
+	self.removed = true
+	st.put(self)
+	m.fail(errors.Join(cause, store(m.cfg, st)))
+}
+
+// publish makes a stored state current, and brings the peers in line with it.
+// The caller holds m.updating.
+func (m *Mesh) publish(st *state) {
+	var added []*peer
+	m.mu.Lock()
+	m.state = st
+	for id, r := range st.members {
+		switch p := m.peers[id]; {
+		case id == m.id || !st.established:
+		case p == nil && !r.removed:
+			m.peers[id] = newPeer(m, r)
+			added = append(added, m.peers[id])
+		case p != nil && r.removed:
+			delete(m.peers, id)
+			p.remove()
+		case p != nil:
+			p.observe(r)
+			p.news.raise()
+		}
+	}
+	m.mu.Unlock()
+
+	if st.self().removed {
+		m.fail(errRemoved(m.cfg))
+		return
+	}
+	for _, p := range added {
+		m.endpoint.AddPeer(p.id)
+		close(p.added)
+		m.running.Go(p.run)
+	}
+	if st.established && !m.isReady() {
+		close(m.ready)
+	}
+}
+
+func (m *Mesh) peer(id shard.HostID) *peer {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.peers[id]
+}
+
+func (m *Mesh) allPeers() []*peer {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.peers))
+}
+
+// gossip sends the peer each record that it has not acknowledged. The peer
+// stores records before it answers, so nothing need be sent twice. While the
+// peer is out of reach this waits for the control lane to connect.
+func (p *peer) gossip() {
+	var acknowledged uint64
+	var retry backoff
+	for p.news.wait(p.life) {
+		for p.connected.Load() {
+			st := p.m.current()
+			if st.revision == acknowledged {
+				break
+			}
+			if err := p.tell(p.life, st.since(acknowledged)); err == nil {
+				acknowledged, retry = st.revision, backoff{}
+			} else if !retry.wait(p.life, p.news) {
+				return
+			}
+		}
+	}
+}
+
+func (p *peer) tell(ctx context.Context, members []*meshpb.Member) error {
+	request, err := proto.Marshal(&meshpb.Gossip{Members: members})
+	if err == nil {
+		_, err = p.call(ctx, p.ownCalls, routeGossip, request)
+	}
+	return err
+}
+
+func (m *Mesh) serveGossip(_ context.Context, from shard.HostID, request []byte) ([]byte, error) {
+	var gossip meshpb.Gossip
+	var records []record
+	err := proto.Unmarshal(request, &gossip)
+	if err == nil {
+		records, err = decodeRecords(gossip.GetMembers())
+	}
+	if err == nil {
+		err = m.update(func(st *state) error {
+			if st.members[from].removed {
+				return fmt.Errorf("%w: its sender was removed", ErrRefused)
+			}
+			return st.merge(records...)
+		})
+	}
+	if err != nil && m.active.Err() == nil {
+		m.log.warn(from.String(), "ignored a member list", "peer", from, "err", err)
+	}
+	return nil, err
+}

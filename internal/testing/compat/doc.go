@@ -1,0 +1,8 @@
+// Package compat tests that the files which each release wrote can still be read.
+//
+// Every zip file in testdata holds the data directories of a stopped cluster, a
+// backup of it, and what they should contain. A fixture is never changed. When a
+// stored format changes, add one:
+//
+//	go test ./internal/testing/compat -run TestWriteFixture -write format-2
+package compat
