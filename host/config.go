@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
 )
@@ -39,6 +40,15 @@ type Config struct {
 
 	// Machines opens state machines, by kind. Open calls it for the stored replicas.
 	Machines map[string]shard.Factory
+
+	// AppVersion is the highest version of its own commands and data that the
+	// application understands. It must understand all lower ones, and use none
+	// above [Host.AppVersion]. A host below the cluster's can neither start nor join.
+	AppVersion uint32
+	// MaxLevel holds the host, and so its cluster, at or below a [Host.Level]. With
+	// 1, hosts of the first release can join a cluster that this one founds. The
+	// default is the highest level of this release.
+	MaxLevel uint32
 
 	// ElectionTimeout is how long a leader may be silent. Heartbeats come ten
 	// times as often. It should be the same on all hosts. The default is 1 s.
@@ -89,6 +99,7 @@ func (c Config) withDefaults() Config {
 	c.LogBytes = cmp.Or(c.LogBytes, defaultBytes)
 	c.MemoryBytes = cmp.Or(c.MemoryBytes, defaultBytes)
 	c.SnapshotConcurrency = cmp.Or(c.SnapshotConcurrency, 4)
+	c.MaxLevel = cmp.Or(c.MaxLevel, level.Max)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c
 }
@@ -101,6 +112,8 @@ func (c Config) check() error {
 		return fmt.Errorf("the election timeout is %v, and must be at least %v", c.ElectionTimeout, minElectionTimeout)
 	case min(c.LogBytes, c.MemoryBytes) < minBytes:
 		return fmt.Errorf("LogBytes and MemoryBytes must each be at least %d", minBytes)
+	case c.MaxLevel > level.Max:
+		return fmt.Errorf("MaxLevel is %d, and this release speaks only up to level %d", c.MaxLevel, level.Max)
 	case c.SnapshotConcurrency < 0:
 		return errors.New("SnapshotConcurrency cannot be negative")
 	}

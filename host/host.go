@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/core/engine"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/replica"
@@ -74,6 +75,7 @@ func (h *Host) open() (err error) {
 	h.mesh, err = mesh.Open(mesh.Config{
 		Name: c.Name, Advertise: c.Advertise, Labels: c.Labels, FS: h.dir.fs, Dir: c.Dir, Transport: c.Transport,
 		Founders: c.Founders, Join: c.Join, Timeout: c.ElectionTimeout, Logger: c.Logger,
+		Supports: level.Versions{Level: c.MaxLevel, App: c.AppVersion},
 	})
 	if err != nil {
 		return err
@@ -95,7 +97,8 @@ func (h *Host) engineConfig() engine.Config {
 	e := engine.Config{
 		Host: h.mesh.ID(), Epoch: h.mesh.Epoch(), FS: h.dir.fs, Dir: c.Dir, Now: time.Now,
 		Factories: maps.Clone(c.Machines), Logger: c.Logger,
-		Telemetry:  telemetry.Config{Traces: c.TracerProvider, Metrics: c.MeterProvider, Sample: c.Sample, Name: h.nameOf},
+		Telemetry: telemetry.Config{Traces: c.TracerProvider, Metrics: c.MeterProvider, Sample: c.Sample, Name: h.nameOf},
+		Level:     h.Level, AppVersion: h.AppVersion,
 		OpenStream: h.openStream, Redial: h.mesh.Redial, Observe: h.observe,
 		// The transport, the log and the state machines need the other cores.
 		Workers: max(1, cores/2), Appliers: max(4, cores), Senders: c.SnapshotConcurrency,

@@ -21,6 +21,9 @@ var (
 	ErrNotFound = errors.New("shard not found")
 	// ErrClosed means that the host was closed, or stopped by a disk fault.
 	ErrClosed = errors.New("host closed")
+	// ErrNeedsUpgrade means that the request needs a level, or a version of the
+	// application, that the cluster has not yet agreed on.
+	ErrNeedsUpgrade = errors.New("the cluster is not upgraded: run the new release on every host, and then `upgrade finish`")
 	// ErrQuery means that the state machine's Query returned an error, whose
 	// text follows.
 	ErrQuery = errors.New("query failed")

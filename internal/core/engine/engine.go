@@ -26,6 +26,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/internal/core/replica"
@@ -34,7 +35,7 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// Config is everything that an engine depends on. No field has a default.
+// Config is everything that an engine depends on. Only its versions have defaults.
 type Config struct {
 	Host shard.HostID
 	// Epoch is the host's boot count.
@@ -48,6 +49,9 @@ type Config struct {
 	Logger    *slog.Logger
 	// Telemetry may be zero. If it is not, start [Engine.Recorder].
 	Telemetry telemetry.Config
+
+	// Level and AppVersion are as in [replica.Shared]. If nil, they give 1 and 0.
+	Level, AppVersion func() uint32
 
 	// OpenStream starts sending a large snapshot, which the peer's engine is to
 	// get through ReceiveSnapshot.
@@ -108,12 +112,19 @@ func Open(c Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	if c.Level == nil {
+		c.Level = func() uint32 { return level.First }
+	}
+	if c.AppVersion == nil {
+		c.AppVersion = func() uint32 { return 0 }
+	}
 	ctx, stop := context.WithCancelCause(context.Background())
 	e := &Engine{config: c, recorder: recorder, stop: stop, sendTurns: newSendTurns(c.Senders)}
 	e.peers.Store(new([]*peer))
 	e.shared = &replica.Shared{
 		Host: c.Host, Epoch: c.Epoch, Context: ctx, Factories: c.Factories, Now: c.Now, Recorder: recorder,
 		FS: c.FS, ImageDir: filepath.Join(c.Dir, ImageDir), InlineBytes: c.InlineBytes, OpenStream: c.OpenStream,
+		Level: c.Level, AppVersion: c.AppVersion,
 		Apply: runq.New[*replica.Machine](), Jobs: runq.New[func()](), Sends: runq.New[func()](),
 	}
 	e.shared.Retained.Limit = c.MemoryBytes

@@ -66,6 +66,12 @@ type Shared struct {
 	Now       func() time.Time
 	Recorder  *telemetry.Recorder
 
+	// Level and AppVersion return what the cluster has agreed on, as stored on this
+	// host. They are cheap, safe on any goroutine, and only rise. They limit what
+	// the host originates, not what it accepts: a peer may hear of a rise first.
+	// For that reason nothing that applies an entry may depend on them.
+	Level, AppVersion func() uint32
+
 	// FS and ImageDir hold the snapshots of more than InlineBytes.
 	FS          vfs.FS
 	ImageDir    string

@@ -675,7 +675,7 @@ const file_rafthost_wire_v1_admin_proto_rawDesc = "" +
 	"\x06params\x18\x03 \x01(\fR\x06params\x12\x16\n" +
 	"\x06voters\x18\x04 \x03(\x06R\x06voters\"!\n" +
 	"\aRemoval\x12\x16\n" +
-	"\x06shards\x18\x01 \x03(\x04R\x06shardsB2Z0github.com/rafthost/raft-host/internal/wireb\x06proto3"
+	"\x06shards\x18\x01 \x03(\x04R\x06shardsB7Z5github.com/rafthost/raft-host/internal/core/wireb\x06proto3"
 
 var (
 	file_rafthost_wire_v1_admin_proto_rawDescOnce sync.Once

@@ -722,7 +722,7 @@ const file_rafthost_wire_v1_frame_proto_rawDesc = "" +
 	"\x04code\x18\x03 \x01(\rR\x04code\x12\x14\n" +
 	"\x05index\x18\x04 \x01(\x04R\x05index\x12\x16\n" +
 	"\x06leader\x18\x05 \x01(\x06R\x06leader\x12\x12\n" +
-	"\x04data\x18\x06 \x01(\fR\x04dataB2Z0github.com/rafthost/raft-host/internal/wireb\x06proto3"
+	"\x04data\x18\x06 \x01(\fR\x04dataB7Z5github.com/rafthost/raft-host/internal/core/wireb\x06proto3"
 
 var (
 	file_rafthost_wire_v1_frame_proto_rawDescOnce sync.Once

@@ -200,7 +200,7 @@ const file_rafthost_wire_v1_log_proto_rawDesc = "" +
 	"\x04base\x18\a \x01(\v2\x16.rafthost.wire.v1.BaseR\x04base\x12\x1f\n" +
 	"\vfirst_index\x18\b \x01(\x04R\n" +
 	"firstIndex\x121\n" +
-	"\aentries\x18\t \x03(\v2\x17.rafthost.wire.v1.EntryR\aentriesB2Z0github.com/rafthost/raft-host/internal/wireb\x06proto3"
+	"\aentries\x18\t \x03(\v2\x17.rafthost.wire.v1.EntryR\aentriesB7Z5github.com/rafthost/raft-host/internal/core/wireb\x06proto3"
 
 var (
 	file_rafthost_wire_v1_log_proto_rawDescOnce sync.Once

@@ -574,7 +574,7 @@ const file_rafthost_wire_v1_raft_proto_rawDesc = "" +
 	"\n" +
 	"file_bytes\x18\x03 \x01(\x03R\tfileBytes\x12\x1f\n" +
 	"\vfile_crc32c\x18\x04 \x01(\aR\n" +
-	"fileCrc32cB2Z0github.com/rafthost/raft-host/internal/wireb\x06proto3"
+	"fileCrc32cB7Z5github.com/rafthost/raft-host/internal/core/wireb\x06proto3"
 
 var (
 	file_rafthost_wire_v1_raft_proto_rawDescOnce sync.Once

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/net/mesh/meshpb"
 	"github.com/rafthost/raft-host/transport"
 )
@@ -40,6 +41,7 @@ func (m *Mesh) acceptLoop() {
 // serve runs one accepted connection to its end.
 func (m *Mesh) serve(conn transport.Conn, handshakes <-chan struct{}) {
 	var theirs *meshpb.Hello
+	agreed := m.current().agreed
 	ctx, cancel := context.WithTimeout(m.open, m.cfg.patience())
 	err := guard(ctx, conn, func() (err error) {
 		theirs, err = m.answer(ctx, conn)
@@ -57,21 +59,21 @@ func (m *Mesh) serve(conn transport.Conn, handshakes <-chan struct{}) {
 	case meshpb.Purpose_PURPOSE_JOIN:
 		m.serveJoin(conn, theirs)
 	default:
-		m.servePeer(conn, theirs)
+		m.servePeer(conn, theirs, agreed)
 	}
 }
 
 // servePeer serves a member of the cluster, adding it if it is new here.
-func (m *Mesh) servePeer(conn transport.Conn, theirs *meshpb.Hello) {
+func (m *Mesh) servePeer(conn transport.Conn, theirs *meshpb.Hello, agreed level.Versions) {
 	from := recordOf(theirs.GetFrom())
-	if m.learn(from) != nil {
+	if m.meet(theirs) != nil {
 		return
 	}
 	p := m.peer(from.id)
 	if p == nil {
 		return
 	}
-	l, err := p.adopt(conn, from.epoch)
+	l, err := p.adopt(conn, from.epoch, agreed)
 	if err != nil {
 		return
 	}

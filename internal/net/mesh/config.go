@@ -13,6 +13,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/transport"
 )
@@ -35,6 +36,10 @@ type Config struct {
 	Advertise string
 	// Labels are told to every host.
 	Labels map[string]string
+	// Supports is the most that the host speaks. Its level defaults to [level.Max].
+	Supports level.Versions
+	// Release is the version of the program, for people to read.
+	Release string
 	// FS and Dir locate the identity file. FS defaults to vfs.OS.
 	FS  vfs.FS
 	Dir string
@@ -63,6 +68,8 @@ func (c Config) checked() (Config, error) {
 		c.FS = vfs.OS
 	}
 	c.Advertise = cmp.Or(c.Advertise, c.Transport.Addr())
+	c.Supports.Level = cmp.Or(c.Supports.Level, level.Max)
+	c.Release = plain(c.Release, maxReleaseBytes)
 	c.Timeout = cmp.Or(c.Timeout, time.Second)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	c.Labels, c.Founders, c.Join = maps.Clone(c.Labels), maps.Clone(c.Founders), slices.Clone(c.Join)

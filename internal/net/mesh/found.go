@@ -1,10 +1,10 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -128,11 +128,13 @@ func (m *Mesh) pollFounder(ctx context.Context, to target) {
 	}
 }
 
-// learnFounders fixes the founders' identities once all are known.
+// learnFounders fixes the founders' identities once all are known, and promises
+// what they all support.
 func (m *Mesh) learnFounders(st *state, heard map[string]*meshpb.Hello) (bool, error) {
 	heard[m.cfg.Name] = &meshpb.Hello{From: st.self().encode()}
 	var founders []*meshpb.Founder
 	var records []record
+	common := m.cfg.Supports
 	for _, name := range m.cfg.founderNames() {
 		if heard[name] == nil {
 			return false, nil
@@ -140,19 +142,33 @@ func (m *Mesh) learnFounders(st *state, heard map[string]*meshpb.Hello) (bool, e
 		r := recordOf(heard[name].GetFrom())
 		founders = append(founders, &meshpb.Founder{Name: name, Id: uint64(r.id)})
 		records = append(records, r)
+		common = common.Min(r.supports)
 	}
 	st.founders, st.cluster = founders, clusterOf(founders)
-	return true, st.merge(records...)
+	return true, cmp.Or(st.merge(records...), st.promise(common))
 }
 
 // confirmFounders ends founding once every founder has stored the identities.
-// Any established member of the cluster is proof of that.
+// Any established member of the cluster is proof of that. The cluster starts with
+// what they all promised in that same write.
 func confirmFounders(st *state, heard map[string]*meshpb.Hello) (bool, error) {
 	for _, h := range heard {
-		st.established = st.established || h.GetEstablished() && h.GetCluster() == st.cluster
+		if h.GetEstablished() && h.GetCluster() == st.cluster {
+			st.established = true
+			return true, st.agree(versionsOf(h.GetAgreed()))
+		}
 	}
-	st.established = st.established || !slices.ContainsFunc(st.founders, func(f *meshpb.Founder) bool {
-		return shard.HostID(f.GetId()) != st.id && heard[f.GetName()].GetCluster() != st.cluster
-	})
-	return st.established, nil
+	common := st.self().promised
+	for _, f := range st.founders {
+		if shard.HostID(f.GetId()) == st.id {
+			continue
+		}
+		h := heard[f.GetName()]
+		if h.GetCluster() != st.cluster {
+			return false, nil
+		}
+		common = common.Min(versionsOf(h.GetFrom().GetPromised()))
+	}
+	st.established = true
+	return true, st.agree(common)
 }

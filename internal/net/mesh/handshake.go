@@ -32,7 +32,7 @@ var errMalformed = errors.New("malformed message")
 func (m *Mesh) hello(st *state, purpose meshpb.Purpose) *meshpb.Hello {
 	h := &meshpb.Hello{
 		MinVersion: minVersion, MaxVersion: maxVersion, Purpose: purpose,
-		Cluster: st.cluster, Established: st.established, From: st.self().encode(),
+		Cluster: st.cluster, Established: st.established, From: st.self().encode(), Agreed: encodeVersions(st.agreed),
 	}
 	if purpose == meshpb.Purpose_PURPOSE_FOUND {
 		h.FounderNames = m.founderNames(st)

@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/internal/net/mesh/meshpb"
 	"github.com/rafthost/raft-host/shard"
@@ -22,11 +23,12 @@ import (
 //	| "RAFTHOST" 8 | format 4 | meshpb.Identity ... | CRC-32C of all before 4 |
 //
 // Every format keeps this envelope, so that a newer file is told from a
-// damaged one.
+// damaged one. The format is the level that the host has promised, which is
+// what makes an older binary refuse the directory.
 const (
 	identityName   = "identity"
 	identityMagic  = "RAFTHOST"
-	identityFormat = 1
+	identityFormat = level.Max
 )
 
 var (
@@ -41,7 +43,7 @@ func (c Config) identityPath() string { return filepath.Join(c.Dir, identityName
 func boot(cfg Config) (st *state, fresh bool, err error) {
 	st, err = load(cfg)
 	if fresh = errors.Is(err, fs.ErrNotExist); fresh {
-		st = &state{id: shard.HostID(random()), members: map[shard.HostID]record{}}
+		st = &state{id: shard.HostID(random()), agreed: level.Oldest, members: map[shard.HostID]record{}}
 	} else if err != nil {
 		return nil, false, err
 	}
@@ -51,6 +53,11 @@ func boot(cfg Config) (st *state, fresh bool, err error) {
 		}
 	}
 	self := st.self()
+	self.supports, self.release, self.promised = cfg.Supports, cfg.Release, self.promised.Max(level.Oldest)
+	if !self.supports.Covers(self.promised) {
+		return nil, false, fmt.Errorf("%s needs %v, and this program supports only %v: a host cannot go back once its cluster was founded or upgraded that far",
+			cfg.Dir, self.promised, self.supports)
+	}
 	self.id, self.name, self.labels = st.id, cfg.Name, cfg.Labels
 	self.epoch, self.boot = self.epoch+1, random()
 	if self.addr, err = cfg.address(self.addr); err != nil {
@@ -101,9 +108,10 @@ func store(cfg Config, st *state) error {
 }
 
 func encodeIdentity(st *state) ([]byte, error) {
-	b := binary.BigEndian.AppendUint32([]byte(identityMagic), identityFormat)
+	b := binary.BigEndian.AppendUint32([]byte(identityMagic), max(st.self().promised.Level, level.First))
 	b, err := proto.MarshalOptions{}.MarshalAppend(b, &meshpb.Identity{
 		Id: uint64(st.id), Cluster: st.cluster, Founders: st.founders, Established: st.established, Members: st.since(0),
+		Agreed: encodeVersions(st.agreed),
 	})
 	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b, castagnoli)), err
 }
@@ -130,7 +138,7 @@ func decodeIdentity(data []byte) (*state, error) {
 	}
 	st := &state{
 		id: shard.HostID(body.GetId()), cluster: body.GetCluster(), founders: body.GetFounders(),
-		established: body.GetEstablished(), members: make(map[shard.HostID]record, len(records)),
+		established: body.GetEstablished(), agreed: versionsOf(body.GetAgreed()), members: make(map[shard.HostID]record, len(records)),
 	}
 	for _, r := range records {
 		st.put(r)

@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -63,7 +64,10 @@ func (m *Mesh) joinThrough(addr string) error {
 	}
 	return m.update(func(st *state) error {
 		st.cluster, st.founders, st.established = contact.GetCluster(), admission.GetFounders(), true
-		return st.merge(records...)
+		// If the contact has promised more than this host supports, it did so after
+		// admitting it, and this host holds that upgrade back.
+		promised := versionsOf(admission.GetPromised()).Min(m.cfg.Supports)
+		return cmp.Or(st.merge(records...), st.promise(promised), st.agree(versionsOf(admission.GetAgreed())))
 	})
 }
 
@@ -74,6 +78,7 @@ func (m *Mesh) serveJoin(conn transport.Conn, theirs *meshpb.Hello) {
 	if admission.GetRefusal() == nil {
 		st := m.current()
 		admission.Founders, admission.Members = st.founders, st.since(0)
+		admission.Agreed, admission.Promised = encodeVersions(st.agreed), encodeVersions(st.self().promised)
 	} else {
 		m.logRefusal("refused a peer", conn, theirs, admission.GetRefusal())
 	}
@@ -89,7 +94,12 @@ func (m *Mesh) admit(ctx context.Context, joiner record) *meshpb.Refusal {
 		}
 	}
 	errFull := fmt.Errorf("the cluster has had %d hosts, which is the limit", maxMembers)
+	var tooOld *meshpb.Refusal
 	err := m.update(func(st *state) error {
+		// An upgrade knows only of the hosts that this one admitted before its promise.
+		if tooOld = checkSupport(joiner, st.self().promised); tooOld != nil {
+			return nil
+		}
 		now, generation := st.holderOf(joiner.name)
 		if _, known := st.members[joiner.id]; known {
 			return st.merge(joiner)
@@ -104,6 +114,8 @@ func (m *Mesh) admit(ctx context.Context, joiner record) *meshpb.Refusal {
 		return st.merge(joiner)
 	})
 	switch {
+	case tooOld != nil:
+		return tooOld
 	case errors.Is(err, errFull):
 		return refuse(meshpb.Reason_REASON_FULL, "%v", err)
 	case err != nil:

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/net/mesh/meshpb"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -22,13 +23,21 @@ type Member struct {
 	Labels map[string]string
 	// Removed means that the host was expelled, or its name taken over.
 	Removed bool
+	// Release and Supports are from the host's [Config], as of its latest start.
+	Release  string
+	Supports level.Versions
+	// Promised is the least that the host can start with.
+	Promised level.Versions
 }
 
 // Members lists every host ever known, this one included, by name.
 func (m *Mesh) Members() []Member { return m.current().list() }
 
 func (r record) member() Member {
-	return Member{ID: r.id, Name: r.name, Addr: r.addr, Labels: maps.Clone(r.labels), Removed: r.removed}
+	return Member{
+		ID: r.id, Name: r.name, Addr: r.addr, Labels: maps.Clone(r.labels), Removed: r.removed,
+		Release: r.release, Supports: r.supports, Promised: r.promised,
+	}
 }
 
 func (s *state) list() []Member {
@@ -61,7 +70,7 @@ func (m *Mesh) Expel(id shard.HostID) error {
 func (m *Mesh) leave(tombstone record) error {
 	for _, p := range m.allPeers() {
 		ctx, cancel := context.WithTimeout(m.active, m.cfg.patience())
-		if p.tell(ctx, []*meshpb.Member{tombstone.encode()}) == nil {
+		if p.tell(ctx, &meshpb.Gossip{Members: []*meshpb.Member{tombstone.encode()}}) == nil {
 			_ = m.learn(tombstone) // a failure stops the host just as well
 		}
 		<-ctx.Done()
@@ -81,6 +90,13 @@ func errRemoved(cfg Config) error {
 // learn merges records that came from a member.
 func (m *Mesh) learn(records ...record) error {
 	return m.update(func(st *state) error { return st.merge(records...) })
+}
+
+// meet stores what a member's hello says, before anything else is read from it.
+func (m *Mesh) meet(h *meshpb.Hello) error {
+	return m.update(func(st *state) error {
+		return cmp.Or(st.merge(recordOf(h.GetFrom())), st.agree(versionsOf(h.GetAgreed())))
+	})
 }
 
 // update changes a copy of the state, stores it, and only then acts on it.
@@ -129,6 +145,7 @@ func (m *Mesh) retire(cause error) {
 func (m *Mesh) publish(st *state) {
 	var added []*peer
 	m.mu.Lock()
+	raised := st.agreed != m.state.agreed
 	m.state = st
 	for id, r := range st.members {
 		switch p := m.peers[id]; {
@@ -141,10 +158,16 @@ func (m *Mesh) publish(st *state) {
 			p.remove()
 		case p != nil:
 			p.observe(r)
+			if raised && !r.promised.Covers(st.agreed) {
+				// A host that had been expelled may have admitted this one unnoticed.
+				// The next handshake refuses it, or has it store the agreement.
+				p.redial()
+			}
 			p.news.raise()
 		}
 	}
 	m.mu.Unlock()
+	m.agreed.Store(&st.agreed)
 
 	if st.self().removed {
 		m.fail(errRemoved(m.cfg))
@@ -184,7 +207,7 @@ func (p *peer) gossip() {
 			if st.revision == acknowledged {
 				break
 			}
-			if err := p.tell(p.life, st.since(acknowledged)); err == nil {
+			if err := p.tell(p.life, st.gossip(acknowledged)); err == nil {
 				acknowledged, retry = st.revision, backoff{}
 			} else if !retry.wait(p.life, p.news) {
 				return
@@ -193,8 +216,13 @@ func (p *peer) gossip() {
 	}
 }
 
-func (p *peer) tell(ctx context.Context, members []*meshpb.Member) error {
-	request, err := proto.Marshal(&meshpb.Gossip{Members: members})
+// gossip returns what changed after a revision.
+func (s *state) gossip(revision uint64) *meshpb.Gossip {
+	return &meshpb.Gossip{Members: s.since(revision), Agreed: encodeVersions(s.agreed)}
+}
+
+func (p *peer) tell(ctx context.Context, gossip *meshpb.Gossip) error {
+	request, err := proto.Marshal(gossip)
 	if err == nil {
 		_, err = p.call(ctx, p.ownCalls, routeGossip, request)
 	}
@@ -213,7 +241,7 @@ func (m *Mesh) serveGossip(_ context.Context, from shard.HostID, request []byte)
 			if st.members[from].removed {
 				return fmt.Errorf("%w: its sender was removed", ErrRefused)
 			}
-			return st.merge(records...)
+			return cmp.Or(st.merge(records...), st.agree(versionsOf(gossip.GetAgreed())))
 		})
 	}
 	if err != nil && m.active.Err() == nil {

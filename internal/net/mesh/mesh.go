@@ -11,7 +11,9 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/net/mesh/meshpb"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
@@ -77,6 +79,7 @@ type Mesh struct {
 	failOnce   sync.Once
 	founding   foundingView
 	localCalls *budget
+	agreed     atomic.Pointer[level.Versions]
 
 	// updating orders changes to the identity file, and the calls of AddPeer
 	// that follow from them. It is taken before mu.
@@ -109,6 +112,7 @@ func Open(cfg Config) (*Mesh, error) {
 		localCalls: newBudget(),
 		peers:      map[shard.HostID]*peer{},
 	}
+	m.agreed.Store(&st.agreed)
 	m.handlers = map[string]handler{routeGossip: m.serveGossip, routeHears: m.serveHears}
 	m.open, m.close = context.WithCancel(context.Background())
 	m.active, m.deactivate = context.WithCancelCause(m.open)

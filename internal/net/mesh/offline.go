@@ -41,5 +41,7 @@ func (s *Stored) Secede(fs vfs.FS, dir string) error {
 	}
 	st.founders = []*meshpb.Founder{{Name: s.Self.Name, Id: uint64(st.id), Recovery: random()}}
 	st.cluster = clusterOf(st.founders)
+	// What the host promised may be in use in its log, and no other member is left to ask.
+	st.agreed = st.self().promised
 	return store(Config{FS: fs, Dir: dir}, st)
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/net/mesh/meshpb"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
@@ -113,11 +114,15 @@ func (p *peer) live() bool {
 // Redial drops every connection to a peer, and dials again. It does not block.
 func (m *Mesh) Redial(id shard.HostID) {
 	if p := m.peer(id); p != nil {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.endSession()
-		p.newSession()
+		p.redial()
 	}
+}
+
+func (p *peer) redial() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.endSession()
+	p.newSession()
 }
 
 // DialBulk opens a connection on the bulk lane, which the peer hands to its
@@ -164,17 +169,17 @@ func (p *peer) connect(ctx context.Context, lane transport.Lane, purpose meshpb.
 		p.mu.Lock()
 		boot, to := p.boot, target{addr: p.addr, name: p.name, id: p.id}
 		p.mu.Unlock()
+		agreed := p.m.current().agreed
 		attempt, cancel := within(ctx, boot)
 		conn, theirs, err := p.m.dial(attempt, to, lane, purpose)
 		cancel()
 		switch {
 		case err == nil:
-			from := recordOf(theirs.GetFrom())
-			if err := p.m.learn(from); err != nil {
+			if err := p.m.meet(theirs); err != nil {
 				_ = conn.Close()
 				return nil, err
 			}
-			return p.adopt(conn, from.epoch)
+			return p.adopt(conn, theirs.GetFrom().GetEpoch(), agreed)
 		case refusedFor(err, meshpb.Reason_REASON_REMOVED) && p.life.Err() == nil:
 			self := p.m.current().self()
 			self.removed = true
@@ -197,17 +202,21 @@ type link struct {
 	end context.CancelFunc
 }
 
-// adopt ties a connection, made at the peer's given epoch, to the session.
-func (p *peer) adopt(conn transport.Conn, epoch uint64) (*link, error) {
+// adopt ties a connection, made at the peer's given epoch, to the session. agreed
+// is what this host knew before the handshake.
+func (p *peer) adopt(conn transport.Conn, epoch uint64, agreed level.Versions) (*link, error) {
 	l := &link{Conn: conn}
 	p.mu.Lock()
 	l.ctx, l.end = context.WithCancel(p.session)
 	stale := epoch != p.epoch
 	p.mu.Unlock()
+	if st := p.m.current(); st.agreed != agreed && !st.members[p.id].promised.Covers(st.agreed) {
+		stale = true // publish would have dropped it
+	}
 	context.AfterFunc(l.ctx, func() { _ = conn.Close() })
 	if stale || l.ctx.Err() != nil {
 		l.end()
-		return nil, errors.New("the peer restarted, or was removed")
+		return nil, errors.New("the peer restarted or was removed, or the level rose")
 	}
 	return l, nil
 }

@@ -82,7 +82,7 @@ func (m *Mesh) checkStanding(st *state, h *meshpb.Hello, purpose meshpb.Purpose)
 	case from.id == m.id:
 		return refuse(meshpb.Reason_REASON_IDENTITY, "two hosts have disk identity %v: one directory is a copy of the other", m.id)
 	}
-	return nil
+	return checkSupport(from, st.agreed)
 }
 
 // copyOf reports whether a host has forgotten a run in which it was seen.

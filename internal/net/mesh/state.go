@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/net/mesh/meshpb"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -32,6 +33,9 @@ type record struct {
 	removed    bool
 	generation uint64
 	joined     int64
+	release    string
+	supports   level.Versions
+	promised   level.Versions
 
 	// revision is the state's revision when the record last changed. It is
 	// neither stored nor sent.
@@ -44,6 +48,7 @@ type state struct {
 	cluster     uint64
 	founders    []*meshpb.Founder
 	established bool
+	agreed      level.Versions
 	members     map[shard.HostID]record
 	revision    uint64
 }
@@ -78,11 +83,19 @@ func (s *state) merge(records ...record) error {
 		next := old
 		if r.epoch > old.epoch {
 			next.epoch, next.boot, next.addr, next.labels = r.epoch, r.boot, r.addr, r.labels
+			next.supports, next.release = r.supports, r.release
+		} else if r.epoch == old.epoch && r.boot == old.boot {
+			// One of the two may have come through a host of level 1, which drops these.
+			next.supports, next.release = old.supports.Max(r.supports), max(old.release, r.release)
+		}
+		if r.id != s.id { // only a host itself makes its promises
+			next.promised = old.promised.Max(r.promised)
 		}
 		next.removed = old.removed || r.removed
 		next.generation = max(old.generation, r.generation)
 		next.joined = max(old.joined, r.joined)
-		if next.epoch != old.epoch || next.removed != old.removed || next.generation != old.generation || next.joined != old.joined {
+		if next.epoch != old.epoch || next.removed != old.removed || next.generation != old.generation || next.joined != old.joined ||
+			next.supports != old.supports || next.release != old.release || next.promised != old.promised {
 			s.put(next)
 		}
 	}
@@ -131,6 +144,7 @@ func (r record) encode() *meshpb.Member {
 	return &meshpb.Member{
 		Id: uint64(r.id), Name: r.name, Epoch: r.epoch, Boot: r.boot, Addr: r.addr, Labels: r.labels,
 		Removed: r.removed, Generation: r.generation, JoinedUnixNanos: r.joined,
+		Supports: encodeVersions(r.supports), Release: r.release, Promised: encodeVersions(r.promised),
 	}
 }
 
@@ -139,6 +153,7 @@ func recordOf(m *meshpb.Member) record {
 	return record{
 		id: shard.HostID(m.GetId()), name: m.GetName(), epoch: m.GetEpoch(), boot: m.GetBoot(), addr: m.GetAddr(), labels: m.GetLabels(),
 		removed: m.GetRemoved(), generation: m.GetGeneration(), joined: m.GetJoinedUnixNanos(),
+		supports: versionsOf(m.GetSupports()), release: plain(m.GetRelease(), maxReleaseBytes), promised: versionsOf(m.GetPromised()),
 	}
 }
 

@@ -185,7 +185,13 @@ type Member struct {
 	// When the host was admitted; zero for a founder. It only breaks ties.
 	JoinedUnixNanos int64 `protobuf:"varint,8,opt,name=joined_unix_nanos,json=joinedUnixNanos,proto3" json:"joined_unix_nanos,omitempty"`
 	// Random for each epoch, which tells a directory from a copy of it.
-	Boot          uint64 `protobuf:"fixed64,9,opt,name=boot,proto3" json:"boot,omitempty"`
+	Boot uint64 `protobuf:"fixed64,9,opt,name=boot,proto3" json:"boot,omitempty"`
+	// The most that this epoch's binary speaks, and that binary's version. A host of
+	// level 1 drops these and promised from the records that it passes on.
+	Supports *Versions `protobuf:"bytes,10,opt,name=supports,proto3" json:"supports,omitempty"`
+	Release  string    `protobuf:"bytes,11,opt,name=release,proto3" json:"release,omitempty"`
+	// The least that the host will ever start with. It only rises.
+	Promised      *Versions `protobuf:"bytes,12,opt,name=promised,proto3" json:"promised,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -283,6 +289,80 @@ func (x *Member) GetBoot() uint64 {
 	return 0
 }
 
+func (x *Member) GetSupports() *Versions {
+	if x != nil {
+		return x.Supports
+	}
+	return nil
+}
+
+func (x *Member) GetRelease() string {
+	if x != nil {
+		return x.Release
+	}
+	return ""
+}
+
+func (x *Member) GetPromised() *Versions {
+	if x != nil {
+		return x.Promised
+	}
+	return nil
+}
+
+// Versions are a level and an application's version. Absent, they are 1 and 0.
+type Versions struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Level         uint32                 `protobuf:"varint,1,opt,name=level,proto3" json:"level,omitempty"`
+	App           uint32                 `protobuf:"varint,2,opt,name=app,proto3" json:"app,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Versions) Reset() {
+	*x = Versions{}
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Versions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Versions) ProtoMessage() {}
+
+func (x *Versions) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Versions.ProtoReflect.Descriptor instead.
+func (*Versions) Descriptor() ([]byte, []int) {
+	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Versions) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *Versions) GetApp() uint32 {
+	if x != nil {
+		return x.App
+	}
+	return 0
+}
+
 // Founder binds a founder's name to its identity.
 type Founder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -296,7 +376,7 @@ type Founder struct {
 
 func (x *Founder) Reset() {
 	*x = Founder{}
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[1]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -308,7 +388,7 @@ func (x *Founder) String() string {
 func (*Founder) ProtoMessage() {}
 
 func (x *Founder) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[1]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -321,7 +401,7 @@ func (x *Founder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Founder.ProtoReflect.Descriptor instead.
 func (*Founder) Descriptor() ([]byte, []int) {
-	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{1}
+	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Founder) GetName() string {
@@ -356,14 +436,16 @@ type Identity struct {
 	// Founding or joining is complete.
 	Established bool `protobuf:"varint,4,opt,name=established,proto3" json:"established,omitempty"`
 	// This host's own record, with its name and epoch, is among them.
-	Members       []*Member `protobuf:"bytes,5,rep,name=members,proto3" json:"members,omitempty"`
+	Members []*Member `protobuf:"bytes,5,rep,name=members,proto3" json:"members,omitempty"`
+	// What every member has promised, and so may be used.
+	Agreed        *Versions `protobuf:"bytes,6,opt,name=agreed,proto3" json:"agreed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[2]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -375,7 +457,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[2]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -388,7 +470,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{2}
+	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Identity) GetId() uint64 {
@@ -426,6 +508,13 @@ func (x *Identity) GetMembers() []*Member {
 	return nil
 }
 
+func (x *Identity) GetAgreed() *Versions {
+	if x != nil {
+		return x.Agreed
+	}
+	return nil
+}
+
 // Hello is sent by the dialler and then by the listener.
 type Hello struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -441,14 +530,15 @@ type Hello struct {
 	FounderNames []string `protobuf:"bytes,8,rep,name=founder_names,json=founderNames,proto3" json:"founder_names,omitempty"`
 	Established  bool     `protobuf:"varint,9,opt,name=established,proto3" json:"established,omitempty"`
 	// Set by a listener that refuses.
-	Refusal       *Refusal `protobuf:"bytes,10,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Refusal       *Refusal  `protobuf:"bytes,10,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Agreed        *Versions `protobuf:"bytes,11,opt,name=agreed,proto3" json:"agreed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[3]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -460,7 +550,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[3]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -473,7 +563,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{3}
+	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Hello) GetMinVersion() uint32 {
@@ -546,6 +636,13 @@ func (x *Hello) GetRefusal() *Refusal {
 	return nil
 }
 
+func (x *Hello) GetAgreed() *Versions {
+	if x != nil {
+		return x.Agreed
+	}
+	return nil
+}
+
 // Verdict is the dialler's answer to the listener's Hello.
 type Verdict struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -556,7 +653,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[4]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +665,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[4]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +678,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{4}
+	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Verdict) GetRefusal() *Refusal {
@@ -602,7 +699,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[5]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -614,7 +711,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[5]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -627,7 +724,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{5}
+	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Refusal) GetReason() Reason {
@@ -646,17 +743,20 @@ func (x *Refusal) GetText() string {
 
 // Admission answers a request to join.
 type Admission struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Refusal       *Refusal               `protobuf:"bytes,1,opt,name=refusal,proto3" json:"refusal,omitempty"`
-	Founders      []*Founder             `protobuf:"bytes,2,rep,name=founders,proto3" json:"founders,omitempty"`
-	Members       []*Member              `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Refusal  *Refusal               `protobuf:"bytes,1,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Founders []*Founder             `protobuf:"bytes,2,rep,name=founders,proto3" json:"founders,omitempty"`
+	Members  []*Member              `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	Agreed   *Versions              `protobuf:"bytes,4,opt,name=agreed,proto3" json:"agreed,omitempty"`
+	// What the contact has promised, which the joiner promises too.
+	Promised      *Versions `protobuf:"bytes,5,opt,name=promised,proto3" json:"promised,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Admission) Reset() {
 	*x = Admission{}
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[6]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +768,7 @@ func (x *Admission) String() string {
 func (*Admission) ProtoMessage() {}
 
 func (x *Admission) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[6]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,7 +781,7 @@ func (x *Admission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Admission.ProtoReflect.Descriptor instead.
 func (*Admission) Descriptor() ([]byte, []int) {
-	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{6}
+	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Admission) GetRefusal() *Refusal {
@@ -705,17 +805,32 @@ func (x *Admission) GetMembers() []*Member {
 	return nil
 }
 
+func (x *Admission) GetAgreed() *Versions {
+	if x != nil {
+		return x.Agreed
+	}
+	return nil
+}
+
+func (x *Admission) GetPromised() *Versions {
+	if x != nil {
+		return x.Promised
+	}
+	return nil
+}
+
 // Gossip carries the records that the receiver may lack.
 type Gossip struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Members       []*Member              `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
+	Agreed        *Versions              `protobuf:"bytes,2,opt,name=agreed,proto3" json:"agreed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Gossip) Reset() {
 	*x = Gossip{}
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[7]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -727,7 +842,7 @@ func (x *Gossip) String() string {
 func (*Gossip) ProtoMessage() {}
 
 func (x *Gossip) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[7]
+	mi := &file_rafthost_mesh_v1_mesh_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -740,7 +855,7 @@ func (x *Gossip) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gossip.ProtoReflect.Descriptor instead.
 func (*Gossip) Descriptor() ([]byte, []int) {
-	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{7}
+	return file_rafthost_mesh_v1_mesh_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Gossip) GetMembers() []*Member {
@@ -750,11 +865,18 @@ func (x *Gossip) GetMembers() []*Member {
 	return nil
 }
 
+func (x *Gossip) GetAgreed() *Versions {
+	if x != nil {
+		return x.Agreed
+	}
+	return nil
+}
+
 var File_rafthost_mesh_v1_mesh_proto protoreflect.FileDescriptor
 
 const file_rafthost_mesh_v1_mesh_proto_rawDesc = "" +
 	"\n" +
-	"\x1brafthost/mesh/v1/mesh.proto\x12\x10rafthost.mesh.v1\"\xc9\x02\n" +
+	"\x1brafthost/mesh/v1/mesh.proto\x12\x10rafthost.mesh.v1\"\xd3\x03\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -766,20 +888,28 @@ const file_rafthost_mesh_v1_mesh_proto_rawDesc = "" +
 	"generation\x18\a \x01(\x04R\n" +
 	"generation\x12*\n" +
 	"\x11joined_unix_nanos\x18\b \x01(\x03R\x0fjoinedUnixNanos\x12\x12\n" +
-	"\x04boot\x18\t \x01(\x06R\x04boot\x1a9\n" +
+	"\x04boot\x18\t \x01(\x06R\x04boot\x126\n" +
+	"\bsupports\x18\n" +
+	" \x01(\v2\x1a.rafthost.mesh.v1.VersionsR\bsupports\x12\x18\n" +
+	"\arelease\x18\v \x01(\tR\arelease\x126\n" +
+	"\bpromised\x18\f \x01(\v2\x1a.rafthost.mesh.v1.VersionsR\bpromised\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"I\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
+	"\bVersions\x12\x14\n" +
+	"\x05level\x18\x01 \x01(\rR\x05level\x12\x10\n" +
+	"\x03app\x18\x02 \x01(\rR\x03app\"I\n" +
 	"\aFounder\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x06R\x02id\x12\x1a\n" +
-	"\brecovery\x18\x03 \x01(\x06R\brecovery\"\xc1\x01\n" +
+	"\brecovery\x18\x03 \x01(\x06R\brecovery\"\xf5\x01\n" +
 	"\bIdentity\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\x06R\acluster\x125\n" +
 	"\bfounders\x18\x03 \x03(\v2\x19.rafthost.mesh.v1.FounderR\bfounders\x12 \n" +
 	"\vestablished\x18\x04 \x01(\bR\vestablished\x122\n" +
-	"\amembers\x18\x05 \x03(\v2\x18.rafthost.mesh.v1.MemberR\amembers\"\xf0\x02\n" +
+	"\amembers\x18\x05 \x03(\v2\x18.rafthost.mesh.v1.MemberR\amembers\x122\n" +
+	"\x06agreed\x18\x06 \x01(\v2\x1a.rafthost.mesh.v1.VersionsR\x06agreed\"\xa4\x03\n" +
 	"\x05Hello\x12\x1f\n" +
 	"\vmin_version\x18\x01 \x01(\rR\n" +
 	"minVersion\x12\x1f\n" +
@@ -793,18 +923,22 @@ const file_rafthost_mesh_v1_mesh_proto_rawDesc = "" +
 	"\rfounder_names\x18\b \x03(\tR\ffounderNames\x12 \n" +
 	"\vestablished\x18\t \x01(\bR\vestablished\x123\n" +
 	"\arefusal\x18\n" +
-	" \x01(\v2\x19.rafthost.mesh.v1.RefusalR\arefusal\">\n" +
+	" \x01(\v2\x19.rafthost.mesh.v1.RefusalR\arefusal\x122\n" +
+	"\x06agreed\x18\v \x01(\v2\x1a.rafthost.mesh.v1.VersionsR\x06agreed\">\n" +
 	"\aVerdict\x123\n" +
 	"\arefusal\x18\x01 \x01(\v2\x19.rafthost.mesh.v1.RefusalR\arefusal\"O\n" +
 	"\aRefusal\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.rafthost.mesh.v1.ReasonR\x06reason\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"\xab\x01\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\x97\x02\n" +
 	"\tAdmission\x123\n" +
 	"\arefusal\x18\x01 \x01(\v2\x19.rafthost.mesh.v1.RefusalR\arefusal\x125\n" +
 	"\bfounders\x18\x02 \x03(\v2\x19.rafthost.mesh.v1.FounderR\bfounders\x122\n" +
-	"\amembers\x18\x03 \x03(\v2\x18.rafthost.mesh.v1.MemberR\amembers\"<\n" +
+	"\amembers\x18\x03 \x03(\v2\x18.rafthost.mesh.v1.MemberR\amembers\x122\n" +
+	"\x06agreed\x18\x04 \x01(\v2\x1a.rafthost.mesh.v1.VersionsR\x06agreed\x126\n" +
+	"\bpromised\x18\x05 \x01(\v2\x1a.rafthost.mesh.v1.VersionsR\bpromised\"p\n" +
 	"\x06Gossip\x122\n" +
-	"\amembers\x18\x01 \x03(\v2\x18.rafthost.mesh.v1.MemberR\amembers*\x93\x01\n" +
+	"\amembers\x18\x01 \x03(\v2\x18.rafthost.mesh.v1.MemberR\amembers\x122\n" +
+	"\x06agreed\x18\x02 \x01(\v2\x1a.rafthost.mesh.v1.VersionsR\x06agreed*\x93\x01\n" +
 	"\aPurpose\x12\x17\n" +
 	"\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePURPOSE_FRAMES\x10\x01\x12\x11\n" +
@@ -828,7 +962,7 @@ const file_rafthost_mesh_v1_mesh_proto_rawDesc = "" +
 	"\x12\x1a\n" +
 	"\x16REASON_ALREADY_FOUNDED\x10\v\x12\x15\n" +
 	"\x11REASON_NAME_TAKEN\x10\f\x12\x0f\n" +
-	"\vREASON_FULL\x10\rB9Z7github.com/rafthost/raft-host/internal/mesh/meshpbb\x06proto3"
+	"\vREASON_FULL\x10\rB=Z;github.com/rafthost/raft-host/internal/net/mesh/meshpbb\x06proto3"
 
 var (
 	file_rafthost_mesh_v1_mesh_proto_rawDescOnce sync.Once
@@ -843,38 +977,46 @@ func file_rafthost_mesh_v1_mesh_proto_rawDescGZIP() []byte {
 }
 
 var file_rafthost_mesh_v1_mesh_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_rafthost_mesh_v1_mesh_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_rafthost_mesh_v1_mesh_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_rafthost_mesh_v1_mesh_proto_goTypes = []any{
 	(Purpose)(0),      // 0: rafthost.mesh.v1.Purpose
 	(Reason)(0),       // 1: rafthost.mesh.v1.Reason
 	(*Member)(nil),    // 2: rafthost.mesh.v1.Member
-	(*Founder)(nil),   // 3: rafthost.mesh.v1.Founder
-	(*Identity)(nil),  // 4: rafthost.mesh.v1.Identity
-	(*Hello)(nil),     // 5: rafthost.mesh.v1.Hello
-	(*Verdict)(nil),   // 6: rafthost.mesh.v1.Verdict
-	(*Refusal)(nil),   // 7: rafthost.mesh.v1.Refusal
-	(*Admission)(nil), // 8: rafthost.mesh.v1.Admission
-	(*Gossip)(nil),    // 9: rafthost.mesh.v1.Gossip
-	nil,               // 10: rafthost.mesh.v1.Member.LabelsEntry
+	(*Versions)(nil),  // 3: rafthost.mesh.v1.Versions
+	(*Founder)(nil),   // 4: rafthost.mesh.v1.Founder
+	(*Identity)(nil),  // 5: rafthost.mesh.v1.Identity
+	(*Hello)(nil),     // 6: rafthost.mesh.v1.Hello
+	(*Verdict)(nil),   // 7: rafthost.mesh.v1.Verdict
+	(*Refusal)(nil),   // 8: rafthost.mesh.v1.Refusal
+	(*Admission)(nil), // 9: rafthost.mesh.v1.Admission
+	(*Gossip)(nil),    // 10: rafthost.mesh.v1.Gossip
+	nil,               // 11: rafthost.mesh.v1.Member.LabelsEntry
 }
 var file_rafthost_mesh_v1_mesh_proto_depIdxs = []int32{
-	10, // 0: rafthost.mesh.v1.Member.labels:type_name -> rafthost.mesh.v1.Member.LabelsEntry
-	3,  // 1: rafthost.mesh.v1.Identity.founders:type_name -> rafthost.mesh.v1.Founder
-	2,  // 2: rafthost.mesh.v1.Identity.members:type_name -> rafthost.mesh.v1.Member
-	2,  // 3: rafthost.mesh.v1.Hello.from:type_name -> rafthost.mesh.v1.Member
-	0,  // 4: rafthost.mesh.v1.Hello.purpose:type_name -> rafthost.mesh.v1.Purpose
-	7,  // 5: rafthost.mesh.v1.Hello.refusal:type_name -> rafthost.mesh.v1.Refusal
-	7,  // 6: rafthost.mesh.v1.Verdict.refusal:type_name -> rafthost.mesh.v1.Refusal
-	1,  // 7: rafthost.mesh.v1.Refusal.reason:type_name -> rafthost.mesh.v1.Reason
-	7,  // 8: rafthost.mesh.v1.Admission.refusal:type_name -> rafthost.mesh.v1.Refusal
-	3,  // 9: rafthost.mesh.v1.Admission.founders:type_name -> rafthost.mesh.v1.Founder
-	2,  // 10: rafthost.mesh.v1.Admission.members:type_name -> rafthost.mesh.v1.Member
-	2,  // 11: rafthost.mesh.v1.Gossip.members:type_name -> rafthost.mesh.v1.Member
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 0: rafthost.mesh.v1.Member.labels:type_name -> rafthost.mesh.v1.Member.LabelsEntry
+	3,  // 1: rafthost.mesh.v1.Member.supports:type_name -> rafthost.mesh.v1.Versions
+	3,  // 2: rafthost.mesh.v1.Member.promised:type_name -> rafthost.mesh.v1.Versions
+	4,  // 3: rafthost.mesh.v1.Identity.founders:type_name -> rafthost.mesh.v1.Founder
+	2,  // 4: rafthost.mesh.v1.Identity.members:type_name -> rafthost.mesh.v1.Member
+	3,  // 5: rafthost.mesh.v1.Identity.agreed:type_name -> rafthost.mesh.v1.Versions
+	2,  // 6: rafthost.mesh.v1.Hello.from:type_name -> rafthost.mesh.v1.Member
+	0,  // 7: rafthost.mesh.v1.Hello.purpose:type_name -> rafthost.mesh.v1.Purpose
+	8,  // 8: rafthost.mesh.v1.Hello.refusal:type_name -> rafthost.mesh.v1.Refusal
+	3,  // 9: rafthost.mesh.v1.Hello.agreed:type_name -> rafthost.mesh.v1.Versions
+	8,  // 10: rafthost.mesh.v1.Verdict.refusal:type_name -> rafthost.mesh.v1.Refusal
+	1,  // 11: rafthost.mesh.v1.Refusal.reason:type_name -> rafthost.mesh.v1.Reason
+	8,  // 12: rafthost.mesh.v1.Admission.refusal:type_name -> rafthost.mesh.v1.Refusal
+	4,  // 13: rafthost.mesh.v1.Admission.founders:type_name -> rafthost.mesh.v1.Founder
+	2,  // 14: rafthost.mesh.v1.Admission.members:type_name -> rafthost.mesh.v1.Member
+	3,  // 15: rafthost.mesh.v1.Admission.agreed:type_name -> rafthost.mesh.v1.Versions
+	3,  // 16: rafthost.mesh.v1.Admission.promised:type_name -> rafthost.mesh.v1.Versions
+	2,  // 17: rafthost.mesh.v1.Gossip.members:type_name -> rafthost.mesh.v1.Member
+	3,  // 18: rafthost.mesh.v1.Gossip.agreed:type_name -> rafthost.mesh.v1.Versions
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_mesh_v1_mesh_proto_init() }
@@ -888,7 +1030,7 @@ func file_rafthost_mesh_v1_mesh_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_mesh_v1_mesh_proto_rawDesc), len(file_rafthost_mesh_v1_mesh_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
