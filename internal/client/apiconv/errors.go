@@ -51,6 +51,7 @@ var causes = []struct {
 	{shard.ErrChangeUnderWay, pb.Reason_REASON_CHANGE_UNDER_WAY, connect.CodeFailedPrecondition},
 	{shard.ErrMembershipChanged, pb.Reason_REASON_MEMBERSHIP_CHANGED, connect.CodeAborted},
 	{shard.ErrWrongPhase, pb.Reason_REASON_WRONG_PHASE, connect.CodeFailedPrecondition},
+	{shard.ErrNeedsUpgrade, pb.Reason_REASON_NEEDS_UPGRADE, connect.CodeFailedPrecondition},
 	{shard.ErrBusy, pb.Reason_REASON_BUSY, connect.CodeResourceExhausted},
 	{ErrUnavailable, pb.Reason_REASON_UNAVAILABLE, connect.CodeUnavailable},
 	{shard.ErrNoLeader, pb.Reason_REASON_UNAVAILABLE, connect.CodeUnavailable},

@@ -50,8 +50,8 @@ func TestBadIdentityFileIsRefusedAndKept(t *testing.T) {
 			refused(good[:i], path+" is damaged")
 		}
 		newer := slices.Clone(good[:len(good)-4])
-		newer[11] = 2
-		refused(binary.BigEndian.AppendUint32(newer, crc32.Checksum(newer, castagnoli)), "newer release, in format 2")
+		newer[11] = 9
+		refused(binary.BigEndian.AppendUint32(newer, crc32.Checksum(newer, castagnoli)), "newer release, in format 9")
 		a.cfg.Name = "b"
 		refused(good, `belongs to host "a", not "b"`)
 	})

@@ -55,7 +55,9 @@ const (
 	Reason_REASON_UNAVAILABLE Reason = 34
 	// The shard no longer remembers requests as old as RequestId.since, and did
 	// not run this attempt.
-	Reason_REASON_EXPIRED         Reason = 35
+	Reason_REASON_EXPIRED Reason = 35
+	// The request needs a level that the cluster has not been raised to.
+	Reason_REASON_NEEDS_UPGRADE   Reason = 36
 	Reason_REASON_SHARD_NOT_FOUND Reason = 64
 	Reason_REASON_UNKNOWN_HOST    Reason = 65
 	Reason_REASON_NO_VOTERS       Reason = 66
@@ -89,6 +91,7 @@ var (
 		33: "REASON_BUSY",
 		34: "REASON_UNAVAILABLE",
 		35: "REASON_EXPIRED",
+		36: "REASON_NEEDS_UPGRADE",
 		64: "REASON_SHARD_NOT_FOUND",
 		65: "REASON_UNKNOWN_HOST",
 		66: "REASON_NO_VOTERS",
@@ -115,6 +118,7 @@ var (
 		"REASON_BUSY":               33,
 		"REASON_UNAVAILABLE":        34,
 		"REASON_EXPIRED":            35,
+		"REASON_NEEDS_UPGRADE":      36,
 		"REASON_SHARD_NOT_FOUND":    64,
 		"REASON_UNKNOWN_HOST":       65,
 		"REASON_NO_VOTERS":          66,
@@ -264,7 +268,7 @@ const file_rafthost_v1_error_proto_rawDesc = "" +
 	"\x05guard\x18\x04 \x01(\rR\x05guard\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05shard\x18\x06 \x01(\x04R\x05shard\x12\x14\n" +
-	"\x05index\x18\a \x01(\x04R\x05index*\xd0\x04\n" +
+	"\x05index\x18\a \x01(\x04R\x05index*\xea\x04\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14REASON_KEY_NOT_FOUND\x10\x01\x12\x1b\n" +
@@ -283,7 +287,8 @@ const file_rafthost_v1_error_proto_rawDesc = "" +
 	"\rREASON_DENIED\x10 \x12\x0f\n" +
 	"\vREASON_BUSY\x10!\x12\x16\n" +
 	"\x12REASON_UNAVAILABLE\x10\"\x12\x12\n" +
-	"\x0eREASON_EXPIRED\x10#\x12\x1a\n" +
+	"\x0eREASON_EXPIRED\x10#\x12\x18\n" +
+	"\x14REASON_NEEDS_UPGRADE\x10$\x12\x1a\n" +
 	"\x16REASON_SHARD_NOT_FOUND\x10@\x12\x17\n" +
 	"\x13REASON_UNKNOWN_HOST\x10A\x12\x14\n" +
 	"\x10REASON_NO_VOTERS\x10B\x12\x19\n" +
