@@ -75,7 +75,8 @@ func (h *Host) open() (err error) {
 	h.mesh, err = mesh.Open(mesh.Config{
 		Name: c.Name, Advertise: c.Advertise, Labels: c.Labels, FS: h.dir.fs, Dir: c.Dir, Transport: c.Transport,
 		Founders: c.Founders, Join: c.Join, Timeout: c.ElectionTimeout, Logger: c.Logger,
-		Supports: level.Versions{Level: c.MaxLevel, App: c.AppVersion},
+		LibraryCall: isLibraryCall,
+		Supports:    level.Versions{Level: c.MaxLevel, App: c.AppVersion},
 	})
 	if err != nil {
 		return err
@@ -99,7 +100,7 @@ func (h *Host) engineConfig() engine.Config {
 		Factories: maps.Clone(c.Machines), Logger: c.Logger,
 		Telemetry: telemetry.Config{Traces: c.TracerProvider, Metrics: c.MeterProvider, Sample: c.Sample, Name: h.nameOf},
 		Level:     h.Level, AppVersion: h.AppVersion,
-		OpenStream: h.openStream, Redial: h.mesh.Redial, Observe: h.observe,
+		OpenStream: h.openStream, Redial: h.mesh.Redial, Observe: h.observe, HostName: h.mesh.Name,
 		// The transport, the log and the state machines need the other cores.
 		Workers: max(1, cores/2), Appliers: max(4, cores), Senders: c.SnapshotConcurrency,
 		LogBytes: c.LogBytes, MemoryBytes: c.MemoryBytes, InlineBytes: inlineBytes,
@@ -112,7 +113,7 @@ func (h *Host) engineConfig() engine.Config {
 func (h *Host) openStream(ctx context.Context, to shard.HostID, header []byte) (replica.Stream, error) {
 	w, err := h.sender.Open(ctx, func(ctx context.Context) (io.ReadWriteCloser, error) { return h.mesh.DialBulk(ctx, to) }, header)
 	if err != nil {
-		h.config.Logger.Warn("cannot start a snapshot", "peer", to, "error", err)
+		h.config.Logger.Warn("cannot start a snapshot", "peer", h.mesh.Name(to), "error", err)
 		return nil, err
 	}
 	return w, nil

@@ -98,7 +98,17 @@ func (h *Host) withNames(err error) error {
 // applicationCalls keeps the application's names for calls apart from the host's own.
 const applicationCalls = "app/"
 
-// Handle serves [Host.Call] under a name, in place of any earlier handler.
+// libraryPrefixes begin the names under which this module's other packages use
+// [Host.Handle].
+var libraryPrefixes = []string{"admin.", "cluster.", "kv.", "observe."}
+
+func isLibraryCall(name string) bool {
+	name, throughHandle := strings.CutPrefix(name, applicationCalls)
+	return !throughHandle || slices.ContainsFunc(libraryPrefixes, func(p string) bool { return strings.HasPrefix(name, p) })
+}
+
+// Handle serves [Host.Call] under a name, in place of any earlier handler. Names
+// that begin with "admin.", "cluster.", "kv." or "observe." are the library's.
 func (h *Host) Handle(name string, fn func(ctx context.Context, from shard.HostID, request []byte) ([]byte, error)) {
 	h.mesh.Handle(applicationCalls+name, fn)
 }
@@ -106,6 +116,10 @@ func (h *Host) Handle(name string, fn func(ctx context.Context, from shard.HostI
 // Call runs a handler on a host, which may be this one, over the cluster's own
 // connections. It is for control traffic: a request or a reply is at most 64 MiB.
 // It does not retry, and only the text of a handler's error comes back.
+//
+// Calls wait once 256 are in flight to one host, except that a handler with fewer
+// than four may still be sent small requests. The library's own calls have a
+// separate bound, so the application's never hold them up.
 func (h *Host) Call(ctx context.Context, to shard.HostID, name string, request []byte) ([]byte, error) {
 	return h.mesh.Call(ctx, to, applicationCalls+name, request)
 }

@@ -58,6 +58,8 @@ type Config struct {
 	OpenStream func(ctx context.Context, to shard.HostID, header []byte) (replica.Stream, error)
 	// Redial is told of a peer that has been silent for an election timeout.
 	Redial func(peer shard.HostID)
+	// HostName, unless nil, returns the name by which logs and errors call a host.
+	HostName func(shard.HostID) string
 	// Observe is told of events, on the workers' goroutines. It must not wait.
 	Observe func(replica.Event)
 
@@ -117,6 +119,9 @@ func Open(c Config) (*Engine, error) {
 	}
 	if c.AppVersion == nil {
 		c.AppVersion = func() uint32 { return 0 }
+	}
+	if c.HostName == nil {
+		c.HostName = shard.HostID.String
 	}
 	ctx, stop := context.WithCancelCause(context.Background())
 	e := &Engine{config: c, recorder: recorder, stop: stop, sendTurns: newSendTurns(c.Senders)}

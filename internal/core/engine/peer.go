@@ -165,7 +165,7 @@ func (e *Engine) tickPeer(p *peer) {
 			e.tellWorkers((*worker).rebalance)
 		}
 	case silence == raft.ElectionTicks:
-		e.config.Logger.Warn("peer has fallen silent", "peer", p.id)
+		e.config.Logger.Warn("peer has fallen silent", "peer", e.config.HostName(p.id))
 		e.peerDown(p)
 		e.config.Redial(p.id)
 	case silence >= 2*raft.ElectionTicks:
@@ -198,7 +198,7 @@ func (e *Engine) heard(p *peer, h codec.Header) bool {
 	}
 	p.silence.Store(0)
 	if !wasLive {
-		e.config.Logger.Info("peer is live", "peer", p.id, "epoch", h.Epoch)
+		e.config.Logger.Info("peer is live", "peer", e.config.HostName(p.id), "epoch", h.Epoch)
 		e.beat(p)
 		e.tellWorkers(func(w *worker) { w.peerUp(p.id) })
 	}

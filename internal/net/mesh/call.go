@@ -56,25 +56,25 @@ func (m *Mesh) Call(ctx context.Context, to shard.HostID, name string, request [
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case to == m.id:
-		return m.callSelf(ctx, routeUser+name, request)
+		return m.callSelf(ctx, m.budgetFor(name, m.localCalls), routeUser+name, request)
 	}
 	p, err := m.await(ctx, to)
 	if err != nil {
 		return nil, err
 	}
-	return p.call(ctx, p.calls, routeUser+name, request)
+	return p.call(ctx, m.budgetFor(name, p.callBudgets), routeUser+name, request)
 }
 
-func (m *Mesh) callSelf(ctx context.Context, route string, request []byte) ([]byte, error) {
+func (m *Mesh) callSelf(ctx context.Context, b *budget, route string, request []byte) ([]byte, error) {
 	if err := m.Ready(ctx); err != nil {
 		return nil, err
 	}
 	call, cancel := within(ctx, m.active)
 	defer cancel()
-	if m.localCalls.acquire(call, len(request)) {
+	if b.acquire(call, route, len(request)) {
 		request, replied := bytes.Clone(request), make(chan reply, 1)
 		m.running.Go(func() {
-			defer m.localCalls.release(len(request))
+			defer b.release(route, len(request))
 			r := m.dispatch(call, m.id, route, request)
 			replied <- reply{r.kind, bytes.Clone(r.body)}
 		})
@@ -95,12 +95,12 @@ func (m *Mesh) callSelf(ctx context.Context, route string, request []byte) ([]by
 func (p *peer) call(ctx context.Context, b *budget, route string, request []byte) ([]byte, error) {
 	call, cancel := within(ctx, p.life)
 	defer cancel()
-	if !b.acquire(call, len(request)) {
+	if !b.acquire(call, route, len(request)) {
 		return nil, p.unreachable(ctx, errors.New("it was removed"))
 	}
 	c, err := p.connectCaller(call)
 	if err != nil {
-		b.release(len(request))
+		b.release(route, len(request))
 		return nil, p.unreachable(ctx, err)
 	}
 	// A write cannot be cancelled without breaking the other calls, so it
@@ -108,7 +108,7 @@ func (p *peer) call(ctx context.Context, b *budget, route string, request []byte
 	request = bytes.Clone(request)
 	pending := &pendingCall{done: make(chan struct{})}
 	p.m.running.Go(func() {
-		defer b.release(len(request))
+		defer b.release(route, len(request))
 		c.exchange(call, pending, route, request)
 	})
 	select {

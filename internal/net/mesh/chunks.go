@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
-	"sync"
 )
 
 // Calls share one connection. A message travels in chunks, so that a large one
@@ -87,52 +86,4 @@ func (c *chunkConn) writeBody(ctx context.Context, call uint64, last byte, body 
 		}
 	}
 	c.write(append(before, chunk{call, last, body})...)
-}
-
-const (
-	maxCalls        = 256
-	maxRequestBytes = 2 * MaxCallBytes // of all the calls in one budget
-)
-
-// A budget bounds the calls in flight to one host, in number and in bytes.
-type budget struct {
-	mu           sync.Mutex
-	calls, bytes int
-	freed        signal
-	turn         chan struct{} // held by the first in line, so that small calls cannot starve a large one
-}
-
-func newBudget() *budget { return &budget{freed: newSignal(), turn: make(chan struct{}, 1)} }
-
-// acquire reports false if ctx ended first.
-func (b *budget) acquire(ctx context.Context, bytes int) bool {
-	select {
-	case b.turn <- struct{}{}:
-		defer func() { <-b.turn }()
-	case <-ctx.Done():
-		return false
-	}
-	for !b.try(bytes) {
-		if !b.freed.wait(ctx) {
-			return false
-		}
-	}
-	return true
-}
-
-func (b *budget) try(bytes int) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.calls == maxCalls || b.bytes+bytes > maxRequestBytes {
-		return false
-	}
-	b.calls, b.bytes = b.calls+1, b.bytes+bytes
-	return true
-}
-
-func (b *budget) release(bytes int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.calls, b.bytes = b.calls-1, b.bytes-bytes
-	b.freed.raise()
 }

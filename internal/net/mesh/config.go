@@ -52,6 +52,9 @@ type Config struct {
 	Join     []string
 	// Timeout is the election timeout, one second by default.
 	Timeout time.Duration
+	// LibraryCall, unless nil, reports whether a handler is the library's. Calls to
+	// those have a budget that the application's cannot use up.
+	LibraryCall func(name string) bool
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 }

@@ -82,7 +82,7 @@ func (p *peer) serveCalls(l *link) error {
 }
 
 // take acts on a chunk. It never waits, so a cancellation is always read: the
-// peer's two budgets do the waiting, and a peer that exceeds them is cut off.
+// peer's budgets do the waiting, and a peer that exceeds them is cut off.
 func (c *callee) take(ch chunk) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -33,6 +33,14 @@ type Member struct {
 // Members lists every host ever known, this one included, by name.
 func (m *Mesh) Members() []Member { return m.current().list() }
 
+// Name returns a host's name, or its ID in hexadecimal if the host is unknown.
+func (m *Mesh) Name(id shard.HostID) string {
+	if r, known := m.current().members[id]; known {
+		return r.name
+	}
+	return id.String()
+}
+
 func (r record) member() Member {
 	return Member{
 		ID: r.id, Name: r.name, Addr: r.addr, Labels: maps.Clone(r.labels), Removed: r.removed,
@@ -245,7 +253,7 @@ func (m *Mesh) serveGossip(_ context.Context, from shard.HostID, request []byte)
 		})
 	}
 	if err != nil && m.active.Err() == nil {
-		m.log.warn(from.String(), "ignored a member list", "peer", from, "err", err)
+		m.log.warn(from.String(), "ignored a member list", "peer", m.Name(from), "err", err)
 	}
 	return nil, err
 }

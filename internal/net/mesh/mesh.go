@@ -78,7 +78,7 @@ type Mesh struct {
 	failed     chan error
 	failOnce   sync.Once
 	founding   foundingView
-	localCalls *budget
+	localCalls callBudgets
 	agreed     atomic.Pointer[level.Versions]
 
 	// updating orders changes to the identity file, and the calls of AddPeer
@@ -109,7 +109,7 @@ func Open(cfg Config) (*Mesh, error) {
 		updating:   make(turn, 1),
 		failed:     make(chan error, 1),
 		founding:   foundingView{hellos: map[string]*meshpb.Hello{}, changed: newSignal()},
-		localCalls: newBudget(),
+		localCalls: newCallBudgets(),
 		peers:      map[shard.HostID]*peer{},
 	}
 	m.agreed.Store(&st.agreed)

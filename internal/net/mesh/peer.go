@@ -37,9 +37,7 @@ type peer struct {
 	connected  atomic.Bool                    // the control lane is up
 	news       signal                         // there may be records to gossip
 
-	// The mesh's own calls have their own budget, so that slow handlers
-	// cannot hold up the member list.
-	calls, ownCalls *budget
+	callBudgets
 
 	mu                  sync.Mutex
 	epoch               uint64
@@ -53,7 +51,7 @@ type peer struct {
 func newPeer(m *Mesh, r record) *peer {
 	p := &peer{
 		m: m, id: r.id, name: r.name, knownSince: time.Now(),
-		added: make(chan struct{}), news: newSignal(), calls: newBudget(), ownCalls: newBudget(),
+		added: make(chan struct{}), news: newSignal(), callBudgets: newCallBudgets(),
 	}
 	for _, lane := range frameLanes {
 		p.wake[lane], p.delivering[lane] = newSignal(), make(chan struct{}, 1)
