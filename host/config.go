@@ -89,6 +89,8 @@ const (
 
 	// inlineBytes is the largest snapshot that goes in a log record or a frame.
 	inlineBytes = 64 << 10
+	// keepRemoved is how long a small replica's last snapshot is kept after it moves away.
+	keepRemoved = time.Hour
 	// maxClients and maxResultBytes bound each new shard's table of results.
 	maxClients     = 4096
 	maxResultBytes = 32 << 20

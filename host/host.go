@@ -103,7 +103,7 @@ func (h *Host) engineConfig() engine.Config {
 		OpenStream: h.openStream, Redial: h.mesh.Redial, Observe: h.observe, HostName: h.mesh.Name,
 		// The transport, the log and the state machines need the other cores.
 		Workers: max(1, cores/2), Appliers: max(4, cores), Senders: c.SnapshotConcurrency,
-		LogBytes: c.LogBytes, MemoryBytes: c.MemoryBytes, InlineBytes: inlineBytes,
+		LogBytes: c.LogBytes, MemoryBytes: c.MemoryBytes, InlineBytes: inlineBytes, KeepRemoved: keepRemoved,
 		MaxClients: maxClients, MaxResultBytes: maxResultBytes,
 	}
 	_, _ = rand.Read(e.Seed[:]) // it never fails

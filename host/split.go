@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,7 @@ import (
 // [shard.Splitter]. The child has the same kind, members and memory of results.
 // Its ID was never used before, and params says which part it takes.
 //
-// Split returns once the child is stored on the leader's host, and is safe to
+// Split returns once the child is stored on a majority of its voters, and is safe to
 // repeat. While the members are changing, the error is [shard.ErrChangeUnderWay].
 // If the state machine refuses, it is a [shard.ErrRejected].
 func (s Shard) Split(ctx context.Context, child shard.ID, params []byte) error {
@@ -25,5 +26,23 @@ func (s Shard) Split(ctx context.Context, child shard.ID, params []byte) error {
 		return fmt.Errorf("parameters of %d bytes are %w: the limit is %d", len(params), shard.ErrTooLarge, engine.MaxParamsBytes)
 	}
 	_, err := s.do(ctx, codec.OpSplit, codec.EncodeSplit(child, params), nil)
+	if err == nil {
+		err = s.host.Shard(child).awaitFirstCommit(ctx)
+	}
 	return s.host.withNames(err)
+}
+
+// awaitFirstCommit waits until a split's child has committed an entry of its own.
+// Before that it may depend on its parent's log, which a Remove would delete.
+func (s Shard) awaitFirstCommit(ctx context.Context) error {
+	var last uint64
+	err := s.host.poll(ctx, func() (bool, error) {
+		status, err := s.Status(ctx)
+		last = cmp.Or(last, status.Last) // a leader's log ends in an entry of its own term
+		return status.Commit >= last, err
+	})
+	if err == nil || errors.Is(err, shard.ErrNotFound) && ctx.Err() == nil { // it was removed since
+		return nil
+	}
+	return fmt.Errorf("%w: the split has committed, but its child is not yet on a majority: %w", shard.ErrOutcomeUnknown, err)
 }

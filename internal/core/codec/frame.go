@@ -89,7 +89,7 @@ func AppendMessage(b []byte, m *Message) []byte {
 		b, mark = open(b, 19)
 		b = finish(appendBytes(appendUint(b, 1, m.Marks[i].Index), 2, m.Marks[i].Trace[:]), mark)
 	}
-	return finish(b, start)
+	return finish(appendPositions(b, 20, m.Splits), start)
 }
 
 // AppendRequest adds a forwarded request to a frame.
@@ -249,6 +249,10 @@ func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
 			m.Pinned = v != 0
 		case 19:
 			c.fail(m.addMark(b))
+		case 20:
+			var err error
+			m.Splits, err = decodePositions(b)
+			c.fail(err)
 		}
 	}
 	f.spare = f.spare[min(len(m.Entries), len(f.spare)):]
@@ -284,6 +288,7 @@ func (m *Message) check() error {
 		ok = ok && m.Base.Cut.Index != 0 && m.Base.Image.File == ""
 		m.Cut = &m.Base.Cut
 	}
+	m.expandSplits()
 	if !ok {
 		return fmt.Errorf("%w: message of kind %d for shard %d", ErrMalformed, m.Kind, m.Shard)
 	}

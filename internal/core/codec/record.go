@@ -30,7 +30,9 @@ type Record struct {
 	Kind    RecordKind
 	State   raft.State
 	// Base is set in a checkpoint and in a removal.
-	Base    *Base
+	Base *Base
+	// Splits are the committed splits up to a checkpoint's base, from SplitsLevel on.
+	Splits  []raft.Position
 	Entries []raft.Entry
 }
 
@@ -49,7 +51,7 @@ func AppendRecord(b []byte, r *Record) []byte {
 	if len(r.Entries) > 0 {
 		b = appendEntries(appendUint(b, 8, r.Entries[0].Index), 9, r.Entries)
 	}
-	return finish(b, start)
+	return finish(appendPositions(b, 10, r.Splits), start)
 }
 
 // DecodeBatch calls fn for each record of a batch. Nothing in a record aliases
@@ -95,6 +97,10 @@ func (r *Record) decode(b []byte) error {
 		case 9:
 			e, err := decodeEntry(b, first+uint64(len(r.Entries)))
 			r.Entries = append(r.Entries, e)
+			c.fail(err)
+		case 10:
+			var err error
+			r.Splits, err = decodePositions(b)
 			c.fail(err)
 		}
 	}

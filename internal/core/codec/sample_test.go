@@ -72,6 +72,14 @@ func (s sampler) base(file bool) (*Base, *wire.Base) {
 	return b, w
 }
 
+func (s sampler) positions() (own []raft.Position, packed []uint64) {
+	for range s.IntN(4) {
+		p := raft.Position{Index: s.index(), Term: s.number()}
+		own, packed = append(own, p), append(packed, p.Index, p.Term)
+	}
+	return own, packed
+}
+
 func (s sampler) message() (Message, *wire.Message) {
 	w := &wire.Message{
 		Shard: s.index(), Kind: 1 + s.Uint32N(uint32(raft.MsgRemoved)), FromReplica: s.number(), ToReplica: s.number(), Term: s.number(),
@@ -97,6 +105,10 @@ func (s sampler) message() (Message, *wire.Message) {
 	case raft.MsgSnapshot:
 		m.Base, w.Snapshot = s.base(false)
 		m.Cut = &m.Base.Cut
+	}
+	if m.Kind == raft.MsgSnapshot || m.Kind == raft.MsgRemoved {
+		m.Prev, w.PrevIndex, w.PrevTerm = raft.Position{}, 0, 0
+		m.Splits, w.Splits = s.positions()
 	}
 	return m, w
 }
@@ -156,6 +168,7 @@ func (s sampler) record() (Record, *wire.Record) {
 	}
 	if r.Kind == RecordCheckpoint || r.Kind == RecordRemoval {
 		r.Base, w.Base = s.base(s.coin())
+		r.Splits, w.Splits = s.positions()
 	}
 	if r.Entries, w.Entries = s.entries(s.index()); len(r.Entries) > 0 {
 		w.FirstIndex = r.Entries[0].Index

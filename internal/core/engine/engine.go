@@ -72,6 +72,8 @@ type Config struct {
 	MemoryBytes int64
 	// InlineBytes is the largest snapshot that needs no file or stream.
 	InlineBytes int
+	// KeepRemoved is as in [replica.RemovedCopies].
+	KeepRemoved time.Duration
 	// MaxClients and MaxResultBytes bound the table of results of new shards.
 	MaxClients, MaxResultBytes uint64
 }
@@ -132,6 +134,7 @@ func Open(c Config) (*Engine, error) {
 		Level: c.Level, AppVersion: c.AppVersion,
 		Apply: runq.New[*replica.Machine](), Jobs: runq.New[func()](), Sends: runq.New[func()](),
 	}
+	e.shared.Removed.KeepFor = c.KeepRemoved
 	e.shared.Retained.Limit = c.MemoryBytes
 	e.shared.Uncommitted.Limit = c.MemoryBytes / 2
 	e.shared.Unapplied.Limit = c.MemoryBytes / 2
@@ -171,6 +174,7 @@ func (e *Engine) Tick() {
 		e.tickPeer(p)
 	}
 	e.tickCollector()
+	e.shared.ExpireRemovedCopies()
 	for _, w := range e.workers {
 		w.inbox.postTick()
 	}

@@ -150,6 +150,15 @@ func (w *worker) addFor(msg *codec.Message) *member {
 	return w.add(msg.Shard, to)
 }
 
+// askIfRemoved is for a replica whose host is addressed under a higher replica ID.
+// That suggests that it was removed and its host added again, but it is no proof: an
+// ID from an entry that never committed is given out a second time. The sender answers
+// with MsgRemoved if a committed configuration has dropped the replica.
+func (w *worker) askIfRemoved(m *member, sender raft.Addr) {
+	n := m.Node()
+	w.send(&codec.Message{Shard: m.id, Message: raft.Message{Kind: raft.MsgWake, From: n.Self(), To: sender, Term: n.Term()}})
+}
+
 func (w *worker) add(id shard.ID, self raft.ReplicaID) *member {
 	m := newMember(w, id)
 	m.Replica = replica.New(w.engine.shared, &m.port, id, self)
@@ -196,7 +205,7 @@ func (w *worker) remove(m *member, floor raft.ReplicaID) {
 	charter := m.Charter()
 	t := &tombstone{floor: floor, purging: &charter, leftover: m.Replica}
 	w.tombstones[m.id] = t
-	w.storeTombstone(m.id, t, func() { m.Destroy(w.purged(m.id, t)) })
+	w.storeTombstone(m.id, t, func() { m.Destroy(floor != everyReplica, w.purged(m.id, t)) })
 }
 
 // purged returns what to do once a tombstone's data has been destroyed.

@@ -44,6 +44,9 @@ func newMember(w *worker, id shard.ID) *member {
 
 func (p *port) Send(m raft.Message) {
 	msg := codec.Message{Shard: p.id, Message: m}
+	if len(m.Splits) > 0 {
+		msg.FitSplits(p.worker.engine.shared.Level())
+	}
 	if m.To.Host != 0 {
 		p.worker.send(&msg, p.member.pulse.Sending(&msg)...)
 		return

@@ -80,6 +80,9 @@ func (e *Engine) restart() error {
 // removeStrayImages deletes the files that a crash left unnamed or superseded.
 func (e *Engine) removeStrayImages(all replayed) error {
 	names, err := e.config.FS.List(e.shared.ImageDir)
+	if err != nil {
+		return err
+	}
 	named := make(map[string]bool)
 	for _, s := range all {
 		named[s.Base.Image.File] = true
@@ -89,7 +92,7 @@ func (e *Engine) removeStrayImages(all replayed) error {
 			e.shared.RemoveImage(codec.Image{File: name})
 		}
 	}
-	return err
+	return e.shared.FindRemovedCopies(names)
 }
 
 func (w *worker) revive(id shard.ID, s *replayedShard) {

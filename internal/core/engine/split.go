@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"errors"
+
 	"github.com/rafthost/raft-host/internal/core/replica"
 )
 
@@ -24,7 +26,13 @@ func (w *worker) bear(b birth) {
 	case m != nil && m.Node().Last() != 0:
 		// Its own restore replaces whatever the parent left it.
 		shared.DiscardImage(b.Base.Image)
-	case belongs && t == nil && (m == nil || m.Running() && m.Node().Self() == self.Addr):
+	case belongs && m != nil && !m.Running() && m.Node().Self() == self.Addr:
+		// The child is still a member here, so its part must stay. The parent stops too,
+		// and carries out the split again after a restart.
+		shared.DiscardImage(b.Base.Image)
+		b.done(errors.New(m.Status().Failure))
+		return
+	case belongs && t == nil && (m == nil || m.Node().Self() == self.Addr):
 		if m == nil {
 			m = w.add(id, self.Replica)
 		}

@@ -171,12 +171,10 @@ func (w *worker) step(msg *codec.Message) {
 	case to == everyReplica && msg.Kind == raft.MsgRemoved:
 		w.removeShard(msg.Shard)
 		return
-	case w.disowning[msg.Shard] || m != nil && to > m.Node().Self().Replica && m.Splitting():
+	case w.disowning[msg.Shard]:
 		m = nil
-	case m != nil && to > m.Node().Self().Replica:
-		// A host gets a new replica only after its last one's removal has committed.
-		w.remove(m, m.Node().Self().Replica)
-		m = nil
+	case m != nil && to > m.Node().Self().Replica && msg.Kind.Founds():
+		w.askIfRemoved(m, msg.From)
 	case m == nil:
 		m = w.addFor(msg)
 	}

@@ -11,6 +11,9 @@ type log struct {
 	// configs holds the configuration as of base, then each later one. The last
 	// is in effect, so appending activates one and truncating falls back.
 	configs []*Config
+	// splits holds the position of each split entry in order, with those before base
+	// that are known. See split.go.
+	splits []Position
 	// trimmed is the running byte count at base.
 	trimmed int64
 
@@ -77,6 +80,9 @@ func (l *log) append(e Entry) {
 	if e.Kind == EntryConfig {
 		l.configs = append(l.configs, e.Config)
 	}
+	if e.Kind == EntrySplit {
+		l.splits = append(l.splits, Position{e.Index, e.Term})
+	}
 }
 
 // truncate drops the entries after an index.
@@ -87,6 +93,7 @@ func (l *log) truncate(index uint64) {
 	for l.config().Index > index {
 		l.configs = l.configs[:len(l.configs)-1]
 	}
+	l.splits = l.splitsThrough(index)
 	l.written = min(l.written, index)
 }
 

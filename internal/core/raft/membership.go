@@ -177,9 +177,20 @@ func (n *Node) commitTo(index uint64) {
 	}
 	for _, m := range before.Members {
 		if m.Addr != n.self && after.dropped(m.Addr) {
-			n.send(m.Addr, Message{Kind: MsgRemoved})
+			n.tellRemoved(m.Addr)
 		}
 	}
+}
+
+// tellRemoved lets a replica delete its data. It is called only for one that a
+// committed configuration has dropped, which no later leader can undo.
+func (n *Node) tellRemoved(to Addr) {
+	n.send(to, Message{Kind: MsgRemoved, Last: n.log.position(n.log.commit), Splits: n.Splits(n.log.commit)})
+}
+
+func (n *Node) onRemoved(m *Message) {
+	n.removed = true
+	n.commitSplits(m.Last, m.Splits)
 }
 
 // retire ends the term of a leader that is no longer a voter, now that this has

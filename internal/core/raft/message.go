@@ -69,12 +69,12 @@ const (
 	MsgReject                                // Prev as it was offered, Last
 	MsgHeartbeat                             // Commit, Floor, Round
 	MsgHeartbeatReply                        // Round
-	MsgSnapshot                              // Cut
+	MsgSnapshot                              // Cut, Splits
 	MsgTimeoutNow                            // Pinned
 	MsgSleep                                 // Commit, Floor
 	MsgWake                                  // Last, if it knows no leader; asks for one; To.Replica may be zero, for any
 	MsgResign                                // the sender does not lead Term
-	MsgRemoved                               // a committed configuration has dropped To
+	MsgRemoved                               // Splits, Last as far as is committed; a committed configuration has dropped To
 )
 
 // A Message goes from one replica to another. It may be lost, repeated or late.
@@ -93,6 +93,7 @@ type Message struct {
 	Round    uint64   // the leader's read round
 	Entries  []Entry
 	Cut      *Cut
+	Splits   []Position // committed splits, which the receiver must not skip if it holds them
 }
 
 // Founds reports whether a message of this kind brings its receiver into being

@@ -2,6 +2,7 @@ package raft
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/rafthost/raft-host/shard"
 )
@@ -49,8 +50,10 @@ type State struct {
 // Stored is what a node starts from. It is zero for a replica that has only
 // just heard of its shard.
 type Stored struct {
-	State   State
-	Base    Cut
+	State State
+	Base  Cut
+	// Splits are the committed splits up to Base, as Node.Splits gave them.
+	Splits  []Position
 	Entries []Entry
 }
 
@@ -99,6 +102,7 @@ func NewNode(env Env, self Addr, spread uint64, s Stored) *Node {
 		s.Base.Config = noConfig
 	}
 	n.log.reset(s.Base)
+	n.log.splits = slices.Clone(s.Splits)
 	for _, e := range s.Entries {
 		n.log.append(e)
 	}
@@ -171,7 +175,7 @@ func (n *Node) Step(m *Message) {
 	case MsgResign:
 		n.onResign(m)
 	case MsgRemoved:
-		n.removed = true
+		n.onRemoved(m)
 	}
 }
 
@@ -186,7 +190,7 @@ func (n *Node) impossible(m *Message) bool {
 func (n *Node) admit(m *Message) bool {
 	seeksVote := m.Kind == MsgPreVote || m.Kind == MsgVote
 	if (seeksVote || m.Kind == MsgWake) && n.log.configAt(n.log.commit).dropped(m.From) {
-		n.send(m.From, Message{Kind: MsgRemoved})
+		n.tellRemoved(m.From)
 		return false
 	}
 	switch {
@@ -231,7 +235,10 @@ func (n *Node) standDown() {
 	if n.lead != nil {
 		// Followers may be asleep, trusting this host's heartbeat.
 		for i := range n.lead.followers {
-			n.send(n.lead.followers[i].Addr, Message{Kind: MsgResign})
+			// A newcomer's replica ID is not yet its own until the entry that names it commits.
+			if f := &n.lead.followers[i]; f.since <= n.log.commit {
+				n.send(f.Addr, Message{Kind: MsgResign})
+			}
 		}
 		n.resetTimer()
 	}

@@ -5,7 +5,11 @@ package raft
 func (n *Node) onSnapshot(m *Message) {
 	cut := *m.Cut
 	if cut.Index > n.log.commit && !n.log.holds(cut.Position) {
+		if n.commitSplits(cut.Position, m.Splits) {
+			return // the leader sends another, and by then the split has been carried out
+		}
 		n.distrust(n.log.commit)
+		n.log.learnSplits(m.Splits, cut.Index)
 		n.log.reset(cut)
 		n.RequireWrite(true)
 		n.restoring = true

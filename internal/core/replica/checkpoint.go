@@ -79,10 +79,14 @@ func (r *Replica) storeCheckpoint(base codec.Base, entries []raft.Entry, seq uin
 		}
 	}
 	r.disk.replaced = nil
-	r.worker.Store(codec.Record{
+	record := codec.Record{
 		Shard: r.id, Replica: r.node.Self().Replica, Kind: codec.RecordCheckpoint,
 		State: r.node.State(), Base: &base, Entries: entries,
-	}, seq, then)
+	}
+	if r.shared.Level() >= codec.SplitsLevel {
+		record.Splits = r.node.Splits(base.Cut.Index)
+	}
+	r.worker.Store(record, seq, then)
 }
 
 // rewrite stores the present base again, with the log that follows it.

@@ -89,6 +89,9 @@ type Shared struct {
 	// what waits for the disk.
 	Retained, Uncommitted, Unapplied, Unsynced Budget
 
+	// Removed holds what is kept of replicas that were moved away.
+	Removed RemovedCopies
+
 	images atomic.Uint64 // numbers the image files of this boot
 }
 

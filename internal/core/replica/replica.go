@@ -320,12 +320,16 @@ func (r *Replica) Remove() {
 }
 
 // Destroy deletes a removed replica's data, and then calls done on the worker.
-func (r *Replica) Destroy(done func(error)) {
+// With keepCopy, a snapshot of it is kept for a while. See [RemovedCopies].
+func (r *Replica) Destroy(keepCopy bool, done func(error)) {
 	if r.machine == nil {
 		done(nil)
 		return
 	}
 	r.dropImage(r.disk.image)
+	if keepCopy {
+		r.machine.enqueuePause(r.machine.asJob(r.machine.keepCopy))
+	}
 	r.machine.destroy(done)
 }
 

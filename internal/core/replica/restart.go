@@ -16,13 +16,14 @@ type Stored struct {
 	Replica raft.ReplicaID
 	State   raft.State
 	Base    codec.Base
+	Splits  []raft.Position
 	Entries []raft.Entry
 }
 
 // Fold adds the shard's next record.
 func (s *Stored) Fold(r *codec.Record) error {
 	if r.Kind != codec.RecordUpdate {
-		*s = Stored{Kind: r.Kind, Replica: r.Replica}
+		*s = Stored{Kind: r.Kind, Replica: r.Replica, Splits: r.Splits}
 		if r.Base != nil {
 			s.Base = *r.Base
 		}
@@ -55,7 +56,7 @@ func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 		applied, err = m.reopen(s.Base, last)
 		state.Commit = max(state.Commit, applied)
 	}
-	r := newReplica(shared, w, id, s.Replica, raft.Stored{State: state, Base: s.Base.Cut, Entries: s.Entries})
+	r := newReplica(shared, w, id, s.Replica, raft.Stored{State: state, Base: s.Base.Cut, Splits: s.Splits, Entries: s.Entries})
 	r.charter, r.machine = s.Base.Charter, m
 	r.disk = checkpoint{index: base, image: s.Base.Image, claim: s.Base.Claim, replayed: last}
 	if m == nil {

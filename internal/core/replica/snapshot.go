@@ -51,6 +51,8 @@ func (r *Replica) SendSnapshot(to raft.Addr, parent *codec.Trace) {
 			r.worker.FreeSendSlot(s.to.Host)
 			return
 		}
+		m.Splits = r.node.Splits(r.handed)
+		m.FitSplits(r.shared.Level())
 		r.machine.withView(r.shared.Sends, func(v *view) {
 			end := r.shared.Recorder.SendSnapshot(&m, parent)
 			err := r.stream(s, &m, v)

@@ -3,7 +3,6 @@ package replica
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
@@ -17,8 +16,8 @@ import (
 //  2. the child's first checkpoint, at the entry's index and term, becomes durable;
 //  3. only then does the parent's machine go on.
 //
-// Meanwhile the parent takes no snapshot from a leader and is not removed, and a
-// checkpoint waits in the machine's queue. So after a crash between 1 and 2 the
+// From the moment it knows that the entry committed, the parent takes no snapshot from
+// a leader and is not removed, and a checkpoint waits in the machine's queue. So after a crash between 1 and 2 the
 // entry is still in the log. A machine in memory replays it, and one on disk stands
 // exactly at it and is asked again.
 
@@ -47,16 +46,17 @@ func (r *Replica) proposeSplit(q *codec.Request) error {
 	return err
 }
 
-// Splitting reports whether the replica is carrying out a split.
-func (r *Replica) Splitting() bool { return !r.stopped && r.rare != nil && r.rare.splits > 0 }
+// Splitting reports whether the replica knows of a committed split that it has yet
+// to finish. Until it has, it must keep its log.
+func (r *Replica) Splitting() bool {
+	return !r.stopped && (r.rare != nil && r.rare.splits > 0 || r.node.HasSplit(r.handed, r.node.Commit()))
+}
 
 // splitAhead reports whether the log has a split that is yet to be carried out
 // here. A leader begins no change until then, or else every member of the child
 // could be removed before any had started it.
 func (r *Replica) splitAhead() bool {
-	n := r.node
-	return r.Splitting() || slices.ContainsFunc(n.Entries(max(r.handed, n.Base()), n.Last()),
-		func(e raft.Entry) bool { return e.Kind == raft.EntrySplit })
+	return r.Splitting() || r.node.HasSplit(r.handed, r.node.Last())
 }
 
 // handSplit gives the machine a split, with its caller if that waits here.

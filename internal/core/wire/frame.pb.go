@@ -194,26 +194,30 @@ func (x *Beat) GetEcho() uint64 {
 
 // Message goes from one replica to another. The hosts are the connection's.
 type Message struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Shard         uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
-	Kind          uint32                 `protobuf:"varint,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	FromReplica   uint64                 `protobuf:"varint,3,opt,name=from_replica,json=fromReplica,proto3" json:"from_replica,omitempty"`
-	ToReplica     uint64                 `protobuf:"varint,4,opt,name=to_replica,json=toReplica,proto3" json:"to_replica,omitempty"`
-	Term          uint64                 `protobuf:"varint,5,opt,name=term,proto3" json:"term,omitempty"`
-	PrevIndex     uint64                 `protobuf:"varint,6,opt,name=prev_index,json=prevIndex,proto3" json:"prev_index,omitempty"`
-	PrevTerm      uint64                 `protobuf:"varint,7,opt,name=prev_term,json=prevTerm,proto3" json:"prev_term,omitempty"`
-	Commit        uint64                 `protobuf:"varint,8,opt,name=commit,proto3" json:"commit,omitempty"`
-	Floor         uint64                 `protobuf:"varint,9,opt,name=floor,proto3" json:"floor,omitempty"`
-	Match         uint64                 `protobuf:"varint,10,opt,name=match,proto3" json:"match,omitempty"`
-	Round         uint64                 `protobuf:"varint,11,opt,name=round,proto3" json:"round,omitempty"`
-	Entries       []*Entry               `protobuf:"bytes,12,rep,name=entries,proto3" json:"entries,omitempty"`
-	LastIndex     uint64                 `protobuf:"varint,13,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
-	LastTerm      uint64                 `protobuf:"varint,14,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
-	Snapshot      *Base                  `protobuf:"bytes,15,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
-	Granted       bool                   `protobuf:"varint,16,opt,name=granted,proto3" json:"granted,omitempty"`
-	Transfer      bool                   `protobuf:"varint,17,opt,name=transfer,proto3" json:"transfer,omitempty"`
-	Pinned        bool                   `protobuf:"varint,18,opt,name=pinned,proto3" json:"pinned,omitempty"`
-	Marks         []*Mark                `protobuf:"bytes,19,rep,name=marks,proto3" json:"marks,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Shard       uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	Kind        uint32                 `protobuf:"varint,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	FromReplica uint64                 `protobuf:"varint,3,opt,name=from_replica,json=fromReplica,proto3" json:"from_replica,omitempty"`
+	ToReplica   uint64                 `protobuf:"varint,4,opt,name=to_replica,json=toReplica,proto3" json:"to_replica,omitempty"`
+	Term        uint64                 `protobuf:"varint,5,opt,name=term,proto3" json:"term,omitempty"`
+	PrevIndex   uint64                 `protobuf:"varint,6,opt,name=prev_index,json=prevIndex,proto3" json:"prev_index,omitempty"`
+	PrevTerm    uint64                 `protobuf:"varint,7,opt,name=prev_term,json=prevTerm,proto3" json:"prev_term,omitempty"`
+	Commit      uint64                 `protobuf:"varint,8,opt,name=commit,proto3" json:"commit,omitempty"`
+	Floor       uint64                 `protobuf:"varint,9,opt,name=floor,proto3" json:"floor,omitempty"`
+	Match       uint64                 `protobuf:"varint,10,opt,name=match,proto3" json:"match,omitempty"`
+	Round       uint64                 `protobuf:"varint,11,opt,name=round,proto3" json:"round,omitempty"`
+	Entries     []*Entry               `protobuf:"bytes,12,rep,name=entries,proto3" json:"entries,omitempty"`
+	LastIndex   uint64                 `protobuf:"varint,13,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
+	LastTerm    uint64                 `protobuf:"varint,14,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
+	Snapshot    *Base                  `protobuf:"bytes,15,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Granted     bool                   `protobuf:"varint,16,opt,name=granted,proto3" json:"granted,omitempty"`
+	Transfer    bool                   `protobuf:"varint,17,opt,name=transfer,proto3" json:"transfer,omitempty"`
+	Pinned      bool                   `protobuf:"varint,18,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	Marks       []*Mark                `protobuf:"bytes,19,rep,name=marks,proto3" json:"marks,omitempty"`
+	// With a snapshot or a removal, from level 2: the index and then the term of
+	// the last committed split of each term. At level 1 the latest of them is in
+	// prev_index and prev_term.
+	Splits        []uint64 `protobuf:"varint,20,rep,packed,name=splits,proto3" json:"splits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -377,6 +381,13 @@ func (x *Message) GetPinned() bool {
 func (x *Message) GetMarks() []*Mark {
 	if x != nil {
 		return x.Marks
+	}
+	return nil
+}
+
+func (x *Message) GetSplits() []uint64 {
+	if x != nil {
+		return x.Splits
 	}
 	return nil
 }
@@ -674,7 +685,7 @@ const file_rafthost_wire_v1_frame_proto_rawDesc = "" +
 	"\bsleepers\x18\x01 \x01(\x06R\bsleepers\x12\x18\n" +
 	"\aleaving\x18\x02 \x01(\bR\aleaving\x12\x12\n" +
 	"\x04sent\x18\x03 \x01(\x06R\x04sent\x12\x12\n" +
-	"\x04echo\x18\x04 \x01(\x06R\x04echo\"\xbe\x04\n" +
+	"\x04echo\x18\x04 \x01(\x06R\x04echo\"\xd6\x04\n" +
 	"\aMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12!\n" +
@@ -698,7 +709,8 @@ const file_rafthost_wire_v1_frame_proto_rawDesc = "" +
 	"\agranted\x18\x10 \x01(\bR\agranted\x12\x1a\n" +
 	"\btransfer\x18\x11 \x01(\bR\btransfer\x12\x16\n" +
 	"\x06pinned\x18\x12 \x01(\bR\x06pinned\x12,\n" +
-	"\x05marks\x18\x13 \x03(\v2\x16.rafthost.wire.v1.MarkR\x05marks\"2\n" +
+	"\x05marks\x18\x13 \x03(\v2\x16.rafthost.wire.v1.MarkR\x05marks\x12\x16\n" +
+	"\x06splits\x18\x14 \x03(\x04R\x06splits\"2\n" +
 	"\x04Mark\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x14\n" +
 	"\x05trace\x18\x02 \x01(\fR\x05trace\"\x87\x02\n" +

@@ -85,7 +85,10 @@ type Record struct {
 	Base       *Base  `protobuf:"bytes,7,opt,name=base,proto3" json:"base,omitempty"`
 	FirstIndex uint64 `protobuf:"varint,8,opt,name=first_index,json=firstIndex,proto3" json:"first_index,omitempty"`
 	// These replace any earlier entries from first_index on.
-	Entries       []*Entry `protobuf:"bytes,9,rep,name=entries,proto3" json:"entries,omitempty"`
+	Entries []*Entry `protobuf:"bytes,9,rep,name=entries,proto3" json:"entries,omitempty"`
+	// In a checkpoint, from level 2: the index and then the term of the last
+	// split of each term, up to the base.
+	Splits        []uint64 `protobuf:"varint,10,rep,packed,name=splits,proto3" json:"splits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -183,13 +186,20 @@ func (x *Record) GetEntries() []*Entry {
 	return nil
 }
 
+func (x *Record) GetSplits() []uint64 {
+	if x != nil {
+		return x.Splits
+	}
+	return nil
+}
+
 var File_rafthost_wire_v1_log_proto protoreflect.FileDescriptor
 
 const file_rafthost_wire_v1_log_proto_rawDesc = "" +
 	"\n" +
 	"\x1arafthost/wire/v1/log.proto\x12\x10rafthost.wire.v1\x1a\x1brafthost/wire/v1/raft.proto\";\n" +
 	"\x05Batch\x122\n" +
-	"\arecords\x18\x01 \x03(\v2\x18.rafthost.wire.v1.RecordR\arecords\"\x8c\x02\n" +
+	"\arecords\x18\x01 \x03(\v2\x18.rafthost.wire.v1.RecordR\arecords\"\xa4\x02\n" +
 	"\x06Record\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x12\n" +
@@ -200,7 +210,9 @@ const file_rafthost_wire_v1_log_proto_rawDesc = "" +
 	"\x04base\x18\a \x01(\v2\x16.rafthost.wire.v1.BaseR\x04base\x12\x1f\n" +
 	"\vfirst_index\x18\b \x01(\x04R\n" +
 	"firstIndex\x121\n" +
-	"\aentries\x18\t \x03(\v2\x17.rafthost.wire.v1.EntryR\aentriesB7Z5github.com/rafthost/raft-host/internal/core/wireb\x06proto3"
+	"\aentries\x18\t \x03(\v2\x17.rafthost.wire.v1.EntryR\aentries\x12\x16\n" +
+	"\x06splits\x18\n" +
+	" \x03(\x04R\x06splitsB7Z5github.com/rafthost/raft-host/internal/core/wireb\x06proto3"
 
 var (
 	file_rafthost_wire_v1_log_proto_rawDescOnce sync.Once
