@@ -8,6 +8,6 @@ import "syscall"
 func diskSpace(dir string) (free, size int64, err error) {
 	var s syscall.Statfs_t
 	err = syscall.Statfs(dir, &s)
-	block := int64(s.Bsize) //nolint:unconvert // its type differs between systems
+	block := blockBytes(&s)
 	return int64(s.Bavail) * block, int64(s.Blocks) * block, err
 }

@@ -62,6 +62,6 @@ func Lost(dir, part string) error {
 
 // isEmpty leaves any other failure to whoever opens the folder.
 func isEmpty(dir, name string) bool {
-	entries, err := os.ReadDir(filepath.Join(dir, name))
+	entries, err := vfs.OS.List(filepath.Join(dir, name))
 	return errors.Is(err, fs.ErrNotExist) || err == nil && len(entries) == 0
 }

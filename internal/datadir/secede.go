@@ -22,7 +22,7 @@ func Secede(from, to string, without ...shard.ID) ([]shard.Status, error) {
 		return nil, err
 	case stored.Cluster == 0:
 		return nil, fmt.Errorf("the host in %s never founded or joined a cluster: recover from another host", from)
-	case Has(to, Identity) || Has(to, Log):
+	case Has(to, Identity) || !isEmpty(to, Log):
 		return nil, fmt.Errorf("%s holds a host already, or part of one: recover into an empty directory", to)
 	}
 	were, err := engine.Secede(vfs.OS, from, to, stored.Self.ID, without)

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 // OS is the operating system's file system. Only their owner may use the files
@@ -19,14 +20,20 @@ func (osFS) Remove(name string) error         { return os.Remove(name) }
 
 func (osFS) Rename(oldName, newName string) error { return os.Rename(oldName, newName) }
 
+// mountFolders are what file systems keep for themselves at the top of a mount. A
+// folder that holds nothing else is empty.
+var mountFolders = []string{"lost+found", ".snapshot", ".zfs", ".fseventsd", "System Volume Information"}
+
 func (osFS) List(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, err
 	}
-	names := make([]string, len(entries))
-	for i, entry := range entries {
-		names[i] = entry.Name()
+	names := make([]string, 0, len(entries))
+	for _, entry := range entries {
+		if !entry.IsDir() || !slices.Contains(mountFolders, entry.Name()) {
+			names = append(names, entry.Name())
+		}
 	}
 	return names, nil
 }

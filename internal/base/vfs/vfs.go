@@ -25,7 +25,8 @@ type FS interface {
 	Remove(name string) error
 	// Rename gives a file a new name atomically, replacing any file there.
 	Rename(oldName, newName string) error
-	// List returns the sorted base names of a directory's entries.
+	// List returns the sorted base names of a directory's entries, without the
+	// file system's own folders, such as lost+found.
 	List(dir string) ([]string, error)
 	// MkdirAll makes a directory and its missing parents, durably.
 	MkdirAll(dir string) error
