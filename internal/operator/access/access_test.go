@@ -1,11 +1,20 @@
 package access
 
 import (
+	"bytes"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
 	"log/slog"
+	"math/big"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -31,10 +40,7 @@ func load(t *testing.T, cfg Config) *Policy {
 }
 
 func TestTokenFileAsPeopleSaveIt(t *testing.T) {
-	tokens, err := readTokens(writeFile(t, "\uFEFF# ours\r\n\r\n  READ\t"+readToken+" # grafana\r\nAdmin "+adminToken))
-	if err != nil {
-		t.Fatal(err)
-	}
+	tokens := load(t, Config{TokensFile: writeFile(t, "\uFEFF# ours\r\n\r\n  READ\t"+readToken+" # grafana\r\n\uFEFFAdmin "+adminToken)}).Tokens()
 	for token, want := range map[string]Role{readToken: Read, adminToken: Admin, "": None, strings.ToUpper(readToken): None} {
 		if got := tokens.Role(token); got != want {
 			t.Errorf("%q has the role %v, want %v", token, got, want)
@@ -47,13 +53,13 @@ func TestBadTokenFilesAreRefusedWithoutQuotingThem(t *testing.T) {
 		"# nothing\n":                                  "no tokens",
 		"\n" + readToken:                               "line 2: want two words",
 		readToken + " read":                            "line 1: the first word",
-		strings.Repeat("#", maxTokenFileBytes+1):       "over the limit",
+		strings.Repeat("#", maxFileBytes+1):            "over the limit",
 		"read " + strings.Repeat("x", maxTokenChars+1): "16 to 1024",
 		"read short":                                   "16 to 1024",
 		`read "` + readToken + `"`:                     "without quotes",
 		"read " + readToken + "\nadmin " + readToken:   "line 2: this token already has the role read",
 	} {
-		_, err := readTokens(writeFile(t, text))
+		_, err := Load(Config{TokensFile: writeFile(t, text)}, slog.New(slog.DiscardHandler))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), readToken) {
 			t.Errorf("%.99q: got %v, want %q", text, err, want)
 		}
@@ -67,16 +73,70 @@ func TestTokensFollowTheirFile(t *testing.T) {
 		for _, step := range []struct {
 			text string
 			want Role
-		}{{"half an edit", Read}, {"admin " + adminToken, None}} {
-			if err := os.WriteFile(file, []byte(step.text), 0o600); err != nil {
-				t.Fatal(err)
-			}
+		}{
+			{"half an edit", Read},
+			{"admin " + adminToken, None},
+			{"write " + readToken, Write},
+			{"admin " + readToken, Admin}, // of the same size
+			{"#dmin " + readToken, None},
+			{"read " + readToken, Read},
+			{"", None},
+		} {
+			rewrite(t, file, step.text)
 			time.Sleep(recheckEvery)
 			if got := p.Tokens().Role(readToken); got != step.want {
 				t.Errorf("after %q the token has the role %v, want %v", step.text, got, step.want)
 			}
 		}
 	})
+}
+
+// rewrite gives a file the same time whenever it is called, as a reproducible build does.
+func rewrite(t *testing.T, file, text string) {
+	if err := errors.Join(os.WriteFile(file, []byte(text), 0o600), os.Chtimes(file, time.Unix(1, 0), time.Unix(1, 0))); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestACertificateOfTheSameSizeAndTimeIsNoticed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := Config{CertFile: writeFile(t, ""), KeyFile: writeFile(t, "")}
+		renew := func() (der []byte) {
+			public, private, _ := ed25519.GenerateKey(nil)
+			template := &x509.Certificate{SerialNumber: big.NewInt(1)}
+			der, certErr := x509.CreateCertificate(rand.Reader, template, template, public, private)
+			key, keyErr := x509.MarshalPKCS8PrivateKey(private)
+			if err := errors.Join(certErr, keyErr); err != nil {
+				t.Fatal(err)
+			}
+			rewrite(t, cfg.CertFile, "\uFEFF"+string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))
+			rewrite(t, cfg.KeyFile, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+			return der
+		}
+		renew()
+		p := load(t, cfg)
+		for how, look := range map[string]func(){"a second": func() { time.Sleep(recheckEvery) }, "Reload": p.Reload} {
+			want := renew()
+			look()
+			if got, _ := p.TLS().GetCertificate(nil); !bytes.Equal(got.Certificate[0], want) {
+				t.Errorf("after %s, the old certificate is still served", how)
+			}
+		}
+	})
+}
+
+func TestTokensFromAPipeAreReadOnce(t *testing.T) {
+	r, w, err := os.Pipe()
+	if err != nil || runtime.GOOS != "linux" {
+		t.Skip("it needs /dev/fd")
+	}
+	defer r.Close()
+	fmt.Fprintln(w, "read", readToken)
+	w.Close()
+	p := load(t, Config{TokensFile: fmt.Sprint("/dev/fd/", r.Fd())})
+	if p.Reload(); p.Tokens().Role(readToken) != Read {
+		t.Error("the drained pipe was taken for an empty file")
+	}
 }
 
 func TestListenerOffLoopbackNeedsTLSAndTokens(t *testing.T) {

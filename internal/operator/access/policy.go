@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
-	"sync"
-	"time"
 )
 
 // Config names the files and choices from which a [Policy] is made.
@@ -39,8 +36,8 @@ func Load(cfg Config, log *slog.Logger) (*Policy, error) {
 		return nil, errors.New("--api-cert and --api-key go together")
 	}
 	if cfg.CertFile != "" {
-		p.cert, err = watch(log, func() (*tls.Certificate, error) {
-			cert, err := tls.LoadX509KeyPair(cfg.CertFile, cfg.KeyFile)
+		p.cert, err = watch(log, func(pem []string) (*tls.Certificate, error) {
+			cert, err := tls.X509KeyPair([]byte(pem[0]), []byte(pem[1]))
 			return &cert, err
 		}, cfg.CertFile, cfg.KeyFile)
 		if err != nil {
@@ -48,12 +45,32 @@ func Load(cfg Config, log *slog.Logger) (*Policy, error) {
 		}
 	}
 	if cfg.TokensFile != "" {
-		p.tokens, err = watch(log, func() (*Tokens, error) { return readTokens(cfg.TokensFile) }, cfg.TokensFile)
+		p.tokens, err = watch(log, func(text []string) (*Tokens, error) {
+			tokens, err := parseTokens(text[0])
+			switch {
+			case err != nil || len(tokens.roles) > 0:
+			case p.tokens == nil: // at the start, nobody is being shut out on purpose
+				return nil, errors.New(`no tokens: write one a line, as "ROLE TOKEN"`)
+			default:
+				log.Warn("the token file has no tokens, so every client is refused", "file", cfg.TokensFile)
+			}
+			return tokens, err
+		}, cfg.TokensFile)
 		if err != nil {
 			return nil, fmt.Errorf("tokens %s: %w", cfg.TokensFile, err)
 		}
 	}
 	return p, nil
+}
+
+// Reload reads the files again now, and logs what came of it.
+func (p *Policy) Reload() {
+	if p.cert != nil {
+		p.cert.reload()
+	}
+	if p.tokens != nil {
+		p.tokens.reload()
+	}
 }
 
 // Tokens returns the tokens now in force, or nil when none are asked for.
@@ -87,58 +104,4 @@ func (p *Policy) Listen(addr string) (net.Listener, error) {
 		return nil, fmt.Errorf("%s is not a loopback address: give --api-cert, --api-key and --api-tokens, or --insecure to let in anyone who can reach it", addr)
 	}
 	return net.ListenTCP("tcp", at)
-}
-
-// recheckEvery bounds how often requests cause a look at the files.
-const recheckEvery = time.Second
-
-// A watched value is loaded from files, and again once they have changed. A
-// bad edit leaves the last good value in force.
-type watched[T any] struct {
-	log   *slog.Logger
-	load  func() (*T, error)
-	files []string
-
-	mu      sync.Mutex
-	value   *T
-	stamp   string
-	checked time.Time
-}
-
-func watch[T any](log *slog.Logger, load func() (*T, error), files ...string) (w *watched[T], err error) {
-	w = &watched[T]{log: log, load: load, files: files, stamp: stampOf(files), checked: time.Now()}
-	w.value, err = load()
-	return w, err
-}
-
-func (w *watched[T]) get() *T {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if time.Since(w.checked) < recheckEvery {
-		return w.value
-	}
-	w.checked = time.Now()
-	stamp := stampOf(w.files)
-	if stamp == w.stamp {
-		return w.value
-	}
-	w.stamp = stamp
-	value, err := w.load()
-	if err != nil {
-		w.log.Warn("keeping the earlier contents of a changed file", "file", w.files[0], "error", err)
-		return w.value
-	}
-	w.log.Info("reloaded", "file", w.files[0])
-	w.value = value
-	return value
-}
-
-func stampOf(files []string) string {
-	var stamp []byte
-	for _, file := range files {
-		if info, err := os.Stat(file); err == nil {
-			stamp = fmt.Append(stamp, info.ModTime().UnixNano(), info.Size(), ";")
-		}
-	}
-	return string(stamp)
 }

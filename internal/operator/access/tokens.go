@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-
-	"github.com/rafthost/raft-host/internal/base/textfile"
 )
 
 // A Role is what a token allows. Each role includes those before it.
@@ -32,9 +30,8 @@ var roleNames = [...]string{None: "none", Read: "read", Write: "write", Admin: "
 func (r Role) String() string { return roleNames[r] }
 
 const (
-	minTokenChars     = 16
-	maxTokenChars     = 1024
-	maxTokenFileBytes = 1 << 20
+	minTokenChars = 16
+	maxTokenChars = 1024
 )
 
 // Tokens is a set of bearer tokens. A nil *Tokens gives everyone [Admin].
@@ -52,17 +49,14 @@ func (t *Tokens) Role(token string) Role {
 	return t.roles[sha256.Sum256([]byte(token))]
 }
 
-// readTokens parses lines of "ROLE TOKEN". Blank lines and comments, which
+// parseTokens parses lines of "ROLE TOKEN". Blank lines and comments, which
 // start with #, are skipped. Its errors never quote the file, since any word
 // in it may be a secret.
-func readTokens(file string) (*Tokens, error) {
-	text, err := textfile.Read(file, maxTokenFileBytes)
-	if err != nil {
-		return nil, err
-	}
+func parseTokens(text string) (*Tokens, error) {
 	t := &Tokens{roles: map[[sha256.Size]byte]Role{}}
 	for i, line := range strings.Split(text, "\n") {
-		words := strings.Fields(line)
+		// Files that were joined have a byte order mark in the middle.
+		words := strings.Fields(strings.TrimPrefix(line, "\uFEFF"))
 		for j, word := range words {
 			if strings.HasPrefix(word, "#") {
 				words = words[:j]
@@ -75,9 +69,6 @@ func readTokens(file string) (*Tokens, error) {
 		if err := t.add(words); err != nil {
 			return nil, fmt.Errorf("line %d: %w", i+1, err)
 		}
-	}
-	if len(t.roles) == 0 {
-		return nil, errors.New(`no tokens: write one a line, as "ROLE TOKEN"`)
 	}
 	return t, nil
 }
