@@ -13,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/base/oslimit"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 
@@ -23,6 +24,7 @@ const (
 	defaultCacheBytes = 64 << 20
 	// Two memtables and a recycled one are all that a restore adds to the heap.
 	memTableBytes = 16 << 20
+	maxOpenTables = 1000
 )
 
 // Config tunes a [DB]. The zero value works.
@@ -71,6 +73,7 @@ func openDB(fs vfs.FS, dir string, cfg Config) (*DB, error) {
 		EventListener:         &pebble.EventListener{BackgroundError: db.fail, DataCorruption: db.corrupted},
 		CacheSize:             cmp.Or(cfg.CacheBytes, defaultCacheBytes) + 2*memTableBytes, // memtables are charged to the cache
 		MemTableSize:          memTableBytes,
+		MaxOpenFiles:          min(maxOpenTables, oslimit.TableFiles()),
 		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 64,
 		LBaseMaxBytes:         256 << 20,

@@ -66,7 +66,20 @@ PORT+100+i and its peer address on PORT+200+i.`,
 				configs[i].Redis = fmt.Sprint("127.0.0.1:", *port+devRedisOffset+i)
 			}
 		}
-		return runDev(cmd.Context(), cmd.OutOrStdout(), configs)
+		limitMemory()
+		ctx, stop := context.WithCancel(cmd.Context())
+		defer stop()
+		process := processOf(cmd)
+		defer process.onHangup(func() {
+			if !process.onTerminal {
+				base.Host.Logger.Warn("ignoring SIGHUP: dev has no files to reload")
+				return
+			}
+			// The cluster must not outlive its terminal, holding the ports and the data.
+			base.Host.Logger.Warn("stopping on SIGHUP")
+			stop()
+		})()
+		return runDev(ctx, cmd.OutOrStdout(), configs)
 	}
 	return cmd
 }

@@ -82,6 +82,12 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// A statusError is a failure with an exit status of its own.
+type statusError struct {
+	error
+	status int
+}
+
 // run carries out a command line and returns its exit status.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := newRoot()
@@ -92,12 +98,20 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 	// Whatever fails before a command starts is a mistake in its use.
 	started := false
+	var process *hostProcess
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if _, ok := cmd.Annotations[runsHosts]; ok {
+			process = prepareForHosts(cmd)
+			stderr = process.stderr
+		}
 		err := cmp.Or(applySettings(cmd), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 		started = err == nil
 		return err
 	}
 	cmd, err := root.ExecuteContextC(ctx)
+	if process != nil {
+		defer process.close()
+	}
 	if err == nil {
 		return 0
 	}
@@ -106,5 +120,8 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return exitUsage
 	}
 	fmt.Fprintln(stderr, "raft-host:", err)
+	if chosen, ok := errors.AsType[statusError](err); ok {
+		return chosen.status
+	}
 	return exitFailed
 }

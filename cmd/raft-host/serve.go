@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/internal/daemon"
@@ -19,7 +20,7 @@ import (
 // daemonFlags are the flags that serve and dev share.
 type daemonFlags struct {
 	cfg                  daemon.Config
-	logLevel             slog.Level
+	logLevel             slog.LevelVar
 	logJSON              bool
 	logMiB, snapshotRate int64
 	splitMiB, cacheMiB   int64
@@ -28,6 +29,8 @@ type daemonFlags struct {
 
 func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
 	f := new(daemonFlags)
+	f.logLevel.Set(logLevel)
+	cmd.Annotations = map[string]string{runsHosts: ""}
 	flags := cmd.Flags()
 	flags.StringVar(&f.cfg.Transport, "transport", "quic", "how hosts talk to each other: quic or tcp")
 	flags.IntVar(&f.cfg.Shards, "shards", 16, "number of shards in a new cluster")
@@ -41,7 +44,7 @@ func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
 	flags.IntVar(&f.cfg.MaxMoves, "max-moves", 8, "how many shards balancing moves at once")
 	flags.Int64Var(&f.minFreeMiB, "min-free-mib", 0, "MiB of free disk below which growth is refused; 0 is a tenth of the disk up to 1024, and -1 no limit")
 	flags.BoolVar(&f.cfg.RedisRedirect, "redis-redirect", false, "answer MOVED to Redis clients, in place of forwarding to a key's leader")
-	flags.TextVar(&f.logLevel, "log-level", logLevel, "least `LEVEL` to log: debug, info, warn or error")
+	flags.TextVar(&f.logLevel, "log-level", &f.logLevel, "least `LEVEL` to log: debug, info, warn or error")
 	flags.BoolVar(&f.logJSON, "log-json", false, "log JSON, not text")
 	return f
 }
@@ -77,10 +80,7 @@ func (f *daemonFlags) config(cmd *cobra.Command) (daemon.Config, error) {
 	cfg.SplitBytes, cfg.CacheBytes = f.splitMiB<<20, f.cacheMiB<<20
 	cfg.Host.LogBytes, cfg.Host.SnapshotBytesPerSecond = f.logMiB<<20, f.snapshotRate<<20
 	cfg.MinFreeBytes = f.minFreeMiB << 20
-	options := &slog.HandlerOptions{Level: f.logLevel}
-	if cfg.Host.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options)); f.logJSON {
-		cfg.Host.Logger = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options))
-	}
+	cfg.Host.Logger = processOf(cmd).logger(&f.logLevel, f.logJSON)
 	return cfg, nil
 }
 
@@ -92,7 +92,7 @@ func serveCommand() *cobra.Command {
 
 On an empty DIR, --bootstrap founds a cluster with other hosts and --join enters
 one; with neither, the host founds a cluster alone. SIGTERM hands its
-leaderships over and stops it.`,
+leaderships over and stops it. SIGHUP reloads its credentials and log level.`,
 		Args: cobra.NoArgs,
 	}
 	f := addDaemonFlags(cmd, slog.LevelInfo)
@@ -105,10 +105,10 @@ leaderships over and stops it.`,
 	flags.StringVar(&cfg.Host.Advertise, "advertise", "", "`ADDR` that other hosts dial, if not the one in --bootstrap or --listen")
 	bootstrap := flags.StringSlice("bootstrap", nil, "found a cluster of these hosts, as `NAME=ADDR,...`, the same on each")
 	flags.StringSliceVar(&cfg.Host.Join, "join", nil, "join through these peer `ADDRS`")
-	keyFile := flags.String("key-file", "", "cluster key `FILE`, from 'raft-host keygen'")
-	ca := flags.String("peer-ca", "", "in place of a cluster key: PEM `FILE` of the authorities that sign hosts")
-	cert := flags.String("peer-cert", "", "this host's certificate `FILE`, with NAME as a DNS name")
-	key := flags.String("peer-key", "", "private key `FILE` of --peer-cert")
+	flags.String("key-file", "", "cluster key `FILE`, from 'raft-host keygen'")
+	flags.String("peer-ca", "", "in place of a cluster key: PEM `FILE` of the authorities that sign hosts")
+	flags.String("peer-cert", "", "this host's certificate `FILE`, with NAME as a DNS name")
+	flags.String("peer-key", "", "private key `FILE` of --peer-cert")
 	flags.StringVar(&cfg.API, "api", remote.DefaultEndpoint, "`ADDR` for clients")
 	flags.StringVar(&cfg.APIAdvertise, "api-advertise", "", "`ADDR` that clients dial, if not --api")
 	flags.StringVar(&cfg.Redis, "redis", "", "`ADDR` for Redis clients; by default there is none")
@@ -118,6 +118,7 @@ leaderships over and stops it.`,
 	flags.StringVar(&cfg.Access.TokensFile, "api-tokens", "", "require a bearer token from this `FILE` of \"ROLE TOKEN\" lines")
 	flags.StringSliceVar(&cfg.Access.HostNames, "api-names", nil, "more DNS `NAMES` by which clients without tokens reach this host")
 	flags.BoolVar(&cfg.Access.Insecure, "insecure", false, "serve clients off loopback without TLS or tokens")
+	removedStatus := flags.Uint8("removed-exit-status", exitFailed, "exit `STATUS` of a host that was removed from its cluster, which no restart can help")
 	require(cmd, "name", "dir")
 	cmd.MarkFlagsOneRequired("key-file", "peer-ca")
 	cmd.MarkFlagsMutuallyExclusive("key-file", "peer-ca")
@@ -133,26 +134,38 @@ leaderships over and stops it.`,
 		if err := checkHost(&cfg, *bootstrap); err != nil {
 			return usageError{err}
 		}
-		if *ca != "" {
-			cfg.Identity, err = identity.FromCertFiles(*ca, *cert, *key)
-		} else {
-			cfg.Identity, err = identity.FromKeyFile(*keyFile)
-		}
-		if err != nil {
+		if cfg.Identity, err = loadIdentity(flags); err != nil {
 			return err
 		}
-		defer spaceCollections()()
-		s, err := daemon.Start(cfg)
-		if err != nil {
-			return err
+		if err = serve(cmd, f, cfg); errors.Is(err, daemon.ErrRemoved) {
+			return statusError{err, int(*removedStatus)}
 		}
-		if err = s.Wait(cmd.Context()); err == nil {
-			cfg.Host.Logger.Info("stopping")
-			s.Resign()
-		}
-		return errors.Join(err, s.Close())
+		return err
 	}
 	return cmd
+}
+
+func serve(cmd *cobra.Command, f *daemonFlags, cfg daemon.Config) error {
+	limitMemory()
+	defer spaceCollections()()
+	s, err := daemon.Start(cfg)
+	if err != nil {
+		return err
+	}
+	defer processOf(cmd).onHangup(func() { reload(cmd, f, s, cfg.Host.Logger) })()
+	if err = s.Wait(cmd.Context()); err == nil {
+		cfg.Host.Logger.Info("stopping")
+		s.Resign()
+	}
+	return errors.Join(err, s.Close())
+}
+
+func loadIdentity(flags *pflag.FlagSet) (*identity.Identity, error) {
+	file := func(flag string) string { return flags.Lookup(flag).Value.String() }
+	if file("peer-ca") != "" {
+		return identity.FromCertFiles(file("peer-ca"), file("peer-cert"), file("peer-key"))
+	}
+	return identity.FromKeyFile(file("key-file"))
 }
 
 // checkHost checks the form of a host's name and addresses, and sets its founders.

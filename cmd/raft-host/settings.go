@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -17,6 +18,8 @@ import (
 const (
 	envPrefix      = "RAFT_HOST_"
 	maxConfigBytes = 1 << 20
+	// setByConfig is the annotation of a flag whose value is from the --config file.
+	setByConfig = "set by config"
 )
 
 func envName(flag string) string {
@@ -96,7 +99,7 @@ func applyConfig(flags *pflag.FlagSet, file string) error {
 		if flag.Changed {
 			continue
 		}
-		if err := setFromTOML(flags, flag, settings[key]); err != nil {
+		if err := cmp.Or(setFromTOML(flags, flag, settings[key]), flags.SetAnnotation(name, setByConfig, []string{key})); err != nil {
 			return fmt.Errorf("key %q: %w", key, err)
 		}
 	}

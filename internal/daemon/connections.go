@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/rafthost/raft-host/internal/base/oslimit"
 	"github.com/rafthost/raft-host/internal/daemon/connlimit"
 )
 
@@ -12,10 +13,8 @@ const (
 	maxRedisConnections = 10_000
 )
 
-// Clients leave a quarter of the process's files to the log, the store and the
-// peers: a host that cannot open a segment stops.
-func apiLimit() int   { return min(maxAPIConnections, connlimit.Files()/4) }
-func redisLimit() int { return min(maxRedisConnections, connlimit.Files()/2) }
+func apiLimit() int   { return min(maxAPIConnections, oslimit.ClientFiles()/3) }
+func redisLimit() int { return min(maxRedisConnections, oslimit.ClientFiles()/3*2) }
 
 func (s *Server) limitAPI(listener net.Listener) net.Listener {
 	limit := apiLimit()

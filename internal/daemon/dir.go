@@ -17,6 +17,23 @@ import (
 // watchInterval is how often a daemon looks whether its directory is still there.
 const watchInterval = time.Second
 
+// ErrRemoved stops a host that is no longer a member of its cluster. It is stored
+// in the directory, so every later start there fails with it too.
+var ErrRemoved = errors.New("removed from its cluster")
+
+func removed(h host.Config) error {
+	return fmt.Errorf("host %q was %w: it was expelled, or its name was taken over, or it was left behind by a recovery or found to be an old copy; "+
+		"to come back, move %s aside and join from an empty directory", h.Name, ErrRemoved, h.Dir)
+}
+
+// explainStop tells a host's removal from a fault.
+func explainStop(cause error, h host.Config) error {
+	if stored, err := datadir.Check(h.Dir, h.Name); err == nil && stored != nil && stored.Self.Removed {
+		return removed(h)
+	}
+	return cause
+}
+
 // openDB opens the store only in a directory that is whole, idle and this host's:
 // opening changes its files, and makes a lost store anew.
 func openDB(h host.Config, cfg kv.Config) (*kv.DB, error) {
@@ -25,8 +42,10 @@ func openDB(h host.Config, cfg kv.Config) (*kv.DB, error) {
 		return nil, err
 	}
 	defer func() { _ = unlock() }() // the host locks it again
-	if _, err := datadir.Check(h.Dir, h.Name); err != nil {
+	if stored, err := datadir.Check(h.Dir, h.Name); err != nil {
 		return nil, err
+	} else if stored != nil && stored.Self.Removed {
+		return nil, removed(h)
 	}
 	return kv.OpenDB(filepath.Join(h.Dir, datadir.Store), cfg)
 }

@@ -140,7 +140,7 @@ func (s *Server) openStore(cfg Config) error {
 		h := s.cluster.Host()
 		select {
 		case <-h.Done():
-			s.end(h.Err())
+			s.end(explainStop(h.Err(), cfg.Host))
 		case <-db.Done():
 			s.end(db.Err())
 		case <-s.life.Done():
@@ -148,7 +148,7 @@ func (s *Server) openStore(cfg Config) error {
 	})
 	s.work.Go(func() {
 		if err := s.Ready(s.life); err != nil {
-			s.end(err)
+			s.end(explainStop(err, cfg.Host))
 			return
 		}
 		s.log.Info("ready")
@@ -193,6 +193,9 @@ func (s *Server) Wait(ctx context.Context) error {
 		return datadir.Advise(context.Cause(s.life))
 	}
 }
+
+// Reload reads the clients' tokens and the API's certificate again now.
+func (s *Server) Reload() { s.policy.Reload() }
 
 // Resign hands the host's leaderships over, ahead of Close. It goes on serving
 // meanwhile, by forwarding.

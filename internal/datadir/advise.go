@@ -16,6 +16,10 @@ func Advise(err error) error {
 	switch {
 	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
 		next = "the disk is full: make room, deleting nothing in the data directory, and try again"
+	case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE):
+		next = "raise the limit on open files (ulimit -n, or LimitNOFILE in a unit), and try again"
+	case errors.Is(err, syscall.EFBIG):
+		next = "lift the limit on the size of files (ulimit -f, or LimitFSIZE in a unit), and try again"
 	case errors.Is(err, syscall.EROFS):
 		next = "check the disk, mount it for writing, and try again"
 	case errors.Is(err, syscall.EIO):

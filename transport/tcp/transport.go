@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/oslimit"
 	"github.com/rafthost/raft-host/internal/net/peerlink"
 	"github.com/rafthost/raft-host/transport"
 	"github.com/rafthost/raft-host/transport/identity"
@@ -58,7 +59,7 @@ func (c Config) Listen(addr string, id *identity.Identity) (*Transport, error) {
 	t := &Transport{
 		endpoint:   endpoint,
 		listener:   listener,
-		handshakes: make(chan struct{}, peerlink.MaxHandshakes),
+		handshakes: make(chan struct{}, min(peerlink.MaxHandshakes, oslimit.HandshakeFiles())),
 		sockets:    map[*net.TCPConn]struct{}{},
 	}
 	t.close = sync.OnceValue(t.shutDown)

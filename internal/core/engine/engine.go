@@ -196,7 +196,8 @@ func (e *Engine) Fault() error {
 	return nil
 }
 
-var errFault = fmt.Errorf("%w by a fault", shard.ErrClosed)
+// errFault adds no words, since the cause may be a removal from the cluster.
+var errFault = fmt.Errorf("%w", shard.ErrClosed)
 
 // Stop ends all acknowledgements and has Run return. The cause is nil for an
 // orderly stop.

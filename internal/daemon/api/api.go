@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/grpcreflect/v2"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/base/oslimit"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
 	"github.com/rafthost/raft-host/internal/operator/access"
@@ -86,7 +87,7 @@ type Config struct {
 // Mount adds the API's routes to mux, which must be behind [access.Policy.Guard].
 // When ctx ends, pipelines take no more calls, and end once they have answered.
 func Mount(ctx context.Context, mux *http.ServeMux, cfg Config) {
-	budget := new(budget)
+	budget := &budget{withheld: budgetBytes - oslimit.MemoryShare(budgetBytes)}
 	server := connect.NewServer(admit(cfg.Serving), adopt(cfg))
 	rpc.RegisterKVServiceHandler(server, &kvService{
 		cluster: cfg.Cluster, keys: cfg.Cluster.Keys(kv.Kind), store: cfg.Store,

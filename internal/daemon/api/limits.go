@@ -35,15 +35,19 @@ const (
 )
 
 var (
-	errOverBudget = fmt.Errorf("%w: the host's %d MiB for requests are in use", shard.ErrBusy, budgetBytes>>20)
+	errOverBudget = fmt.Errorf("%w: the host's memory for requests is in use", shard.ErrBusy)
 	errUnmetered  = errors.New("the route has no meter")
 )
 
 // A budget is the memory that all of a host's API calls share.
-type budget struct{ used atomic.Int64 }
+type budget struct {
+	used atomic.Int64
+	// withheld is the part of budgetBytes that the process has no memory for.
+	withheld int64
+}
 
 func (b *budget) take(n int) bool {
-	if b.used.Add(int64(n)) > budgetBytes {
+	if b.used.Add(int64(n)) > budgetBytes-b.withheld {
 		b.give(n)
 		return false
 	}

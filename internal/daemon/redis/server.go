@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/base/oslimit"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
 	"github.com/rafthost/raft-host/internal/operator/access"
 	"github.com/rafthost/raft-host/kv"
@@ -69,6 +70,7 @@ type Server struct {
 // Serve starts to serve a listener, which it closes in the end.
 func Serve(listener net.Listener, cfg Config) *Server {
 	s := &Server{Config: cfg, keys: cfg.Cluster.Keys(kv.Kind), listener: listener, started: time.Now()}
+	s.budget.withheld = budgetBytes - oslimit.MemoryShare(budgetBytes)
 	s.life, s.end = context.WithCancel(context.Background())
 	s.reading, s.stopReading = context.WithCancel(s.life)
 	s.work.Go(s.accept)
@@ -98,7 +100,11 @@ func (s *Server) Close(grace time.Duration) {
 }
 
 // A budget counts the bytes that connections hold beyond their small buffers.
-type budget struct{ used atomic.Int64 }
+type budget struct {
+	used atomic.Int64
+	// withheld is the part of budgetBytes that the process has no memory for.
+	withheld int64
+}
 
 func (b *budget) add(n int)  { b.used.Add(int64(n)) }
-func (b *budget) over() bool { return b.used.Load() > budgetBytes }
+func (b *budget) over() bool { return b.used.Load() > budgetBytes-b.withheld }
