@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"sync"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/engine"
-	"github.com/rafthost/raft-host/internal/net/mesh"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -27,7 +26,6 @@ type Spec struct {
 
 const (
 	createCall = "host/create"
-	removeCall = "host/remove"
 
 	// callBytes is about how much of a long list goes in one call.
 	callBytes = 1 << 20
@@ -79,7 +77,18 @@ func (h *Host) Create(ctx context.Context, specs ...Spec) error {
 		}
 		return orphan
 	})
-	err := h.callAll(ctx, createCall, requests, func(done map[shard.HostID]bool) bool {
+	hosts := func() []shard.HostID { return slices.Collect(maps.Keys(requests)) }
+	create := func(ctx context.Context, to shard.HostID) error {
+		for _, request := range requests[to] {
+			if refusal, err := h.callUntilAnswered(ctx, to, createCall, request); err != nil {
+				return err
+			} else if len(refusal) > 0 {
+				return errors.New(string(refusal))
+			}
+		}
+		return nil
+	}
+	_, err := h.onHosts(ctx, hosts, create, func(done map[shard.HostID]bool) bool {
 		return !slices.ContainsFunc(all, func(s codec.Spec) bool { return !majority(s.Voters, done) })
 	})
 	// A shard whose first voters have mostly left can only exist already.
@@ -112,91 +121,9 @@ func encodeSpecs(specs []codec.Spec) (requests [][]byte) {
 	return requests
 }
 
-// Remove deletes shards and their data for good. It returns once a majority of the
-// cluster's hosts have done so, and all that are live. A host that is down deletes
-// its replica when it hears from one of those that was a member too; if every member
-// is down, call Remove again later.
-func (h *Host) Remove(ctx context.Context, ids ...shard.ID) error {
-	if err := h.Ready(ctx); err != nil {
-		return err
-	}
-	if slices.Contains(ids, 0) {
-		return errors.New("a shard's ID cannot be zero")
-	}
-	var chunks [][]byte
-	for chunk := range slices.Chunk(ids, callBytes/specBytes) {
-		chunks = append(chunks, codec.EncodeShards(chunk))
-	}
-	requests := make(map[shard.HostID][][]byte)
-	for id, belongs := range h.roster() {
-		if belongs {
-			requests[id] = chunks
-		}
-	}
-	// Without a majority, it may be this host that is cut off.
-	return h.callAll(ctx, removeCall, requests, func(done map[shard.HostID]bool) bool { return len(done) > len(requests)/2 })
-}
-
-// callAll makes each host's calls, with retries. It returns once the hosts that
-// are done are enough, and the rest are not live.
-func (h *Host) callAll(ctx context.Context, name string, requests map[shard.HostID][][]byte, enough func(map[shard.HostID]bool) bool) error {
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-
-	var mu sync.Mutex
-	done := make(map[shard.HostID]bool)
-	for id, calls := range requests {
-		wg.Go(func() {
-			for _, request := range calls {
-				if err := h.callUntilAnswered(ctx, id, name, request); err != nil {
-					cancel(h.withNames(fmt.Errorf("host %v: %w", id, err)))
-					return
-				}
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			done[id] = true
-		})
-	}
-	err := h.poll(ctx, func() (bool, error) {
-		mu.Lock()
-		defer mu.Unlock()
-		for id := range requests {
-			if !done[id] && h.engine.Live(id) {
-				return false, nil
-			}
-		}
-		return enough(done), nil
-	})
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
-}
-
-func (h *Host) callUntilAnswered(ctx context.Context, to shard.HostID, name string, request []byte) error {
-	return h.poll(ctx, func() (bool, error) {
-		refusal, err := h.mesh.Call(ctx, to, name, request)
-		if err == nil && len(refusal) > 0 {
-			return true, errors.New(string(refusal))
-		}
-		if _, ok := errors.AsType[*mesh.HandlerError](err); ok || errors.Is(err, mesh.ErrUnreachable) {
-			return false, nil
-		}
-		return true, err
-	})
-}
-
 func (h *Host) serveCreate(ctx context.Context, _ shard.HostID, request []byte) ([]byte, error) {
 	specs, err := codec.DecodeSpecs(request)
 	return h.serve(ctx, err, func(done func(error)) { h.engine.Create(specs, done) })
-}
-
-func (h *Host) serveRemove(ctx context.Context, _ shard.HostID, request []byte) ([]byte, error) {
-	ids, err := codec.DecodeShards(request)
-	return h.serve(ctx, err, func(done func(error)) { h.engine.Remove(ids, done) })
 }
 
 // serve replies with the text of a refusal, and keeps errors for what is worth a retry.

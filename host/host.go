@@ -140,6 +140,7 @@ func (h *Host) run() {
 	defer h.engine.Recorder().Start()()
 	var wg sync.WaitGroup
 	wg.Go(func() { h.engine.Run(h.heartbeat()) })
+	wg.Go(h.spreadRemovals)
 	select {
 	case err := <-h.mesh.Failed():
 		h.engine.Stop(err)

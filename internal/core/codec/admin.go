@@ -46,16 +46,6 @@ func DecodeSpecs(b []byte) ([]Spec, error) {
 	return specs, err
 }
 
-// EncodeShards encodes a request to remove shards.
-func EncodeShards(ids []shard.ID) []byte { return marshal(&wire.Removal{Shards: convert[uint64](ids)}) }
-
-// DecodeShards reverses EncodeShards.
-func DecodeShards(b []byte) ([]shard.ID, error) {
-	var w wire.Removal
-	err := unmarshal(b, &w)
-	return convert[shard.ID](w.GetShards()), err
-}
-
 // EncodeChange encodes the data of an OpChange.
 func EncodeChange(c shard.Change) []byte { return marshal(changeToWire(c)) }
 

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/wire"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -156,7 +157,10 @@ func TestCommandsKeepTheirBytes(t *testing.T) {
 func TestAdministrativeMessagesRoundTrip(t *testing.T) {
 	change := shard.Change{Voters: []shard.HostID{1, 2}, Learners: []shard.HostID{3}, Hold: true, IfIndex: 4}
 	roundTrip(t, change, EncodeChange, DecodeChange)
-	roundTrip(t, []shard.ID{1, 1 << 63}, EncodeShards, DecodeShards)
+	first, _ := raft.FirstConfig([]shard.HostID{7, 8})
+	roundTrip(t, RemovalReport{
+		States: map[shard.ID]raft.FinalState{1: {}, 1 << 63: {Deleted: 2, Last: raft.Position{Index: 5, Term: 3}, Config: first}}, Hosts: []shard.HostID{7},
+	}, EncodeRemovalReport, DecodeRemovalReport)
 	roundTrip(t, []Spec{{1, "a", []byte("p"), change.Voters}, {ID: 2}}, EncodeSpecs, DecodeSpecs)
 	roundTrip(t, shard.Status{
 		ID: 1, Kind: "k", Host: 2, Leader: 3, Term: 4, Last: 7, Commit: 6, Applied: 5, Asleep: true, Failure: "f",

@@ -104,6 +104,7 @@ type Engine struct {
 
 	ticks      uint64 // belongs to Tick
 	collector  collector
+	removals   removals
 	leaving    atomic.Bool
 	unbalanced atomic.Bool
 
@@ -184,6 +185,9 @@ func (e *Engine) Tick() {
 
 // Done is closed when the engine stops.
 func (e *Engine) Done() <-chan struct{} { return e.shared.Context.Done() }
+
+// Context ends when the engine stops.
+func (e *Engine) Context() context.Context { return e.shared.Context }
 
 // Err returns why the engine stopped, or nil. It is always a shard.ErrClosed.
 func (e *Engine) Err() error { return context.Cause(e.shared.Context) }

@@ -67,18 +67,6 @@ func (e *Engine) Create(specs []codec.Spec, done func(error)) {
 	})
 }
 
-// Remove deletes shards from this host for good, and calls done as Create does.
-func (e *Engine) Remove(ids []shard.ID, done func(error)) {
-	e.onEachWorker(done, func(w *worker) error {
-		for _, id := range ids {
-			if e.workerFor(id) == w {
-				w.removeShard(id)
-			}
-		}
-		return nil
-	})
-}
-
 // onEachWorker runs fn on every worker, and calls done once what it wrote is durable.
 func (e *Engine) onEachWorker(done func(error), fn func(*worker) error) {
 	var mu sync.Mutex
@@ -174,6 +162,7 @@ func (w *worker) enrol(m *member) {
 }
 
 func (w *worker) removeShard(id shard.ID) {
+	w.noteRemoval(id)
 	if m := w.members[id]; m != nil {
 		w.remove(m, everyReplica)
 		return

@@ -105,6 +105,9 @@ func (w *worker) revive(id shard.ID, s *replayedShard) {
 	}
 	t := &tombstone{floor: s.Replica, home: s.home}
 	w.tombstones[id] = t
+	if t.final() {
+		w.engine.removals.add(id, nil)
+	}
 	if s.Kind == codec.RecordRemoval {
 		t.purging = &s.Base.Charter
 		replica.Purge(w.engine.shared, &m.port, id, &s.Stored, w.purged(id, t))

@@ -578,8 +578,11 @@ func (x *Spec) GetVoters() []uint64 {
 
 // Removal asks a host to delete shards for good.
 type Removal struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Shards        []uint64               `protobuf:"varint,1,rep,packed,name=shards,proto3" json:"shards,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Shards []uint64               `protobuf:"varint,1,rep,packed,name=shards,proto3" json:"shards,omitempty"`
+	// Asks for a zero byte and a RemovalReport in place of the empty reply. A host of
+	// level 1 ignores it.
+	Report        bool `protobuf:"varint,2,opt,name=report,proto3" json:"report,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -621,11 +624,151 @@ func (x *Removal) GetShards() []uint64 {
 	return nil
 }
 
+func (x *Removal) GetReport() bool {
+	if x != nil {
+		return x.Report
+	}
+	return false
+}
+
+// RemovalReport is what a host held of the shards when it removed them.
+type RemovalReport struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A shard is left out if the host no longer knows.
+	States []*FinalState `protobuf:"bytes,1,rep,name=states,proto3" json:"states,omitempty"`
+	// Every host that it knows to belong to the cluster.
+	Hosts         []uint64 `protobuf:"fixed64,2,rep,packed,name=hosts,proto3" json:"hosts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemovalReport) Reset() {
+	*x = RemovalReport{}
+	mi := &file_rafthost_wire_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemovalReport) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemovalReport) ProtoMessage() {}
+
+func (x *RemovalReport) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_wire_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemovalReport.ProtoReflect.Descriptor instead.
+func (*RemovalReport) Descriptor() ([]byte, []int) {
+	return file_rafthost_wire_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *RemovalReport) GetStates() []*FinalState {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *RemovalReport) GetHosts() []uint64 {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+// FinalState is the end of one host's log of a shard.
+type FinalState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Shard uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	// The host's replicas up to this ID were deleted earlier.
+	Deleted       uint64  `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	LastIndex     uint64  `protobuf:"varint,3,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
+	LastTerm      uint64  `protobuf:"varint,4,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
+	Config        *Config `protobuf:"bytes,5,opt,name=config,proto3" json:"config,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinalState) Reset() {
+	*x = FinalState{}
+	mi := &file_rafthost_wire_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinalState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinalState) ProtoMessage() {}
+
+func (x *FinalState) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_wire_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinalState.ProtoReflect.Descriptor instead.
+func (*FinalState) Descriptor() ([]byte, []int) {
+	return file_rafthost_wire_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *FinalState) GetShard() uint64 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *FinalState) GetDeleted() uint64 {
+	if x != nil {
+		return x.Deleted
+	}
+	return 0
+}
+
+func (x *FinalState) GetLastIndex() uint64 {
+	if x != nil {
+		return x.LastIndex
+	}
+	return 0
+}
+
+func (x *FinalState) GetLastTerm() uint64 {
+	if x != nil {
+		return x.LastTerm
+	}
+	return 0
+}
+
+func (x *FinalState) GetConfig() *Config {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
 var File_rafthost_wire_v1_admin_proto protoreflect.FileDescriptor
 
 const file_rafthost_wire_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x1crafthost/wire/v1/admin.proto\x12\x10rafthost.wire.v1\"k\n" +
+	"\x1crafthost/wire/v1/admin.proto\x12\x10rafthost.wire.v1\x1a\x1brafthost/wire/v1/raft.proto\"k\n" +
 	"\x06Change\x12\x16\n" +
 	"\x06voters\x18\x01 \x03(\x06R\x06voters\x12\x1a\n" +
 	"\blearners\x18\x02 \x03(\x06R\blearners\x12\x12\n" +
@@ -673,9 +816,21 @@ const file_rafthost_wire_v1_admin_proto_rawDesc = "" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06params\x18\x03 \x01(\fR\x06params\x12\x16\n" +
-	"\x06voters\x18\x04 \x03(\x06R\x06voters\"!\n" +
+	"\x06voters\x18\x04 \x03(\x06R\x06voters\"9\n" +
 	"\aRemoval\x12\x16\n" +
-	"\x06shards\x18\x01 \x03(\x04R\x06shardsB7Z5github.com/rafthost/raft-host/internal/core/wireb\x06proto3"
+	"\x06shards\x18\x01 \x03(\x04R\x06shards\x12\x16\n" +
+	"\x06report\x18\x02 \x01(\bR\x06report\"[\n" +
+	"\rRemovalReport\x124\n" +
+	"\x06states\x18\x01 \x03(\v2\x1c.rafthost.wire.v1.FinalStateR\x06states\x12\x14\n" +
+	"\x05hosts\x18\x02 \x03(\x06R\x05hosts\"\xaa\x01\n" +
+	"\n" +
+	"FinalState\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x18\n" +
+	"\adeleted\x18\x02 \x01(\x04R\adeleted\x12\x1d\n" +
+	"\n" +
+	"last_index\x18\x03 \x01(\x04R\tlastIndex\x12\x1b\n" +
+	"\tlast_term\x18\x04 \x01(\x04R\blastTerm\x120\n" +
+	"\x06config\x18\x05 \x01(\v2\x18.rafthost.wire.v1.ConfigR\x06configB7Z5github.com/rafthost/raft-host/internal/core/wireb\x06proto3"
 
 var (
 	file_rafthost_wire_v1_admin_proto_rawDescOnce sync.Once
@@ -689,29 +844,34 @@ func file_rafthost_wire_v1_admin_proto_rawDescGZIP() []byte {
 	return file_rafthost_wire_v1_admin_proto_rawDescData
 }
 
-var file_rafthost_wire_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_rafthost_wire_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_rafthost_wire_v1_admin_proto_goTypes = []any{
-	(*Change)(nil),     // 0: rafthost.wire.v1.Change
-	(*Status)(nil),     // 1: rafthost.wire.v1.Status
-	(*Membership)(nil), // 2: rafthost.wire.v1.Membership
-	(*Progress)(nil),   // 3: rafthost.wire.v1.Progress
-	(*Side)(nil),       // 4: rafthost.wire.v1.Side
-	(*Creation)(nil),   // 5: rafthost.wire.v1.Creation
-	(*Spec)(nil),       // 6: rafthost.wire.v1.Spec
-	(*Removal)(nil),    // 7: rafthost.wire.v1.Removal
+	(*Change)(nil),        // 0: rafthost.wire.v1.Change
+	(*Status)(nil),        // 1: rafthost.wire.v1.Status
+	(*Membership)(nil),    // 2: rafthost.wire.v1.Membership
+	(*Progress)(nil),      // 3: rafthost.wire.v1.Progress
+	(*Side)(nil),          // 4: rafthost.wire.v1.Side
+	(*Creation)(nil),      // 5: rafthost.wire.v1.Creation
+	(*Spec)(nil),          // 6: rafthost.wire.v1.Spec
+	(*Removal)(nil),       // 7: rafthost.wire.v1.Removal
+	(*RemovalReport)(nil), // 8: rafthost.wire.v1.RemovalReport
+	(*FinalState)(nil),    // 9: rafthost.wire.v1.FinalState
+	(*Config)(nil),        // 10: rafthost.wire.v1.Config
 }
 var file_rafthost_wire_v1_admin_proto_depIdxs = []int32{
-	2, // 0: rafthost.wire.v1.Status.membership:type_name -> rafthost.wire.v1.Membership
-	3, // 1: rafthost.wire.v1.Status.members:type_name -> rafthost.wire.v1.Progress
-	4, // 2: rafthost.wire.v1.Status.old_side:type_name -> rafthost.wire.v1.Side
-	4, // 3: rafthost.wire.v1.Status.new_side:type_name -> rafthost.wire.v1.Side
-	0, // 4: rafthost.wire.v1.Membership.target:type_name -> rafthost.wire.v1.Change
-	6, // 5: rafthost.wire.v1.Creation.specs:type_name -> rafthost.wire.v1.Spec
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	2,  // 0: rafthost.wire.v1.Status.membership:type_name -> rafthost.wire.v1.Membership
+	3,  // 1: rafthost.wire.v1.Status.members:type_name -> rafthost.wire.v1.Progress
+	4,  // 2: rafthost.wire.v1.Status.old_side:type_name -> rafthost.wire.v1.Side
+	4,  // 3: rafthost.wire.v1.Status.new_side:type_name -> rafthost.wire.v1.Side
+	0,  // 4: rafthost.wire.v1.Membership.target:type_name -> rafthost.wire.v1.Change
+	6,  // 5: rafthost.wire.v1.Creation.specs:type_name -> rafthost.wire.v1.Spec
+	9,  // 6: rafthost.wire.v1.RemovalReport.states:type_name -> rafthost.wire.v1.FinalState
+	10, // 7: rafthost.wire.v1.FinalState.config:type_name -> rafthost.wire.v1.Config
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_wire_v1_admin_proto_init() }
@@ -719,13 +879,14 @@ func file_rafthost_wire_v1_admin_proto_init() {
 	if File_rafthost_wire_v1_admin_proto != nil {
 		return
 	}
+	file_rafthost_wire_v1_raft_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_wire_v1_admin_proto_rawDesc), len(file_rafthost_wire_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
