@@ -104,6 +104,8 @@ func (g *group) checkLog(h *host, n *raft.Node) *entry {
 			if g.entries[at] = known; e.Config != nil {
 				known.config, g.configs = e.Config, append(g.configs, known)
 				g.checkChange(h, n, known)
+			} else {
+				g.strike(h, entryAppended)
 			}
 		}
 		if known.prev != prev || known.sum != sum || e.Config != nil && !sameConfig(e.Config, known.config) {
@@ -117,27 +119,40 @@ func (g *group) checkLog(h *host, n *raft.Node) *entry {
 
 // checkChange checks a configuration that a leader has just appended.
 func (g *group) checkChange(h *host, n *raft.Node, e *entry) {
-	before, after := e.prev.config, e.config
-	kept := func(m raft.Member) raft.Role { return m.Before }
-	if before.Phase == shard.Joint {
-		kept = func(m raft.Member) raft.Role { return m.After }
-	}
+	old, next := e.prev.config, e.config
+	kept := deciding(old)
 	switch {
-	case before.Index > n.Commit():
-		g.failf(h, "order of a change: %s was appended before %s had committed", describe(after), describe(before))
-	case !slices.Equal(voters(before, kept), voters(after, func(m raft.Member) raft.Role { return m.Before })):
-		g.failf(h, "order of a change: %s cannot follow %s", describe(after), describe(before))
+	case old.Index > n.Commit():
+		g.failf(h, "order of a change: %s was appended before %s had committed", describe(next), describe(old))
+	case !slices.Equal(voters(old, kept), voters(next, before)):
+		g.failf(h, "order of a change: %s cannot follow %s", describe(next), describe(old))
 	}
-	if _, member := after.On(h.id); !member {
+	if _, member := next.On(h.id); !member {
 		g.world.reach(RemovedLeader)
 	}
-	if before.Phase == shard.CatchUp && after.Phase == shard.Stable {
+	if old.Phase == shard.CatchUp && next.Phase == shard.Stable {
 		g.world.reach(ChangeCancelled)
 	}
-	if after.Phase == shard.Joint && after.Hold {
+	if next.Phase == shard.Joint && next.Hold {
 		g.world.reach(ChangeHeld)
 	}
-	h.spite()
+	if next.Next > old.Next && slices.ContainsFunc(g.configs, func(c *entry) bool { return c != e && c.config.Next > old.Next }) {
+		g.world.reach(ReplicaIDReused)
+	}
+	g.strike(h, configAppended)
+}
+
+// The two sides of a configuration.
+func before(m raft.Member) raft.Role { return m.Before }
+func after(m raft.Member) raft.Role  { return m.After }
+
+// deciding returns the side whose majority is in every quorum, from when a
+// configuration commits until the next one does.
+func deciding(c *raft.Config) func(raft.Member) raft.Role {
+	if c.Phase == shard.Joint {
+		return after
+	}
+	return before
 }
 
 func voters(c *raft.Config, role func(raft.Member) raft.Role) (all []raft.Addr) {
@@ -166,7 +181,14 @@ func (g *group) checkCommit(h *host, n *raft.Node, v *watch) {
 	at := len(g.committed)
 	for ; e.Index > known.Index; e = e.prev {
 		e.commitTerm, g.committed = v.leadTerm, slices.Insert(g.committed, at, e)
+		switch {
+		case e.kind == raft.EntryConfig:
+			g.strike(h, configCommitted)
+		case e.kind == raft.EntrySplit && !g.kin.born():
+			g.strike(h, splitCommitted)
+		}
 	}
+	g.checkRecoverable()
 }
 
 // quorumHolds tries the configuration that the leader began its turn with, and
@@ -182,8 +204,8 @@ func (g *group) quorumHolds(e *entry, config *raft.Config) bool {
 		return 2*holders > len(side)
 	}
 	holds := func(c *raft.Config) bool {
-		return majority(voters(c, func(m raft.Member) raft.Role { return m.Before })) &&
-			(c.Phase != shard.Joint || majority(voters(c, func(m raft.Member) raft.Role { return m.After })))
+		return majority(voters(c, before)) &&
+			(c.Phase != shard.Joint || majority(voters(c, after)))
 	}
 	return holds(config) || slices.ContainsFunc(g.configs, func(c *entry) bool {
 		return c.Term == e.Term && c.Index > config.Index && c.prev.config.Index < e.Index && holds(c.config)
@@ -216,9 +238,14 @@ func (p *process) noteDurable() {
 			w.groups[i].synced[key] = e.Index
 		}
 	}
+}
+
+// noteCollection notices when the log has dropped segments.
+func (p *process) noteCollection() {
 	size := p.engine.Usage().Log
 	if size < p.logBytes {
-		w.reach(LogCollected)
+		p.host.world.reach(LogCollected)
+		p.host.disk.reread()
 	}
 	p.logBytes = size
 }

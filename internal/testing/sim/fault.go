@@ -10,45 +10,75 @@ import (
 var errDisk = errors.New("input/output error")
 
 func (w *world) injectFault() {
-	h := pick(w, w.hosts...)
-	d := w.upTo(pick(w, 300*time.Millisecond, 2*time.Second, 5*time.Second))
-	switch w.random.IntN(13) {
-	case 0, 1:
-		h.kill()
-	case 2:
-		h.cutPowerSoon()
-	case 3:
-		h.failNextSync()
-	case 4:
-		h.isolate(d)
-	case 5:
-		w.partition(d)
-	case 6:
-		peer, both := pick(w, w.hosts...), w.chance(0.5)
-		w.logf("host %d cannot reach %d for %v (both ways: %v)", h.id, peer.id, d, both)
-		if w.network.cut(h, peer, d); both {
-			w.network.cut(peer, h, d)
-		}
-	case 7:
-		w.logf("host %d pauses for %v", h.id, d)
-		h.pausedUntil = w.now + d
-	case 8:
-		w.logf("host %d's disk stalls for %v", h.id, d)
-		h.diskStuckUntil = w.now + d
-	case 9:
-		w.logf("host %d's state machines stall for %v", h.id, d)
-		h.applyStuckUntil = w.now + d
-	case 10:
-		h.tickGap, h.clockOffset = heartbeat/2+w.upTo(3*heartbeat/2), w.upTo(2*time.Hour)-time.Hour
-		w.logf("host %d ticks every %v", h.id, h.tickGap)
-	case 11:
-		w.network.changeWeather()
-	case 12:
-		if w.chance(0.3) {
-			for _, h := range w.hosts {
+	d := w.upTo(pick(w, 300*time.Millisecond, 2*time.Second, w.tuning.longest))
+	w.tuning.faults.draw(w)(pick(w, w.hosts...), d)
+}
+
+// A fault befalls a host, or all of them, at a random moment.
+type fault func(h *host, d time.Duration)
+
+func faults() []choice[fault] {
+	return []choice[fault]{
+		{"crash", 6, func(h *host, _ time.Duration) { h.kill() }},
+		{"crash all", 1, func(h *host, _ time.Duration) {
+			for _, h := range h.world.hosts {
 				h.kill()
 			}
-		}
+		}},
+		{"lose", 2, func(h *host, _ time.Duration) { h.lose() }},
+		{"power cut", 3, func(h *host, _ time.Duration) { h.cutPowerSoon() }},
+		{"failed sync", 3, func(h *host, _ time.Duration) { h.failNextSync() }},
+		{"isolate", 4, (*host).isolate},
+		{"partition", 3, func(h *host, d time.Duration) { h.world.partition(d) }},
+		{"cut a link", 3, (*host).cutLink},
+		{"pause", 3, (*host).pause},
+		{"stall the disk", 3, func(h *host, d time.Duration) {
+			h.world.logf("host %d's disk stalls for %v", h.id, d)
+			h.diskStuckUntil = h.world.now + d
+		}},
+		{"stall the state machines", 3, func(h *host, d time.Duration) {
+			h.world.logf("host %d's state machines stall for %v", h.id, d)
+			h.applyStuckUntil = h.world.now + d
+		}},
+		{"skew", 3, func(h *host, _ time.Duration) {
+			w := h.world
+			h.tickGap, h.clockOffset = heartbeat/2+w.upTo(3*heartbeat/2), w.upTo(2*time.Hour)-time.Hour
+			w.logf("host %d ticks every %v", h.id, h.tickGap)
+		}},
+		{"weather", 3, func(h *host, _ time.Duration) { h.world.network.changeWeather() }},
+	}
+}
+
+// rollOutages cuts off one host after another, until the calm.
+func (w *world) rollOutages() {
+	if w.calm {
+		return
+	}
+	h, d := pick(w, w.hosts...), time.Second+w.upTo(w.tuning.longest)
+	w.logf("host %d is cut off for %v", h.id, d)
+	h.cutOff(d)
+	w.after(d, w.rollOutages)
+}
+
+func (h *host) pause(d time.Duration) {
+	h.world.logf("host %d pauses for %v", h.id, d)
+	h.pausedUntil = h.world.now + d
+}
+
+func (h *host) cutLink(d time.Duration) {
+	w := h.world
+	peer, both := pick(w, w.hosts...), w.chance(0.5)
+	w.logf("host %d cannot reach %d for %v (both ways: %v)", h.id, peer.id, d, both)
+	if w.network.cut(h, peer, d); both {
+		w.network.cut(peer, h, d)
+	}
+}
+
+// cutOff cuts all of a host's links, both ways.
+func (h *host) cutOff(d time.Duration) {
+	for _, peer := range h.world.hosts {
+		h.world.network.cut(h, peer, d)
+		h.world.network.cut(peer, h, d)
 	}
 }
 
@@ -86,7 +116,7 @@ func (w *world) partition(d time.Duration) {
 
 func (h *host) cutPowerSoon() {
 	left := h.world.random.IntN(12)
-	h.fs.SetHook(func(memfs.Op) error {
+	h.disk.SetHook(func(memfs.Op) error {
 		if left--; left >= 0 || h.powerless {
 			return nil
 		}
@@ -98,7 +128,7 @@ func (h *host) cutPowerSoon() {
 
 func (h *host) failNextSync() {
 	failed := false
-	h.fs.SetHook(func(op memfs.Op) error {
+	h.disk.SetHook(func(op memfs.Op) error {
 		if failed || op.Kind != memfs.OpSync {
 			return nil
 		}
@@ -107,22 +137,4 @@ func (h *host) failNextSync() {
 		h.world.logf("host %d fails to sync %s", h.id, op.Name)
 		return errDisk
 	})
-}
-
-// spite strikes at the moments that random faults would seldom hit: just after
-// a leader has appended a configuration.
-func (h *host) spite() {
-	w := h.world
-	if w.calm || !w.chance(w.tuning.spite) {
-		return
-	}
-	d := time.Second + w.upTo(2*time.Second)
-	switch w.random.IntN(4) {
-	case 0:
-		h.isolate(d)
-	case 1:
-		w.partition(d)
-	default:
-		w.after(w.upTo(4*time.Millisecond), h.kill)
-	}
 }

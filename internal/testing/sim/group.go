@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -17,6 +18,8 @@ type group struct {
 	// kin is its child or its parent. A child has no log until it is born.
 	kin     *group
 	isChild bool
+	// split is the entry of the parent that a child begins with.
+	split *entry
 
 	// entries holds every entry that any log has had.
 	entries map[raft.Position]*entry
@@ -57,7 +60,7 @@ type holding struct {
 func newGroup(w *world, id shard.ID) *group {
 	g := &group{
 		world: w, padding: pick(w, 0, 0, 400),
-		spec:    codec.Spec{ID: id, Kind: pick(w, inMemory, onDisk), Voters: w.someHosts(pick(w, 1, 2, 3, 3, 3))},
+		spec:    codec.Spec{ID: id, Kind: pick(w, inMemory, onDisk), Voters: w.someHosts(cmp.Or(w.tuning.voters, pick(w, 1, 2, 3, 3, 3)))},
 		leaders: make(map[uint64]raft.Addr), synced: make(map[holding]uint64),
 		history: []uint64{0}, counts: make(map[uint64]uint64), refused: make(map[uint64]bool),
 	}

@@ -1,8 +1,10 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
@@ -12,14 +14,15 @@ import (
 )
 
 // heal ends the faults and requires recovery. Nothing is asked of the shards at
-// first, except to finish held changes, so that no request can hide a shard that
-// would have slept without a leader.
+// first, except to end the changes that wait for an operator, so that no request can
+// hide a shard that would have slept without a leader. Lost hosts stay lost, and
+// only at the end are their replicas dropped.
 func (w *world) heal() {
 	w.logf("the calm begins")
 	w.calm = true
 	w.network.heal()
 	for _, h := range w.hosts {
-		h.fs.SetHook(nil)
+		h.disk.SetHook(nil)
 		h.tickGap = heartbeat
 	}
 	w.await("settle", w.unsettled)
@@ -29,7 +32,7 @@ func (w *world) heal() {
 		if !g.born() {
 			continue
 		}
-		for _, h := range w.hosts {
+		for _, h := range w.survivors() {
 			pending++
 			g.serve(h, func() { pending-- })
 		}
@@ -41,7 +44,23 @@ func (w *world) heal() {
 			return ""
 		})
 	}
-	w.await("settle again", w.unsettled)
+	w.await("settle again", func() string { return cmp.Or(w.dropLost(), w.unsettled()) })
+}
+
+// dropLost asks a shard that has lost members to go on without them, and says which.
+func (w *world) dropLost() string {
+	for _, g := range w.groups {
+		if !g.born() {
+			continue
+		}
+		if change, needed := g.withoutLost(); needed {
+			if h := pick(w, w.hosts...); !h.busy() {
+				h.submit(g, codec.OpChange, codec.EncodeChange(change), nil, ignore)
+			}
+			return fmt.Sprintf("shard %d keeps a lost member", g.spec.ID)
+		}
+	}
+	return ""
 }
 
 // serve requires a write and a read through a host to succeed. A leader may still
@@ -82,9 +101,9 @@ func (w *world) await(goal string, obstacle func() string) {
 
 // unsettled says what keeps the cluster from being wholly at rest, if anything.
 func (w *world) unsettled() string {
-	for _, h := range w.hosts {
-		if h.process == nil {
-			return fmt.Sprintf("host %d is down", h.id)
+	for _, h := range w.survivors() {
+		if h.process == nil || w.now < h.pausedUntil {
+			return fmt.Sprintf("host %d is down or paused", h.id)
 		}
 	}
 	for _, g := range w.groups {
@@ -92,16 +111,18 @@ func (w *world) unsettled() string {
 			return fmt.Sprintf("shard %d: %s", g.spec.ID, obstacle)
 		}
 	}
-	for _, h := range w.hosts {
-		// The calls that wait at a paused host are in no budget yet.
+	for _, h := range w.survivors() {
 		if calls := len(h.process.calls); calls > 0 {
 			return fmt.Sprintf("host %d has not answered %d calls", h.id, calls)
 		}
 		usage := h.process.engine.Usage()
+		if w.awaitsLost() {
+			usage.Retained = 0
+		}
 		if usage.Queued, usage.Log = 0, 0; usage != (engine.Usage{}) {
 			return fmt.Sprintf("host %d still holds %+v", h.id, usage)
 		}
-		if images, _ := h.fs.List("/data/" + engine.ImageDir); len(images) > len(w.groups) {
+		if images, _ := h.disk.List(filepath.Join(dataDir, engine.ImageDir)); len(images) > len(w.groups) {
 			return fmt.Sprintf("host %d keeps the snapshots %v", h.id, images)
 		}
 	}
@@ -113,13 +134,11 @@ func (g *group) unsettled() string {
 		return ""
 	}
 	w, last := g.world, g.lastCommitted()
-	if c := last.config; c.Phase != shard.Stable {
-		if h := pick(w, w.hosts...); c.Phase == shard.Joint && c.Hold && len(h.process.calls) == 0 {
-			h.submit(g, codec.OpFinish, nil, nil, ignore)
-		}
+	if last.config.Phase != shard.Stable {
+		g.endChange()
 		return "its change has not ended"
 	}
-	for _, h := range w.hosts {
+	for _, h := range w.survivors() {
 		member, belongs := last.config.On(h.id)
 		r := h.process.watches[g.spec.ID-1].replica
 		if !belongs {
@@ -132,7 +151,7 @@ func (g *group) unsettled() string {
 			return fmt.Sprintf("host %d lacks its replica", h.id)
 		}
 		s := r.Status()
-		if s.Leader == 0 || w.host(s.Leader).process.watches[g.spec.ID-1].leadTerm != s.Term {
+		if s.Leader == 0 || w.host(s.Leader).lost || w.host(s.Leader).process.watches[g.spec.ID-1].leadTerm != s.Term {
 			return fmt.Sprintf("host %d has no leader", h.id)
 		}
 		if !s.Asleep || s.Last != last.Index || s.Applied != last.Index {

@@ -25,7 +25,7 @@ const (
 type host struct {
 	world *world
 	id    shard.HostID
-	fs    *memfs.FS
+	disk  *disk
 	// stores are the disks of the durable state machines, by shard.
 	stores []store
 	epoch  uint64
@@ -38,6 +38,8 @@ type host struct {
 	pausedUntil, diskStuckUntil, applyStuckUntil time.Duration
 	// powerless is set once the power has failed inside a disk operation.
 	powerless bool
+	// lost is set once it will never start again.
+	lost bool
 }
 
 // A process is one boot of a host.
@@ -56,22 +58,23 @@ type process struct {
 type strand struct {
 	name string
 	bell <-chan struct{}
-	run  func() bool
+	step func()
 	busy bool
 }
 
 func newHost(w *world, id shard.HostID) *host {
-	return &host{world: w, id: id, fs: memfs.New(), tickGap: heartbeat}
+	shards := 2 * w.tuning.parents
+	h := &host{world: w, id: id, stores: make([]store, shards), tickGap: heartbeat}
+	h.disk = &disk{FS: memfs.New(), host: h, shards: make([]replica.Stored, shards), deleted: make(map[string]bool)}
+	return h
 }
 
 func (h *host) start() {
 	w := h.world
-	if h.process != nil {
+	if h.process != nil || h.lost {
 		return
 	}
-	if h.stores == nil {
-		h.stores = make([]store, len(w.groups))
-	}
+	h.disk.following = false
 	h.epoch++
 	w.logf("host %d starts", h.id)
 	p := &process{host: h, watches: make([]watch, len(w.groups))}
@@ -81,8 +84,9 @@ func (h *host) start() {
 		return
 	}
 	h.process = p
+	h.disk.reread()
 	for _, s := range p.engine.Stages() {
-		p.strands = append(p.strands, &strand{name: s.Name, bell: s.Bell, run: s.Run})
+		p.addStrand(s.Name, s.Bell, s.Run)
 	}
 	for _, peer := range w.hosts {
 		if peer != h {
@@ -109,7 +113,7 @@ func (h *host) start() {
 func (h *host) config(p *process) engine.Config {
 	w := h.world
 	c := engine.Config{
-		Host: h.id, Epoch: h.epoch, FS: h.fs, Dir: "/data", Logger: slog.New(slog.DiscardHandler),
+		Host: h.id, Epoch: h.epoch, FS: h.disk, Dir: dataDir, Logger: slog.New(slog.DiscardHandler),
 		Now:        func() time.Time { return time.Unix(1e9, 0).Add(w.now + h.clockOffset) },
 		Factories:  map[string]shard.Factory{inMemory: h.openMachine, onDisk: h.openMachine},
 		OpenStream: p.openStream, Redial: func(shard.HostID) {}, Observe: p.observe,
@@ -125,29 +129,31 @@ func (p *process) connect(peer *host) {
 	p.engine.AddPeer(peer.id)
 	for _, lane := range []transport.Lane{transport.Control, transport.Log} {
 		var spare []byte
-		p.strands = append(p.strands, &strand{name: "wire", bell: p.engine.Outgoing(peer.id, lane), run: func() bool {
+		p.addStrand("wire", p.engine.Outgoing(peer.id, lane), func() bool {
 			if spare = p.engine.NextFrame(peer.id, lane, spare); spare != nil {
 				p.host.world.network.send(p.host, peer, lane, spare[engine.FramePrefixBytes:])
 			}
 			return spare != nil
-		}})
+		})
 	}
 }
 
 // later runs fn in the process after a while, and then whatever that has woken.
 // A pause puts it off, and a crash cancels it.
 func (p *process) later(d time.Duration, fn func()) {
-	h, w := p.host, p.host.world
-	w.after(d, func() {
-		switch {
-		case h.process != p:
-		case w.now < h.pausedUntil:
-			p.later(h.pausedUntil-w.now+w.upTo(5*time.Millisecond), fn)
-		default:
-			fn()
-			p.wakeStrands()
-		}
-	})
+	w := p.host.world
+	w.agenda.add(w.now+d, event{fn, p})
+}
+
+func (p *process) run(fn func()) {
+	switch h, w := p.host, p.host.world; {
+	case h.process != p:
+	case w.now < h.pausedUntil:
+		p.later(h.pausedUntil-w.now+w.upTo(5*time.Millisecond), fn)
+	default:
+		fn()
+		p.wakeStrands()
+	}
 }
 
 func (p *process) tick() {
@@ -189,23 +195,33 @@ func (p *process) schedule(s *strand) {
 		delay += w.upTo(50 * time.Millisecond)
 	}
 	s.busy = true
-	p.later(delay, func() {
-		worked := s.run()
+	p.later(delay, s.step)
+}
+
+func (p *process) addStrand(name string, bell <-chan struct{}, run func() bool) {
+	s := &strand{name: name, bell: bell}
+	s.step = func() {
+		worked := run()
 		switch {
-		case s.name == "wire":
+		case !worked:
+		case name == "wire":
 			for worked {
-				worked = s.run()
+				worked = run()
 			}
-		case worked && s.name == "worker":
+		case name == "worker":
 			p.inspect()
 			p.collectCalls()
-		case worked && s.name == "log":
+		case name == "log":
 			p.noteDurable()
+			p.noteCollection()
+		case name == "job":
+			p.noteCollection()
 		}
 		if s.busy = false; worked {
 			p.schedule(s)
 		}
-	})
+	}
+	p.strands = append(p.strands, s)
 }
 
 // stopped handles an engine that gave up, which only an injected fault excuses.
@@ -226,11 +242,11 @@ func (h *host) crash() {
 		p.noteCrash()
 		p.loseCalls()
 	}
-	h.fs.SetHook(nil)
+	h.disk.SetHook(nil)
 	if powerCut {
-		h.fs.Crash(w.random)
+		h.disk.Crash(w.random)
 	} else {
-		h.fs.Kill()
+		h.disk.Kill()
 	}
 	for i := range h.stores {
 		h.stores[i].crash(w, powerCut)
@@ -272,10 +288,11 @@ func (p *process) observe(e replica.Event) {
 		if w.group(e.Shard).committedConfig(e.Commit).Phase == shard.Joint {
 			w.reach(SnapshotWhileJoint)
 		}
+		w.group(e.Shard).strike(p.host, snapshotInstalled)
 	case replica.LeaderChanged:
 		w.logf("host %d: shard %d is led by %d in term %d", p.host.id, e.Shard, e.Leader, e.Term)
 	case replica.MembershipChanged:
-		if w.trace != nil {
+		if w.options.Trace != nil {
 			w.logf("host %d: shard %d has %s, commit %d", p.host.id, e.Shard, describe(e.Config), e.Commit)
 		}
 	}

@@ -162,6 +162,7 @@ func (m *durableMachine) Sync(index uint64) error {
 }
 
 func (m *durableMachine) Destroy() error {
+	m.group.checkDestruction(m.host)
 	*m.store = store{}
 	return nil
 }

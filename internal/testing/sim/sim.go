@@ -8,7 +8,6 @@
 package sim
 
 import (
-	"container/heap"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -56,6 +55,9 @@ const (
 	SplitResumed       State = "a split taken up again after a crash"
 	OverlapRefused     State = "an overlapping snapshot refused"
 	WriteInherited     State = "a write repeated on a split's child"
+	VoterLost          State = "a voter lost for good"
+	FrozenUnheard      State = "a host frozen before others heard of its step"
+	ReplicaIDReused    State = "a replica ID given out twice"
 	WriteDone          State = "a write acknowledged"
 	ReadDone           State = "a read answered"
 )
@@ -65,19 +67,19 @@ var States = []State{
 	CrashWhileJoint, ConfigOverwritten, SnapshotWhileJoint, RemovedLeader, ChangeCancelled, ChangeHeld,
 	ReplicaRemoved, SnapshotStreamed, ShardSlept, LogCollected, PowerCut, SyncFailed,
 	WriteRepeated, WriteExpired, WriteDone, ReadDone,
-	ShardSplit, SplitResumed, OverlapRefused, WriteInherited,
+	ShardSplit, SplitResumed, OverlapRefused, WriteInherited, VoterLost, FrozenUnheard,
+	ReplicaIDReused,
 }
 
 // A world is one run.
 type world struct {
-	random *rand.Rand
-	trace  io.Writer
-	report Report
-	err    error
+	random  *rand.Rand
+	options Options
+	report  Report
+	err     error
 
 	now    time.Duration
 	agenda agenda
-	serial uint64
 
 	hosts   []*host
 	groups  []*group
@@ -86,21 +88,18 @@ type world struct {
 	calm    bool
 }
 
-// tuning varies between runs, so that each leans on other parts.
-type tuning struct {
-	workers     int
-	maxClients  uint64
-	memoryBytes int64
-	// faultGap, requestGap and changeGap are mean times between such things.
-	faultGap, requestGap, changeGap time.Duration
-	// spite is the chance of a fault aimed at a leader that has just appended a configuration.
-	spite float64
+// Options are the settings of a run that do not come from its seed. None changes what happens.
+type Options struct {
+	// Trace is told the story, unless it is nil.
+	Trace io.Writer
+	// SkipDiskChecks leaves out the checks that data stays on a majority and is
+	// destroyed only when its replica is removed. A loss must then show in the calm.
+	SkipDiskChecks bool
 }
 
-// Run simulates the run of a seed, and returns the first violation. It tells the
-// story to trace, unless that is nil.
-func Run(seed uint64, trace io.Writer) (_ Report, err error) {
-	w := &world{random: rand.New(rand.NewPCG(seed, 0)), trace: trace, report: Report{Reached: make(map[State]int)}}
+// Run simulates the run of a seed, and returns the first violation.
+func Run(seed uint64, options Options) (_ Report, err error) {
+	w := &world{random: rand.New(rand.NewPCG(seed, 0)), options: options, report: Report{Reached: make(map[State]int)}}
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("at %v: panic: %v\n%s", w.now, p, debug.Stack())
@@ -109,25 +108,21 @@ func Run(seed uint64, trace io.Writer) (_ Report, err error) {
 	w.build()
 	w.startWorkload()
 	w.every(w.tuning.faultGap, w.injectFault)
+	if w.tuning.rolling {
+		w.rollOutages()
+	}
 	w.runUntil(stormTime, func() bool { return false })
 	w.heal()
 	return w.report, w.err
 }
 
 func (w *world) build() {
-	w.tuning = tuning{
-		workers:     1 + w.random.IntN(2),
-		maxClients:  pick[uint64](w, 2, 64, 64),
-		memoryBytes: pick[int64](w, 4<<10, 32<<10, 1<<20),
-		faultGap:    pick(w, 400*time.Millisecond, time.Second, 3*time.Second),
-		requestGap:  pick(w, 30*time.Millisecond, 100*time.Millisecond, time.Second),
-		changeGap:   pick(w, 150*time.Millisecond, 500*time.Millisecond, 3*time.Second),
-		spite:       pick(w, 0, 0.1, 0.4),
-	}
-	for i := range 3 + w.random.IntN(3) {
+	w.tuning = newTuning(w)
+	w.logf("%v", w.tuning)
+	for i := range w.tuning.hosts {
 		w.hosts = append(w.hosts, newHost(w, shard.HostID(i+1)))
 	}
-	for i := range 2 + w.random.IntN(3) {
+	for i := range w.tuning.parents {
 		w.groups = append(w.groups, newGroup(w, shard.ID(i+1)))
 	}
 	for _, parent := range w.groups {
@@ -137,7 +132,6 @@ func (w *world) build() {
 		w.groups = append(w.groups, child)
 	}
 	w.network.init(w)
-	w.logf("%d hosts, %d shards, %+v", len(w.hosts), len(w.groups), w.tuning)
 	for _, h := range w.hosts {
 		w.after(w.upTo(heartbeat), h.start)
 	}
@@ -152,11 +146,14 @@ func (w *world) group(id shard.ID) *group { return w.groups[id-1] }
 func (w *world) runUntil(allowed time.Duration, done func() bool) bool {
 	for end := w.now + allowed; w.err == nil && w.now < end; {
 		next := w.now + heartbeat
-		for w.err == nil && len(w.agenda) > 0 && w.agenda[0].at <= next {
-			e, _ := heap.Pop(&w.agenda).(*event)
-			w.now = e.at
-			w.digest(uint64(e.at))
-			e.run()
+		for w.err == nil && w.agenda.due(next) {
+			var e event
+			w.now, e = w.agenda.take()
+			if w.digest(uint64(w.now)); e.process != nil {
+				e.process.run(e.run)
+			} else {
+				e.run()
+			}
 		}
 		if w.err == nil {
 			w.now = next
@@ -168,10 +165,7 @@ func (w *world) runUntil(allowed time.Duration, done func() bool) bool {
 	return false
 }
 
-func (w *world) after(d time.Duration, run func()) {
-	w.serial++
-	heap.Push(&w.agenda, &event{w.now + d, w.serial, run})
-}
+func (w *world) after(d time.Duration, run func()) { w.agenda.add(w.now+d, event{run: run}) }
 
 // every runs fn at random times with a mean gap, until the calm.
 func (w *world) every(gap time.Duration, fn func()) {
@@ -194,8 +188,8 @@ func (w *world) failf(format string, args ...any) {
 }
 
 func (w *world) logf(format string, args ...any) {
-	if w.trace != nil {
-		_, _ = fmt.Fprintf(w.trace, "%10.4f %s\n", w.now.Seconds(), fmt.Sprintf(format, args...))
+	if w.options.Trace != nil {
+		_, _ = fmt.Fprintf(w.options.Trace, "%10.4f %s\n", w.now.Seconds(), fmt.Sprintf(format, args...))
 	}
 }
 
@@ -212,30 +206,4 @@ func (w *world) someHosts(n int) []shard.HostID {
 		ids = append(ids, w.hosts[i].id)
 	}
 	return ids
-}
-
-type event struct {
-	at     time.Duration
-	serial uint64
-	run    func()
-}
-
-// agenda is a heap of events, by time and then in the order they were made.
-type agenda []*event
-
-func (a agenda) Len() int      { return len(a) }
-func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a agenda) Less(i, j int) bool {
-	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].serial < a[j].serial
-}
-
-func (a *agenda) Push(x any) {
-	e, _ := x.(*event)
-	*a = append(*a, e)
-}
-
-func (a *agenda) Pop() any {
-	last := (*a)[len(*a)-1]
-	*a = (*a)[:len(*a)-1]
-	return last
 }

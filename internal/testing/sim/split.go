@@ -57,7 +57,7 @@ func (g *group) fork(h *host, s state) {
 	child.committed, child.entries = slices.Clone(g.committed[:at+1]), map[raft.Position]*entry{e.Position: e}
 	child.configs = slices.DeleteFunc(slices.Clone(g.configs), func(c *entry) bool { return !descends(e, c) })
 	child.history, child.counts = slices.Clone(g.history[:s.Count+1]), maps.Clone(g.counts)
-	child.lastID = 1 << 32
+	child.split, child.lastID = e, 1<<32
 	g.world.reach(ShardSplit)
 	g.spiteSplit(h, e.config)
 }
@@ -66,7 +66,7 @@ func (g *group) fork(h *host, s state) {
 // miss the split for longer than the child's leader waits for it.
 func (g *group) spiteSplit(first *host, config *raft.Config) {
 	w := g.world
-	if w.calm {
+	if w.calm || !w.chance(w.tuning.spite[splitCarriedOut]) {
 		return
 	}
 	switch other := w.host(pick(w, config.Members...).Host); {

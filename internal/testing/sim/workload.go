@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -82,30 +83,71 @@ func (w *world) startWorkload() {
 
 func ignore([]byte, uint64, error) {}
 
-func (w *world) administer() {
-	g, h := w.anyGroup(), pick(w, w.hosts...)
-	switch w.random.IntN(12) {
-	case 10, 11:
-		g.askSplit(h)
-	case 0:
-		h.submit(g, codec.OpCancel, nil, nil, ignore)
-	case 1, 2:
-		h.submit(g, codec.OpFinish, nil, nil, ignore)
-	case 3:
-		h.submit(g, codec.OpTransfer, nil, &engine.Detail{Index: uint64(pick(w, w.hosts...).id)}, ignore)
-	case 4:
-		h.submit(g, codec.OpChecksum, nil, nil, ignore)
-	default:
-		members := w.someHosts(1 + w.random.IntN(len(w.hosts)))
-		voters := max(1, len(members)-pick(w, 0, 0, 1, 2))
-		change := shard.Change{Voters: members[:voters], Learners: members[voters:], Hold: w.chance(0.25)}
-		if w.chance(0.2) {
-			change.IfIndex = g.lastCommitted().config.Index
-		}
-		w.logf("host %d asks shard %d for voters %d, learners %d, hold %v", h.id, g.spec.ID, change.Voters, change.Learners, change.Hold)
-		h.submit(g, codec.OpChange, codec.EncodeChange(change), nil, ignore)
+func (w *world) administer() { w.tuning.chores.draw(w)(w.anyGroup(), pick(w, w.hosts...)) }
+
+// A chore is an operator's request to a shard, through a host.
+type chore func(*group, *host)
+
+func chores() []choice[chore] {
+	ask := func(op codec.Op) chore {
+		return func(g *group, h *host) { h.submit(g, op, nil, nil, ignore) }
+	}
+	return []choice[chore]{
+		{"change", 5, (*group).askChange},
+		{"split", 2, (*group).askSplit},
+		{"cancel", 1, ask(codec.OpCancel)},
+		{"finish", 2, ask(codec.OpFinish)},
+		{"checksum", 1, ask(codec.OpChecksum)},
+		{"transfer", 1, func(g *group, h *host) {
+			h.submit(g, codec.OpTransfer, nil, &engine.Detail{Index: uint64(pick(g.world, g.world.hosts...).id)}, ignore)
+		}},
 	}
 }
+
+func (g *group) askChange(h *host) {
+	w := g.world
+	members := w.someHosts(len(w.hosts))
+	// A change to a lost host stays in catch-up until it is cancelled.
+	if w.chance(0.9) {
+		members = slices.DeleteFunc(members, func(id shard.HostID) bool { return w.host(id).lost })
+	}
+	learners := pick(w, 0, 0, 1, 2)
+	voters := min(len(members), cmp.Or(w.tuning.voters, max(1, 1+w.random.IntN(len(members))-learners)))
+	change := shard.Change{Voters: members[:voters], Learners: members[voters:min(voters+learners, len(members))], Hold: w.chance(0.25)}
+	if w.chance(0.2) {
+		change.IfIndex = g.lastCommitted().config.Index
+	}
+	w.logf("host %d asks shard %d for voters %d, learners %d, hold %v", h.id, g.spec.ID, change.Voters, change.Learners, change.Hold)
+	h.submit(g, codec.OpChange, codec.EncodeChange(change), nil, func(_ []byte, _ uint64, err error) {
+		// Most operators see their change to its end, so that the shard can take the next.
+		if err == nil && w.chance(0.8) {
+			w.after(w.upTo(2*time.Second), g.endChange)
+		}
+	})
+	if w.chance(w.tuning.rivalry) {
+		w.after(w.upTo(pick(w, 5*time.Millisecond, 2*time.Second)), func() {
+			if !w.calm {
+				g.askChange(pick(w, w.hosts...))
+			}
+		})
+	}
+}
+
+// endChange finishes a change that is held, and cancels one that awaits a lost host.
+func (g *group) endChange() {
+	h := pick(g.world, g.world.hosts...)
+	switch c := g.lastCommitted().config; {
+	case g.world.calm && h.busy():
+	case c.Phase == shard.Joint && c.Hold:
+		h.submit(g, codec.OpFinish, nil, nil, ignore)
+	case c.Phase == shard.CatchUp && g.hasLostVoter():
+		h.submit(g, codec.OpCancel, nil, nil, ignore)
+	}
+}
+
+// busy reports whether a host has calls in progress. The calm adds none to those,
+// so as to stay within the smallest budgets.
+func (h *host) busy() bool { return h.process != nil && len(h.process.calls) > 0 }
 
 func (g *group) newCommand() (id uint64, data []byte) {
 	g.lastID++

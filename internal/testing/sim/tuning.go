@@ -1,0 +1,133 @@
+package sim
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+const maxHosts = 7
+
+// tuning varies between runs, so that each leans on other parts.
+type tuning struct {
+	hosts, parents int
+	// voters is how many a shard has, or zero if that varies. A host can be lost
+	// only if no shard depends on it, which is seldom so when it varies.
+	voters      int
+	workers     int
+	maxClients  uint64
+	memoryBytes int64
+	// faultGap, requestGap and changeGap are mean times between such things.
+	faultGap, requestGap, changeGap time.Duration
+	// longest bounds how long a fault lasts.
+	longest time.Duration
+	// rolling keeps one host after another cut off, so that some replica is always behind.
+	rolling bool
+	// spite is the chance of a strike after each kind of step.
+	spite [steps]float64
+	// mortality is the chance that a host is lost for good soon after a strike at it.
+	mortality float64
+	// rivalry is the chance that a change is followed by another, through another host.
+	rivalry float64
+
+	faults  mix[fault]
+	strikes mix[strike]
+	chores  mix[chore]
+}
+
+func newTuning(w *world) tuning {
+	t := tuning{
+		hosts:       pick(w, 3, 3, 3, 4, 5, 5, 6, maxHosts),
+		parents:     pick(w, 1, 1, 2, 2, 3, 4),
+		voters:      pick(w, 0, 0, 3, 3),
+		workers:     1 + w.random.IntN(2),
+		maxClients:  pick[uint64](w, 2, 64, 64),
+		memoryBytes: pick[int64](w, 4<<10, 4<<10, 32<<10, 1<<20),
+		faultGap:    pick(w, 400*time.Millisecond, time.Second, 3*time.Second),
+		requestGap:  pick(w, 30*time.Millisecond, 100*time.Millisecond, time.Second),
+		changeGap:   pick(w, 150*time.Millisecond, 500*time.Millisecond, 3*time.Second),
+		longest:     pick(w, 3*time.Second, 6*time.Second, 12*time.Second),
+		rolling:     w.chance(0.1),
+		spite: [steps]float64{
+			entryAppended:     pick(w, 0, 0, 0.01),
+			configAppended:    pick(w, 0, 0.1, 0.4),
+			configCommitted:   pick(w, 0, 0, 0.2),
+			splitCommitted:    pick(w, 0, 0.8, 0.8),
+			splitCarriedOut:   pick(w, 0, 0.8),
+			snapshotInstalled: pick(w, 0, 0, 0.2),
+		},
+		mortality: pick(w, 0, 0, 0.3),
+		rivalry:   pick(w, 0, 0.5),
+		faults:    newMix(w, faults()),
+		strikes:   newMix(w, strikes()),
+		chores:    newMix(w, chores()),
+	}
+	// Some states need several settings together, which independent draws seldom give.
+	switch w.random.IntN(4) {
+	case 0: // Shards move often, with hosts to spare, and leaders freeze.
+		t.hosts, t.voters, t.rivalry = pick(w, 5, 6, maxHosts), 3, 0.5
+		t.changeGap, t.faultGap, t.requestGap = 300*time.Millisecond, 3*time.Second, max(t.requestGap, 100*time.Millisecond)
+		t.spite[configAppended], t.longest = 0.3, 4*time.Second
+		t.chores.add(choice[chore]{"change", t.chores.total, (*group).askChange})
+		t.strikes.add(choice[strike]{"freeze", t.strikes.total, (*group).freeze})
+	case 1: // Shards split while replicas fall behind the log.
+		t.hosts, t.parents, t.voters, t.rolling = pick(w, 3, 3, 3, 4), pick(w, 1, 2), 3, true
+		t.spite[splitCarriedOut] = pick(w, 0, 0, 0, 0.8)
+		t.memoryBytes, t.requestGap, t.faultGap = 4<<10, 30*time.Millisecond, 3*time.Second
+		t.spite[splitCommitted], t.changeGap, t.mortality = 0.8, time.Second, pick(w, 0, 0.8)
+		t.chores.add(choice[chore]{"split", t.chores.total, (*group).askSplit})
+		t.strikes.add(choice[strike]{"swap the majority", t.strikes.total, (*group).swapMajority})
+	}
+	return t
+}
+
+func (t tuning) String() string {
+	return fmt.Sprintf("%d hosts, %d first shards, %d voters, %d workers, %d clients, %d bytes of memory; "+
+		"a fault every %v for up to %v, a request every %v, a change every %v; rolling %v, spite %v, mortality %v, rivalry %v\nfaults: %v\nstrikes: %v\nchores: %v",
+		t.hosts, t.parents, t.voters, t.workers, t.maxClients, t.memoryBytes,
+		t.faultGap, t.longest, t.requestGap, t.changeGap, t.rolling, t.spite, t.mortality, t.rivalry, t.faults, t.strikes, t.chores)
+}
+
+// A choice is something that a run may do, and how often relative to the others.
+type choice[T any] struct {
+	name   string
+	weight int
+	do     T
+}
+
+// A mix is one run's weights for a set of choices. Each run leaves some out and
+// favours others, which is known as swarm testing: a history that needs one fault
+// several times, or that another fault would undo, is rare in an even mix.
+type mix[T any] struct {
+	choices []choice[T]
+	total   int
+}
+
+func newMix[T any](w *world, all []choice[T]) (m mix[T]) {
+	for absent := pick(w, 0.2, 0.7); m.total == 0; {
+		for _, c := range all {
+			if c.weight *= pick(w, 1, 1, 4); !w.chance(absent) {
+				m.add(c)
+			}
+		}
+	}
+	return m
+}
+
+func (m *mix[T]) add(c choice[T]) { m.choices, m.total = append(m.choices, c), m.total+c.weight }
+
+func (m mix[T]) draw(w *world) T {
+	i := 0
+	for n := w.random.IntN(m.total); n >= m.choices[i].weight; i++ {
+		n -= m.choices[i].weight
+	}
+	return m.choices[i].do
+}
+
+func (m mix[T]) String() string {
+	var parts []string
+	for _, c := range m.choices {
+		parts = append(parts, fmt.Sprint(c.name, " ", c.weight))
+	}
+	return strings.Join(parts, ", ")
+}
