@@ -65,10 +65,15 @@ func (d *disk) Open(name string) (vfs.File, error) { return d.follow(name, d.FS.
 
 func (d *disk) follow(name string, open func(string) (vfs.File, error)) (vfs.File, error) {
 	f, err := open(name)
-	if err != nil || filepath.Dir(name) != logDir {
-		return f, err
+	switch {
+	case err != nil:
+		return nil, err
+	case filepath.Dir(name) == logDir:
+		return &segment{File: f, disk: d}, nil
+	case filepath.Ext(name) == ".snap":
+		return &image{File: f, host: d.host}, nil
 	}
-	return &segment{File: f, disk: d}, nil
+	return f, nil
 }
 
 func (d *disk) Remove(name string) error {
@@ -80,6 +85,23 @@ func (d *disk) Remove(name string) error {
 	return err
 }
 
+// An image is an open snapshot file. It is written in order, and synced when it is whole.
+type image struct {
+	vfs.File
+	host    *host
+	written []byte
+}
+
+func (i *image) WriteAt(b []byte, offset int64) (int, error) {
+	i.written = append(i.written, b...)
+	return i.File.WriteAt(b, offset)
+}
+
+func (i *image) Sync() error {
+	i.host.checkLevel("stores", checkReleasedSnapshot, i.written)
+	return i.File.Sync()
+}
+
 // A segment is an open file of the log.
 type segment struct {
 	vfs.File
@@ -89,8 +111,11 @@ type segment struct {
 }
 
 func (s *segment) WriteAt(b []byte, offset int64) (int, error) {
-	if s.disk.following {
+	if h := s.disk.host; offset == 0 {
+		h.checkLevel("stores", checkReleasedHeader, b)
+	} else if s.disk.following {
 		s.unsynced = appendBatch(s.unsynced[:0], b, offset)
+		h.checkLevel("stores", releasedBatch.check, s.unsynced)
 	}
 	return s.File.WriteAt(b, offset)
 }
@@ -108,7 +133,7 @@ func (s *segment) Sync() error {
 // Package wal draws the sectors. No batch here is large enough to take two writes.
 func appendBatch(batch, sectors []byte, offset int64) []byte {
 	const sectorBytes, stampBytes = 512, 16
-	if offset == 0 || len(sectors) < sectorBytes {
+	if len(sectors) < sectorBytes {
 		return batch
 	}
 	start, length := binary.LittleEndian.Uint32(sectors[8:]), binary.LittleEndian.Uint32(sectors[12:])

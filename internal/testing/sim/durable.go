@@ -53,13 +53,13 @@ func (g *group) canRecover(a raft.Addr, e *entry) bool {
 func (g *group) onDisk(h *host, id raft.ReplicaID, e *entry) bool {
 	s := &h.disk.shards[g.spec.ID-1]
 	base := s.Base.Cut.Index
-	switch image := s.Base.Image; {
+	switch saved := s.Base.Image; {
 	case s.Kind != codec.RecordCheckpoint || s.Replica != id || base+uint64(len(s.Entries)) < e.Index:
 		return false
 	case base < e.Index && s.Entries[e.Index-base-1].Term != e.Term:
 		return false
 	default:
-		return base == raft.Origin.Index || h.stores[g.spec.ID-1].synced.index >= base || image.Exists() && !h.disk.deleted[image.File]
+		return base == raft.Origin.Index || h.stores[g.spec.ID-1].synced.index >= base || saved.Exists() && !h.disk.deleted[saved.File]
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/engine"
@@ -29,6 +30,8 @@ type host struct {
 	// stores are the disks of the durable state machines, by shard.
 	stores []store
 	epoch  uint64
+	// level is the cluster's, as stored here.
+	level uint32
 
 	process *process // nil while it is down
 	// tickGap and clockOffset are its clock's skew.
@@ -64,7 +67,7 @@ type strand struct {
 
 func newHost(w *world, id shard.HostID) *host {
 	shards := 2 * w.tuning.parents
-	h := &host{world: w, id: id, stores: make([]store, shards), tickGap: heartbeat}
+	h := &host{world: w, id: id, stores: make([]store, shards), level: level.First, tickGap: heartbeat}
 	h.disk = &disk{FS: memfs.New(), host: h, shards: make([]replica.Stored, shards), deleted: make(map[string]bool)}
 	return h
 }
@@ -115,6 +118,7 @@ func (h *host) config(p *process) engine.Config {
 	c := engine.Config{
 		Host: h.id, Epoch: h.epoch, FS: h.disk, Dir: dataDir, Logger: slog.New(slog.DiscardHandler),
 		Now:        func() time.Time { return time.Unix(1e9, 0).Add(w.now + h.clockOffset) },
+		Level:      func() uint32 { return h.level },
 		Factories:  map[string]shard.Factory{inMemory: h.openMachine, onDisk: h.openMachine},
 		OpenStream: p.openStream, Redial: func(shard.HostID) {}, Observe: p.observe,
 		Workers: w.tuning.workers, Appliers: 2, Senders: 1,

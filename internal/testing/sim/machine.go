@@ -139,6 +139,7 @@ func (m *durableMachine) Restore(r io.Reader) error {
 }
 
 func (m *durableMachine) Commit(mark shard.Mark) error {
+	m.host.checkLevel("stores", checkReleasedMark, mark.Data)
 	marks := slices.Clone(m.store.latest().marks)
 	for len(marks) <= int(mark.Slot) {
 		marks = append(marks, nil)

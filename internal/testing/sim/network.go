@@ -58,6 +58,7 @@ func (n *network) heal() {
 func (n *network) send(from, to *host, lane transport.Lane, frame []byte) {
 	w, l := n.world, n.link(from, to)
 	w.digest(uint64(crc32.ChecksumIEEE(frame)))
+	from.checkLevel("sends", releasedFrame.check, frame)
 	if n.isCut(from, to) || w.chance(n.loss) {
 		return
 	}
@@ -119,6 +120,8 @@ func (s *stream) Close() error {
 	if s.ctx.Err() != nil || w.network.isCut(s.from, s.to) {
 		return errBroken
 	}
+	s.from.checkLevel("sends", releasedFrame.check, s.header)
+	s.from.checkLevel("sends", checkReleasedSnapshot, s.Bytes())
 	w.reach(SnapshotStreamed)
 	var body io.Reader = &s.Buffer
 	var err error

@@ -58,6 +58,7 @@ const (
 	VoterLost          State = "a voter lost for good"
 	FrozenUnheard      State = "a host frozen before others heard of its step"
 	ReplicaIDReused    State = "a replica ID given out twice"
+	LevelRaised        State = "the level raised in the storm"
 	WriteDone          State = "a write acknowledged"
 	ReadDone           State = "a read answered"
 )
@@ -68,7 +69,7 @@ var States = []State{
 	ReplicaRemoved, SnapshotStreamed, ShardSlept, LogCollected, PowerCut, SyncFailed,
 	WriteRepeated, WriteExpired, WriteDone, ReadDone,
 	ShardSplit, SplitResumed, OverlapRefused, WriteInherited, VoterLost, FrozenUnheard,
-	ReplicaIDReused,
+	ReplicaIDReused, LevelRaised,
 }
 
 // A world is one run.
@@ -86,6 +87,8 @@ type world struct {
 	network network
 	tuning  tuning
 	calm    bool
+	// raised is set once every host has promised the highest level.
+	raised bool
 }
 
 // Options are the settings of a run that do not come from its seed. None changes what happens.
@@ -106,6 +109,7 @@ func Run(seed uint64, options Options) (_ Report, err error) {
 		}
 	}()
 	w.build()
+	w.startUpgrade()
 	w.startWorkload()
 	w.every(w.tuning.faultGap, w.injectFault)
 	if w.tuning.rolling {

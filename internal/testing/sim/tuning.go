@@ -21,6 +21,8 @@ type tuning struct {
 	faultGap, requestGap, changeGap time.Duration
 	// longest bounds how long a fault lasts.
 	longest time.Duration
+	// raiseAt is when the level is raised, if that is before the calm.
+	raiseAt time.Duration
 	// rolling keeps one host after another cut off, so that some replica is always behind.
 	rolling bool
 	// spite is the chance of a strike after each kind of step.
@@ -47,6 +49,7 @@ func newTuning(w *world) tuning {
 		requestGap:  pick(w, 30*time.Millisecond, 100*time.Millisecond, time.Second),
 		changeGap:   pick(w, 150*time.Millisecond, 500*time.Millisecond, 3*time.Second),
 		longest:     pick(w, 3*time.Second, 6*time.Second, 12*time.Second),
+		raiseAt:     pick(w, 0, w.upTo(stormTime), stormTime),
 		rolling:     w.chance(0.1),
 		spite: [steps]float64{
 			entryAppended:     pick(w, 0, 0, 0.01),
@@ -83,9 +86,9 @@ func newTuning(w *world) tuning {
 
 func (t tuning) String() string {
 	return fmt.Sprintf("%d hosts, %d first shards, %d voters, %d workers, %d clients, %d bytes of memory; "+
-		"a fault every %v for up to %v, a request every %v, a change every %v; rolling %v, spite %v, mortality %v, rivalry %v\nfaults: %v\nstrikes: %v\nchores: %v",
+		"a fault every %v for up to %v, a request every %v, a change every %v; rolling %v, spite %v, mortality %v, rivalry %v; the level is raised at %v\nfaults: %v\nstrikes: %v\nchores: %v",
 		t.hosts, t.parents, t.voters, t.workers, t.maxClients, t.memoryBytes,
-		t.faultGap, t.longest, t.requestGap, t.changeGap, t.rolling, t.spite, t.mortality, t.rivalry, t.faults, t.strikes, t.chores)
+		t.faultGap, t.longest, t.requestGap, t.changeGap, t.rolling, t.spite, t.mortality, t.rivalry, t.raiseAt, t.faults, t.strikes, t.chores)
 }
 
 // A choice is something that a run may do, and how often relative to the others.
