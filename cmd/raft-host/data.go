@@ -30,14 +30,15 @@ func putCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "put KEY [VALUE]", Short: "Set a key; without VALUE, to standard input", Args: cobra.RangeArgs(1, 2)}
 	var opts client.PutOptions
 	flags := cmd.Flags()
-	flags.Uint64Var(&opts.IfVersion, "if-version", 0, "only if the key has version `N`")
+	ifVersion := flags.Uint64("if-version", 0, "only if the key has version `N`")
 	flags.BoolVar(&opts.IfAbsent, "if-absent", false, "only if the key does not exist")
 	ttl := flags.Duration("ttl", 0, "let the key expire after this long, such as 90s")
 	cmd.MarkFlagsMutuallyExclusive("if-version", "if-absent")
 	asJSON := jsonFlag(cmd)
 	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) (err error) {
-		// An absent key's version is zero.
-		opts.IfAbsent = opts.IfAbsent || flags.Changed("if-version") && opts.IfVersion == 0
+		if flags.Changed("if-version") {
+			opts.ExpectVersion = ifVersion
+		}
 		if flags.Changed("ttl") {
 			if opts.Expiry, err = expiryAfter(*ttl); err != nil {
 				return err

@@ -98,7 +98,14 @@ func (c *Client) Put(ctx context.Context, key, value []byte) (version uint64, er
 // PutOptions are the conditions and the expiry of a put. When a condition
 // fails, the error is an [ops.GuardError].
 type PutOptions struct {
+	// ExpectVersion, unless nil, is the version that the key must have. An absent
+	// key's version is zero, so new(entry.Version) is right whether or not Get
+	// found the key.
+	ExpectVersion *uint64
 	// IfVersion, unless zero, is the version that the key must have.
+	//
+	// Deprecated: Zero sets no condition, so a put after a Get that found nothing
+	// overwrites whatever was written in between. Use ExpectVersion.
 	IfVersion uint64
 	// IfAbsent requires that the key does not exist.
 	IfAbsent bool
@@ -109,6 +116,9 @@ type PutOptions struct {
 // PutWith is Put with options.
 func (c *Client) PutWith(ctx context.Context, key, value []byte, opts PutOptions) (version uint64, err error) {
 	txn := ops.Txn{Ops: []ops.Op{{Kind: ops.Put, Key: key, Value: value, Expiry: opts.Expiry}}}
+	if opts.ExpectVersion != nil {
+		txn.Guards = append(txn.Guards, ops.Guard{Key: key, N: *opts.ExpectVersion})
+	}
 	if opts.IfVersion != 0 {
 		txn.Guards = append(txn.Guards, ops.Guard{Key: key, N: opts.IfVersion})
 	}
