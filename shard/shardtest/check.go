@@ -22,6 +22,9 @@ type Config struct {
 	Command func(*rand.Rand) ([]byte, error)
 	// Query, if set, makes a query.
 	Query func(*rand.Rand) ([]byte, error)
+	// Rejected reports whether a result refuses its command. The default knows the
+	// rejections of a [shard.Kind], so only a machine over raw bytes needs it.
+	Rejected func(result []byte) bool
 	// PowerCut, if set, is called before a [shard.Durable] machine is closed and
 	// opened again. It must have the next Open of dir find only what was synced
 	// by then. Without it, a Sync that does nothing goes unnoticed.
@@ -36,6 +39,7 @@ type Config struct {
 //
 //   - determinism: results, answers and snapshots are the same on every copy, however
 //     the commands are batched, and a query changes nothing;
+//   - rejections: a command that is refused changes nothing;
 //   - ownership: Apply neither changes nor keeps a command's bytes, nor reuses a result's;
 //   - snapshots: a view is untouched by later commands, even while it is written;
 //   - restore: it replaces the whole state, and the copy goes on as the original does;
@@ -57,7 +61,7 @@ func Check(config Config) (err error) {
 		run  func(*replica) error
 	}{
 		{"first run", c.record}, {"determinism", c.determinism}, {"snapshots", c.views},
-		{"restore", c.restore}, {"durability", c.durability},
+		{"restore", c.restore}, {"rejections", c.rejections}, {"durability", c.durability},
 	} {
 		if err := c.withReplica(part.run); err != nil {
 			return fmt.Errorf("shardtest: %s (seed %d): %w", part.name, config.Seed, err)

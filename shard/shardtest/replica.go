@@ -92,7 +92,7 @@ func (r *replica) stage(index int) error {
 			want = append(want, r.checker.entries[r.index]...)
 		}
 		for _, c := range want {
-			batch = append(batch, shard.Command{Index: c.Index, Time: c.Time, Data: bytes.Clone(c.Data)})
+			batch = append(batch, unapplied(c))
 		}
 		if err := r.Apply(batch); err != nil {
 			return fmt.Errorf("in Apply: %w", err)
