@@ -7,6 +7,8 @@ import (
 	"io"
 	"reflect"
 	"time"
+
+	"github.com/rafthost/raft-host/internal/base/msgpack"
 )
 
 // Logic is a state machine over Go types: a command C gives a result R, and a
@@ -65,12 +67,21 @@ type Kind[C, R, Q, A any] struct {
 }
 
 func newKind[C, R, Q, A any](name string, stateErr error, open Factory) Kind[C, R, Q, A] {
-	err := errors.Join(stateErr, checkRequest(reflect.TypeFor[C]()), checkType(reflect.TypeFor[R]()),
-		checkRequest(reflect.TypeFor[Q]()), checkType(reflect.TypeFor[A]()))
+	err := errors.Join(stateErr, checkRequest(reflect.TypeFor[C]()), msgpack.Check(reflect.TypeFor[R]()),
+		checkRequest(reflect.TypeFor[Q]()), msgpack.Check(reflect.TypeFor[A]()))
 	if err != nil {
 		err = fmt.Errorf("kind %q: %w", name, err)
 	}
 	return Kind[C, R, Q, A]{name, open, err}
+}
+
+// checkRequest also refuses a pointer, which any caller could send as nil, to
+// make Apply panic on every replica.
+func checkRequest(t reflect.Type) error {
+	if t.Kind() == reflect.Pointer {
+		return fmt.Errorf("a command or a query cannot be a pointer: use %v", t.Elem())
+	}
+	return msgpack.Check(t)
 }
 
 // InMemory makes a Kind of a plain value whose pointer is a [Logic]. Each shard
@@ -86,13 +97,13 @@ func InMemory[S, C, R, Q, A any, P interface {
 	Logic[C, R, Q, A]
 }](name string, initial P) Kind[C, R, Q, A] {
 	var image []byte
-	err := checkType(reflect.TypeFor[S]())
+	err := msgpack.Check(reflect.TypeFor[S]())
 	if err == nil {
-		image, err = encode(nil, (*S)(initial))
+		image, err = msgpack.Append(nil, (*S)(initial))
 	}
 	return newKind[C, R, Q, A](name, err, func(info Info) (StateMachine, error) {
 		state := new(S)
-		if err := decode(strict, image, state); err != nil {
+		if err := msgpack.DecodeStrict(image, state); err != nil {
 			return nil, err
 		}
 		if s, ok := any(state).(interface{ Init(Info) }); ok {
@@ -145,16 +156,20 @@ func (k Kind[C, R, Q, A]) Open(info Info) (StateMachine, error) {
 }
 
 // EncodeCommand returns a command's bytes.
-func (k Kind[C, R, Q, A]) EncodeCommand(command C) ([]byte, error) { return k.encode(&command) }
+func (k Kind[C, R, Q, A]) EncodeCommand(command C) ([]byte, error) {
+	return k.encode(msgpack.AppendCommand, &command)
+}
 
 // EncodeQuery returns a query's bytes.
-func (k Kind[C, R, Q, A]) EncodeQuery(query Q) ([]byte, error) { return k.encode(&query) }
+func (k Kind[C, R, Q, A]) EncodeQuery(query Q) ([]byte, error) {
+	return k.encode(msgpack.Append, &query)
+}
 
-func (k Kind[C, R, Q, A]) encode(v any) ([]byte, error) {
+func (k Kind[C, R, Q, A]) encode(appendValue func([]byte, any) ([]byte, error), v any) ([]byte, error) {
 	if k.err != nil {
 		return nil, k.err
 	}
-	return encode(nil, v)
+	return appendValue(make([]byte, 0, smallValueBytes), v)
 }
 
 // DecodeResult returns the result or the rejection that a write's bytes hold. If
@@ -193,7 +208,7 @@ func (m *typed[C, R, Q, A]) Apply(commands []Command) error {
 	for i := range commands {
 		c := &commands[i]
 		var command C
-		if decode(lenient, c.Data, &command) != nil {
+		if msgpack.DecodeCommand(c.Data, &command) != nil {
 			// Results are replicated state, and the decoder's words may vary by build.
 			c.Result = encodeRejection(ErrUndecodable)
 			continue
@@ -213,7 +228,7 @@ func (m *typed[C, R, Q, A]) Apply(commands []Command) error {
 
 func (m *typed[C, R, Q, A]) Query(data []byte) ([]byte, error) {
 	var query Q
-	if err := decode(lenient, data, &query); err != nil {
+	if err := msgpack.Decode(data, &query); err != nil {
 		return encodeRejection(fmt.Errorf("%w: %w", ErrUndecodable, err)), nil
 	}
 	answer, err := m.CustomLogic.Query(query)
@@ -240,7 +255,7 @@ type plain[S, C, R, Q, A any] struct {
 }
 
 func (p plain[S, C, R, Q, A]) Snapshot() (Snapshot, error) {
-	data, err := encode(nil, p.state)
+	data, err := msgpack.Append(nil, p.state)
 	if err != nil {
 		return nil, err
 	}
@@ -252,8 +267,9 @@ func (p plain[S, C, R, Q, A]) Restore(r io.Reader) error {
 	if err != nil {
 		return err
 	}
+	// Skipping a field that this build does not know would lose state.
 	var state S
-	if err := decode(strict, data, &state); err != nil {
+	if err := msgpack.DecodeStrict(data, &state); err != nil {
 		return fmt.Errorf("the snapshot does not fit %T: %w", state, err)
 	}
 	*p.state = state

@@ -3,6 +3,8 @@ package shard
 import (
 	"errors"
 	"fmt"
+
+	"github.com/rafthost/raft-host/internal/base/msgpack"
 )
 
 // ErrRejected is part of every error by which [Logic] refuses a command or a query.
@@ -29,8 +31,11 @@ const (
 	replyUnencodable = 2 // nothing
 )
 
+// smallValueBytes is the room with which an encoding starts.
+const smallValueBytes = 64
+
 func encodeValue(v any) []byte {
-	reply, err := encode([]byte{replyValue}, v)
+	reply, err := msgpack.Append(append(make([]byte, 0, smallValueBytes), replyValue), v)
 	if err != nil {
 		return []byte{replyUnencodable}
 	}
@@ -39,7 +44,7 @@ func encodeValue(v any) []byte {
 
 func encodeRejection(cause error) []byte {
 	reason, _ := errors.AsType[Rejection](cause)
-	reply, _ := encode([]byte{replyRejection}, []string{string(reason), cause.Error()}) // strings always encode
+	reply, _ := msgpack.Append([]byte{replyRejection}, &[]string{string(reason), cause.Error()}) // strings always encode
 	return reply
 }
 
@@ -50,11 +55,11 @@ func decodeReply[T any](reply []byte) (T, error) {
 	switch {
 	case len(reply) == 0:
 	case reply[0] == replyValue:
-		if err = decode(lenient, reply[1:], &value); err == nil {
+		if err = msgpack.Decode(reply[1:], &value); err == nil {
 			return value, nil
 		}
 	case reply[0] == replyRejection:
-		if err = decode(lenient, reply[1:], &texts); err == nil {
+		if err = msgpack.Decode(reply[1:], &texts); err == nil {
 			return zero, &rejectedError{Rejection(texts[0]), texts[1]}
 		}
 	case reply[0] == replyUnencodable:
