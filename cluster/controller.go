@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"hash/maphash"
 	"slices"
 	"sync/atomic"
@@ -58,7 +59,8 @@ func (c *Cluster) control(ctx context.Context) {
 		if err == nil {
 			c.controlWhile(lead)
 		}
-		if end(); err != nil {
+		// A replica that has failed may be rebuilt, and lead after all.
+		if end(); err != nil && (!errors.Is(err, shard.ErrReplicaFailed) || !c.sleep(ctx, c.tick)) {
 			return
 		}
 	}

@@ -29,6 +29,10 @@ const (
 	// EventsDropped reports that the reader fell behind and has missed events.
 	// [Host.Replicas] gives the present state.
 	EventsDropped
+	// ReplicaStuck reports that a call into the state machine is overdue. Err names it.
+	ReplicaStuck
+	// ReplicaRecovered reports that the call has returned.
+	ReplicaRecovered
 )
 
 var eventKinds = [...]EventKind{
@@ -37,6 +41,8 @@ var eventKinds = [...]EventKind{
 	replica.SnapshotInstalled: SnapshotInstalled,
 	replica.Failed:            ReplicaFailed,
 	replica.Removed:           ReplicaRemoved,
+	replica.Stuck:             ReplicaStuck,
+	replica.Recovered:         ReplicaRecovered,
 }
 
 // String returns the kind in words, such as "leader changed".
@@ -44,6 +50,7 @@ func (k EventKind) String() string {
 	names := [...]string{
 		LeaderChanged: "leader changed", MembershipChanged: "membership changed", SnapshotInstalled: "snapshot installed",
 		ReplicaFailed: "replica failed", ReplicaRemoved: "replica removed", EventsDropped: "events dropped",
+		ReplicaStuck: "replica stuck", ReplicaRecovered: "replica recovered",
 	}
 	if k == 0 || int(k) >= len(names) {
 		return fmt.Sprintf("event %d", uint8(k))
@@ -64,7 +71,7 @@ type Event struct {
 	Index uint64
 	// Membership is set for MembershipChanged.
 	Membership shard.Membership
-	// Err is set for ReplicaFailed.
+	// Err is set for ReplicaFailed and ReplicaStuck.
 	Err error
 }
 
@@ -79,18 +86,29 @@ type events struct {
 	closed      bool
 }
 
-func (h *Host) observe(e replica.Event) {
-	if e.Kind == replica.Failed {
-		h.config.Logger.Error("a replica has stopped", "shard", e.Shard, "error", e.Err,
+func (h *Host) logEvent(e replica.Event) {
+	switch log := h.config.Logger; e.Kind {
+	case replica.Failed:
+		log.Error("a replica has stopped", "shard", e.Shard, "error", e.Err,
 			"next", "mend the cause and restart the host, or rebuild the replica from the others")
+	case replica.Stuck:
+		log.Error("a state machine is stuck", "shard", e.Shard, "error", e.Err,
+			"next", "the replica recovers if the call returns; a goroutine profile shows where it waits")
+	case replica.Recovered:
+		log.Warn("a state machine is no longer stuck", "shard", e.Shard)
 	}
+}
+
+func (h *Host) observe(e replica.Event) {
+	h.logEvent(e)
 	ev := &h.events
 	ev.mu.Lock()
 	defer ev.mu.Unlock()
-	if e.Kind == replica.LeaderChanged {
-		for _, w := range ev.watchers[e.Shard] {
-			w.update(e.Leader == h.mesh.ID(), e.Term)
-		}
+	for _, w := range ev.watchers[e.Shard] {
+		w.observe(e, h.mesh.ID())
+	}
+	if e.Kind == replica.ShardRemoved {
+		return
 	}
 	for _, ch := range ev.subscribers {
 		// The last place in the buffer is kept for the notice of a gap.

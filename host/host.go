@@ -35,6 +35,7 @@ type Host struct {
 	// stopMetrics is nil until metrics are observed.
 	stopMetrics func() error
 
+	running  sync.WaitGroup // the engine
 	done     chan struct{}
 	closeErr error
 }
@@ -138,9 +139,8 @@ func (h *Host) heartbeat() time.Duration { return h.config.ElectionTimeout / raf
 func (h *Host) run() {
 	defer close(h.done)
 	defer h.engine.Recorder().Start()()
-	var wg sync.WaitGroup
-	wg.Go(func() { h.engine.Run(h.heartbeat()) })
-	wg.Go(h.spreadRemovals)
+	h.running.Go(func() { h.engine.Run(h.heartbeat()) })
+	h.running.Go(h.spreadRemovals)
 	select {
 	case err := <-h.mesh.Failed():
 		h.engine.Stop(err)
@@ -150,11 +150,13 @@ func (h *Host) run() {
 		h.config.Logger.Error("the host has stopped", "error", err)
 	}
 	h.events.close()
-	wg.Wait()
-	h.closeErr = h.release()
+	released := make(chan error, 1)
+	go func() { released <- h.release() }()
+	h.closeErr = h.awaitRelease(released)
 }
 
-// release closes whatever has been opened.
+// release closes whatever has been opened. The connections go first, since they
+// need not wait for a state machine.
 func (h *Host) release() error {
 	var errs []error
 	if h.stopMetrics != nil {
@@ -168,6 +170,7 @@ func (h *Host) release() error {
 	} else {
 		errs = append(errs, h.config.Transport.Close())
 	}
+	h.running.Wait()
 	if h.engine != nil {
 		errs = append(errs, h.engine.Close())
 	}
@@ -189,6 +192,10 @@ func (h *Host) Err() error { return h.engine.Fault() }
 
 // Close stops the host and closes its state machines. Calls in flight fail with
 // [shard.ErrClosed]. Call [Host.Resign] first to spare the cluster elections.
+//
+// If a state machine is stuck, Close gives up after five election timeouts with a
+// [shard.ErrStuck]. The host has then left the network, but keeps its directory
+// locked and its state machines open until the stuck call returns.
 func (h *Host) Close() error {
 	h.engine.Stop(nil)
 	<-h.done

@@ -123,8 +123,8 @@ func TestShardsMoveAndSurviveARestart(t *testing.T) {
 }
 
 func TestEveryKindOfEventHasAName(t *testing.T) {
-	for k := host.EventKind(0); k <= host.EventsDropped+1; k++ {
-		known := k >= host.LeaderChanged && k <= host.EventsDropped
+	for k := host.EventKind(0); k <= host.ReplicaRecovered+1; k++ {
+		known := k >= host.LeaderChanged && k <= host.ReplicaRecovered
 		if name := k.String(); name == "" || known == (name == fmt.Sprint("event ", uint8(k))) {
 			t.Errorf("kind %d is named %q", uint8(k), name)
 		}

@@ -28,8 +28,27 @@ func (w *watcher) update(leading bool, term uint64) {
 	}
 }
 
+func (w *watcher) observe(e replica.Event, self shard.HostID) {
+	switch e.Kind {
+	case replica.LeaderChanged:
+		w.update(e.Leader == self, e.Term)
+	case replica.Failed:
+		w.end(fmt.Errorf("%w on this host: %w", shard.ErrReplicaFailed, e.Err))
+	case replica.ShardRemoved:
+		w.end(errRemoved(e.Shard))
+	}
+}
+
+func errRemoved(id shard.ID) error {
+	return fmt.Errorf("shard %d: %w: it was removed", id, shard.ErrNotFound)
+}
+
 // Leadership waits until this host leads the shard. The context that it returns
 // ends when the host learns that it no longer does, or with ctx.
+//
+// The wait ends with a [shard.ErrNotFound] if the shard is removed, and with a
+// [shard.ErrReplicaFailed] if this host's replica fails. A host that has no replica,
+// or whose replica moves away, waits on, since the shard may yet be moved to it.
 //
 // A host can be deposed some time before it learns so. Give the token to any
 // outside resource along with each request, and have the resource refuse one
@@ -41,8 +60,15 @@ func (s Shard) Leadership(ctx context.Context) (lead context.Context, token uint
 	spell, end := context.WithCancelCause(ctx)
 	w.end = end
 	// On the shard's worker, no event can come between looking and subscribing.
-	s.host.engine.VisitShard(s.id, func(r *replica.Replica) {
-		ev.watch(spell, s.id, w, r)
+	s.host.engine.VisitShard(s.id, func(r *replica.Replica, removed bool) {
+		switch {
+		case removed:
+			end(errRemoved(s.id))
+		case r != nil && !r.Running():
+			end(fmt.Errorf("%w on this host: %s", shard.ErrReplicaFailed, r.Status().Failure))
+		default:
+			ev.watch(spell, s.id, w, r)
+		}
 	})
 	select {
 	case <-w.elected:

@@ -17,6 +17,15 @@ var (
 	ErrTooLarge = errors.New("too large")
 	// ErrNoLeader means that no leader was found in time.
 	ErrNoLeader = errors.New("no leader")
+	// ErrNoQuorum means that too few of the shard's voters are reachable. The text
+	// names those that are missing.
+	ErrNoQuorum = errors.New("no quorum")
+	// ErrStuck means that a call into the state machine has not returned. The text
+	// names the method and the hosts.
+	ErrStuck = errors.New("the state machine is stuck")
+	// ErrReplicaFailed means that a replica has stopped, as it does when its state
+	// machine panics. The text names the hosts and the cause.
+	ErrReplicaFailed = errors.New("the replica has failed")
 	// ErrNotFound means that no reachable host has the shard.
 	ErrNotFound = errors.New("shard not found")
 	// ErrClosed means that the host was closed, or stopped by a disk fault.

@@ -16,7 +16,8 @@ const MaxCommandBytes = 9 << 20
 // closed when its replica stops.
 //
 // A panic in any method, or an error from any but Query, stops this replica
-// alone until the host restarts.
+// alone until the host restarts. A call that does not return holds up this
+// replica alone, which gives up its leadership meanwhile: see [ErrStuck].
 type StateMachine interface {
 	// Apply runs committed commands in order and sets each one's Result. It
 	// must be deterministic. A command that the application rejects is not an

@@ -90,15 +90,20 @@ type Status struct {
 	OldSide, NewSide Side
 	// Failure says why the replica has stopped. It is empty while it runs.
 	Failure string
+	// StuckIn names the method of the state machine, such as "Apply", whose call
+	// is overdue. It is empty unless the replica is stuck.
+	StuckIn string
 }
 
-// Progress is how far one member has come. Only a leader knows more than Host
-// and Reachable.
+// Progress is how far one member has come. Only a leader knows more than Host,
+// Reachable and Stuck.
 type Progress struct {
 	// Host is the member's host.
 	Host HostID
-	// Reachable reports whether the member was heard from lately.
+	// Reachable reports whether the member was heard from lately, and has not failed.
 	Reachable bool
+	// Stuck reports that a call into the member's state machine is overdue.
+	Stuck bool
 	// Lag is the number of the leader's log entries that the member lacks.
 	Lag uint64
 	// Copying reports that a snapshot is on its way to the member.

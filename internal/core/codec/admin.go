@@ -78,10 +78,11 @@ func EncodeStatus(s shard.Status) []byte {
 			Voters: convert[uint64](m.Voters), Outgoing: convert[uint64](m.Outgoing), Learners: convert[uint64](m.Learners),
 		},
 		OldSide: sideToWire(s.OldSide), NewSide: sideToWire(s.NewSide), Failure: strings.ToValidUTF8(s.Failure, "?"),
+		StuckIn: s.StuckIn,
 	}
 	for _, p := range s.Members {
 		w.Members = append(w.Members, &wire.Progress{
-			Host: uint64(p.Host), Reachable: p.Reachable, Lag: p.Lag, Copying: p.Copying, CopiedBytes: p.CopiedBytes,
+			Host: uint64(p.Host), Reachable: p.Reachable, Lag: p.Lag, Copying: p.Copying, CopiedBytes: p.CopiedBytes, Stuck: p.Stuck,
 		})
 	}
 	return marshal(w)
@@ -101,11 +102,12 @@ func DecodeStatus(b []byte) (shard.Status, error) {
 			Learners: convert[shard.HostID](m.GetLearners()),
 		},
 		OldSide: sideFromWire(w.GetOldSide()), NewSide: sideFromWire(w.GetNewSide()), Failure: w.GetFailure(),
+		StuckIn: w.GetStuckIn(),
 	}
 	for _, p := range w.GetMembers() {
 		s.Members = append(s.Members, shard.Progress{
 			Host: shard.HostID(p.GetHost()), Reachable: p.GetReachable(), Lag: p.GetLag(),
-			Copying: p.GetCopying(), CopiedBytes: p.GetCopiedBytes(),
+			Copying: p.GetCopying(), CopiedBytes: p.GetCopiedBytes(), Stuck: p.GetStuck(),
 		})
 	}
 	return s, err

@@ -39,7 +39,21 @@ type Message struct {
 	Base *Base
 	// Marks name the timed requests in the entries, or a snapshot's trace.
 	Marks []Mark
+	// Health, unless Healthy, makes the message a notice about its sender, which
+	// holds for HealthTicks.
+	Health      Health
+	HealthTicks uint32
 }
+
+// Health says whether a replica can run its state machine.
+type Health uint8
+
+// The states of health.
+const (
+	Healthy Health = iota
+	Stuck
+	Failed
+)
 
 // A Mark ties an entry to a request's trace.
 type Mark struct {
@@ -88,6 +102,9 @@ func AppendMessage(b []byte, m *Message) []byte {
 		var mark int
 		b, mark = open(b, 19)
 		b = finish(appendBytes(appendUint(b, 1, m.Marks[i].Index), 2, m.Marks[i].Trace[:]), mark)
+	}
+	if m.Health != Healthy {
+		b = appendUint(appendUint(b, 24, uint64(m.Health)), 25, uint64(m.HealthTicks))
 	}
 	return finish(appendPositions(b, 20, m.Splits), start)
 }
@@ -249,6 +266,10 @@ func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
 			m.Pinned = v != 0
 		case 19:
 			c.fail(m.addMark(b))
+		case 24:
+			m.Health = Health(min(v, math.MaxUint8))
+		case 25:
+			m.HealthTicks = uint32(min(v, math.MaxUint32))
 		case 20:
 			var err error
 			m.Splits, err = decodePositions(b)

@@ -32,6 +32,11 @@ func (o Op) Mutates() bool {
 	return o == OpWrite || o == OpChange || o == OpFinish || o == OpCancel || o == OpSplit
 }
 
+// NeedsMachine reports whether the answer waits for the state machine.
+func (o Op) NeedsMachine() bool {
+	return o == OpWrite || o == OpRead || o == OpReadStale || o == OpReadAt || o == OpSplit
+}
+
 // A Caller is where a reply goes: one attempt, by one host.
 type Caller struct {
 	Host  shard.HostID
@@ -61,7 +66,9 @@ type Reply struct {
 	Index uint64
 	// Leader is where to try next, after CodeNotLeader.
 	Leader shard.HostID
-	// Data is the result, or the text of a refusal.
+	// Data is the result, or the text of a refusal. With CodeNotLeader a text says
+	// that there is no quorum, with CodeNotYet that the state machine is stuck, and
+	// with CodeNotHere why the replica has failed.
 	Data []byte
 }
 

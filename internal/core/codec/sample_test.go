@@ -95,6 +95,10 @@ func (s sampler) message() (Message, *wire.Message) {
 		Prev: raft.Position{Index: w.PrevIndex, Term: w.PrevTerm}, Last: raft.Position{Index: w.LastIndex, Term: w.LastTerm},
 		Commit: w.Commit, Floor: w.Floor, Match: w.Match, Round: w.Round, Granted: w.Granted, Transfer: w.Transfer, Pinned: w.Pinned,
 	}}
+	if s.coin() {
+		w.Health, w.HealthTicks = 1+s.Uint32N(uint32(Failed)), s.Uint32()
+		m.Health, m.HealthTicks = Health(w.Health), w.HealthTicks
+	}
 	m.Marks, w.Marks = several(s, func() (Mark, *wire.Mark) {
 		mark := Mark{Index: s.number(), Trace: Trace{3: 7, 24: byte(s.Uint32())}}
 		return mark, &wire.Mark{Index: mark.Index, Trace: mark.Trace[:]}

@@ -140,12 +140,12 @@ func (w *worker) land(c *Call) {
 
 // setBack leaves a call waiting for its next attempt.
 func (w *worker) setBack(c *Call, o obstacle) {
-	c.rebuff(o)
+	c.rebuff(o, w.diagnose(c.route))
 	c.route.held = c.route.held || c.ordered()
 }
 
 // onReply handles the answer to an attempt. It may run inside a replica's
-// method, so it never calls one, except to read after a peer's answer.
+// method, so it never changes one, except to read after a peer's answer.
 func (w *worker) onReply(r *codec.Reply) {
 	c := w.routes.flights.find(r.Caller.Token)
 	if c == nil || c.shard != r.Shard {
@@ -159,7 +159,7 @@ func (w *worker) onReply(r *codec.Reply) {
 	case r.Code == codec.CodeOK && c.attemptOp == codec.OpReadIndex:
 		w.readAt(c, r.Index)
 	case r.Code == codec.CodeOK:
-		rt.lostTicks = 0
+		rt.lostTicks, rt.complaints = 0, complaints{}
 		w.drop(c)
 		if from == w.engine.config.Host && c.op == codec.OpWrite {
 			r.Data = bytes.Clone(r.Data) // the original is in the table of results
@@ -211,6 +211,7 @@ func (w *worker) onSetback(c *Call, from shard.HostID, r *codec.Reply) {
 	case r.Code == codec.CodeNotHere && w.local(rt) == nil && rt.index == 0:
 		o = noReplica
 	}
+	rt.complaints.note(from, r, w.ticks)
 	w.setBack(c, o)
 	if !elsewhere || rt.leader != 0 && rt.leader != from {
 		return

@@ -42,10 +42,12 @@ type Call struct {
 	done    bool
 	// obstacle is what has kept the call from an outcome.
 	obstacle obstacle
-	wake     chan struct{}
-	result   []byte
-	index    uint64
-	err      error
+	// diagnosis, unless nil, says what is wrong with the shard.
+	diagnosis *diagnosis
+	wake      chan struct{}
+	result    []byte
+	index     uint64
+	err       error
 
 	inline [24]byte
 }
@@ -169,17 +171,25 @@ func (c *Call) expose() bool {
 }
 
 // rebuff notes that no attempt is in flight.
-func (c *Call) rebuff(o obstacle) {
+func (c *Call) rebuff(o obstacle, d *diagnosis) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.exposed, c.obstacle = c.ambiguous && c.op.Mutates(), o
+	c.exposed, c.obstacle, c.diagnosis = c.ambiguous && c.op.Mutates(), o, d
+}
+
+func (c *Call) setDiagnosis(d *diagnosis) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.diagnosis = d
 }
 
 // abandon ends the call with an error that says whether it may have taken effect.
 func (c *Call) abandon(cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if o := obstacles[c.obstacle]; o != nil {
+	if o := obstacles[c.obstacle]; c.diagnosis != nil {
+		cause = c.diagnosis.explain(cause, o)
+	} else if o != nil {
 		cause = fmt.Errorf("%w (%w)", cause, o)
 	}
 	if c.exposed {

@@ -104,6 +104,7 @@ type Engine struct {
 
 	ticks      uint64 // belongs to Tick
 	collector  collector
+	hangs      hangs
 	removals   removals
 	leaving    atomic.Bool
 	unbalanced atomic.Bool
@@ -131,7 +132,8 @@ func Open(c Config) (*Engine, error) {
 	e.peers.Store(new([]*peer))
 	e.shared = &replica.Shared{
 		Host: c.Host, Epoch: c.Epoch, Context: ctx, Factories: c.Factories, Now: c.Now, Recorder: recorder,
-		FS: c.FS, ImageDir: filepath.Join(c.Dir, ImageDir), InlineBytes: c.InlineBytes, OpenStream: c.OpenStream,
+		HostName: c.HostName,
+		FS:       c.FS, ImageDir: filepath.Join(c.Dir, ImageDir), InlineBytes: c.InlineBytes, OpenStream: c.OpenStream,
 		Level: c.Level, AppVersion: c.AppVersion,
 		Apply: runq.New[*replica.Machine](), Jobs: runq.New[func()](), Sends: runq.New[func()](),
 	}
@@ -175,6 +177,7 @@ func (e *Engine) Tick() {
 		e.tickPeer(p)
 	}
 	e.tickCollector()
+	e.tickWatchdog()
 	e.shared.ExpireRemovedCopies()
 	for _, w := range e.workers {
 		w.inbox.postTick()

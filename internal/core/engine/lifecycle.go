@@ -216,6 +216,9 @@ func (w *worker) storeTombstone(id shard.ID, t *tombstone, then func()) int64 {
 		r.Kind, r.Base = codec.RecordRemoval, &codec.Base{Charter: *t.purging}
 	}
 	t.home = w.engine.log.wal.Extent().Current
+	if t.final() {
+		w.engine.config.Observe(replica.Event{Kind: replica.ShardRemoved, Shard: id})
+	}
 	return w.record(&r, durable{then: then})
 }
 
@@ -237,18 +240,6 @@ func (e *Engine) Visit(fn func(*replica.Replica), done func()) {
 			}
 		})
 	}
-}
-
-// VisitShard calls fn on the shard's worker, with its replica or with nil.
-func (e *Engine) VisitShard(id shard.ID, fn func(*replica.Replica)) {
-	w := e.workerFor(id)
-	w.inbox.post(func() {
-		if m := w.members[id]; m != nil {
-			fn(m.Replica)
-		} else {
-			fn(nil)
-		}
-	})
 }
 
 // Peek calls fn for each replica at once. It is for a driver that runs the

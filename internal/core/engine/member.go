@@ -91,6 +91,9 @@ func (w *worker) silence(h shard.HostID) int {
 func (w *worker) live(h shard.HostID) bool { return w.silence(h) < raft.ElectionTicks }
 
 func (p *port) Leaving(h shard.HostID) bool {
+	if p.member.Health(h) != codec.Healthy {
+		return true
+	}
 	if l := p.worker.link(h); l != nil {
 		return l.peer.leaving.Load()
 	}
@@ -127,6 +130,9 @@ func (p *port) Schedule(m *replica.Machine) { p.worker.scheduled = append(p.work
 func (p *port) Notify(e replica.Event) {
 	if e.Kind == replica.LeaderChanged {
 		p.worker.leaderChanged(p.id, e.Leader)
+	}
+	if e.Kind == replica.Failed {
+		p.worker.health.failed = append(p.worker.health.failed, p.member)
 	}
 	p.worker.noteEvent(e)
 	p.worker.engine.config.Observe(e)

@@ -81,6 +81,7 @@ func (w *worker) peerDown(id shard.HostID) {
 		if !m.Running() {
 			continue
 		}
+		m.ForgetHealth(id)
 		n := m.Node()
 		leader := n.Leader()
 		if n.PeerDown(id) {

@@ -49,6 +49,7 @@ type route struct {
 	id     shard.ID
 	member *member // may be nil or stale: use worker.local
 	clue
+	complaints complaints
 
 	writes, others callList
 	bytes          int64
@@ -163,7 +164,7 @@ func (w *worker) accept(c *Call) {
 	if c.ordered() {
 		w.routes.lastSeq++
 		if c.seq = w.routes.lastSeq; rt.held {
-			c.rebuff(noLeader)
+			c.rebuff(noLeader, w.diagnose(rt))
 			return
 		}
 	}
@@ -264,7 +265,7 @@ func (w *worker) leaderChanged(id shard.ID, leader shard.HostID) {
 	if rt == nil || leader == 0 {
 		return
 	}
-	rt.leader, rt.beyond, rt.lostTicks = 0, 0, 0
+	rt.leader, rt.beyond, rt.lostTicks, rt.complaints = 0, 0, 0, complaints{}
 	w.recall(rt, func(c *Call) bool { return c.target != leader && (c.detail == nil || c.detail.At == 0) })
 	w.retry(rt)
 }
@@ -276,19 +277,24 @@ func (w *worker) recallFrom(peer shard.HostID) {
 }
 
 // recall stops waiting for some of the attempts that went to other hosts.
-// Attempts on this host need no recall, since a replica always answers.
+// A replica on this host always answers, unless its state machine is stuck.
 func (w *worker) recall(rt *route, lost func(*Call) bool) {
 	rt.each(func(c *Call) {
 		if c.target != 0 && c.target != w.engine.config.Host && lost(c) {
-			if rt.leader == c.target {
-				rt.leader = 0
-			}
-			w.land(c)
-			c.ambiguous = true
-			w.setBack(c, noLeader)
-			w.retry(rt)
+			w.recallAttempt(c)
 		}
 	})
+}
+
+func (w *worker) recallAttempt(c *Call) {
+	rt := c.route
+	if rt.leader == c.target {
+		rt.leader = 0
+	}
+	w.land(c)
+	c.ambiguous = true
+	w.setBack(c, noLeader)
+	w.retry(rt)
 }
 
 func (w *worker) tickRoutes() {
@@ -319,8 +325,9 @@ func (w *worker) tickRoute(rt *route) {
 		}
 		return late
 	})
-	waiting := false
+	waiting, diagnosis := false, w.diagnose(rt)
 	rt.each(func(c *Call) {
+		c.setDiagnosis(diagnosis)
 		if err := c.ctx.Err(); err != nil {
 			c.abandon(err)
 			if c.target == 0 {

@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -62,12 +64,35 @@ func (t *sendTurns) give(to shard.HostID) (next sendWaiter, ok bool) {
 }
 
 func (p *port) WhenSendSlot(to shard.HostID, start func()) {
-	if w := p.worker; w.engine.sendTurns.take(to, sendWaiter{w, start}) {
-		w.sendWaiters.Push(start)
+	w := p.worker
+	begin := func() {
+		w.sendsBegun[p.member] = append(w.sendsBegun[p.member], to)
+		start()
+	}
+	if w.engine.sendTurns.take(to, sendWaiter{w, begin}) {
+		w.sendWaiters.Push(begin)
+	}
+}
+
+// freeSendSlots takes back the slots of a member whose state machine is stuck. Its
+// snapshots may never end, and other shards would wait for them.
+func (w *worker) freeSendSlots(hang *replica.Hang) {
+	for m := range w.sendsBegun {
+		for m.Owns(hang) && len(w.sendsBegun[m]) > 0 {
+			m.FreeSendSlot(w.sendsBegun[m][0])
+		}
 	}
 }
 
 func (p *port) FreeSendSlot(to shard.HostID) {
+	begun := p.worker.sendsBegun
+	i := slices.Index(begun[p.member], to)
+	if i < 0 {
+		return // it was taken back
+	}
+	if begun[p.member] = slices.Delete(begun[p.member], i, i+1); len(begun[p.member]) == 0 {
+		delete(begun, p.member)
+	}
 	p.worker.sendSlots++
 	switch next, ok := p.worker.engine.sendTurns.give(to); {
 	case !ok:

@@ -35,6 +35,7 @@ type worker struct {
 	scheduled []*replica.Machine
 	pacing    pacing
 	sweep     sweep
+	health    health
 
 	// births wait for the next tick, and disowning holds the shards whose
 	// inheritance is being destroyed.
@@ -42,6 +43,7 @@ type worker struct {
 	disowning map[shard.ID]bool
 
 	sendSlots   int
+	sendsBegun  map[*member][]shard.HostID // the peers for which each member holds slots
 	sendWaiters runq.FIFO[func()]
 }
 
@@ -49,7 +51,7 @@ func newWorker(e *Engine, random *rand.Rand) *worker {
 	w := &worker{
 		engine: e, random: random, watch: e.recorder.NewWatch(),
 		members: make(map[shard.ID]*member), tombstones: make(map[shard.ID]*tombstone),
-		disowning: make(map[shard.ID]bool), sendSlots: 2 * e.config.Senders,
+		disowning: make(map[shard.ID]bool), sendSlots: 2 * e.config.Senders, sendsBegun: make(map[*member][]shard.HostID),
 	}
 	w.inbox.bell = runq.NewBell()
 	w.routes.init(e.config.Epoch)
@@ -116,6 +118,7 @@ func (w *worker) tick() {
 	clear(w.awake[len(awake):])
 	w.awake = awake
 	w.refillAllowances()
+	w.health.tick(w)
 	w.tickRoutes()
 	w.expireRelays()
 	w.tickSweep()
@@ -251,12 +254,17 @@ func (w *worker) shedLog() {
 	}
 }
 
-func (w *worker) close() error {
+// failCalls ends the calls in flight, once the worker has taken its last turn.
+func (w *worker) failCalls() {
 	cause := w.engine.Err()
 	for _, c := range w.inbox.close() {
 		c.abandon(cause)
 	}
 	w.abandonRoutes(cause)
+}
+
+func (w *worker) close() error {
+	w.failCalls()
 	var errs []error
 	for _, m := range w.all {
 		errs = append(errs, m.Close())

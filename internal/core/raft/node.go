@@ -22,7 +22,8 @@ type Env interface {
 	HasRoom(h shard.HostID) bool
 	// Silence returns the ticks since a host was heard from: zero for this one.
 	Silence(h shard.HostID) int
-	// Leaving reports whether a host is shutting down and wants no leadership.
+	// Leaving reports whether the member on a host wants no leadership, because
+	// the host is shutting down or the member cannot run its state machine.
 	Leaving(h shard.HostID) bool
 	// ToggleSleep reports that this node has begun, or has ceased, to sleep in
 	// a term on the understanding that the peer does too.

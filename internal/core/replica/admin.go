@@ -85,6 +85,9 @@ const transferRestTicks = 4 * raft.ElectionTicks
 // transfer succeeds only on the new leader, which the caller's retries reach.
 func (r *Replica) transfer(q *codec.Request) error {
 	to, x := shard.HostID(q.Index), r.extra()
+	if err := r.checkFitToLead(to); err != nil {
+		return err
+	}
 	resting := r.leadTerm != 0 && x.transferTerm == r.leadTerm && r.worker.Ticks() < x.transferAfter
 	if m, _ := r.node.Config().On(to); resting && to != r.shared.Host && m.Before == raft.Voter {
 		return raft.ErrNotYet

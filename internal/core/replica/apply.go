@@ -18,6 +18,7 @@ type Scratch struct {
 	replies  []codec.Reply
 	// journal is the changes to the table of results since the last commit.
 	journal, mark []byte
+	watch         watch
 }
 
 type verdict struct {
@@ -114,6 +115,12 @@ func (m *Machine) replyTo(caller codec.Caller, index uint64, v verdict) codec.Re
 }
 
 func (m *Machine) query(query []byte, caller codec.Caller, s *Scratch) {
+	var token uint64
+	if caller.Host == m.shared.Host {
+		token = caller.Token
+	}
+	s.watch.query.Store(token)
+	s.watch.enter(methodQuery)
 	data, err := m.state.Query(query)
 	reply := codec.Reply{Shard: m.info.ID, Caller: caller, Index: m.cut.Index, Data: data}
 	if err != nil {

@@ -137,7 +137,9 @@ func (m *Machine) sync(index uint64, done func(ok bool)) {
 	m.lend()
 	m.shared.Jobs.Push(func() {
 		defer m.giveBack()
-		done(m.guard(func() error { return wrap("syncing the state machine", durable.Sync(index)) }))
+		done(m.guard(func() error {
+			return wrap("syncing the state machine", m.watched(JobPool, methodSync, func() error { return durable.Sync(index) }))
+		}))
 	})
 }
 

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -49,6 +50,8 @@ func (r *Replica) findChecksum(index uint64) *checksum {
 func (r *Replica) checksumAt(q *codec.Request) error {
 	c := r.findChecksum(q.Index)
 	switch {
+	case r.hang() != nil && (c == nil || !c.done):
+		return errors.New(r.WhereStuck())
 	case r.handed < q.Index || c != nil && !c.done:
 		return raft.ErrNotYet
 	case c == nil || c.sum == nil:

@@ -26,7 +26,7 @@ import (
 type Worker interface {
 	raft.Env
 
-	// SendInline sends a raft.MsgSnapshot whose image is small.
+	// SendInline sends a raft.MsgSnapshot whose image is small, or a notice of health.
 	SendInline(m codec.Message)
 	// Reply answers a request.
 	Reply(r codec.Reply)
@@ -65,6 +65,8 @@ type Shared struct {
 	Factories map[string]shard.Factory
 	Now       func() time.Time
 	Recorder  *telemetry.Recorder
+	HostName  func(shard.HostID) string
+	Watchdog  Watchdog
 
 	// Level and AppVersion return what the cluster has agreed on, as stored on this
 	// host. They are cheap, safe on any goroutine, and only rise. They limit what
@@ -144,6 +146,10 @@ const (
 	SnapshotInstalled
 	Failed
 	Removed
+	Stuck
+	Recovered
+	// ShardRemoved is about the shard as a whole. It may repeat, and needs no replica.
+	ShardRemoved
 )
 
 // An Event is something that happened to a replica.

@@ -152,10 +152,11 @@ func (m *Machine) loadFrom(r byteReader, base codec.Base) error {
 	if _, err := io.CopyN(&table, r, int64(size)); err != nil {
 		return err
 	}
+	m.watch.enter(methodRestore)
 	if err := errors.Join(m.table.Load(table.Bytes()), m.open()); err != nil {
 		return err
 	}
-	if err := m.state.Restore(r); err != nil {
+	if err := m.state.Restore(watchedReader{r, m.watch}); err != nil {
 		return err
 	}
 	m.moveTo(base.Cut)

@@ -43,6 +43,7 @@ type Machine struct {
 	table                *results.Table
 	cut                  raft.Cut
 	marks                marks
+	watch                *watch // of the turn or job in progress
 }
 
 type steps struct {
@@ -126,6 +127,7 @@ func (m *Machine) Run(scratch *Scratch) {
 		m.mu.Unlock()
 		m.nextStep, m.nextCaller = 0, 0
 	}
+	m.watch = m.beginWatch(&scratch.watch, ApplyPool)
 	var done int64
 	var pause func()
 	for pause == nil && done < turnBytes && m.nextStep < len(m.current.list) {
@@ -141,6 +143,7 @@ func (m *Machine) Run(scratch *Scratch) {
 		*s = step{}
 	}
 	m.commit(scratch)
+	m.endWatch()
 	m.backlog.Add(-done)
 	m.shared.Unapplied.Add(-done)
 	if len(scratch.replies) > 0 {
@@ -160,6 +163,7 @@ func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) {
 	code := codec.CodeUnknown
 	switch s.kind {
 	case stepEntry:
+		m.watch.enter(methodApply)
 		m.guard(func() error { return m.apply(&s.entry, callers, scratch) })
 		if m.stagedMuch() {
 			m.commit(scratch)
@@ -170,6 +174,7 @@ func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) {
 		code = codec.CodeNotHere
 	default:
 		m.commit(scratch)
+		m.watch.enter(methodOpen) // unless the step says otherwise
 		s.run()
 	}
 	// Callers are left over only if the state machine has failed.
@@ -201,10 +206,17 @@ func (m *Machine) resume() {
 func (m *Machine) asJob(job func()) (start func()) {
 	return func() {
 		m.shared.Jobs.Push(func() {
+			m.watch = m.beginWatch(new(watch), JobPool)
 			job()
+			m.endWatch()
 			m.resume()
 		})
 	}
+}
+
+func (m *Machine) endWatch() {
+	m.watch.end()
+	m.watch = nil
 }
 
 // guard runs application code, unless the machine has failed. An error or a
@@ -285,6 +297,7 @@ func (m *Machine) giveBack() {
 func (m *Machine) destroy(done func(error)) {
 	job := m.asJob(func() {
 		m.failed.Store(true)
+		m.watch.enter(methodDestroy)
 		err := protect(func() error {
 			if err := m.open(); err != nil || m.durable == nil {
 				return err
@@ -309,5 +322,6 @@ func (m *Machine) close() error {
 	if !ok {
 		return nil
 	}
-	return protect(closer.Close)
+	m.watch.enter(noMethod)
+	return m.watched(JobPool, methodClose, func() error { return protect(closer.Close) })
 }

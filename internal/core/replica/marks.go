@@ -35,6 +35,7 @@ const (
 // commit stores what the state machine has staged.
 func (m *Machine) commit(s *Scratch) {
 	if m.durable != nil && m.marks.due {
+		m.watch.enter(methodCommit)
 		m.guard(func() (err error) {
 			s.mark, err = m.commitMark(s.mark[:0], s.journal)
 			return err

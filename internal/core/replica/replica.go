@@ -49,6 +49,7 @@ type rare struct {
 	awaited   []awaited
 	sendings  []*sending
 	checksums []checksum
+	health    health
 	// imageTrace is that of the snapshot which waits to be restored.
 	imageTrace *codec.Trace
 	// transferAfter is the tick before which no further transfer may begin.
@@ -105,7 +106,9 @@ func (r *Replica) Charter() codec.Charter { return r.charter }
 func (r *Replica) Running() bool { return !r.stopped }
 
 // Serving reports whether the state machine can answer a query without a long wait.
-func (r *Replica) Serving() bool { return !r.stopped && r.handed != 0 && !r.disk.restoring }
+func (r *Replica) Serving() bool {
+	return !r.stopped && r.handed != 0 && !r.disk.restoring && !r.Blocked()
+}
 
 func (r *Replica) extra() *rare {
 	if r.rare == nil {
@@ -117,6 +120,10 @@ func (r *Replica) extra() *rare {
 // Step handles a protocol message.
 func (r *Replica) Step(m *codec.Message) {
 	switch {
+	case m.Health != codec.Healthy:
+		r.noteHealth(m)
+	case m.Kind == raft.MsgTimeoutNow && r.hang() != nil:
+		// The leader has not heard that this replica is stuck, and will give the transfer up.
 	case m.Kind == raft.MsgSnapshot:
 		r.offer(m)
 	case len(m.Entries) == 0 || r.canTake(m.Entries):
@@ -128,6 +135,10 @@ func (r *Replica) Step(m *codec.Message) {
 // and the leader offers them again. Only what drains without the leader's help
 // is counted, so that full hosts cannot wait for one another.
 func (r *Replica) canTake(entries []raft.Entry) bool {
+	// Stuck replicas leave half of the budget to the others.
+	if b := &r.shared.Unapplied; r.Blocked() && b.Used() >= b.Limit/2 {
+		return false
+	}
 	size := entries[0].Size()
 	return r.shared.Unsynced.Admits(0, size) && r.shared.Unapplied.Admits(r.unapplied(), size)
 }
@@ -287,6 +298,7 @@ func (r *Replica) Status() shard.Status {
 		s.Failure = r.failure.Error()
 	}
 	r.describeSendings(s.Members)
+	r.describeHealth(&s)
 	return s
 }
 

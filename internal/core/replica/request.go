@@ -12,6 +12,10 @@ import (
 // Handle takes a request, and keeps its Data. Every request gets one reply.
 func (r *Replica) Handle(q *codec.Request) {
 	r.noteLeadership()
+	if r.Blocked() && r.node.Leading() && q.Op.NeedsMachine() {
+		r.worker.Reply(codec.Reply{Shard: r.id, Caller: q.Caller, Code: codec.CodeNotYet, Index: r.node.Commit(), Data: []byte(r.WhereStuck())})
+		return
+	}
 	var err error
 	switch q.Op {
 	case codec.OpWrite:
@@ -50,6 +54,9 @@ func (r *Replica) refuse(to codec.Caller, err error) {
 	switch {
 	case errors.Is(err, raft.ErrNotLeader):
 		reply.Code = codec.CodeNotLeader
+		if to.Host != r.shared.Host {
+			reply.Data = []byte(r.MissingQuorum())
+		}
 	case errors.Is(err, raft.ErrNotYet):
 		reply.Code = codec.CodeNotYet
 	case errors.Is(err, shard.ErrBusy):

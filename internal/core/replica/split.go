@@ -78,6 +78,9 @@ func (r *Replica) handSplit(e raft.Entry, callers []codec.Caller) {
 		var birth *Birth
 		var refusal error
 		ok := m.guard(func() (err error) {
+			m.watch = m.beginWatch(new(watch), JobPool)
+			defer m.endWatch()
+			m.watch.enter(methodSplit)
 			birth, refusal, err = m.split(e.Data, cut, charter)
 			return wrap(fmt.Sprintf("splitting at entry %d", e.Index), err)
 		})
@@ -135,6 +138,8 @@ func (m *Machine) split(data []byte, cut raft.Cut, charter codec.Charter) (birth
 		}
 	}
 	charter.Params = params
+	m.watch.enter(noMethod) // the image is written under a watch of its own
+	defer m.watch.enter(methodSplit)
 	image, err := m.shared.saveImage(child, &view{machine: m, table: codec.AppendSized(nil, m.table.Append(nil)), snapshot: part})
 	return &Birth{child, codec.Base{Charter: charter, Cut: cut, Image: image}}, nil, err
 }

@@ -21,6 +21,7 @@ type view struct {
 	table    []byte
 	claim    []byte
 	snapshot shard.Snapshot
+	pool     Pool // that writes it out
 }
 
 // errFailed stands in for an error that has already stopped the replica.
@@ -34,6 +35,10 @@ func (m *Machine) withView(pool *runq.Queue[func()], job func(*view)) {
 
 func (m *Machine) lendView(pool *runq.Queue[func()], job func(*view)) {
 	v := &view{machine: m, cut: m.cut}
+	if pool == m.shared.Sends {
+		v.pool = SendPool
+	}
+	m.watch.enter(methodSnapshot)
 	if !m.guard(func() (err error) {
 		v.claim = m.claim()
 		v.snapshot, err = m.state.Snapshot()
@@ -47,7 +52,7 @@ func (m *Machine) lendView(pool *runq.Queue[func()], job func(*view)) {
 	pool.Push(func() {
 		defer m.giveBack()
 		job(v)
-		err := protect(func() error { return v.snapshot.Close() })
+		err := protect(func() error { return m.watched(v.pool, methodCloseSnapshot, v.snapshot.Close) })
 		m.guard(func() error { return wrap("closing a snapshot", err) })
 	})
 }
@@ -65,7 +70,8 @@ func (v *view) writeTo(ctx context.Context, w io.Writer) error {
 	if v == nil {
 		return errFailed
 	}
-	out := &watchedWriter{ctx: ctx, w: w}
+	out := &watchedWriter{ctx: ctx, w: w, watch: v.machine.beginWatch(new(watch), v.pool)}
+	defer out.watch.end()
 	if _, err := out.Write(v.table); err != nil {
 		return err
 	}
@@ -81,14 +87,18 @@ func (v *view) writeTo(ctx context.Context, w io.Writer) error {
 	return out.err
 }
 
-// A watchedWriter remembers its first error, and fails once its context ends.
+// A watchedWriter remembers its first error, and fails once its context ends. Each
+// write counts as progress, and the time spent in one is not the state machine's.
 type watchedWriter struct {
-	ctx context.Context
-	w   io.Writer
-	err error
+	ctx   context.Context
+	w     io.Writer
+	watch *watch
+	err   error
 }
 
 func (w *watchedWriter) Write(p []byte) (n int, err error) {
+	w.watch.enter(noMethod)
+	defer w.watch.enter(methodWriteSnapshot)
 	if w.err == nil {
 		w.err = w.ctx.Err()
 	}

@@ -107,6 +107,7 @@ type Status struct {
 	OldSide       *Side                  `protobuf:"bytes,12,opt,name=old_side,json=oldSide,proto3" json:"old_side,omitempty"`
 	NewSide       *Side                  `protobuf:"bytes,13,opt,name=new_side,json=newSide,proto3" json:"new_side,omitempty"`
 	Failure       string                 `protobuf:"bytes,14,opt,name=failure,proto3" json:"failure,omitempty"`
+	StuckIn       string                 `protobuf:"bytes,18,opt,name=stuck_in,json=stuckIn,proto3" json:"stuck_in,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -239,6 +240,13 @@ func (x *Status) GetFailure() string {
 	return ""
 }
 
+func (x *Status) GetStuckIn() string {
+	if x != nil {
+		return x.StuckIn
+	}
+	return ""
+}
+
 // Membership is a configuration as applications see it.
 type Membership struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -340,6 +348,7 @@ type Progress struct {
 	Lag           uint64                 `protobuf:"varint,3,opt,name=lag,proto3" json:"lag,omitempty"`
 	Copying       bool                   `protobuf:"varint,4,opt,name=copying,proto3" json:"copying,omitempty"`
 	CopiedBytes   int64                  `protobuf:"varint,5,opt,name=copied_bytes,json=copiedBytes,proto3" json:"copied_bytes,omitempty"`
+	Stuck         bool                   `protobuf:"varint,8,opt,name=stuck,proto3" json:"stuck,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -407,6 +416,13 @@ func (x *Progress) GetCopiedBytes() int64 {
 		return x.CopiedBytes
 	}
 	return 0
+}
+
+func (x *Progress) GetStuck() bool {
+	if x != nil {
+		return x.Stuck
+	}
+	return false
 }
 
 // Side is the reachability of one set of voters.
@@ -773,7 +789,7 @@ const file_rafthost_wire_v1_admin_proto_rawDesc = "" +
 	"\x06voters\x18\x01 \x03(\x06R\x06voters\x12\x1a\n" +
 	"\blearners\x18\x02 \x03(\x06R\blearners\x12\x12\n" +
 	"\x04hold\x18\x03 \x01(\bR\x04hold\x12\x19\n" +
-	"\bif_index\x18\x04 \x01(\x04R\aifIndex\"\xc4\x03\n" +
+	"\bif_index\x18\x04 \x01(\x04R\aifIndex\"\xdf\x03\n" +
 	"\x06Status\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
@@ -791,7 +807,8 @@ const file_rafthost_wire_v1_admin_proto_rawDesc = "" +
 	"\amembers\x18\v \x03(\v2\x1a.rafthost.wire.v1.ProgressR\amembers\x121\n" +
 	"\bold_side\x18\f \x01(\v2\x16.rafthost.wire.v1.SideR\aoldSide\x121\n" +
 	"\bnew_side\x18\r \x01(\v2\x16.rafthost.wire.v1.SideR\anewSide\x12\x18\n" +
-	"\afailure\x18\x0e \x01(\tR\afailure\"\xd8\x01\n" +
+	"\afailure\x18\x0e \x01(\tR\afailure\x12\x19\n" +
+	"\bstuck_in\x18\x12 \x01(\tR\astuckIn\"\xd8\x01\n" +
 	"\n" +
 	"Membership\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x1c\n" +
@@ -800,13 +817,14 @@ const file_rafthost_wire_v1_admin_proto_rawDesc = "" +
 	"\x06voters\x18\x04 \x03(\x06R\x06voters\x12\x1a\n" +
 	"\boutgoing\x18\x05 \x03(\x06R\boutgoing\x12\x1a\n" +
 	"\blearners\x18\x06 \x03(\x06R\blearners\x120\n" +
-	"\x06target\x18\a \x01(\v2\x18.rafthost.wire.v1.ChangeR\x06target\"\x8b\x01\n" +
+	"\x06target\x18\a \x01(\v2\x18.rafthost.wire.v1.ChangeR\x06target\"\xa1\x01\n" +
 	"\bProgress\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\x06R\x04host\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\bR\treachable\x12\x10\n" +
 	"\x03lag\x18\x03 \x01(\x04R\x03lag\x12\x18\n" +
 	"\acopying\x18\x04 \x01(\bR\acopying\x12!\n" +
-	"\fcopied_bytes\x18\x05 \x01(\x03R\vcopiedBytes\"<\n" +
+	"\fcopied_bytes\x18\x05 \x01(\x03R\vcopiedBytes\x12\x14\n" +
+	"\x05stuck\x18\b \x01(\bR\x05stuck\"<\n" +
 	"\x04Side\x12\x16\n" +
 	"\x06voters\x18\x01 \x01(\x03R\x06voters\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\x03R\treachable\"8\n" +

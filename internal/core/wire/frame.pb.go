@@ -214,6 +214,10 @@ type Message struct {
 	Transfer    bool                   `protobuf:"varint,17,opt,name=transfer,proto3" json:"transfer,omitempty"`
 	Pinned      bool                   `protobuf:"varint,18,opt,name=pinned,proto3" json:"pinned,omitempty"`
 	Marks       []*Mark                `protobuf:"bytes,19,rep,name=marks,proto3" json:"marks,omitempty"`
+	// The sender's state machine is stuck (1), or its replica has failed (2). The
+	// receiver believes it for health_ticks of its heartbeat intervals.
+	Health      uint32 `protobuf:"varint,24,opt,name=health,proto3" json:"health,omitempty"`
+	HealthTicks uint32 `protobuf:"varint,25,opt,name=health_ticks,json=healthTicks,proto3" json:"health_ticks,omitempty"`
 	// With a snapshot or a removal, from level 2: the index and then the term of
 	// the last committed split of each term. At level 1 the latest of them is in
 	// prev_index and prev_term.
@@ -383,6 +387,20 @@ func (x *Message) GetMarks() []*Mark {
 		return x.Marks
 	}
 	return nil
+}
+
+func (x *Message) GetHealth() uint32 {
+	if x != nil {
+		return x.Health
+	}
+	return 0
+}
+
+func (x *Message) GetHealthTicks() uint32 {
+	if x != nil {
+		return x.HealthTicks
+	}
+	return 0
 }
 
 func (x *Message) GetSplits() []uint64 {
@@ -685,7 +703,7 @@ const file_rafthost_wire_v1_frame_proto_rawDesc = "" +
 	"\bsleepers\x18\x01 \x01(\x06R\bsleepers\x12\x18\n" +
 	"\aleaving\x18\x02 \x01(\bR\aleaving\x12\x12\n" +
 	"\x04sent\x18\x03 \x01(\x06R\x04sent\x12\x12\n" +
-	"\x04echo\x18\x04 \x01(\x06R\x04echo\"\xd6\x04\n" +
+	"\x04echo\x18\x04 \x01(\x06R\x04echo\"\x91\x05\n" +
 	"\aMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12!\n" +
@@ -710,6 +728,8 @@ const file_rafthost_wire_v1_frame_proto_rawDesc = "" +
 	"\btransfer\x18\x11 \x01(\bR\btransfer\x12\x16\n" +
 	"\x06pinned\x18\x12 \x01(\bR\x06pinned\x12,\n" +
 	"\x05marks\x18\x13 \x03(\v2\x16.rafthost.wire.v1.MarkR\x05marks\x12\x16\n" +
+	"\x06health\x18\x18 \x01(\rR\x06health\x12!\n" +
+	"\fhealth_ticks\x18\x19 \x01(\rR\vhealthTicks\x12\x16\n" +
 	"\x06splits\x18\x14 \x03(\x04R\x06splits\"2\n" +
 	"\x04Mark\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x14\n" +

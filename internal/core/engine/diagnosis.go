@@ -1,0 +1,186 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// A diagnosis says why a shard does not answer, for the calls that give up on it. It
+// never changes once a call has it.
+type diagnosis struct {
+	findings []string
+	causes   []error
+}
+
+func (d *diagnosis) add(cause error, text string) {
+	if text == "" {
+		return
+	}
+	d.findings = append(d.findings, text)
+	if cause != nil {
+		d.causes = append(d.causes, cause)
+	}
+}
+
+// explain returns the error of a call that ended for a reason, such as its deadline,
+// after it met an obstacle, which may be nil. The text gives the findings in place of
+// the vaguer "no leader" and "context deadline exceeded", and errors.Is finds all.
+func (d *diagnosis) explain(reason, obstacle error) error {
+	text := strings.Join(d.findings, "; ")
+	if obstacle != nil && !errors.Is(obstacle, shard.ErrNoLeader) {
+		text = obstacle.Error() + ": " + text
+	}
+	if !errors.Is(reason, context.DeadlineExceeded) {
+		text = reason.Error() + " (" + text + ")"
+	}
+	return &codec.RemoteError{Text: text, Cause: errors.Join(append([]error{reason, obstacle}, d.causes...)...)}
+}
+
+// A complaint is the text that came with a host's refusal of an attempt.
+type complaint struct {
+	from shard.HostID
+	code codec.Code
+	text string
+	tick uint64
+}
+
+const (
+	// complaintTicks is how long a complaint counts.
+	complaintTicks = 3 * raft.ElectionTicks
+	// maxComplaintBytes bounds the text of one, which may quote the application.
+	maxComplaintBytes = 1 << 10
+)
+
+// complaints are a route's evidence for its diagnosis.
+type complaints struct {
+	// latest has at most one for each host.
+	latest []complaint
+	// diagnosis is nil if nothing is known to be wrong. It holds until the tick expires.
+	diagnosis *diagnosis
+	expires   uint64
+}
+
+// note takes a host's refusal, which replaces whatever that host said before.
+func (cs *complaints) note(from shard.HostID, r *codec.Reply, tick uint64) {
+	i := slices.IndexFunc(cs.latest, func(c complaint) bool { return c.from == from })
+	switch c := (complaint{from, r.Code, firstLine(string(r.Data)), tick}); {
+	case i < 0 && c.text == "":
+		return
+	case i < 0:
+		cs.latest = append(cs.latest, c)
+	case c.text == "":
+		cs.latest = slices.Delete(cs.latest, i, i+1)
+	case c.text == cs.latest[i].text:
+		cs.latest[i].tick = tick
+		return
+	default:
+		cs.latest[i] = c
+	}
+	cs.expires = 0
+}
+
+// firstLine leaves out the stack that follows a panic's value.
+func firstLine(text string) string {
+	line, _, _ := strings.Cut(text[:min(len(text), maxComplaintBytes)], "\n")
+	return line
+}
+
+// diagnose returns what is wrong with a route's shard, or nil. It looks once a tick,
+// and again when a host complains of something new.
+func (w *worker) diagnose(rt *route) *diagnosis {
+	cs := &rt.complaints
+	if w.ticks < cs.expires {
+		return cs.diagnosis
+	}
+	cs.latest = slices.DeleteFunc(cs.latest, func(c complaint) bool { return w.ticks-c.tick >= complaintTicks })
+	var d diagnosis
+	d.add(shard.ErrNoQuorum, w.missingQuorum(rt))
+	d.add(shard.ErrStuck, w.whereStuck(rt))
+	w.addFailures(&d, rt)
+	if len(d.findings) == 0 && rt.member == nil && rt.lostTicks >= raft.ElectionTicks {
+		d.add(nil, w.unreachableHosts())
+	}
+	cs.diagnosis, cs.expires = nil, w.ticks+1
+	if len(d.findings) > 0 {
+		cs.diagnosis = &diagnosis{d.findings, d.causes}
+	}
+	return cs.diagnosis
+}
+
+// withCode returns the text of the latest complaint with a code, if there is one.
+func (cs *complaints) withCode(code codec.Code) string {
+	var latest complaint
+	for _, c := range cs.latest {
+		if c.code == code && c.tick >= latest.tick {
+			latest = c
+		}
+	}
+	return latest.text
+}
+
+func (w *worker) missingQuorum(rt *route) string {
+	if m := w.local(rt); m != nil && m.Node().Last() != 0 {
+		return m.MissingQuorum()
+	}
+	return rt.complaints.withCode(codec.CodeNotLeader)
+}
+
+func (w *worker) whereStuck(rt *route) string {
+	if text := rt.complaints.withCode(codec.CodeNotYet); text != "" {
+		return text
+	}
+	// A follower's hang is in the way only of the calls that wait on it.
+	if m := w.local(rt); m != nil && m.Blocked() {
+		waiting := m.Node().Leading()
+		rt.others.each(func(c *Call) { waiting = waiting || c.target == w.engine.config.Host })
+		if waiting {
+			return m.WhereStuck()
+		}
+	}
+	return ""
+}
+
+// addFailures names the replicas that have failed, together if for the same reason.
+func (w *worker) addFailures(d *diagnosis, rt *route) {
+	failures := slices.DeleteFunc(slices.Clone(rt.complaints.latest), func(c complaint) bool { return c.code != codec.CodeNotHere })
+	// This host's own failure is no obstacle while the other members serve.
+	if m := rt.member; m != nil && !m.Running() &&
+		(len(failures) > 0 || rt.lostTicks >= raft.ElectionTicks || len(m.Node().Config().Members) == 1) {
+		failures = slices.DeleteFunc(failures, func(c complaint) bool { return c.from == w.engine.config.Host })
+		failures = append(failures, complaint{from: w.engine.config.Host, text: firstLine(m.Status().Failure)})
+	}
+	for len(failures) > 0 {
+		var hosts []shard.HostID
+		text := failures[0].text
+		failures = slices.DeleteFunc(failures, func(c complaint) bool {
+			if c.text == text {
+				hosts = append(hosts, c.from)
+			}
+			return c.text == text
+		})
+		if _, reason, ok := strings.Cut(text, ": "); ok {
+			text = reason // the call's error names the shard already
+		}
+		d.add(shard.ErrReplicaFailed, shard.ErrReplicaFailed.Error()+" on "+w.engine.shared.NameHosts(hosts...)+": "+text)
+	}
+}
+
+// unreachableHosts names the hosts that could not be asked for a shard with no replica here.
+func (w *worker) unreachableHosts() string {
+	var hosts []shard.HostID
+	for _, l := range w.links {
+		if !l.peer.live() {
+			hosts = append(hosts, l.id)
+		}
+	}
+	if len(hosts) == 0 {
+		return ""
+	}
+	return "no leader answers, and " + w.engine.config.HostName(w.engine.config.Host) + " cannot reach " + w.engine.shared.NameHosts(hosts...)
+}
