@@ -70,7 +70,7 @@ func (d *disk) follow(name string, open func(string) (vfs.File, error)) (vfs.Fil
 		return nil, err
 	case filepath.Dir(name) == logDir:
 		return &segment{File: f, disk: d}, nil
-	case filepath.Ext(name) == ".snap":
+	case isImage(name):
 		return &image{File: f, host: d.host}, nil
 	}
 	return f, nil
@@ -78,12 +78,14 @@ func (d *disk) follow(name string, open func(string) (vfs.File, error)) (vfs.Fil
 
 func (d *disk) Remove(name string) error {
 	err := d.FS.Remove(name)
-	if err == nil && filepath.Dir(name) != logDir {
+	if err == nil && isImage(name) {
 		d.deleted[filepath.Base(name)] = true
 		d.host.world.checkRecoverable()
 	}
 	return err
 }
+
+func isImage(name string) bool { return filepath.Ext(name) == ".snap" }
 
 // An image is an open snapshot file. It is written in order, and synced when it is whole.
 type image struct {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
@@ -122,7 +123,8 @@ func (w *world) unsettled() string {
 		if usage.Queued, usage.Log = 0, 0; usage != (engine.Usage{}) {
 			return fmt.Sprintf("host %d still holds %+v", h.id, usage)
 		}
-		if images, _ := h.disk.List(filepath.Join(dataDir, engine.ImageDir)); len(images) > len(w.groups) {
+		files, _ := h.disk.List(filepath.Join(dataDir, engine.ImageDir))
+		if images := slices.DeleteFunc(files, func(name string) bool { return !isImage(name) }); len(images) > len(w.groups) {
 			return fmt.Sprintf("host %d keeps the snapshots %v", h.id, images)
 		}
 	}

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"encoding/json"
 	"flag"
 	"os"
@@ -13,16 +14,26 @@ import (
 
 var plant = flag.Bool("plant", false, "build the simulator with each planted bug, and require that it is caught")
 
-// A bug is one edit to production code, made in an overlay and never on disk.
-type bug struct{ name, file, right, wrong string }
+// A bug is a change to production code, made in an overlay and never on disk.
+type bug struct {
+	name  string
+	edits []edit
+	// check, unless empty, matches the violation that must catch it.
+	check string
+	// loses is set if it loses a shard, which the calm must show without the checks of the disks.
+	loses bool
+}
+
+// An edit replaces text in a file of internal/core. A bug has at most one for each file.
+type edit struct{ file, right, wrong string }
 
 var bugs = []bug{
-	{
-		"majority of the union", "raft/config.go",
+	{name: "majority of the union", edits: []edit{{
+		"raft/config.go",
 		"s |= quorum.New", "s |= quorum.Old",
-	},
-	{
-		"J committed by the old side alone", "raft/replication.go",
+	}}},
+	{name: "J committed by the old side alone", edits: []edit{{
+		"raft/replication.go",
 		"	return marks.Reached()", `	if n.log.config().Phase == 2 {
 		marks = quorum.Marks{}
 		marks.Add(n.lead.sides&quorum.Old, own)
@@ -31,76 +42,117 @@ var bugs = []bug{
 		}
 	}
 	return marks.Reached()`,
-	},
-	{
-		"N appended before J commits", "raft/membership.go",
+	}}},
+	{name: "N appended before J commits", edits: []edit{{
+		"raft/membership.go",
 		"	if c.Index > n.log.commit {\n		return\n", "	if c.Index > n.log.commit && c.Phase != shard.Joint {\n		return\n",
-	},
-	{
-		"no fall-back on overwrite", "raft/log.go",
+	}}},
+	{name: "no fall-back on overwrite", edits: []edit{{
+		"raft/log.go",
 		"for l.config().Index > index {", "for false {",
-	},
-	{
-		"a removed leader counting itself", "raft/replication.go",
+	}}},
+	{name: "a removed leader counting itself", edits: []edit{{
+		"raft/replication.go",
 		"marks.Add(n.lead.sides, own)", "marks.Add(max(n.lead.sides, quorum.Old), own)",
-	},
-	{
-		"an older term committed by count", "raft/replication.go",
+	}}},
+	{name: "an older term committed by count", edits: []edit{{
+		"raft/replication.go",
 		"if index >= n.lead.start {", "if index > 0 {",
-	},
-	{
-		"an acknowledgement before its sync", "raft/follower.go",
+	}}},
+	{name: "an acknowledgement before its sync", edits: []edit{{
+		"raft/follower.go",
 		"match := min(n.verified, n.log.stable)", "match := n.verified",
-	},
-	{
-		"a snapshot without the results table", "results/encoding.go",
+	}}},
+	{name: "a snapshot without the results table", edits: []edit{{
+		"results/encoding.go",
 		"for c := t.oldest; c != nil; c = c.newer {", "for c := t.oldest; false; c = c.newer {",
-	},
-	{
-		"a read without confirmation", "replica/read.go",
+	}}},
+	{name: "a read without confirmation", edits: []edit{{
+		"replica/read.go",
 		"rd.Round > r.node.ConfirmedRound() || ", "",
-	},
+	}}},
+	{name: "a higher replica ID taken as proof of removal", check: "removal", loses: true, edits: []edit{{
+		"engine/worker.go",
+		"msg.Kind.Founds():\n		w.askIfRemoved(m, msg.From)", "!m.Splitting():\n		w.remove(m, m.Node().Self().Replica)\n		m = nil",
+	}, {
+		"raft/node.go",
+		"f.since <= n.log.commit {", "true {",
+	}}},
+	{name: "a snapshot that skips a split", check: "recoverability", loses: true, edits: []edit{{
+		"raft/snapshot.go",
+		"if n.commitSplits(cut.Position, m.Splits) {", "if false {",
+	}}},
+	{name: "a field of level 2 sent at level 1", check: "level: host . sends", edits: []edit{{
+		"codec/split.go",
+		"len(m.Splits) > 0 && level < SplitsLevel", "false",
+	}}},
+	{name: "a field of level 2 stored at level 1", check: "level: host . stores", edits: []edit{{
+		"replica/checkpoint.go",
+		"r.shared.Level() >= codec.SplitsLevel", "true",
+	}}},
 }
 
 // Without -plant this only checks that each edit still fits the code.
 func TestPlantedBugsAreCaught(t *testing.T) {
 	for _, b := range bugs {
 		t.Run(b.name, func(t *testing.T) {
-			path, err := filepath.Abs(filepath.Join("..", "..", "core", b.file))
-			if err != nil {
-				t.Fatal(err)
-			}
-			source, err := os.ReadFile(path)
-			if n := strings.Count(string(source), b.right); err != nil || n != 1 {
-				t.Fatalf("%s has %q %d times (%v)", b.file, b.right, n, err)
+			sources := make(map[string]string)
+			for _, e := range b.edits {
+				path, err := filepath.Abs(filepath.Join("..", "..", "core", e.file))
+				if err != nil {
+					t.Fatal(err)
+				}
+				source, err := os.ReadFile(path)
+				if n := strings.Count(string(source), e.right); err != nil || n != 1 {
+					t.Fatalf("%s has %q %d times (%v)", e.file, e.right, n, err)
+				}
+				sources[path] = strings.Replace(string(source), e.right, e.wrong, 1)
 			}
 			if !*plant {
 				return
 			}
-			output := runWith(t, path, strings.Replace(string(source), b.right, b.wrong, 1))
-			caught := regexp.MustCompile(`violation .*`).FindString(output)
-			if caught == "" || strings.Contains(caught, "panic") {
-				t.Fatalf("no check caught it:\n%s", output)
+			simulator := buildWith(t, sources)
+			requireViolation(t, simulator, b.check)
+			if b.loses {
+				requireViolation(t, simulator, "liveness", "-disk-checks=false")
 			}
-			t.Log(caught)
 		})
 	}
 }
 
-// runWith runs the seeds with one file replaced, and returns what that prints.
-func runWith(t *testing.T, path, source string) string {
+// buildWith builds this package's tests with some files replaced, and returns the program.
+func buildWith(t *testing.T, sources map[string]string) string {
 	t.Helper()
-	planted, overlay := filepath.Join(t.TempDir(), "planted.go"), filepath.Join(t.TempDir(), "overlay.json")
-	description, err := json.Marshal(map[string]map[string]string{"Replace": {path: planted}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	for name, data := range map[string][]byte{planted: []byte(source), overlay: description} {
+	write := func(data []byte) string {
+		name := filepath.Join(t.TempDir(), "planted")
 		if err := os.WriteFile(name, data, 0o600); err != nil {
 			t.Fatal(err)
 		}
+		return name
 	}
+	replace := make(map[string]string)
+	for path, source := range sources {
+		replace[path] = write([]byte(source))
+	}
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": replace})
+	if err != nil {
+		t.Fatal(err)
+	}
+	program := filepath.Join(t.TempDir(), "sim.exe")
+	if output, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", write(overlay), "-vet=off", "-c", "-o", program).CombinedOutput(); err != nil {
+		t.Fatalf("%v:\n%s", err, output)
+	}
+	return program
+}
+
+// requireViolation runs seeds until one fails, which must be by the given check.
+func requireViolation(t *testing.T, simulator, check string, flags ...string) {
+	t.Helper()
 	// The exit status says less than the output does.
-	output, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-run", "TestSeeds", ".", "-seeds", "2000").CombinedOutput()
-	return string(output)
+	output, _ := exec.CommandContext(t.Context(), simulator, append(flags, "-test.run", "TestSeeds", "-seeds", "3000")...).CombinedOutput()
+	caught := regexp.MustCompile(`seed \d+: violation .*` + check + `.*`).Find(output)
+	if caught == nil || bytes.Contains(caught, []byte("panic")) {
+		t.Fatalf("no check caught it:\n%s", output)
+	}
+	t.Logf("%s", caught)
 }

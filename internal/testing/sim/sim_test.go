@@ -41,7 +41,7 @@ func TestSeeds(t *testing.T) {
 			for i := next.Add(1); i <= count && (*keepGoing || !t.Failed()); i = next.Add(1) {
 				report, err := Run(*first+i-1, options)
 				if err != nil {
-					t.Errorf("violation %v\nreplay: go test ./internal/testing/sim -run TestSeeds -seed %d", err, *first+i-1)
+					t.Errorf("seed %d: violation %v\nreplay: go test ./internal/testing/sim -run TestSeeds -disk-checks=%v -seed %[1]d", *first+i-1, err, *diskChecks)
 				}
 				mu.Lock()
 				for state, n := range report.Reached {
