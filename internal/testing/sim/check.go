@@ -51,6 +51,7 @@ func (p *process) check(g *group, v *watch) {
 	if !sameConfig(n.Config(), last.config) {
 		g.failf(h, "effective configuration: it is %s, but the log's newest is %s", describe(n.Config()), describe(last.config))
 	}
+	g.kin.noteNaming(n)
 	if n.Commit() != v.commit {
 		g.checkCommit(h, n, v)
 	}

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
@@ -21,7 +22,7 @@ func (w *world) checkRecoverable() {
 // entry on disk, and with it all the others, so that any majority includes one
 // that does. The disk of a lost host counts, since that host is in no such majority.
 func (g *group) checkRecoverable() {
-	if !g.born() || g.lastCommitted().Position == raft.Origin || g.world.options.SkipDiskChecks {
+	if !g.born() || g.lastCommitted().Position == raft.Origin {
 		return
 	}
 	e, voters, holders := g.lastCommitted(), 0, make([]shard.HostID, 0, maxHosts)
@@ -33,7 +34,11 @@ func (g *group) checkRecoverable() {
 			holders = append(holders, m.Host)
 		}
 	}
-	if 2*len(holders) <= voters {
+	switch {
+	case 2*len(holders) > voters:
+	case e == g.split && g.risk.unnamed:
+		g.world.err = cmp.Or(g.world.err, errFirstLevelLimit)
+	case !g.world.options.SkipDiskChecks:
 		g.world.failf("shard %d: recoverability: %v is committed under %s, and only the disks of hosts %d have it",
 			g.spec.ID, e.Position, describe(e.config), slices.Clone(holders))
 	}

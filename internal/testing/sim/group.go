@@ -20,6 +20,7 @@ type group struct {
 	isChild bool
 	// split is the entry of the parent that a child begins with.
 	split *entry
+	risk  splitRisk
 
 	// entries holds every entry that any log has had.
 	entries map[raft.Position]*entry

@@ -1,9 +1,12 @@
 package sim
 
 import (
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/rafthost/raft-host/internal/base/level"
+	"github.com/rafthost/raft-host/internal/core/raft"
 )
 
 // Until the level is raised, any host may be of the first release, or go back to it
@@ -53,5 +56,30 @@ func (h *host) checkLevel(verb string, check func([]byte) error, b []byte) {
 	}
 	if err := check(b); err != nil {
 		h.world.failf("level: host %d %s what a host of level 1 cannot read: %v", h.id, verb, err)
+	}
+}
+
+// At level 1 a replica does not store where its shard's splits were, and names only the
+// latest to others, so a follower can still be made to skip one. docs/deletion.md states
+// this limit. A run that meets it has nothing more to show, and ends there.
+var errFirstLevelLimit = errors.New("a split was skipped, as level 1 allows")
+
+// splitRisk tracks the two conditions of that limit, for a child.
+type splitRisk struct {
+	// early is set if the split was carried out while some host was at level 1.
+	early bool
+	// unnamed is set once a replica of the parent that is past the split would not name it.
+	unnamed bool
+}
+
+func (w *world) atFirstLevel() bool {
+	return slices.ContainsFunc(w.survivors(), func(h *host) bool { return h.level == level.First })
+}
+
+// noteNaming looks at what a replica of a child's parent knows of the split.
+func (g *group) noteNaming(parent *raft.Node) {
+	if g.risk.early && !g.risk.unnamed && g.lastCommitted() == g.split && parent.Commit() >= g.split.Index {
+		known := parent.Splits(parent.Commit())
+		g.risk.unnamed = len(known) == 0 || known[len(known)-1].Term != g.split.Term
 	}
 }

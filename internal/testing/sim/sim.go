@@ -8,6 +8,7 @@
 package sim
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -30,6 +31,9 @@ type Report struct {
 	Reached map[State]int
 	// Digest covers the time of every event and the bytes of every frame.
 	Digest uint64
+	// MetLimit is set if the run ended early, with a split's child left on a minority
+	// in the way that level 1 is known to allow.
+	MetLimit bool
 }
 
 // A State is something that the faults and the workload are meant to bring about.
@@ -117,6 +121,10 @@ func Run(seed uint64, options Options) (_ Report, err error) {
 	}
 	w.runUntil(stormTime, func() bool { return false })
 	w.heal()
+	if errors.Is(w.err, errFirstLevelLimit) {
+		w.logf("%v", w.err)
+		w.report.MetLimit, w.err = true, nil
+	}
 	return w.report, w.err
 }
 

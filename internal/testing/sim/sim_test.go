@@ -43,6 +43,9 @@ func TestSeeds(t *testing.T) {
 				if err != nil {
 					t.Errorf("seed %d: violation %v\nreplay: go test ./internal/testing/sim -run TestSeeds -disk-checks=%v -seed %[1]d", *first+i-1, err, *diskChecks)
 				}
+				if report.MetLimit {
+					t.Logf("seed %d ended early, at the limit of level 1 on splits", *first+i-1)
+				}
 				mu.Lock()
 				for state, n := range report.Reached {
 					times[state], ins[state] = times[state]+n, ins[state]+1

@@ -58,6 +58,7 @@ func (g *group) fork(h *host, s state) {
 	child.configs = slices.DeleteFunc(slices.Clone(g.configs), func(c *entry) bool { return !descends(e, c) })
 	child.history, child.counts = slices.Clone(g.history[:s.Count+1]), maps.Clone(g.counts)
 	child.split, child.lastID = e, 1<<32
+	child.risk.early = g.world.atFirstLevel()
 	g.world.reach(ShardSplit)
 	g.spiteSplit(h, e.config)
 }
