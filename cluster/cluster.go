@@ -63,7 +63,10 @@ func Open(cfg Config) (*Cluster, error) {
 // open returns a cluster that does nothing by itself until start.
 func open(cfg Config) (*Cluster, error) {
 	var err error
-	if cfg.Host.Machines, err = cfg.machines(); err != nil {
+	if cfg.Host.Machines, err = cfg.machines(); err == nil {
+		err = checkMapFormat(cfg.Host.Dir)
+	}
+	if err != nil {
 		if cfg.Host.Transport != nil {
 			err = errors.Join(err, cfg.Host.Transport.Close())
 		}
@@ -76,7 +79,7 @@ func open(cfg Config) (*Cluster, error) {
 	c := &Cluster{
 		host:    h,
 		log:     cmp.Or(cfg.Host.Logger, slog.Default()).With("host", cfg.Host.Name),
-		mapPath: filepath.Join(cfg.Host.Dir, "cluster.map"),
+		mapPath: filepath.Join(cfg.Host.Dir, mapName),
 		spaces:  map[string]*Keys{},
 		ready:   make(chan struct{}),
 		stopped: make(chan struct{}),

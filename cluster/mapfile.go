@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"google.golang.org/protobuf/proto"
 
@@ -18,7 +19,12 @@ import (
 // The stored map:
 //
 //	"RHMAP" 0x01 | CRC-32 of the rest, big-endian | Directory
-const mapMagic = "RHMAP\x01"
+const (
+	mapName  = "cluster.map"
+	mapMagic = "RHMAP\x01"
+)
+
+var errNewerMap = errors.New("it was written by a newer release")
 
 // readMap returns nil and no error when there is no file.
 func readMap(path string) (*directorypb.Directory, error) {
@@ -29,7 +35,7 @@ func readMap(path string) (*directorypb.Directory, error) {
 		return nil, err
 	}
 	if last := len(mapMagic) - 1; len(data) > last && string(data[:last]) == mapMagic[:last] && data[last] > mapMagic[last] {
-		return nil, fmt.Errorf("the file has format %d, and this release reads %d", data[last], mapMagic[last])
+		return nil, fmt.Errorf("%s has format %d, and this release reads %d: %w, so run that release", path, data[last], mapMagic[last], errNewerMap)
 	}
 	data, ok := bytes.CutPrefix(data, []byte(mapMagic))
 	if !ok || len(data) < crc32.Size || binary.BigEndian.Uint32(data) != crc32.ChecksumIEEE(data[crc32.Size:]) {
@@ -40,6 +46,15 @@ func readMap(path string) (*directorypb.Directory, error) {
 		return nil, err
 	}
 	return d, nil
+}
+
+// checkMapFormat refuses the directory of a newer release. Any other fault of the
+// file is mended by fetching the map again.
+func checkMapFormat(dir string) error {
+	if _, err := readMap(filepath.Join(dir, mapName)); errors.Is(err, errNewerMap) {
+		return err
+	}
+	return nil
 }
 
 // writeMap leaves the old file or the new one after a crash.

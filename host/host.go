@@ -77,7 +77,7 @@ func (h *Host) open() (err error) {
 		Name: c.Name, Advertise: c.Advertise, Labels: c.Labels, FS: h.dir.fs, Dir: c.Dir, Transport: c.Transport,
 		Founders: c.Founders, Join: c.Join, Timeout: c.ElectionTimeout, Logger: c.Logger,
 		LibraryCall: isLibraryCall,
-		Supports:    level.Versions{Level: c.MaxLevel, App: c.AppVersion},
+		Supports:    level.Versions{Level: c.MaxLevel, App: c.AppVersion}, Release: programVersion(),
 	})
 	if err != nil {
 		return err

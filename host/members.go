@@ -26,6 +26,14 @@ type Member struct {
 	Removed bool
 	// Resigned reports that it has called [Host.Resign], and is about to stop.
 	Resigned bool
+	// Version is that of its program's main module, and MaxLevel and AppVersion are
+	// from its [Config], as of its latest start. They are "", 1 and 0 for a host of
+	// the first release, and for one that this host has heard of only through such.
+	Version              string
+	MaxLevel, AppVersion uint32
+	// MinLevel is the level that a program must support to open its directory. It is
+	// above [Host.Level] only if [Host.FinishUpgrade] is under way or failed half way.
+	MinLevel uint32
 }
 
 // ID returns the identity of the host's data directory.
@@ -43,7 +51,11 @@ func (h *Host) Founders() []shard.HostID { return h.mesh.Founders() }
 func (h *Host) Members() []Member {
 	var all []Member
 	for _, m := range h.mesh.Members() {
-		all = append(all, Member{m.ID, m.Name, m.Addr, m.Labels, !m.Removed && h.engine.Live(m.ID), m.Removed, h.engine.Resigned(m.ID)})
+		all = append(all, Member{
+			ID: m.ID, Name: m.Name, Addr: m.Addr, Labels: m.Labels,
+			Live: !m.Removed && h.engine.Live(m.ID), Removed: m.Removed, Resigned: h.engine.Resigned(m.ID),
+			Version: m.Release, MaxLevel: m.Supports.Level, AppVersion: m.Supports.App, MinLevel: m.Promised.Level,
+		})
 	}
 	return all
 }

@@ -89,6 +89,7 @@ func (h *Host) reading(ctx context.Context) (telemetry.Reading, error) {
 		return telemetry.Reading{}, err
 	}
 	reading := h.engine.Reading()
+	reading.Level, reading.Hosts = h.Level(), h.versions()
 	reading.Replicas = map[string]int64{
 		"all": all, "leading": leading, "asleep": asleep, "catch_up": catchUp, "joint": joint, "leaderless": leaderless, "failed": failed,
 	}

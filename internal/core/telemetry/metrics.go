@@ -128,6 +128,15 @@ type Reading struct {
 	Queues, Replicas map[string]int64
 	LogBytes         int64
 	Peers            []PeerReading
+	// Level is the cluster's, and Hosts counts its members.
+	Level uint32
+	Hosts map[Build]int64
+}
+
+// A Build is what a host runs.
+type Build struct {
+	Version  string
+	MaxLevel uint32
 }
 
 // A PeerReading is part of a [Reading].
@@ -164,6 +173,8 @@ func (r *Recorder) Observe(read func(context.Context) (Reading, error)) (stop fu
 		replicas  = gauge(MetricReplicas, "{replica}", "This host's replicas, by states that overlap.")
 		queues    = gauge("raft_host.queue.size", "By", "Bytes held against each of the host's bounds.")
 		logSize   = gauge("raft_host.log.size", "By", "The live part of the log on disk.")
+		level     = gauge("raft_host.cluster.level", "{level}", "The cluster's level, as stored on this host.")
+		hosts     = gauge("raft_host.cluster.hosts", "{host}", "The cluster's hosts, by what they run.")
 		live      = gauge(MetricPeerLive, "{peer}", "1 if the peer was heard within the election timeout.")
 		queued    = gauge("raft_host.peer.queue.size", "By", "Bytes of frames that wait for the peer.")
 		received  = counter("raft_host.peer.frames.received", "{frame}", "Frames that came from the peer.")
@@ -184,6 +195,10 @@ func (r *Recorder) Observe(read func(context.Context) (Reading, error)) (stop fu
 		o.ObserveInt64(snapshots, r.SnapshotsSent.Load(), label("direction", "sent"))
 		o.ObserveInt64(snapshots, r.SnapshotsReceived.Load(), label("direction", "received"))
 		o.ObserveInt64(logSize, reading.LogBytes)
+		o.ObserveInt64(level, int64(reading.Level))
+		for b, n := range reading.Hosts {
+			o.ObserveInt64(hosts, n, metric.WithAttributes(attribute.String("version", b.Version), attribute.Int("max_level", int(b.MaxLevel))))
+		}
 		for state, n := range reading.Replicas {
 			o.ObserveInt64(replicas, n, label("state", state))
 		}

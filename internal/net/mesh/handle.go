@@ -11,9 +11,10 @@ import (
 // A route names a handler on the wire. Its first byte keeps the mesh's own
 // handlers apart from those given to Handle.
 const (
-	routeUser   = "+"
-	routeGossip = "-gossip"
-	routeHears  = "-hears"
+	routeUser    = "+"
+	routeGossip  = "-gossip"
+	routePromise = "-promise"
+	routeHears   = "-hears"
 )
 
 const maxErrorBytes = 16 << 10

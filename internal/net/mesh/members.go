@@ -175,7 +175,10 @@ func (m *Mesh) publish(st *state) {
 		}
 	}
 	m.mu.Unlock()
-	m.agreed.Store(&st.agreed)
+	if raised {
+		m.agreed.Store(&st.agreed)
+		m.cfg.Logger.Info("the cluster has agreed on its versions", "cluster_level", st.agreed.Level, "app_version", st.agreed.App)
+	}
 
 	if st.self().removed {
 		m.fail(errRemoved(m.cfg))
@@ -237,6 +240,13 @@ func (p *peer) tell(ctx context.Context, gossip *meshpb.Gossip) error {
 	return err
 }
 
+func (s *state) checkNotRemoved(sender shard.HostID) error {
+	if s.members[sender].removed {
+		return fmt.Errorf("%w: its sender was removed", ErrRefused)
+	}
+	return nil
+}
+
 func (m *Mesh) serveGossip(_ context.Context, from shard.HostID, request []byte) ([]byte, error) {
 	var gossip meshpb.Gossip
 	var records []record
@@ -246,10 +256,7 @@ func (m *Mesh) serveGossip(_ context.Context, from shard.HostID, request []byte)
 	}
 	if err == nil {
 		err = m.update(func(st *state) error {
-			if st.members[from].removed {
-				return fmt.Errorf("%w: its sender was removed", ErrRefused)
-			}
-			return cmp.Or(st.merge(records...), st.agree(versionsOf(gossip.GetAgreed())))
+			return cmp.Or(st.checkNotRemoved(from), st.merge(records...), st.agree(versionsOf(gossip.GetAgreed())))
 		})
 	}
 	if err != nil && m.active.Err() == nil {

@@ -113,7 +113,7 @@ func Open(cfg Config) (*Mesh, error) {
 		peers:      map[shard.HostID]*peer{},
 	}
 	m.agreed.Store(&st.agreed)
-	m.handlers = map[string]handler{routeGossip: m.serveGossip, routeHears: m.serveHears}
+	m.handlers = map[string]handler{routeGossip: m.serveGossip, routeHears: m.serveHears, routePromise: m.servePromise}
 	m.open, m.close = context.WithCancel(context.Background())
 	m.active, m.deactivate = context.WithCancelCause(m.open)
 	m.closeOnce = sync.OnceValue(m.shutDown)

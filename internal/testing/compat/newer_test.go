@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -90,6 +89,7 @@ func TestANewerFormatIsRefusedByName(t *testing.T) {
 		{"a/identity", newerIdentity, openHost, "in format 9"},
 		{"a/log/manifest", newerLog, openHost, "has format version 9"},
 		{"a/log/*.seg", newerLog, openHost, "has format version 9"},
+		{"a/cluster.map", replacing("RHMAP\x01", "RHMAP\x09"), openHost, "has format 9"},
 		{"backup/manifest.json", replacing(`"format": 1`, `"format": 9`), checkBackup, "has format 9"},
 		{"backup/*.dump", replacing("RHKV\x01", "RHKV\x09"), checkBackup, "has format 9"},
 	} {
@@ -114,16 +114,4 @@ func TestANewerMarkStopsItsReplica(t *testing.T) {
 	if replicas[1].Failure != "" {
 		t.Errorf("another replica stopped: %s", replicas[1].Failure)
 	}
-}
-
-func TestANewerMapIsNamedAndFetchedAgain(t *testing.T) {
-	t.Parallel()
-	w, want := unpack(t, firstFixture)
-	w.rewrite("a/cluster.map", replacing("RHMAP\x01", "RHMAP\x09"))
-	var log bytes.Buffer
-	w.log = slog.New(slog.NewTextHandler(&log, nil))
-	w.start(host.Config{}, "a", "b", "c", "d")
-	w.wantEntries("a", want)
-	w.stopAll()
-	wantWords(t, log.String(), datadir.Map, "has format 9")
 }
