@@ -27,11 +27,16 @@ type hostReport struct {
 	Zone     string `json:"zone"`
 	Replicas int    `json:"replicas"`
 	Leaders  int    `json:"leaders"`
+	Version  string `json:"version"`
+	MaxLevel uint32 `json:"max_level"`
 }
 
 // hosts lists the hosts, with their share of the given shards.
-func (o operator) hosts(ctx context.Context, shards []shardReport) (res *rafthostv1.ListHostsResponse, hosts []hostReport, err error) {
-	res, err = ask(ctx, o, clusterAPI.ListHosts, &rafthostv1.ListHostsRequest{})
+func (o operator) hosts(ctx context.Context, shards []shardReport) (res *rafthostv1.ListHostsResponse, hosts []hostReport, versions upgradeReport, err error) {
+	if res, err = ask(ctx, o, clusterAPI.ListHosts, &rafthostv1.ListHostsRequest{}); err != nil {
+		return nil, nil, versions, err
+	}
+	versions = o.versions(ctx, res)
 	replicas, leaders := map[string]int{}, map[string]int{}
 	for _, s := range shards {
 		leaders[s.Leader]++
@@ -39,13 +44,14 @@ func (o operator) hosts(ctx context.Context, shards []shardReport) (res *rafthos
 			replicas[r.Host]++
 		}
 	}
-	for _, h := range res.GetHosts() {
+	for i, h := range res.GetHosts() {
 		hosts = append(hosts, hostReport{
 			Name: h.GetName(), ID: h.GetId(), Live: h.GetLive(), Address: h.GetPeerAddress(), API: h.GetApiAddress(),
 			Zone: h.GetZone(), Draining: h.GetDraining(), LowDisk: h.GetLowDisk(), Replicas: replicas[h.GetName()], Leaders: leaders[h.GetName()],
+			Version: versions.Hosts[i].Version, MaxLevel: versions.Hosts[i].MaxLevel,
 		})
 	}
-	return res, hosts, err
+	return res, hosts, versions, nil
 }
 
 func printHosts(w io.Writer, hosts []hostReport) error {
@@ -61,20 +67,20 @@ func printHosts(w io.Writer, hosts []hostReport) error {
 		if h.LowDisk {
 			state += ",low-disk"
 		}
-		rows = append(rows, []string{h.Name, state, h.API, h.Address, fmt.Sprint(h.Replicas), fmt.Sprint(h.Leaders), h.Zone})
+		rows = append(rows, []string{h.Name, state, h.API, h.Address, fmt.Sprint(h.Replicas), fmt.Sprint(h.Leaders), h.Version, h.Zone})
 	}
-	return printTable(w, "HOST STATE API PEER REPLICAS LEADERS ZONE", rows)
+	return printTable(w, "HOST STATE API PEER REPLICAS LEADERS VERSION ZONE", rows)
 }
 
 func hostListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Short: "Show each host's state, addresses and load", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "list", Short: "Show each host's state, addresses, load and version", Args: cobra.NoArgs}
 	asJSON := jsonFlag(cmd)
 	return withOperator(cmd, func(ctx context.Context, o operator, _ []string) error {
 		s, err := o.survey(ctx, nil)
 		if err != nil {
 			return err
 		}
-		_, hosts, err := o.hosts(ctx, s.shards)
+		_, hosts, _, err := o.hosts(ctx, s.shards)
 		if err != nil {
 			return err
 		}

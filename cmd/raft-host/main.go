@@ -55,7 +55,7 @@ The exit status is 0 when done, 1 when failed and 2 for wrong usage.`
 		exportCommand(), importCommand(), backupCommand(), restoreCommand())
 	add(groupOperating, "Operating:",
 		statusCommand(), shardCommand(), hostCommand(), balanceCommand(), replicasCommand(),
-		verifyCommand(), recoverCommand(), traceCommand(), topCommand(), benchCommand())
+		upgradeCommand(), verifyCommand(), recoverCommand(), traceCommand(), topCommand(), benchCommand())
 	root.AddCommand(versionCommand())
 	return root
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/internal/daemon"
 	"github.com/rafthost/raft-host/kv/ops"
@@ -43,6 +44,7 @@ func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
 	flags.DurationVar(&f.cfg.ReplaceAfter, "replace-after", 5*time.Minute, "how long a host may be down before its replicas are made anew on others; -1s is never")
 	flags.IntVar(&f.cfg.MaxMoves, "max-moves", 8, "how many shards balancing moves at once")
 	flags.Int64Var(&f.minFreeMiB, "min-free-mib", 0, "MiB of free disk below which growth is refused; 0 is a tenth of the disk up to 1024, and -1 no limit")
+	flags.Uint32Var(&f.cfg.Host.MaxLevel, "max-level", level.Max, "highest `LEVEL` to support; 1 lets the first release join a new cluster")
 	flags.BoolVar(&f.cfg.RedisRedirect, "redis-redirect", false, "answer MOVED to Redis clients, in place of forwarding to a key's leader")
 	flags.TextVar(&f.logLevel, "log-level", &f.logLevel, "least `LEVEL` to log: debug, info, warn or error")
 	flags.BoolVar(&f.logJSON, "log-json", false, "log JSON, not text")
@@ -68,6 +70,8 @@ func (f *daemonFlags) config(cmd *cobra.Command) (daemon.Config, error) {
 		return cfg, usagef("--split-mib must be from 1 to %d, or -1", maxMiB)
 	case cfg.ReplaceAfter == 0:
 		return cfg, usagef("--replace-after must be positive, or -1s for never")
+	case cfg.Host.MaxLevel < level.First || cfg.Host.MaxLevel > level.Max:
+		return cfg, usagef("--max-level must be from %d to %d", level.First, level.Max)
 	case cfg.MaxMoves < 1:
 		return cfg, usagef("--max-moves must be at least 1")
 	case f.minFreeMiB < -1 || f.minFreeMiB > maxMiB:

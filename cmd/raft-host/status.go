@@ -20,6 +20,9 @@ type statusReport struct {
 	Changing  []shardReport `json:"changing"`
 	Degraded  []shardReport `json:"degraded"`
 	Directory shardReport   `json:"directory"`
+	Level     uint32        `json:"level"`
+
+	versions upgradeReport
 }
 
 func statusCommand() *cobra.Command {
@@ -38,11 +41,12 @@ The exit status is 1 when a shard still has no quorum at the timeout.`,
 			return err
 		}
 		r := summarize(s)
-		res, hosts, err := o.hosts(ctx, s.shards)
+		res, hosts, versions, err := o.hosts(ctx, s.shards)
 		if err != nil {
 			return err
 		}
 		r.Cluster, r.Balance, r.Replicas, r.Hosts = res.GetClusterId(), res.GetBalance(), res.GetReplicas(), hosts
+		r.Level, r.versions = versions.Level, versions
 		if *asJSON {
 			err = printJSON(cmd, r)
 		} else {
@@ -79,6 +83,8 @@ func (r statusReport) print(w io.Writer) error {
 	if err := printHosts(w, r.Hosts); err != nil {
 		return err
 	}
+	fmt.Fprintln(w)
+	r.versions.printLevel(w)
 	if !r.Balance {
 		fmt.Fprintln(w, "\nBalancing is off: no host is filled or replaced until 'raft-host balance on'.")
 	}

@@ -99,6 +99,11 @@ func parseEndpoint(endpoint string) (scheme, addr string, err error) {
 // Endpoints returns the addresses that the pool was given.
 func (p *Pool) Endpoints() []string { return p.endpoints }
 
+// Only returns a pool that has one endpoint, and shares this one's connections.
+func (p *Pool) Only(addr string) *Pool {
+	return &Pool{endpoints: []string{addr}, scheme: p.scheme, token: p.token, transport: p.transport}
+}
+
 // Client returns a client of the host at an API address.
 func (p *Pool) Client(addr string) *connect.Client {
 	return connect.NewClient(connecthttp.NewTransport(p, p.scheme+"://"+addr,

@@ -66,6 +66,8 @@ var rules = map[string]rule{
 	rpc.ClusterServiceCancelMoveProcedure:   {role: access.Admin},
 	rpc.ClusterServiceLeadShardProcedure:    {role: access.Admin},
 
+	rpc.ClusterServiceFinishUpgradeProcedure: {role: access.Admin},
+
 	rpc.BackupServiceDumpProcedure: {role: access.Admin, long: true},
 	rpc.BackupServiceLoadProcedure: {role: access.Admin},
 

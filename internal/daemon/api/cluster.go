@@ -36,12 +36,14 @@ func (s *clusterService) shardIDs(ids ...uint64) ([]shard.ID, error) {
 func (s *clusterService) ListHosts(context.Context, *pb.ListHostsRequest) (*pb.ListHostsResponse, error) {
 	res := &pb.ListHostsResponse{
 		ClusterId: fmt.Sprintf("%016x", s.cluster.Host().ClusterID()), Balance: s.cluster.Balancing(), Replicas: uint32(s.cluster.Replicas()),
+		Level: s.cluster.Host().Level(),
 	}
 	for _, h := range s.cluster.Hosts() {
 		res.Hosts = append(res.Hosts, &pb.Host{
 			Name: apiconv.Text(h.Name), Id: h.ID.String(), PeerAddress: apiconv.Text(h.Addr),
 			ApiAddress: apiconv.Text(h.Labels[LabelAPI]), Zone: apiconv.Text(h.Labels[LabelZone]),
 			Live: h.Live, Draining: h.Draining, LowDisk: h.LowDisk,
+			Version: h.Version, MaxLevel: h.MaxLevel, MinLevel: h.MinLevel,
 		})
 	}
 	return res, nil

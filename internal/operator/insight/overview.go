@@ -16,6 +16,7 @@ type Overview struct {
 	Cluster string    `json:"cluster"`
 	From    string    `json:"from"`
 	Time    time.Time `json:"time"`
+	Level   uint32    `json:"level"`
 	Hosts   []Host    `json:"hosts"`
 	// Shards are in the order of their keys.
 	Shards  []Shard  `json:"shards"`
@@ -29,6 +30,9 @@ type Host struct {
 	Name    string `json:"name"`
 	Address string `json:"address"`
 	Zone    string `json:"zone,omitempty"`
+	// Version is empty for the first release.
+	Version  string `json:"version"`
+	MaxLevel uint32 `json:"max_level"`
 	// Answered is false if what follows could not be had.
 	Answered bool    `json:"answered"`
 	Replicas int64   `json:"replicas"`

@@ -66,7 +66,7 @@ func (g *Gatherer) Overview(ctx context.Context) (*insight.Overview, error) {
 }
 
 func (g *Gatherer) assemble(reports map[shard.HostID]report, shards []cluster.ShardStatus) *insight.Overview {
-	o := &insight.Overview{Cluster: fmt.Sprintf("%016x", g.host.ClusterID()), Time: time.Now()}
+	o := &insight.Overview{Cluster: fmt.Sprintf("%016x", g.host.ClusterID()), Time: time.Now(), Level: g.host.Level()}
 	names := map[shard.HostID]string{}
 	// Followers serve some reads, but the replica with the most requests sees the writes.
 	activity := map[shard.ID]host.Activity{}
@@ -76,6 +76,7 @@ func (g *Gatherer) assemble(reports map[shard.HostID]report, shards []cluster.Sh
 		}
 		r := reports[m.ID]
 		r.Host.Name, r.Host.Address, r.Host.Zone = m.Name, m.Addr, m.Labels[api.LabelZone]
+		r.Host.Version, r.Host.MaxLevel = m.Version, m.MaxLevel
 		o.Hosts, o.Slow = append(o.Hosts, r.Host), append(o.Slow, r.Slow...)
 		for _, a := range r.Activity {
 			if old, seen := activity[a.Shard]; !seen || cmp.Or(cmp.Compare(a.Rate, old.Rate), cmp.Compare(a.Quorum, old.Quorum)) > 0 {

@@ -76,6 +76,86 @@ func (Phase) EnumDescriptor() ([]byte, []int) {
 	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{0}
 }
 
+type FinishUpgradeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinishUpgradeRequest) Reset() {
+	*x = FinishUpgradeRequest{}
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinishUpgradeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinishUpgradeRequest) ProtoMessage() {}
+
+func (x *FinishUpgradeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinishUpgradeRequest.ProtoReflect.Descriptor instead.
+func (*FinishUpgradeRequest) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{0}
+}
+
+type FinishUpgradeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Level         uint32                 `protobuf:"varint,1,opt,name=level,proto3" json:"level,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinishUpgradeResponse) Reset() {
+	*x = FinishUpgradeResponse{}
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinishUpgradeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinishUpgradeResponse) ProtoMessage() {}
+
+func (x *FinishUpgradeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinishUpgradeResponse.ProtoReflect.Descriptor instead.
+func (*FinishUpgradeResponse) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *FinishUpgradeResponse) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
 type SplitShardRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Slot          uint32                 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
@@ -85,7 +165,7 @@ type SplitShardRequest struct {
 
 func (x *SplitShardRequest) Reset() {
 	*x = SplitShardRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[0]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -97,7 +177,7 @@ func (x *SplitShardRequest) String() string {
 func (*SplitShardRequest) ProtoMessage() {}
 
 func (x *SplitShardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[0]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -110,7 +190,7 @@ func (x *SplitShardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SplitShardRequest.ProtoReflect.Descriptor instead.
 func (*SplitShardRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{0}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SplitShardRequest) GetSlot() uint32 {
@@ -130,7 +210,7 @@ type SplitShardResponse struct {
 
 func (x *SplitShardResponse) Reset() {
 	*x = SplitShardResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[1]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -142,7 +222,7 @@ func (x *SplitShardResponse) String() string {
 func (*SplitShardResponse) ProtoMessage() {}
 
 func (x *SplitShardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[1]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -155,7 +235,7 @@ func (x *SplitShardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SplitShardResponse.ProtoReflect.Descriptor instead.
 func (*SplitShardResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{1}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SplitShardResponse) GetId() uint64 {
@@ -176,14 +256,20 @@ type Host struct {
 	Live        bool   `protobuf:"varint,6,opt,name=live,proto3" json:"live,omitempty"`
 	Draining    bool   `protobuf:"varint,7,opt,name=draining,proto3" json:"draining,omitempty"`
 	// The host gets no new replicas, and its shards refuse to grow.
-	LowDisk       bool `protobuf:"varint,8,opt,name=low_disk,json=lowDisk,proto3" json:"low_disk,omitempty"`
+	LowDisk bool `protobuf:"varint,8,opt,name=low_disk,json=lowDisk,proto3" json:"low_disk,omitempty"`
+	// The version of its binary. Empty for the first release.
+	Version string `protobuf:"bytes,9,opt,name=version,proto3" json:"version,omitempty"`
+	// The highest level that it supports.
+	MaxLevel uint32 `protobuf:"varint,10,opt,name=max_level,json=maxLevel,proto3" json:"max_level,omitempty"`
+	// The level that a binary must support to open its directory.
+	MinLevel      uint32 `protobuf:"varint,11,opt,name=min_level,json=minLevel,proto3" json:"min_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[2]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -195,7 +281,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[2]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -208,7 +294,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Host) GetName() string {
@@ -267,6 +353,27 @@ func (x *Host) GetLowDisk() bool {
 	return false
 }
 
+func (x *Host) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Host) GetMaxLevel() uint32 {
+	if x != nil {
+		return x.MaxLevel
+	}
+	return 0
+}
+
+func (x *Host) GetMinLevel() uint32 {
+	if x != nil {
+		return x.MinLevel
+	}
+	return 0
+}
+
 type ListHostsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -275,7 +382,7 @@ type ListHostsRequest struct {
 
 func (x *ListHostsRequest) Reset() {
 	*x = ListHostsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[3]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -287,7 +394,7 @@ func (x *ListHostsRequest) String() string {
 func (*ListHostsRequest) ProtoMessage() {}
 
 func (x *ListHostsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[3]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -300,7 +407,7 @@ func (x *ListHostsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHostsRequest.ProtoReflect.Descriptor instead.
 func (*ListHostsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{3}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 type ListHostsResponse struct {
@@ -311,14 +418,16 @@ type ListHostsResponse struct {
 	// Whether balancing is on.
 	Balance bool `protobuf:"varint,3,opt,name=balance,proto3" json:"balance,omitempty"`
 	// The replication factor.
-	Replicas      uint32 `protobuf:"varint,4,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	Replicas uint32 `protobuf:"varint,4,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// The cluster's level. The first release leaves it and the hosts' levels out.
+	Level         uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListHostsResponse) Reset() {
 	*x = ListHostsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[4]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -330,7 +439,7 @@ func (x *ListHostsResponse) String() string {
 func (*ListHostsResponse) ProtoMessage() {}
 
 func (x *ListHostsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[4]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -343,7 +452,7 @@ func (x *ListHostsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHostsResponse.ProtoReflect.Descriptor instead.
 func (*ListHostsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListHostsResponse) GetClusterId() string {
@@ -370,6 +479,13 @@ func (x *ListHostsResponse) GetBalance() bool {
 func (x *ListHostsResponse) GetReplicas() uint32 {
 	if x != nil {
 		return x.Replicas
+	}
+	return 0
+}
+
+func (x *ListHostsResponse) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
 	}
 	return 0
 }
@@ -416,7 +532,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[5]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +544,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[5]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +557,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Shard) GetId() uint64 {
@@ -601,7 +717,7 @@ type Side struct {
 
 func (x *Side) Reset() {
 	*x = Side{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +729,7 @@ func (x *Side) String() string {
 func (*Side) ProtoMessage() {}
 
 func (x *Side) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +742,7 @@ func (x *Side) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Side.ProtoReflect.Descriptor instead.
 func (*Side) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Side) GetVoters() uint32 {
@@ -661,7 +777,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -673,7 +789,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -686,7 +802,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Replica) GetHost() string {
@@ -741,7 +857,7 @@ type ListShardsRequest struct {
 
 func (x *ListShardsRequest) Reset() {
 	*x = ListShardsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +869,7 @@ func (x *ListShardsRequest) String() string {
 func (*ListShardsRequest) ProtoMessage() {}
 
 func (x *ListShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +882,7 @@ func (x *ListShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListShardsRequest.ProtoReflect.Descriptor instead.
 func (*ListShardsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListShardsRequest) GetIds() []uint64 {
@@ -788,7 +904,7 @@ type ListShardsResponse struct {
 
 func (x *ListShardsResponse) Reset() {
 	*x = ListShardsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +916,7 @@ func (x *ListShardsResponse) String() string {
 func (*ListShardsResponse) ProtoMessage() {}
 
 func (x *ListShardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +929,7 @@ func (x *ListShardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListShardsResponse.ProtoReflect.Descriptor instead.
 func (*ListShardsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListShardsResponse) GetShards() []*Shard {
@@ -840,7 +956,7 @@ type VerifyShardsRequest struct {
 
 func (x *VerifyShardsRequest) Reset() {
 	*x = VerifyShardsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -852,7 +968,7 @@ func (x *VerifyShardsRequest) String() string {
 func (*VerifyShardsRequest) ProtoMessage() {}
 
 func (x *VerifyShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -865,7 +981,7 @@ func (x *VerifyShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyShardsRequest.ProtoReflect.Descriptor instead.
 func (*VerifyShardsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *VerifyShardsRequest) GetIds() []uint64 {
@@ -884,7 +1000,7 @@ type VerifyShardsResponse struct {
 
 func (x *VerifyShardsResponse) Reset() {
 	*x = VerifyShardsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -896,7 +1012,7 @@ func (x *VerifyShardsResponse) String() string {
 func (*VerifyShardsResponse) ProtoMessage() {}
 
 func (x *VerifyShardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -909,7 +1025,7 @@ func (x *VerifyShardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyShardsResponse.ProtoReflect.Descriptor instead.
 func (*VerifyShardsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *VerifyShardsResponse) GetVerdicts() []*Verdict {
@@ -933,7 +1049,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -945,7 +1061,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -958,7 +1074,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Verdict) GetId() uint64 {
@@ -1004,7 +1120,7 @@ type Checksum struct {
 
 func (x *Checksum) Reset() {
 	*x = Checksum{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1132,7 @@ func (x *Checksum) String() string {
 func (*Checksum) ProtoMessage() {}
 
 func (x *Checksum) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1145,7 @@ func (x *Checksum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checksum.ProtoReflect.Descriptor instead.
 func (*Checksum) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Checksum) GetHost() string {
@@ -1084,7 +1200,7 @@ type MoveShardsRequest struct {
 
 func (x *MoveShardsRequest) Reset() {
 	*x = MoveShardsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1212,7 @@ func (x *MoveShardsRequest) String() string {
 func (*MoveShardsRequest) ProtoMessage() {}
 
 func (x *MoveShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1225,7 @@ func (x *MoveShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveShardsRequest.ProtoReflect.Descriptor instead.
 func (*MoveShardsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *MoveShardsRequest) GetIds() []uint64 {
@@ -1157,7 +1273,7 @@ type MoveShardsResponse struct {
 
 func (x *MoveShardsResponse) Reset() {
 	*x = MoveShardsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1169,7 +1285,7 @@ func (x *MoveShardsResponse) String() string {
 func (*MoveShardsResponse) ProtoMessage() {}
 
 func (x *MoveShardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1182,7 +1298,7 @@ func (x *MoveShardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveShardsResponse.ProtoReflect.Descriptor instead.
 func (*MoveShardsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{15}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *MoveShardsResponse) GetErrors() []*ShardError {
@@ -1202,7 +1318,7 @@ type ShardError struct {
 
 func (x *ShardError) Reset() {
 	*x = ShardError{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1214,7 +1330,7 @@ func (x *ShardError) String() string {
 func (*ShardError) ProtoMessage() {}
 
 func (x *ShardError) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +1343,7 @@ func (x *ShardError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardError.ProtoReflect.Descriptor instead.
 func (*ShardError) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{16}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ShardError) GetId() uint64 {
@@ -1253,7 +1369,7 @@ type FinishMoveRequest struct {
 
 func (x *FinishMoveRequest) Reset() {
 	*x = FinishMoveRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1381,7 @@ func (x *FinishMoveRequest) String() string {
 func (*FinishMoveRequest) ProtoMessage() {}
 
 func (x *FinishMoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1394,7 @@ func (x *FinishMoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoveRequest.ProtoReflect.Descriptor instead.
 func (*FinishMoveRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{17}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FinishMoveRequest) GetId() uint64 {
@@ -1296,7 +1412,7 @@ type FinishMoveResponse struct {
 
 func (x *FinishMoveResponse) Reset() {
 	*x = FinishMoveResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1308,7 +1424,7 @@ func (x *FinishMoveResponse) String() string {
 func (*FinishMoveResponse) ProtoMessage() {}
 
 func (x *FinishMoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1321,7 +1437,7 @@ func (x *FinishMoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoveResponse.ProtoReflect.Descriptor instead.
 func (*FinishMoveResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{18}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{20}
 }
 
 type CancelMoveRequest struct {
@@ -1333,7 +1449,7 @@ type CancelMoveRequest struct {
 
 func (x *CancelMoveRequest) Reset() {
 	*x = CancelMoveRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1345,7 +1461,7 @@ func (x *CancelMoveRequest) String() string {
 func (*CancelMoveRequest) ProtoMessage() {}
 
 func (x *CancelMoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1358,7 +1474,7 @@ func (x *CancelMoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMoveRequest.ProtoReflect.Descriptor instead.
 func (*CancelMoveRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{19}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CancelMoveRequest) GetId() uint64 {
@@ -1376,7 +1492,7 @@ type CancelMoveResponse struct {
 
 func (x *CancelMoveResponse) Reset() {
 	*x = CancelMoveResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1504,7 @@ func (x *CancelMoveResponse) String() string {
 func (*CancelMoveResponse) ProtoMessage() {}
 
 func (x *CancelMoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1517,7 @@ func (x *CancelMoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMoveResponse.ProtoReflect.Descriptor instead.
 func (*CancelMoveResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{20}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{22}
 }
 
 type LeadShardRequest struct {
@@ -1414,7 +1530,7 @@ type LeadShardRequest struct {
 
 func (x *LeadShardRequest) Reset() {
 	*x = LeadShardRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1426,7 +1542,7 @@ func (x *LeadShardRequest) String() string {
 func (*LeadShardRequest) ProtoMessage() {}
 
 func (x *LeadShardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1439,7 +1555,7 @@ func (x *LeadShardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeadShardRequest.ProtoReflect.Descriptor instead.
 func (*LeadShardRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{21}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *LeadShardRequest) GetId() uint64 {
@@ -1464,7 +1580,7 @@ type LeadShardResponse struct {
 
 func (x *LeadShardResponse) Reset() {
 	*x = LeadShardResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1592,7 @@ func (x *LeadShardResponse) String() string {
 func (*LeadShardResponse) ProtoMessage() {}
 
 func (x *LeadShardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,18 +1605,21 @@ func (x *LeadShardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeadShardResponse.ProtoReflect.Descriptor instead.
 func (*LeadShardResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{22}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{24}
 }
 
 var File_rafthost_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19rafthost/v1/cluster.proto\x12\vrafthost.v1\x1a\x17rafthost/v1/error.proto\x1a\x1brafthost/v1/placement.proto\"'\n" +
+	"\x19rafthost/v1/cluster.proto\x12\vrafthost.v1\x1a\x17rafthost/v1/error.proto\x1a\x1brafthost/v1/placement.proto\"\x16\n" +
+	"\x14FinishUpgradeRequest\"-\n" +
+	"\x15FinishUpgradeResponse\x12\x14\n" +
+	"\x05level\x18\x01 \x01(\rR\x05level\"'\n" +
 	"\x11SplitShardRequest\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\rR\x04slot\"$\n" +
 	"\x12SplitShardResponse\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"\xcd\x01\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"\xa1\x02\n" +
 	"\x04Host\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12!\n" +
@@ -1510,14 +1629,19 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\x04zone\x18\x05 \x01(\tR\x04zone\x12\x12\n" +
 	"\x04live\x18\x06 \x01(\bR\x04live\x12\x1a\n" +
 	"\bdraining\x18\a \x01(\bR\bdraining\x12\x19\n" +
-	"\blow_disk\x18\b \x01(\bR\alowDisk\"\x12\n" +
-	"\x10ListHostsRequest\"\x91\x01\n" +
+	"\blow_disk\x18\b \x01(\bR\alowDisk\x12\x18\n" +
+	"\aversion\x18\t \x01(\tR\aversion\x12\x1b\n" +
+	"\tmax_level\x18\n" +
+	" \x01(\rR\bmaxLevel\x12\x1b\n" +
+	"\tmin_level\x18\v \x01(\rR\bminLevel\"\x12\n" +
+	"\x10ListHostsRequest\"\xa7\x01\n" +
 	"\x11ListHostsResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12'\n" +
 	"\x05hosts\x18\x02 \x03(\v2\x11.rafthost.v1.HostR\x05hosts\x12\x18\n" +
 	"\abalance\x18\x03 \x01(\bR\abalance\x12\x1a\n" +
-	"\breplicas\x18\x04 \x01(\rR\breplicas\"\x91\x05\n" +
+	"\breplicas\x18\x04 \x01(\rR\breplicas\x12\x14\n" +
+	"\x05level\x18\x05 \x01(\rR\x05level\"\x91\x05\n" +
 	"\x05Shard\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -1598,7 +1722,8 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fPHASE_STABLE\x10\x01\x12\x12\n" +
 	"\x0ePHASE_CATCH_UP\x10\x02\x12\x0f\n" +
-	"\vPHASE_JOINT\x10\x032\xc9\t\n" +
+	"\vPHASE_JOINT\x10\x032\xa1\n" +
+	"\n" +
 	"\x0eClusterService\x12O\n" +
 	"\tListHosts\x12\x1d.rafthost.v1.ListHostsRequest\x1a\x1e.rafthost.v1.ListHostsResponse\"\x03\x90\x02\x01\x12R\n" +
 	"\n" +
@@ -1621,7 +1746,8 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"FinishMove\x12\x1e.rafthost.v1.FinishMoveRequest\x1a\x1f.rafthost.v1.FinishMoveResponse\x12M\n" +
 	"\n" +
 	"CancelMove\x12\x1e.rafthost.v1.CancelMoveRequest\x1a\x1f.rafthost.v1.CancelMoveResponse\x12J\n" +
-	"\tLeadShard\x12\x1d.rafthost.v1.LeadShardRequest\x1a\x1e.rafthost.v1.LeadShardResponseBAZ?github.com/rafthost/raft-host/proto/rafthost/v1;rafthostv1b\x06proto3"
+	"\tLeadShard\x12\x1d.rafthost.v1.LeadShardRequest\x1a\x1e.rafthost.v1.LeadShardResponse\x12V\n" +
+	"\rFinishUpgrade\x12!.rafthost.v1.FinishUpgradeRequest\x1a\".rafthost.v1.FinishUpgradeResponseBAZ?github.com/rafthost/raft-host/proto/rafthost/v1;rafthostv1b\x06proto3"
 
 var (
 	file_rafthost_v1_cluster_proto_rawDescOnce sync.Once
@@ -1636,93 +1762,97 @@ func file_rafthost_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_rafthost_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_rafthost_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_rafthost_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_rafthost_v1_cluster_proto_goTypes = []any{
-	(Phase)(0),                   // 0: rafthost.v1.Phase
-	(*SplitShardRequest)(nil),    // 1: rafthost.v1.SplitShardRequest
-	(*SplitShardResponse)(nil),   // 2: rafthost.v1.SplitShardResponse
-	(*Host)(nil),                 // 3: rafthost.v1.Host
-	(*ListHostsRequest)(nil),     // 4: rafthost.v1.ListHostsRequest
-	(*ListHostsResponse)(nil),    // 5: rafthost.v1.ListHostsResponse
-	(*Shard)(nil),                // 6: rafthost.v1.Shard
-	(*Side)(nil),                 // 7: rafthost.v1.Side
-	(*Replica)(nil),              // 8: rafthost.v1.Replica
-	(*ListShardsRequest)(nil),    // 9: rafthost.v1.ListShardsRequest
-	(*ListShardsResponse)(nil),   // 10: rafthost.v1.ListShardsResponse
-	(*VerifyShardsRequest)(nil),  // 11: rafthost.v1.VerifyShardsRequest
-	(*VerifyShardsResponse)(nil), // 12: rafthost.v1.VerifyShardsResponse
-	(*Verdict)(nil),              // 13: rafthost.v1.Verdict
-	(*Checksum)(nil),             // 14: rafthost.v1.Checksum
-	(*MoveShardsRequest)(nil),    // 15: rafthost.v1.MoveShardsRequest
-	(*MoveShardsResponse)(nil),   // 16: rafthost.v1.MoveShardsResponse
-	(*ShardError)(nil),           // 17: rafthost.v1.ShardError
-	(*FinishMoveRequest)(nil),    // 18: rafthost.v1.FinishMoveRequest
-	(*FinishMoveResponse)(nil),   // 19: rafthost.v1.FinishMoveResponse
-	(*CancelMoveRequest)(nil),    // 20: rafthost.v1.CancelMoveRequest
-	(*CancelMoveResponse)(nil),   // 21: rafthost.v1.CancelMoveResponse
-	(*LeadShardRequest)(nil),     // 22: rafthost.v1.LeadShardRequest
-	(*LeadShardResponse)(nil),    // 23: rafthost.v1.LeadShardResponse
-	(*Error)(nil),                // 24: rafthost.v1.Error
-	(*PlanBalanceRequest)(nil),   // 25: rafthost.v1.PlanBalanceRequest
-	(*SetBalanceRequest)(nil),    // 26: rafthost.v1.SetBalanceRequest
-	(*SetReplicasRequest)(nil),   // 27: rafthost.v1.SetReplicasRequest
-	(*DrainHostRequest)(nil),     // 28: rafthost.v1.DrainHostRequest
-	(*RemoveHostRequest)(nil),    // 29: rafthost.v1.RemoveHostRequest
-	(*RepairShardRequest)(nil),   // 30: rafthost.v1.RepairShardRequest
-	(*UnpinShardsRequest)(nil),   // 31: rafthost.v1.UnpinShardsRequest
-	(*PlanBalanceResponse)(nil),  // 32: rafthost.v1.PlanBalanceResponse
-	(*SetBalanceResponse)(nil),   // 33: rafthost.v1.SetBalanceResponse
-	(*SetReplicasResponse)(nil),  // 34: rafthost.v1.SetReplicasResponse
-	(*DrainHostResponse)(nil),    // 35: rafthost.v1.DrainHostResponse
-	(*RemoveHostResponse)(nil),   // 36: rafthost.v1.RemoveHostResponse
-	(*RepairShardResponse)(nil),  // 37: rafthost.v1.RepairShardResponse
-	(*UnpinShardsResponse)(nil),  // 38: rafthost.v1.UnpinShardsResponse
+	(Phase)(0),                    // 0: rafthost.v1.Phase
+	(*FinishUpgradeRequest)(nil),  // 1: rafthost.v1.FinishUpgradeRequest
+	(*FinishUpgradeResponse)(nil), // 2: rafthost.v1.FinishUpgradeResponse
+	(*SplitShardRequest)(nil),     // 3: rafthost.v1.SplitShardRequest
+	(*SplitShardResponse)(nil),    // 4: rafthost.v1.SplitShardResponse
+	(*Host)(nil),                  // 5: rafthost.v1.Host
+	(*ListHostsRequest)(nil),      // 6: rafthost.v1.ListHostsRequest
+	(*ListHostsResponse)(nil),     // 7: rafthost.v1.ListHostsResponse
+	(*Shard)(nil),                 // 8: rafthost.v1.Shard
+	(*Side)(nil),                  // 9: rafthost.v1.Side
+	(*Replica)(nil),               // 10: rafthost.v1.Replica
+	(*ListShardsRequest)(nil),     // 11: rafthost.v1.ListShardsRequest
+	(*ListShardsResponse)(nil),    // 12: rafthost.v1.ListShardsResponse
+	(*VerifyShardsRequest)(nil),   // 13: rafthost.v1.VerifyShardsRequest
+	(*VerifyShardsResponse)(nil),  // 14: rafthost.v1.VerifyShardsResponse
+	(*Verdict)(nil),               // 15: rafthost.v1.Verdict
+	(*Checksum)(nil),              // 16: rafthost.v1.Checksum
+	(*MoveShardsRequest)(nil),     // 17: rafthost.v1.MoveShardsRequest
+	(*MoveShardsResponse)(nil),    // 18: rafthost.v1.MoveShardsResponse
+	(*ShardError)(nil),            // 19: rafthost.v1.ShardError
+	(*FinishMoveRequest)(nil),     // 20: rafthost.v1.FinishMoveRequest
+	(*FinishMoveResponse)(nil),    // 21: rafthost.v1.FinishMoveResponse
+	(*CancelMoveRequest)(nil),     // 22: rafthost.v1.CancelMoveRequest
+	(*CancelMoveResponse)(nil),    // 23: rafthost.v1.CancelMoveResponse
+	(*LeadShardRequest)(nil),      // 24: rafthost.v1.LeadShardRequest
+	(*LeadShardResponse)(nil),     // 25: rafthost.v1.LeadShardResponse
+	(*Error)(nil),                 // 26: rafthost.v1.Error
+	(*PlanBalanceRequest)(nil),    // 27: rafthost.v1.PlanBalanceRequest
+	(*SetBalanceRequest)(nil),     // 28: rafthost.v1.SetBalanceRequest
+	(*SetReplicasRequest)(nil),    // 29: rafthost.v1.SetReplicasRequest
+	(*DrainHostRequest)(nil),      // 30: rafthost.v1.DrainHostRequest
+	(*RemoveHostRequest)(nil),     // 31: rafthost.v1.RemoveHostRequest
+	(*RepairShardRequest)(nil),    // 32: rafthost.v1.RepairShardRequest
+	(*UnpinShardsRequest)(nil),    // 33: rafthost.v1.UnpinShardsRequest
+	(*PlanBalanceResponse)(nil),   // 34: rafthost.v1.PlanBalanceResponse
+	(*SetBalanceResponse)(nil),    // 35: rafthost.v1.SetBalanceResponse
+	(*SetReplicasResponse)(nil),   // 36: rafthost.v1.SetReplicasResponse
+	(*DrainHostResponse)(nil),     // 37: rafthost.v1.DrainHostResponse
+	(*RemoveHostResponse)(nil),    // 38: rafthost.v1.RemoveHostResponse
+	(*RepairShardResponse)(nil),   // 39: rafthost.v1.RepairShardResponse
+	(*UnpinShardsResponse)(nil),   // 40: rafthost.v1.UnpinShardsResponse
 }
 var file_rafthost_v1_cluster_proto_depIdxs = []int32{
-	3,  // 0: rafthost.v1.ListHostsResponse.hosts:type_name -> rafthost.v1.Host
+	5,  // 0: rafthost.v1.ListHostsResponse.hosts:type_name -> rafthost.v1.Host
 	0,  // 1: rafthost.v1.Shard.phase:type_name -> rafthost.v1.Phase
-	7,  // 2: rafthost.v1.Shard.old_side:type_name -> rafthost.v1.Side
-	7,  // 3: rafthost.v1.Shard.new_side:type_name -> rafthost.v1.Side
-	8,  // 4: rafthost.v1.Shard.replicas:type_name -> rafthost.v1.Replica
-	6,  // 5: rafthost.v1.ListShardsResponse.shards:type_name -> rafthost.v1.Shard
-	6,  // 6: rafthost.v1.ListShardsResponse.directory:type_name -> rafthost.v1.Shard
-	13, // 7: rafthost.v1.VerifyShardsResponse.verdicts:type_name -> rafthost.v1.Verdict
-	14, // 8: rafthost.v1.Verdict.checksums:type_name -> rafthost.v1.Checksum
-	24, // 9: rafthost.v1.Verdict.error:type_name -> rafthost.v1.Error
-	17, // 10: rafthost.v1.MoveShardsResponse.errors:type_name -> rafthost.v1.ShardError
-	24, // 11: rafthost.v1.ShardError.error:type_name -> rafthost.v1.Error
-	4,  // 12: rafthost.v1.ClusterService.ListHosts:input_type -> rafthost.v1.ListHostsRequest
-	9,  // 13: rafthost.v1.ClusterService.ListShards:input_type -> rafthost.v1.ListShardsRequest
-	1,  // 14: rafthost.v1.ClusterService.SplitShard:input_type -> rafthost.v1.SplitShardRequest
-	25, // 15: rafthost.v1.ClusterService.PlanBalance:input_type -> rafthost.v1.PlanBalanceRequest
-	26, // 16: rafthost.v1.ClusterService.SetBalance:input_type -> rafthost.v1.SetBalanceRequest
-	27, // 17: rafthost.v1.ClusterService.SetReplicas:input_type -> rafthost.v1.SetReplicasRequest
-	28, // 18: rafthost.v1.ClusterService.DrainHost:input_type -> rafthost.v1.DrainHostRequest
-	29, // 19: rafthost.v1.ClusterService.RemoveHost:input_type -> rafthost.v1.RemoveHostRequest
-	30, // 20: rafthost.v1.ClusterService.RepairShard:input_type -> rafthost.v1.RepairShardRequest
-	31, // 21: rafthost.v1.ClusterService.UnpinShards:input_type -> rafthost.v1.UnpinShardsRequest
-	11, // 22: rafthost.v1.ClusterService.VerifyShards:input_type -> rafthost.v1.VerifyShardsRequest
-	15, // 23: rafthost.v1.ClusterService.MoveShards:input_type -> rafthost.v1.MoveShardsRequest
-	18, // 24: rafthost.v1.ClusterService.FinishMove:input_type -> rafthost.v1.FinishMoveRequest
-	20, // 25: rafthost.v1.ClusterService.CancelMove:input_type -> rafthost.v1.CancelMoveRequest
-	22, // 26: rafthost.v1.ClusterService.LeadShard:input_type -> rafthost.v1.LeadShardRequest
-	5,  // 27: rafthost.v1.ClusterService.ListHosts:output_type -> rafthost.v1.ListHostsResponse
-	10, // 28: rafthost.v1.ClusterService.ListShards:output_type -> rafthost.v1.ListShardsResponse
-	2,  // 29: rafthost.v1.ClusterService.SplitShard:output_type -> rafthost.v1.SplitShardResponse
-	32, // 30: rafthost.v1.ClusterService.PlanBalance:output_type -> rafthost.v1.PlanBalanceResponse
-	33, // 31: rafthost.v1.ClusterService.SetBalance:output_type -> rafthost.v1.SetBalanceResponse
-	34, // 32: rafthost.v1.ClusterService.SetReplicas:output_type -> rafthost.v1.SetReplicasResponse
-	35, // 33: rafthost.v1.ClusterService.DrainHost:output_type -> rafthost.v1.DrainHostResponse
-	36, // 34: rafthost.v1.ClusterService.RemoveHost:output_type -> rafthost.v1.RemoveHostResponse
-	37, // 35: rafthost.v1.ClusterService.RepairShard:output_type -> rafthost.v1.RepairShardResponse
-	38, // 36: rafthost.v1.ClusterService.UnpinShards:output_type -> rafthost.v1.UnpinShardsResponse
-	12, // 37: rafthost.v1.ClusterService.VerifyShards:output_type -> rafthost.v1.VerifyShardsResponse
-	16, // 38: rafthost.v1.ClusterService.MoveShards:output_type -> rafthost.v1.MoveShardsResponse
-	19, // 39: rafthost.v1.ClusterService.FinishMove:output_type -> rafthost.v1.FinishMoveResponse
-	21, // 40: rafthost.v1.ClusterService.CancelMove:output_type -> rafthost.v1.CancelMoveResponse
-	23, // 41: rafthost.v1.ClusterService.LeadShard:output_type -> rafthost.v1.LeadShardResponse
-	27, // [27:42] is the sub-list for method output_type
-	12, // [12:27] is the sub-list for method input_type
+	9,  // 2: rafthost.v1.Shard.old_side:type_name -> rafthost.v1.Side
+	9,  // 3: rafthost.v1.Shard.new_side:type_name -> rafthost.v1.Side
+	10, // 4: rafthost.v1.Shard.replicas:type_name -> rafthost.v1.Replica
+	8,  // 5: rafthost.v1.ListShardsResponse.shards:type_name -> rafthost.v1.Shard
+	8,  // 6: rafthost.v1.ListShardsResponse.directory:type_name -> rafthost.v1.Shard
+	15, // 7: rafthost.v1.VerifyShardsResponse.verdicts:type_name -> rafthost.v1.Verdict
+	16, // 8: rafthost.v1.Verdict.checksums:type_name -> rafthost.v1.Checksum
+	26, // 9: rafthost.v1.Verdict.error:type_name -> rafthost.v1.Error
+	19, // 10: rafthost.v1.MoveShardsResponse.errors:type_name -> rafthost.v1.ShardError
+	26, // 11: rafthost.v1.ShardError.error:type_name -> rafthost.v1.Error
+	6,  // 12: rafthost.v1.ClusterService.ListHosts:input_type -> rafthost.v1.ListHostsRequest
+	11, // 13: rafthost.v1.ClusterService.ListShards:input_type -> rafthost.v1.ListShardsRequest
+	3,  // 14: rafthost.v1.ClusterService.SplitShard:input_type -> rafthost.v1.SplitShardRequest
+	27, // 15: rafthost.v1.ClusterService.PlanBalance:input_type -> rafthost.v1.PlanBalanceRequest
+	28, // 16: rafthost.v1.ClusterService.SetBalance:input_type -> rafthost.v1.SetBalanceRequest
+	29, // 17: rafthost.v1.ClusterService.SetReplicas:input_type -> rafthost.v1.SetReplicasRequest
+	30, // 18: rafthost.v1.ClusterService.DrainHost:input_type -> rafthost.v1.DrainHostRequest
+	31, // 19: rafthost.v1.ClusterService.RemoveHost:input_type -> rafthost.v1.RemoveHostRequest
+	32, // 20: rafthost.v1.ClusterService.RepairShard:input_type -> rafthost.v1.RepairShardRequest
+	33, // 21: rafthost.v1.ClusterService.UnpinShards:input_type -> rafthost.v1.UnpinShardsRequest
+	13, // 22: rafthost.v1.ClusterService.VerifyShards:input_type -> rafthost.v1.VerifyShardsRequest
+	17, // 23: rafthost.v1.ClusterService.MoveShards:input_type -> rafthost.v1.MoveShardsRequest
+	20, // 24: rafthost.v1.ClusterService.FinishMove:input_type -> rafthost.v1.FinishMoveRequest
+	22, // 25: rafthost.v1.ClusterService.CancelMove:input_type -> rafthost.v1.CancelMoveRequest
+	24, // 26: rafthost.v1.ClusterService.LeadShard:input_type -> rafthost.v1.LeadShardRequest
+	1,  // 27: rafthost.v1.ClusterService.FinishUpgrade:input_type -> rafthost.v1.FinishUpgradeRequest
+	7,  // 28: rafthost.v1.ClusterService.ListHosts:output_type -> rafthost.v1.ListHostsResponse
+	12, // 29: rafthost.v1.ClusterService.ListShards:output_type -> rafthost.v1.ListShardsResponse
+	4,  // 30: rafthost.v1.ClusterService.SplitShard:output_type -> rafthost.v1.SplitShardResponse
+	34, // 31: rafthost.v1.ClusterService.PlanBalance:output_type -> rafthost.v1.PlanBalanceResponse
+	35, // 32: rafthost.v1.ClusterService.SetBalance:output_type -> rafthost.v1.SetBalanceResponse
+	36, // 33: rafthost.v1.ClusterService.SetReplicas:output_type -> rafthost.v1.SetReplicasResponse
+	37, // 34: rafthost.v1.ClusterService.DrainHost:output_type -> rafthost.v1.DrainHostResponse
+	38, // 35: rafthost.v1.ClusterService.RemoveHost:output_type -> rafthost.v1.RemoveHostResponse
+	39, // 36: rafthost.v1.ClusterService.RepairShard:output_type -> rafthost.v1.RepairShardResponse
+	40, // 37: rafthost.v1.ClusterService.UnpinShards:output_type -> rafthost.v1.UnpinShardsResponse
+	14, // 38: rafthost.v1.ClusterService.VerifyShards:output_type -> rafthost.v1.VerifyShardsResponse
+	18, // 39: rafthost.v1.ClusterService.MoveShards:output_type -> rafthost.v1.MoveShardsResponse
+	21, // 40: rafthost.v1.ClusterService.FinishMove:output_type -> rafthost.v1.FinishMoveResponse
+	23, // 41: rafthost.v1.ClusterService.CancelMove:output_type -> rafthost.v1.CancelMoveResponse
+	25, // 42: rafthost.v1.ClusterService.LeadShard:output_type -> rafthost.v1.LeadShardResponse
+	2,  // 43: rafthost.v1.ClusterService.FinishUpgrade:output_type -> rafthost.v1.FinishUpgradeResponse
+	28, // [28:44] is the sub-list for method output_type
+	12, // [12:28] is the sub-list for method input_type
 	12, // [12:12] is the sub-list for extension type_name
 	12, // [12:12] is the sub-list for extension extendee
 	0,  // [0:12] is the sub-list for field type_name
@@ -1741,7 +1871,7 @@ func file_rafthost_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_v1_cluster_proto_rawDesc), len(file_rafthost_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -8,10 +8,13 @@ const table = (id, heads, rows) => $(id).replaceChildren(el("thead", el("tr", he
 const heads = (...names) => names.map(name => el("th.num", name));
 const dot = ns => styled(el("i.swatch"), { background: colour(ns) });
 
+const build = h => `${h.version || "unknown version"}, up to level ${h.max_level}`;
+const mixed = hosts => new Set(hosts.map(build)).size > 1;
+
 function showHeader(o) {
   const down = o.hosts.filter(h => !h.answered).length, stuck = o.shards.filter(s => s.no_quorum).length;
   const worst = op => Math.max(0, ...o.hosts.map(h => h.latency?.[op]?.p99 ?? 0));
-  $("identity").textContent = `cluster ${o.cluster} · seen from ${o.from}`;
+  $("identity").textContent = `cluster ${o.cluster} · level ${o.level}${mixed(o.hosts) ? " · mixed versions" : ""} · seen from ${o.from}`;
   if (stuck) setHealth("bad", `${count(stuck, "shard")} without a quorum`);
   else if (down) setHealth("warn", `${count(down, "host")} not answering`);
   else setHealth("good", "every shard has a quorum");
@@ -35,7 +38,7 @@ function showHosts({ hosts }) {
     el("span.dim", p.live ? duration(p.round_trip) : "silent"), p.frames_lost > 0 && el("span.warn", `${number(p.frames_lost)} lost`));
   table("hosts", [el("th", "Host"), ...heads("Leads", "Asleep", "Req/s", ...stages), el("th.peers", "Round trip to peers")],
     hosts.map(h => el("tr",
-      el("td", el(`i.light.${h.answered ? "good" : "bad"}`), el("b.host", h.name), el("span.dim.address", [h.address, h.zone].filter(Boolean).join(" · "))),
+      el("td", el(`i.light.${h.answered ? "good" : "bad"}`), el("b.host", h.name), el("span.dim.address", [h.address, h.zone, mixed(hosts) && build(h)].filter(Boolean).join(" · "))),
       h.answered ? [
         el("td.num", number(h.leading), el("span.dim", ` / ${number(h.replicas)}`)), el("td.num", number(h.asleep)), el("td.num", number(h.rate)),
         ...stages.map(stage => latency(h.latency?.[stage])),
