@@ -36,6 +36,8 @@ type Host struct {
 	API, Peer, Spare string
 	// Args is the command line of its next start.
 	Args []string
+	// Program is the binary of its next start, such as [Release]. Empty is this build.
+	Program string
 
 	cluster *Cluster
 	// enter, unless nil, runs a function in the host's network namespace.
@@ -123,7 +125,7 @@ func (c *Cluster) Start(hosts ...*Host) {
 func (h *Host) Spawn() {
 	h.cluster.t.Helper()
 	spawn := func() error {
-		h.Process = Spawn(h.cluster.t, "host "+h.Name, h.cluster.Env, h.Args...)
+		h.Process = SpawnProgram(h.cluster.t, "host "+h.Name, cmp.Or(h.Program, binary), h.cluster.Env, h.Args...)
 		return nil
 	}
 	if h.enter == nil {

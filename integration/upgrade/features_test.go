@@ -1,0 +1,78 @@
+package upgrade
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/rafthost/raft-host/internal/testing/harness"
+)
+
+// features are used in turn on the hosts a to e, under load: twice at level 1, with
+// old and new hosts mixed, and once at level 2. At level 1 a new feature must either
+// work or be refused in words that name `upgrade finish`. After each, the replicas'
+// hashes must be equal.
+var features = []struct {
+	name string
+	use  func(w *world, level int)
+}{
+	{"moves and snapshots", moveShards},
+	{"splits", splitShard},
+	{"crashes", crashHosts},
+	{"the release's command line", useOldCommands},
+}
+
+func (w *world) useFeatures(level int) {
+	for _, f := range features {
+		w.Logf("%s, at level %d", f.name, level)
+		f.use(w, level)
+		w.settle()
+	}
+}
+
+// moveShards has an old and a new leader each send snapshots to an old and a new
+// host. The values make the snapshots large enough to be streamed.
+func moveShards(w *world, _ int) {
+	kv := w.Client()
+	for i := range 24 {
+		if _, err := kv.Put(w.Context(), fmt.Append(nil, "large/", i), []byte(strings.Repeat(fmt.Sprint(i, " "), 40_000))); err != nil {
+			w.Fatal(err)
+		}
+	}
+	for i, s := range w.Shards() {
+		id := fmt.Sprint(s.ID)
+		w.Must("shard", "move", id, "--to", "a,b,c")
+		w.Must("shard", "lead", id, "--to", []string{"a", "b"}[i%2])
+	}
+	w.Must("shard", "move", "--all", "--to", "c,d,e")
+	w.Must("shard", "move", "directory", "--to", "a,d,e")
+	w.Must("shard", "move", "--all", "--to", "a,b,d")
+	w.Must("shard", "move", "directory", "--to", "a,b,c")
+}
+
+// splitShard splits through an old and a new host, each of which leads the shard.
+func splitShard(w *world, _ int) {
+	for i, name := range []string{"a", "b"} {
+		id := fmt.Sprint(w.Shards()[i].ID)
+		w.Must("shard", "lead", id, "--to", name)
+		if r := w.through(w.Host(name), "shard", "split", id); r.Status != 0 {
+			w.Fatalf("splitting through %s: %v", name, r)
+		}
+	}
+}
+
+func crashHosts(w *world, _ int) {
+	for _, name := range []string{"a", "b"} {
+		w.Host(name).Kill()
+		w.load.AwaitProgress(2)
+		w.Start(w.Host(name))
+		w.settle()
+	}
+}
+
+func useOldCommands(w *world, _ int) {
+	for _, args := range [][]string{{"status"}, {"host", "list"}, {"shard", "list"}, {"put", "old", "client"}, {"get", "old"}} {
+		if r := harness.RunProgram(w.T, w.release, w.CommandEnv(), "", append(args, "--endpoints", w.Host("d").API)...); r.Status != 0 {
+			w.Fatalf("%q: %v", args, r)
+		}
+	}
+}
