@@ -65,7 +65,9 @@ func (d *dumper) dump(ctx context.Context, slot int, restart func() (io.Writer, 
 	var failedAt time.Time
 	for attempt := 0; ; attempt++ {
 		last := errors.New("no shard is listed as starting there")
-		if s, listed := d.bySlot[slot]; listed {
+		if s, listed := d.bySlot[slot]; listed && s.missingQuorum() != nil {
+			last = s.missingQuorum()
+		} else if listed {
 			for _, addr := range d.addresses(s) {
 				w, err := restart()
 				if err != nil {

@@ -52,6 +52,7 @@ type replicaReport struct {
 	Copying     bool   `json:"copying"`
 	CopiedBytes uint64 `json:"copied_bytes"`
 	Failure     string `json:"failure,omitempty"`
+	Stuck       bool   `json:"stuck,omitempty"`
 }
 
 func reportShard(s *rafthostv1.Shard) shardReport {
@@ -76,7 +77,7 @@ func reportShard(s *rafthostv1.Shard) shardReport {
 		r.Phase = phaseJoint
 	}
 	for _, m := range s.GetReplicas() {
-		r.Replicas = append(r.Replicas, replicaReport{m.GetHost(), m.GetReachable(), m.GetLag(), m.GetCopying(), m.GetCopiedBytes(), m.GetFailure()})
+		r.Replicas = append(r.Replicas, replicaReport{m.GetHost(), m.GetReachable(), m.GetLag(), m.GetCopying(), m.GetCopiedBytes(), m.GetFailure(), m.GetStuck()})
 	}
 	return r
 }
@@ -89,6 +90,21 @@ func (s shardReport) resting() bool { return s.Phase == phaseStable && s.ConfigC
 // configuration that has yet to commit.
 func (s shardReport) mayNeed(host string) bool {
 	return !s.ConfigCommitted && s.Phase == phaseStable || slices.Contains(slices.Concat(s.Voters, s.Outgoing, s.Learners), host)
+}
+
+// missingQuorum returns an error that names the missing hosts, if the shard lacks a
+// majority of its voters.
+func (s shardReport) missingQuorum() error {
+	if s.Phase == phaseUnknown || s.OldSide.Majority && (s.Phase != phaseJoint || s.NewSide.Majority) {
+		return nil
+	}
+	var missing []string
+	for _, r := range s.Replicas {
+		if !r.Reachable && !slices.Contains(s.Learners, r.Host) {
+			missing = append(missing, r.Host)
+		}
+	}
+	return fmt.Errorf("shard %d: no quorum: the replicas on %s do not answer", s.ID, strings.Join(missing, ", "))
 }
 
 // pins names what an operator chose.
@@ -138,6 +154,8 @@ func (s shardReport) notes() string {
 			note("%s has stopped: %s", r.Host, r.Failure)
 		case !r.Reachable:
 			note("%s unreachable", r.Host)
+		case r.Stuck:
+			note("the state machine on %s is stuck", r.Host)
 		case r.Copying:
 			note("%s copying: %s sent, lag %d", r.Host, byteSize(r.CopiedBytes), r.Lag)
 		case slices.Contains(s.Learners, r.Host):

@@ -131,7 +131,7 @@ func (s *Server) openStore(cfg Config) error {
 	s.gatherer = s.telemetry.Attach(s.cluster)
 	s.work.Go(func() { s.gatherer.SaveSlowTraces(s.life) })
 	events := s.cluster.Host().Events(s.life)
-	s.work.Go(func() { s.logEvents(events) })
+	s.work.Go(func() { s.logEvents(s.cluster.Host(), events) })
 	s.leaders = leaders.Watch(s.life, s.cluster.Host())
 	s.store = kv.NewStore(s.cluster, db)
 	s.onClose(s.store.Close)

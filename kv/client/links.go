@@ -98,7 +98,7 @@ func (ls *links) ask(ctx context.Context, host shard.HostID, call *pb.Call, byte
 		call.Traceparent, call.Tracestate = headers["traceparent"], headers["tracestate"]
 	}
 	start := time.Now()
-	if reply, sent, err = l.ask(ctx, call, bytes, *patience); reply.GetError() == nil {
+	if reply, sent, err = l.ask(ctx, call, bytes, remote.FitPatience(ctx, *patience)); reply.GetError() == nil {
 		return reply, sent, err
 	}
 	if time.Since(start) >= *patience {
@@ -110,13 +110,17 @@ func (ls *links) ask(ctx context.Context, host shard.HostID, call *pb.Call, byte
 // askAny repeats a read that any host can answer.
 func (ls *links) askAny(ctx context.Context, bytes int, call func() *pb.Call) (*pb.Reply, error) {
 	patience := remote.FirstAttempt
+	var obstacle error // the last that a host gave
 	for attempt := 0; ; attempt++ {
 		reply, _, err := ls.ask(ctx, 0, call(), bytes, &patience)
 		if failure, ok := errors.AsType[apiconv.RemoteError](err); !ok || !failure.Temporary() {
-			return reply, err
+			return reply, remote.TimedOut(err, obstacle)
+		}
+		if reply != nil {
+			obstacle = err
 		}
 		if stopped := remote.Pause(ctx, attempt); stopped != nil {
-			return nil, fmt.Errorf("%w: %w", stopped, err)
+			return nil, remote.TimedOut(fmt.Errorf("%w: %w", stopped, err), obstacle)
 		}
 	}
 }

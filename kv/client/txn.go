@@ -57,7 +57,7 @@ func (r *request) run(ctx context.Context, key string) (_ ops.Outcome, err error
 		if r.unknown && !errors.Is(err, shard.ErrOutcomeUnknown) {
 			err = fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, err)
 		}
-		return ops.Outcome{}, err
+		return ops.Outcome{}, remote.TimedOut(err, r.obstacle)
 	}
 	return r.outcome, r.refusal
 }
@@ -85,10 +85,11 @@ type request struct {
 	writes   bool
 	patience time.Duration
 
-	session *session // nil unless the client names the write
-	ticket  ticket
-	since   position
-	unknown bool // some attempt may have taken effect
+	session  *session // nil unless the client names the write
+	ticket   ticket
+	since    position
+	unknown  bool  // some attempt may have taken effect
+	obstacle error // why a host last gave the request up
 
 	outcome ops.Outcome
 	refusal error
@@ -129,6 +130,7 @@ func (r *request) send(ctx context.Context, to router.Target) error {
 			r.session.learn(at)
 		} else {
 			r.unknown = r.unknown || r.writes && failure.Proto.GetOutcomeUnknown()
+			r.obstacle = err
 			if reason == pb.Reason_REASON_UNAVAILABLE {
 				return fmt.Errorf("%w: %w", router.ErrTryAnother, err)
 			}

@@ -160,7 +160,7 @@ func retry[T any](ctx context.Context, p *Pool, patience time.Duration, call fun
 		}
 		p.turn.CompareAndSwap(turn, turn+1)
 		if err := Pause(ctx, attempt/len(p.endpoints)); err != nil {
-			return result, fmt.Errorf("%w: %w", err, last)
+			return result, TimedOut(fmt.Errorf("%w: %w", err, last), last)
 		}
 	}
 }

@@ -770,7 +770,9 @@ type Replica struct {
 	// What this leader has sent it as snapshots, and as log while a newcomer.
 	CopiedBytes uint64 `protobuf:"varint,5,opt,name=copied_bytes,json=copiedBytes,proto3" json:"copied_bytes,omitempty"`
 	// Why the replica has stopped. Empty while it runs.
-	Failure       string `protobuf:"bytes,6,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure string `protobuf:"bytes,6,opt,name=failure,proto3" json:"failure,omitempty"`
+	// A call into its state machine is overdue.
+	Stuck         bool `protobuf:"varint,7,opt,name=stuck,proto3" json:"stuck,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -845,6 +847,13 @@ func (x *Replica) GetFailure() string {
 		return x.Failure
 	}
 	return ""
+}
+
+func (x *Replica) GetStuck() bool {
+	if x != nil {
+		return x.Stuck
+	}
+	return false
 }
 
 type ListShardsRequest struct {
@@ -1668,14 +1677,15 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\rpinned_leader\x18\x15 \x01(\tR\fpinnedLeader\"<\n" +
 	"\x04Side\x12\x16\n" +
 	"\x06voters\x18\x01 \x01(\rR\x06voters\x12\x1c\n" +
-	"\treachable\x18\x02 \x01(\rR\treachable\"\xa4\x01\n" +
+	"\treachable\x18\x02 \x01(\rR\treachable\"\xba\x01\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\bR\treachable\x12\x10\n" +
 	"\x03lag\x18\x03 \x01(\x04R\x03lag\x12\x18\n" +
 	"\acopying\x18\x04 \x01(\bR\acopying\x12!\n" +
 	"\fcopied_bytes\x18\x05 \x01(\x04R\vcopiedBytes\x12\x18\n" +
-	"\afailure\x18\x06 \x01(\tR\afailure\"%\n" +
+	"\afailure\x18\x06 \x01(\tR\afailure\x12\x14\n" +
+	"\x05stuck\x18\a \x01(\bR\x05stuck\"%\n" +
 	"\x11ListShardsRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\x04R\x03ids\"r\n" +
 	"\x12ListShardsResponse\x12*\n" +
