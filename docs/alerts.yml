@@ -19,6 +19,14 @@ groups:
           summary: "{{ $value }} replicas on {{ $labels.instance }} have stopped"
           description: "The host's log gives the cause for each."
 
+      - alert: RaftHostStateMachinesStuck
+        expr: raft_host_replicas{state="stuck"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} state machines on {{ $labels.instance }} are stuck"
+          description: "The host's log names the shard and the method for each."
+
       - alert: RaftHostRequestsFailing
         expr: |
           sum without (op, error_type) (rate(raft_host_request_duration_seconds_count{error_type!~"|canceled|query"}[5m]))

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"github.com/rafthost/raft-host/shard"
@@ -69,7 +70,7 @@ func (h *Host) nameOf(id shard.HostID) string {
 // reading counts the replicas only when metrics are collected, which costs the
 // requests nothing.
 func (h *Host) reading(ctx context.Context) (telemetry.Reading, error) {
-	var all, leading, asleep, catchUp, joint, leaderless, failed int64
+	var all, leading, asleep, catchUp, joint, leaderless, failed, stuck int64
 	count := func(n *int64, yes bool) {
 		if yes {
 			*n++
@@ -84,6 +85,7 @@ func (h *Host) reading(ctx context.Context) (telemetry.Reading, error) {
 		count(&joint, n.Config().Phase == shard.Joint)
 		count(&leaderless, n.Leader() == 0)
 		count(&failed, !r.Running())
+		count(&stuck, r.Health(h.ID()) == codec.Stuck)
 	})
 	if err != nil {
 		return telemetry.Reading{}, err
@@ -92,6 +94,7 @@ func (h *Host) reading(ctx context.Context) (telemetry.Reading, error) {
 	reading.Level, reading.Hosts = h.Level(), h.versions()
 	reading.Replicas = map[string]int64{
 		"all": all, "leading": leading, "asleep": asleep, "catch_up": catchUp, "joint": joint, "leaderless": leaderless, "failed": failed,
+		"stuck": stuck,
 	}
 	return reading, nil
 }
