@@ -22,7 +22,7 @@ func (w *world) checkRecoverable() {
 // entry on disk, and with it all the others, so that any majority includes one
 // that does. The disk of a lost host counts, since that host is in no such majority.
 func (g *group) checkRecoverable() {
-	if !g.born() || g.lastCommitted().Position == raft.Origin {
+	if !g.live() || g.lastCommitted().Position == raft.Origin {
 		return
 	}
 	e, voters, holders := g.lastCommitted(), 0, make([]shard.HostID, 0, maxHosts)
@@ -69,9 +69,9 @@ func (g *group) onDisk(h *host, id raft.ReplicaID, e *entry) bool {
 }
 
 // checkRemoval checks a stored record which says that a host's replicas, up to an ID,
-// are gone. A run removes no shard as a whole, so only a committed configuration excuses it.
+// are gone. Only a committed configuration or the removal of the whole shard excuses it.
 func (g *group) checkRemoval(h *host, upTo raft.ReplicaID) {
-	if g.world.options.SkipDiskChecks {
+	if g.removed || g.world.options.SkipDiskChecks {
 		return
 	}
 	c := g.lastCommitted().config
@@ -83,7 +83,7 @@ func (g *group) checkRemoval(h *host, upTo raft.ReplicaID) {
 // checkDestruction runs when a state machine's data is destroyed. That must not be
 // the data of a member: of one that has a log, or of one that a split has left it to.
 func (g *group) checkDestruction(h *host) {
-	if g.world.options.SkipDiskChecks {
+	if g.removed || g.world.options.SkipDiskChecks {
 		return
 	}
 	c, s := g.lastCommitted().config, &h.disk.shards[g.spec.ID-1]

@@ -18,6 +18,8 @@ type group struct {
 	// kin is its child or its parent. A child has no log until it is born.
 	kin     *group
 	isChild bool
+	// removed is set once any host has been told to remove it as a whole.
+	removed bool
 	// split is the entry of the parent that a child begins with.
 	split *entry
 	risk  splitRisk

@@ -30,7 +30,7 @@ func (w *world) heal() {
 
 	pending := 0
 	for _, g := range w.groups {
-		if !g.born() {
+		if !g.live() {
 			continue
 		}
 		for _, h := range w.survivors() {
@@ -51,7 +51,7 @@ func (w *world) heal() {
 // dropLost asks a shard that has lost members to go on without them, and says which.
 func (w *world) dropLost() string {
 	for _, g := range w.groups {
-		if !g.born() {
+		if !g.live() {
 			continue
 		}
 		if change, needed := g.withoutLost(); needed {
@@ -132,8 +132,11 @@ func (w *world) unsettled() string {
 }
 
 func (g *group) unsettled() string {
-	if !g.born() {
+	switch {
+	case !g.born():
 		return ""
+	case g.removed:
+		return g.lingering()
 	}
 	w, last := g.world, g.lastCommitted()
 	if last.config.Phase != shard.Stable {
@@ -144,8 +147,8 @@ func (g *group) unsettled() string {
 		member, belongs := last.config.On(h.id)
 		r := h.process.watches[g.spec.ID-1].replica
 		if !belongs {
-			if r != nil || h.stores[g.spec.ID-1].latest().holds() != holdsNothing {
-				return fmt.Sprintf("host %d keeps a removed replica or its data", h.id)
+			if obstacle := g.leftOn(h); obstacle != "" {
+				return obstacle
 			}
 			continue
 		}
@@ -159,6 +162,14 @@ func (g *group) unsettled() string {
 		if !s.Asleep || s.Last != last.Index || s.Applied != last.Index {
 			return fmt.Sprintf("host %d is not level and asleep", h.id)
 		}
+	}
+	return ""
+}
+
+// leftOn says if a host that should have nothing of the shard has something.
+func (g *group) leftOn(h *host) string {
+	if h.process.watches[g.spec.ID-1].replica != nil || h.stores[g.spec.ID-1].latest().holds() != holdsNothing {
+		return fmt.Sprintf("host %d keeps a removed replica or its data", h.id)
 	}
 	return ""
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/rafthost/raft-host/internal/base/level"
@@ -99,12 +100,12 @@ func (h *host) start() {
 	// An application creates its shards at every start.
 	var specs []codec.Spec
 	for _, g := range w.groups {
-		if !g.isChild {
+		if !g.isChild && !g.removed {
 			specs = append(specs, g.spec)
 		}
 	}
 	p.engine.Create(specs, func(err error) {
-		if err != nil {
+		if err != nil && !slices.ContainsFunc(specs, func(s codec.Spec) bool { return w.group(s.ID).removed }) {
 			w.failf("host %d cannot create its shards: %v", h.id, err)
 		}
 	})

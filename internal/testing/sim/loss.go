@@ -14,12 +14,12 @@ func (h *host) lose() {
 		return
 	}
 	h.lost = true
-	if slices.ContainsFunc(w.groups, func(g *group) bool { return g.born() && !g.survives() }) {
+	if slices.ContainsFunc(w.groups, func(g *group) bool { return g.live() && !g.survives() }) {
 		h.lost = false
 		return
 	}
 	w.logf("host %d is lost for good", h.id)
-	if slices.ContainsFunc(w.groups, func(g *group) bool { return g.born() && g.hasLostVoter() }) {
+	if slices.ContainsFunc(w.groups, func(g *group) bool { return g.live() && g.hasLostVoter() }) {
 		w.reach(VoterLost)
 	}
 	h.kill()
@@ -74,6 +74,6 @@ func (g *group) withoutLost() (change shard.Change, needed bool) {
 // awaitsLost reports whether a shard has a lost member, for which the others keep log.
 func (w *world) awaitsLost() bool {
 	return slices.ContainsFunc(w.groups, func(g *group) bool {
-		return g.born() && slices.ContainsFunc(g.lastCommitted().config.Members, func(m raft.Member) bool { return w.isLost(m.Addr) })
+		return g.live() && slices.ContainsFunc(g.lastCommitted().config.Members, func(m raft.Member) bool { return w.isLost(m.Addr) })
 	})
 }

@@ -63,6 +63,7 @@ const (
 	FrozenUnheard      State = "a host frozen before others heard of its step"
 	ReplicaIDReused    State = "a replica ID given out twice"
 	LevelRaised        State = "the level raised in the storm"
+	ShardRemoved       State = "a shard removed"
 	WriteDone          State = "a write acknowledged"
 	ReadDone           State = "a read answered"
 )
@@ -73,7 +74,7 @@ var States = []State{
 	ReplicaRemoved, SnapshotStreamed, ShardSlept, LogCollected, PowerCut, SyncFailed,
 	WriteRepeated, WriteExpired, WriteDone, ReadDone,
 	ShardSplit, SplitResumed, OverlapRefused, WriteInherited, VoterLost, FrozenUnheard,
-	ReplicaIDReused, LevelRaised,
+	ReplicaIDReused, LevelRaised, ShardRemoved,
 }
 
 // A world is one run.

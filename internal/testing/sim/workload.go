@@ -98,6 +98,7 @@ func chores() []choice[chore] {
 		{"cancel", 1, ask(codec.OpCancel)},
 		{"finish", 2, ask(codec.OpFinish)},
 		{"checksum", 1, ask(codec.OpChecksum)},
+		{"remove", 1, (*group).askRemoval},
 		{"transfer", 1, func(g *group, h *host) {
 			h.submit(g, codec.OpTransfer, nil, &engine.Detail{Index: uint64(pick(g.world, g.world.hosts...).id)}, ignore)
 		}},
