@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/wal"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -19,6 +20,8 @@ type collector struct {
 	// twice that besides Config.LogBytes, so that copying is a bounded share of
 	// all writing, however much state there is.
 	liveBytes atomic.Int64
+	// lastLook is the log as it was up to quietTicks ago.
+	lastLook wal.Extent
 }
 
 const (
@@ -29,11 +32,23 @@ const (
 	sweepRetryTicks = 2 * raft.ElectionTicks
 	// salvageTicks is when a replica's records are copied without its help.
 	salvageTicks = 30 * raft.ElectionTicks
+	// A log is quiet if it has grown by under one part in quietShare of Config.LogBytes
+	// in quietTicks.
+	quietTicks, quietShare = 20 * raft.ElectionTicks, 64
 )
 
 func (e *Engine) tickCollector() {
 	c, extent := &e.collector, e.log.wal.Extent()
-	if c.running.Load() || extent.First == extent.Current || extent.Bytes < e.config.LogBytes+2*c.liveBytes.Load() {
+	allowed := e.config.LogBytes
+	if e.ticks%quietTicks == 0 {
+		// A quiet log would otherwise hold deleted data, and its spare segments, for good.
+		if extent.Current == c.lastLook.Current && extent.Bytes-c.lastLook.Bytes < allowed/quietShare {
+			allowed /= 8
+			e.dropSpareSegments()
+		}
+		c.lastLook = extent
+	}
+	if c.running.Load() || extent.First == extent.Current || extent.Bytes < allowed+2*c.liveBytes.Load() {
 		return
 	}
 	c.running.Store(true)
@@ -42,6 +57,17 @@ func (e *Engine) tickCollector() {
 	for _, w := range e.workers {
 		w.inbox.post(func() { w.beginSweep(extent.Current) })
 	}
+}
+
+func (e *Engine) dropSpareSegments() {
+	if !e.log.wal.HasSpares() {
+		return
+	}
+	e.shared.Jobs.Push(func() {
+		if err := e.log.wal.DropSpares(); err != nil {
+			e.config.Logger.Warn("cannot remove spare log segments", "error", err)
+		}
+	})
 }
 
 func (e *Engine) finishSweep(cut uint64, liveBytes int64) {

@@ -71,7 +71,7 @@ type Log struct {
 
 	// The locks are taken in the order in which they are declared.
 
-	// upkeep admits one of Prepare, Release and Close. Write never takes it.
+	// upkeep admits one of Prepare, Release, DropSpares and Close. Write never takes it.
 	upkeep sync.Mutex
 
 	// writing guards buffer and sealed. Changing current or end takes it and mu.

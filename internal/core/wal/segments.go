@@ -221,3 +221,26 @@ func (l *Log) Release(before uint64) error {
 	}
 	return err
 }
+
+// HasSpares reports whether released segments wait to be recycled. It never waits
+// for the disk.
+func (l *Log) HasSpares() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.spares) > 0
+}
+
+// DropSpares gives their space back. A failure does not stop the log.
+func (l *Log) DropSpares() error {
+	l.upkeep.Lock()
+	defer l.upkeep.Unlock()
+	_, _, err := l.bounds()
+	for err == nil {
+		spare, ok := l.takeSpare()
+		if !ok {
+			break
+		}
+		err = l.dir.fs.Remove(spare)
+	}
+	return err
+}
