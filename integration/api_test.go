@@ -93,6 +93,11 @@ func TestAPI(t *testing.T) {
 		{put, `{"key":"aw==","value":"eA=="}`, []string{"Origin", "http://page.test"}, 403, "refused"},
 		{put, `{"key":"aw==","value":"eA=="}`, []string{"Host", "rebound.test"}, 403, "--api-names"},
 		{get, `{"key":"aw=="}`, nil, 200, `"dg=="`},
+		{put, `{"key":"eg=="}`, nil, 200, "version"},
+		{rpc.KVServiceScanRangeProcedure, `{"reverse":true,"limit":1}`, nil, 200, `"eg=="`},
+		{rpc.KVServiceCountProcedure, `{"end":"eg=="}`, nil, 200, `"1"`},
+		{rpc.KVServiceDeleteRangeProcedure, `{}`, nil, 400, "set all"},
+		{rpc.KVServiceDeleteRangeProcedure, `{"prefix":"eg=="}`, nil, 200, `"1"`},
 		{rpc.KVServiceTxnProcedure, `{"ops":[{"kind":257}]}`, nil, 400, "unknown kind"},
 		{rpc.KVServiceTxnProcedure, `{"ops":[{}` + strings.Repeat(",{}", 1<<18) + `]}`, nil, 400, "parts"},
 		{put, `{"value":"` + strings.Repeat("A", apiconv.MaxRequestBytes) + `"}`, nil, 429, "larger than"},
@@ -228,6 +233,9 @@ func TestTLSAndTokens(t *testing.T) {
 	_, txnErr := kv.Txn(t.Context(), &pb.TxnRequest{Ops: []*pb.Op{{Kind: pb.Op_KIND_DELETE, Key: []byte("k")}}})
 	if connect.CodeOf(putErr) != connect.CodePermissionDenied || connect.CodeOf(txnErr) != connect.CodePermissionDenied {
 		t.Errorf("a reader's writes over gRPC: %v; %v", putErr, txnErr)
+	}
+	if _, err := kv.DeleteRange(t.Context(), &pb.DeleteRangeRequest{All: true}); connect.CodeOf(err) != connect.CodePermissionDenied {
+		t.Errorf("a reader's deletion of a range: %v", err)
 	}
 	as(reader).prints("v", "", "get", "k")
 

@@ -15,11 +15,16 @@ import (
 //
 //	typeTxn    view, partial, n × (test, N, key), n × (kind, if, return, mode, millis, N, end, key, value)
 //	typeTick   (only moves the shard's clock)
-//	typeSweep  (a tick, after which each replica drops expired keys)
+//	typeSweep  (a tick, after which each replica drops expired keys and goes on building its index)
 //	typeFlush  span
 //	typeScan   view, span, prefix, from, limit, inline
 //	typeCount  view, span, from
 //	typeLoad   span, least last version, pairs as in a snapshot
+//
+// These queries need level 2. Their numbers leave room for more commands:
+//
+//	typeScanRange   as typeScan, then end, reverse, detail, share
+//	typeCountRange  as typeCount, then prefix, from, end
 const (
 	typeTxn byte = iota + 1
 	typeTick
@@ -28,6 +33,11 @@ const (
 	typeScan
 	typeCount
 	typeLoad
+)
+
+const (
+	typeScanRange byte = iota + 64
+	typeCountRange
 )
 
 // A reply starts with its status. That of a transaction goes on:

@@ -45,6 +45,9 @@ type DB struct {
 	log    *slog.Logger
 	sweeps schedule
 
+	compactor *compactor
+	indexing  indexing
+
 	holdings   holdings
 	splitBytes int64
 
@@ -65,19 +68,23 @@ func OpenDB(dir string, cfg Config) (*DB, error) { return openDB(vfs.Default, di
 func openDB(fs vfs.FS, dir string, cfg Config) (*DB, error) {
 	db := &DB{log: cmp.Or(cfg.Logger, slog.Default()), sweeps: newSchedule(), failed: make(chan struct{})}
 	db.splitBytes = cmp.Or(cfg.SplitBytes, defaultSplitBytes)
+	cacheBytes := cmp.Or(cfg.CacheBytes, defaultCacheBytes)
+	db.compactor, db.indexing.builds, db.indexing.cacheBytes = newCompactor(db), newSchedule(), cacheBytes/indexCacheShare
+	statsLoaded := sync.OnceFunc(func() { close(db.compactor.statsLoaded) })
 	options := &pebble.Options{
 		FS:                    haltingFS{fs, db},
 		DisableWAL:            true,
 		FormatMajorVersion:    pebble.FormatColumnarBlocks,
 		Logger:                pebbleLogger{db},
 		EventListener:         &pebble.EventListener{BackgroundError: db.fail, DataCorruption: db.corrupted},
-		CacheSize:             cmp.Or(cfg.CacheBytes, defaultCacheBytes) + 2*memTableBytes, // memtables are charged to the cache
+		CacheSize:             cacheBytes + 2*memTableBytes, // memtables are charged to the cache
 		MemTableSize:          memTableBytes,
 		MaxOpenFiles:          min(maxOpenTables, oslimit.TableFiles()),
 		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 64,
 		LBaseMaxBytes:         256 << 20,
 	}
+	options.EventListener.TableStatsLoaded = func(pebble.TableStatsInfo) { statsLoaded() }
 	options.TargetFileSizes[0] = 8 << 20
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	options.Levels[0].BlockSize = 16 << 10 // each block is a system call to write
@@ -91,21 +98,26 @@ func openDB(fs vfs.FS, dir string, cfg Config) (*DB, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("opening the store in %s: %w", dir, cmp.Or(db.fault(), err)), db.pebble.Close())
 	}
+	db.compactor.start()
 	return db, nil
 }
 
 func (db *DB) checkFormat() error {
 	key := []byte{prefixFormat}
 	found, err := lookUp(db.pebble, key, func(value []byte) error {
-		if string(value) != formatVersion {
-			return fmt.Errorf("it has format %q, and this version reads %q: run the release that wrote it", value, formatVersion)
+		switch string(value) {
+		case formatPlain:
+		case formatIndexed:
+			db.indexing.enable()
+		default:
+			return fmt.Errorf("it has format %q, and this version reads up to %q: run the release that wrote it", value, formatIndexed)
 		}
 		return nil
 	})
 	if found || err != nil {
 		return err
 	}
-	return db.pebble.Set(key, []byte(formatVersion), pebble.NoSync)
+	return db.pebble.Set(key, []byte(formatPlain), pebble.NoSync)
 }
 
 // Space returns the store's key space for [cluster.Config]. A new cluster gets
@@ -176,7 +188,10 @@ func (db *DB) flushAfter(before uint64) error {
 
 // Close flushes and closes the database. Close the cluster first.
 func (db *DB) Close() (err error) {
-	db.closeOnce.Do(func() { err = errors.Join(db.flush(), db.pebble.Close()) })
+	db.closeOnce.Do(func() {
+		db.compactor.stop()
+		err = errors.Join(db.flush(), db.pebble.Close())
+	})
 	return err
 }
 

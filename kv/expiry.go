@@ -86,7 +86,7 @@ func (m *machine) reclaim(x *execution) error {
 				return nil
 			}
 			x.key = appendDataKey(x.key[:0], s.next, entry[slotKeyBytes+8:])
-			if err := errors.Join(m.dropIfExpired(x.key), m.writer().Delete(entry, nil)); err != nil {
+			if err := errors.Join(m.dropIfExpired(x.key), m.delete(entry)); err != nil {
 				return err
 			}
 			ok = it.Next()
@@ -97,11 +97,12 @@ func (m *machine) reclaim(x *execution) error {
 }
 
 func (m *machine) dropIfExpired(key []byte) error {
-	expired := false
-	if err := m.getRecord(key, func(r record) { expired = r.expiredBy(m.clock) }); err != nil || !expired {
+	expired, size := false, 0
+	if err := m.getRecord(key, func(r record) { expired, size = r.expiredBy(m.clock), len(r.value) }); err != nil || !expired {
 		return err
 	}
-	return m.putRecord(key, record{}, false)
+	m.deleted.addPair(key, size)
+	return errors.Join(m.putRecord(key, record{}, false), m.keyIndex.put(key[slotKeyBytes:], record{}))
 }
 
 func (m *machine) scheduleSweep() {

@@ -20,7 +20,8 @@ type machine struct {
 	id shard.ID
 	shardState
 	staged
-	sweep sweepState
+	sweep    sweepState
+	keyIndex keyIndex
 	// handover is set from a split until its commit.
 	handover *handover
 	// holding is set once the replica is known to hold its slots.
@@ -40,7 +41,7 @@ func (db *DB) openMachine(info shard.Info) (shard.StateMachine, error) {
 
 // open uses the span only if the shard has no stored state.
 func (db *DB) open(id shard.ID, initial span) (*machine, error) {
-	m := &machine{db: db, id: id, shardState: shardState{span: initial}, staged: staged{pebble: db.pebble}}
+	m := &machine{db: db, id: id, shardState: shardState{span: initial}, staged: staged{pebble: db.pebble, garbage: &db.compactor.garbage}}
 	c, err := readCommit(db.pebble, id)
 	if err != nil {
 		return nil, err
@@ -51,6 +52,10 @@ func (db *DB) open(id shard.ID, initial span) (*machine, error) {
 	if m.sweep.due != 0 {
 		m.scheduleSweep()
 	}
+	if err := m.keyIndex.open(&db.indexing, &m.staged, id); err != nil {
+		return nil, err
+	}
+	m.keyIndex.schedule(&m.shardState)
 	return m, nil
 }
 
@@ -126,6 +131,7 @@ func (m *machine) apply(x *execution, command []byte) ([]byte, error) {
 	case typeTick:
 		return []byte{statusOK}, d.finish()
 	case typeSweep:
+		m.keyIndex.stepDue = true
 		return []byte{statusOK}, errors.Join(d.finish(), m.reclaim(x))
 	case typeLoad:
 		return m.load(&d)
@@ -136,7 +142,7 @@ func (m *machine) apply(x *execution, command []byte) ([]byte, error) {
 		}
 		m.version++
 		m.flushed = m.version
-		return []byte{statusOK}, m.clear(part)
+		return []byte{statusOK}, errors.Join(m.clear(part), m.keyIndex.drop())
 	}
 	return nil, errMalformed
 }
@@ -155,10 +161,10 @@ func (m *machine) Query(query []byte) ([]byte, error) {
 			return []byte{statusNoRoom}, err
 		}
 		return bytes.Clone(reply), err
-	case typeScan:
-		return m.scan(&d, v)
-	case typeCount:
-		return m.count(&d, v)
+	case typeScan, typeScanRange:
+		return m.scan(&d, kind, v)
+	case typeCount, typeCountRange:
+		return m.count(&d, kind, v)
 	}
 	return nil, errMalformed
 }
@@ -178,6 +184,9 @@ func (m *machine) Commit(mark shard.Mark) error {
 		return err
 	}
 	if err := m.write(); err != nil {
+		return err
+	}
+	if err := m.keyIndex.advance(&m.shardState); err != nil {
 		return err
 	}
 	if m.sweep.changed {
@@ -224,10 +233,10 @@ func (m *machine) Sync(index uint64) error {
 
 func (m *machine) Destroy() error {
 	m.discard()
-	m.db.sweeps.cancel(m.id)
+	m.cancelSweeps()
 	// A parent may be handing over slots right now. Its host then destroys them anew.
 	held, ok := m.db.holdings.of(m.id)
-	err := m.deleteRange(m.ownKeys(partState, partEnd))
+	err := errors.Join(m.deleteRange(m.ownKeys(partState, partEnd)), m.keyIndex.drop())
 	if ok {
 		err = errors.Join(err, m.clear(held))
 	}
@@ -246,6 +255,11 @@ func (m *machine) Destroy() error {
 
 func (m *machine) Close() error {
 	m.discard()
-	m.db.sweeps.cancel(m.id)
+	m.cancelSweeps()
 	return nil
+}
+
+func (m *machine) cancelSweeps() {
+	m.db.sweeps.cancel(m.id)
+	m.db.indexing.builds.cancel(m.id)
 }

@@ -267,8 +267,8 @@ func TestDiskFaultStopsTheStoreNotTheProcess(t *testing.T) {
 func TestNewerFormatIsRefused(t *testing.T) {
 	fs := vfs.NewMem()
 	db := testDB(t, fs)
-	must(t, errors.Join(db.pebble.Set([]byte{prefixFormat}, []byte("2"), pebble.NoSync), db.Close()))
-	if _, err := openDB(fs, "store", Config{Logger: quiet}); err == nil || !strings.Contains(err.Error(), `format "2"`) {
+	must(t, errors.Join(db.pebble.Set([]byte{prefixFormat}, []byte("3"), pebble.NoSync), db.Close()))
+	if _, err := openDB(fs, "store", Config{Logger: quiet}); err == nil || !strings.Contains(err.Error(), `format "3"`) {
 		t.Errorf("got %v", err)
 	}
 	for _, magic := range []string{"RHKV\x02", "RHKS\x02"} {

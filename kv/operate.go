@@ -11,10 +11,13 @@ import (
 // operate runs one operation. One that is refused changes nothing.
 func (x *execution) operate(o *ops.Op) (r ops.Result, err error) {
 	var c cell
-	if blind := o.Kind == ops.Put && o.If == 0 && !o.Return && o.Expiry.Mode == ops.Never; !blind {
-		if c, err = x.load(o.Key, needsValue(o)); err != nil {
-			return r, err
-		}
+	if o.Kind == ops.Stat && !o.Return {
+		c, err = x.stat(o.Key)
+	} else if blind := o.Kind == ops.Put && o.If == 0 && !o.Return && o.Expiry.Mode == ops.Never; !blind {
+		c, err = x.load(o.Key, needsValue(o))
+	}
+	if err != nil {
+		return r, err
 	}
 	r.Found = c.version != 0
 	switch {

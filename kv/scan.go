@@ -1,13 +1,11 @@
 package kv
 
 import (
-	"bytes"
 	"cmp"
 	"container/heap"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,10 +23,16 @@ const (
 	defaultPageEntries = 1000
 	// fetchParallel bounds the reads of values that were too large to be listed.
 	fetchParallel = 16
+	// entryFramingBytes is more than the API adds to an entry's key and value.
+	entryFramingBytes = 40
+	// pageBytes leaves room for the next page's key and the message around the page, so
+	// that it all fits in ops.MaxPageBytes, which is also gRPC's default limit.
+	pageBytes = ops.MaxPageBytes - ops.MaxKeyBytes - 1<<10
 )
 
-// Scan returns one page of keys in bytewise order. Each shard's part is
-// linearizable, but the page is not of one instant.
+// Scan returns one page of keys in bytewise order, or its reverse. Each shard's part is
+// linearizable, but the page is not of one instant. For an End or Reverse the cluster
+// must be at level 2, or the error is [shard.ErrNeedsUpgrade].
 func (s *Store) Scan(ctx context.Context, scan ops.Scan) (_ ops.Page, err error) {
 	ctx, end := s.host.Span(ctx, "scan")
 	defer func() { end(err) }()
@@ -40,18 +44,29 @@ func (s *Store) Scan(ctx context.Context, scan ops.Scan) (_ ops.Page, err error)
 	if err != nil {
 		return ops.Page{}, err
 	}
-	scan.Limit = min(cmp.Or(scan.Limit, defaultPageEntries), ops.MaxPageEntries)
-	// Keys fall on shards at random, so few shards hold more of a page than this.
-	shards := len(m.Ranges(ops.SlotKey(slots.first), ops.SlotKey(slots.last+1)))
-	share := float64(scan.Limit) / float64(shards)
-	quota := min(scan.Limit, int(share+3*math.Sqrt(share))+2)
-
-	g := merge{store: s, scan: &scan}
-	g.parts.less = func(a, b *part) bool { return bytes.Compare(a.head(), b.head()) < 0 }
-	if !scan.KeysOnly {
-		g.inline = min(2*ops.MaxPageBytes/(shards*quota), ops.MaxPageBytes)
+	g := merge{store: s, scan: &scan, kind: typeScanRange}
+	if err := s.needRanges(ctx, "a scan with an end, or in reverse,"); err != nil {
+		if g.kind = typeScan; scan.Reverse || len(scan.End) > 0 {
+			return ops.Page{}, err
+		}
 	}
-	if err := g.list(ctx, slots, scan.From, quota); err != nil {
+	scan.Limit = min(cmp.Or(scan.Limit, defaultPageEntries), ops.MaxPageEntries)
+	shards := len(m.Ranges(ops.SlotKey(slots.first), ops.SlotKey(slots.last+1)))
+	q := listQuery{
+		span: slots, keys: ops.Range{Prefix: scan.Prefix, From: scan.From, End: scan.End}, reverse: scan.Reverse,
+		limit: min(scan.Limit, withMargin(float64(scan.Limit)/float64(shards))), share: pageBytes / shards,
+	}
+	switch {
+	case scan.Bare:
+		g.detail = detailBare
+	case scan.KeysOnly:
+		g.detail = detailVersions
+	default:
+		q.inline = min(2*ops.MaxPageBytes/(shards*q.limit), ops.MaxPageBytes)
+	}
+	q.detail = g.detail
+	g.parts.less = func(a, b *part) bool { return order(scan.Reverse, a.head(), b.head()) < 0 }
+	if err := g.list(ctx, q); err != nil {
 		return ops.Page{}, err
 	}
 	l, err := g.merge(ctx)
@@ -61,9 +76,20 @@ func (s *Store) Scan(ctx context.Context, scan ops.Scan) (_ ops.Page, err error)
 	return g.page(ctx, l)
 }
 
+// needRanges says why typeScanRange and typeCountRange may not be sent, or returns nil.
+func (s *Store) needRanges(ctx context.Context, what string) error {
+	if _, err := s.currentMap(ctx); err != nil {
+		return err
+	}
+	if s.host.Level() < indexLevel {
+		return fmt.Errorf("%s needs level %d: %w", what, indexLevel, shard.ErrNeedsUpgrade)
+	}
+	return nil
+}
+
 func slotsOf(scan *ops.Scan) (span, error) {
 	switch {
-	case max(len(scan.Prefix), len(scan.From)) > ops.MaxKeyBytes:
+	case max(len(scan.Prefix), len(scan.From), len(scan.End)) > ops.MaxKeyBytes:
 		return span{}, ops.ErrKeyTooLarge
 	case scan.Limit < 0:
 		return span{}, fmt.Errorf("%w: the limit is negative", ops.ErrInvalid)
@@ -85,17 +111,18 @@ func slotsOf(scan *ops.Scan) (span, error) {
 type merge struct {
 	store  *Store
 	scan   *ops.Scan
-	inline int
+	kind   byte
+	detail detail
 	parts  heapOf[part]
 }
 
 // A part is what is left of one shard's listing. It has entries or a next key.
 type part struct {
 	listing
-	slots span
-	quota int
+	query *listQuery
 }
 
+// head is a key that none of the shard's remaining keys comes before.
 func (p *part) head() []byte {
 	if len(p.entries) > 0 {
 		return p.entries[0].Key
@@ -103,11 +130,24 @@ func (p *part) head() []byte {
 	return p.next
 }
 
-func (g *merge) list(ctx context.Context, slots span, from []byte, quota int) error {
+// rest asks for more of the shard's keys, as far as the page has room for them.
+func (p *part) rest(entries, bytes int) listQuery {
+	q := *p.query
+	q.limit, q.share = min(4*q.limit, entries), min(4*q.share, bytes)
+	if q.reverse {
+		q.keys.End = p.next
+	} else {
+		q.keys.From = p.next
+	}
+	return q
+}
+
+func (g *merge) list(ctx context.Context, all listQuery) error {
 	var mu sync.Mutex
-	return g.store.each(ctx, slots, func(ctx context.Context, s host.Shard, slots span) error {
-		q := listQuery{slots, g.scan.Prefix, from, quota, g.inline}
-		d, err := query(ctx, s, g.scan.Stale, q.encode)
+	return g.store.each(ctx, all.span, func(ctx context.Context, s host.Shard, slots span) error {
+		q := all
+		q.span = slots
+		d, err := query(ctx, s, g.scan.Stale, func(v view) []byte { return q.encode(g.kind, v) })
 		if err != nil {
 			return err
 		}
@@ -117,25 +157,27 @@ func (g *merge) list(ctx context.Context, slots span, from []byte, quota int) er
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		g.parts.push(part{l, slots, quota})
+		g.parts.push(part{l, &q})
 		return nil
 	})
 }
 
-// merge takes the lowest entries, and goes back to a shard whose part runs out.
+// merge takes the first entries. It goes back to a shard whose part runs out, unless
+// the page already has half its bytes.
 func (g *merge) merge(ctx context.Context) (l listing, err error) {
 	for size := 0; g.parts.Len() > 0; {
 		p := &g.parts.items[0]
+		room := pageBytes / 2
 		if len(p.entries) > 0 {
-			size += g.weight(&p.entries[0])
+			size, room = size+p.entries[0].weight(g.detail), pageBytes
 		}
 		switch {
-		case len(l.entries) == g.scan.Limit || len(l.entries) > 0 && size > ops.MaxPageBytes:
-			l.next = p.head()
+		case len(l.entries) == g.scan.Limit || len(l.entries) > 0 && size > room:
+			l.stopAt(p.head(), g.scan.Reverse)
 			return l, nil
 		case len(p.entries) == 0:
 			dry := g.parts.pop()
-			if err := g.list(ctx, dry.slots, dry.next, min(4*dry.quota, g.scan.Limit-len(l.entries))); err != nil {
+			if err := g.list(ctx, dry.rest(g.scan.Limit-len(l.entries), pageBytes-size)); err != nil {
 				return l, err
 			}
 		default:
@@ -150,37 +192,34 @@ func (g *merge) merge(ctx context.Context) (l listing, err error) {
 	return l, nil
 }
 
-func (g *merge) weight(e *listed) int {
-	if g.scan.KeysOnly {
-		return len(e.Key)
-	}
-	return len(e.Key) + e.size
-}
-
 // page fetches the values that were not listed. Their keys may have changed since.
 func (g *merge) page(ctx context.Context, l listing) (ops.Page, error) {
-	fetches, ctx := errgroup.WithContext(ctx)
-	fetches.SetLimit(fetchParallel)
-	for i := range l.entries {
-		if e := &l.entries[i]; !g.scan.KeysOnly && len(e.Value) < e.size {
-			fetches.Go(func() error { return g.fetch(ctx, e) })
+	if g.detail == detailValues {
+		fetches, ctx := errgroup.WithContext(ctx)
+		fetches.SetLimit(fetchParallel)
+		for i := range l.entries {
+			if e := &l.entries[i]; len(e.Value) < e.size {
+				fetches.Go(func() error { return g.fetch(ctx, e) })
+			}
 		}
+		if err := fetches.Wait(); err != nil {
+			return ops.Page{}, err
+		}
+		l.entries = slices.DeleteFunc(l.entries, func(e listed) bool { return e.Version == 0 })
 	}
-	if err := fetches.Wait(); err != nil {
-		return ops.Page{}, err
-	}
-	l.entries = slices.DeleteFunc(l.entries, func(e listed) bool { return e.Version == 0 })
-	page := ops.Page{Entries: make([]ops.Entry, 0, len(l.entries)), Next: l.next}
-	size := 0
-	for i := range l.entries {
-		e := &l.entries[i]
-		if size += g.weight(e); i > 0 && size > ops.MaxPageBytes {
-			page.Next = e.Key
+	entries, size := make([]ops.Entry, 0, len(l.entries)), 0
+	for i, e := range l.entries {
+		if size += e.weight(g.detail); i > 0 && size > pageBytes {
+			l.entries = l.entries[:i]
+			l.stopAt(e.Key, g.scan.Reverse)
 			break
 		}
-		page.Entries = append(page.Entries, e.Entry)
+		if g.detail == detailBare {
+			e.Version, e.Expires = 0, 0
+		}
+		entries = append(entries, e.Entry)
 	}
-	return page, nil
+	return ops.Page{Entries: entries, Next: l.next}, nil
 }
 
 func (g *merge) fetch(ctx context.Context, e *listed) error {
@@ -194,40 +233,6 @@ func (g *merge) fetch(ctx context.Context, e *listed) error {
 		e.Value, e.Version, e.Expires, e.size = r.Value, r.Version, r.Expires, len(r.Value)
 	}
 	return err
-}
-
-// Count returns the number of keys. It reads them all, and not at one instant.
-func (s *Store) Count(ctx context.Context) (int64, error) { return s.CountSlots(ctx, 0, ops.Slots) }
-
-// CountSlots is Count for n slots, starting with the first.
-func (s *Store) CountSlots(ctx context.Context, first, n int) (int64, error) {
-	slots, err := slotsOf(&ops.Scan{FirstSlot: first, SlotCount: n})
-	if err != nil || n == 0 {
-		return 0, err
-	}
-	var total atomic.Int64
-	err = s.each(ctx, slots, func(ctx context.Context, s host.Shard, slots span) error {
-		var keys uint64
-		for from := appendSlot(nil, prefixData, slots.first); len(from) > 0; {
-			d, err := query(ctx, s, false, func(v view) []byte {
-				return appendBytes(slots.appendTo(v.appendTo([]byte{typeCount})), from)
-			})
-			if err != nil {
-				return err
-			}
-			keys += d.number()
-			from = d.bytes()
-			if err := d.finish(); err != nil {
-				return err
-			}
-		}
-		total.Add(int64(keys))
-		return nil
-	})
-	if err != nil {
-		return 0, err
-	}
-	return total.Load(), nil
 }
 
 // Flush deletes every key, atomically in each shard but not across them.

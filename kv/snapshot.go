@@ -146,7 +146,7 @@ func (m *machine) reset(state shardState) error {
 	held, _ := m.db.holdings.of(m.id)
 	m.shardState, m.sweep = state, sweepState{changed: true}
 	// Written by itself, because clearing makes the batch an indexed one.
-	if err := errors.Join(m.clear(held), m.stageState(m.id, &state, 0)); err != nil {
+	if err := errors.Join(m.clear(held), m.keyIndex.reset(), m.stageState(m.id, &state, 0)); err != nil {
 		return err
 	}
 	if err := m.write(); err != nil || held == state.span {
@@ -167,6 +167,9 @@ func (m *machine) restorePair(key, value []byte) error {
 		return err
 	}
 	r, err := decodeRecord(value)
+	if err == nil {
+		err = m.keyIndex.put(key[slotKeyBytes:], r)
+	}
 	if err != nil || r.expires == 0 {
 		return err
 	}

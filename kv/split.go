@@ -65,7 +65,7 @@ func (m *machine) Split(child shard.Info) (shard.Snapshot, error) {
 	state := m.shardState
 	state.span = span{first, last, r.Generation}
 	m.last, m.generation, m.handover = first-1, r.Generation, &handover{child.ID, state.span}
-	return inheritanceOf(state), m.stageState(child.ID, &state, 0)
+	return inheritanceOf(state), errors.Join(m.stageState(child.ID, &state, 0), m.keyIndex.drop())
 }
 
 // handOver ends the commit of a split.
@@ -88,7 +88,7 @@ func (m *machine) inherit(state shardState) error {
 		return errors.New("the keys that its parent left it are gone")
 	}
 	m.shardState, m.sweep = state, sweepState{due: c.due, changed: true}
-	return nil
+	return m.keyIndex.drop()
 }
 
 // Split makes a slot the first of its shard, as [cluster.Keys.Split] does, and
@@ -112,26 +112,24 @@ func (s *Store) LocalShard(slot int) shard.ID {
 	return h.bySlot[slot]
 }
 
-// oversized returns the slot that halves a shard's bytes, if they are too many. A
+// oversized returns the slot that halves a shard's bytes, if too many are live. A
 // slot that is too large by itself is thus alone after two splits.
-func (db *DB) oversized(_ context.Context, _ host.Shard, keys router.Range) (string, error) {
+func (db *DB) oversized(ctx context.Context, _ host.Shard, keys router.Range) (string, error) {
 	slots, held := db.holdings.of(keys.Shard)
 	if !held || db.splitBytes < 0 || slots.first == slots.last {
 		return "", nil
 	}
-	size, err := db.diskBytes(slots)
+	size, err := db.diskBytes(dataRegion(slots.first, slots.last).keyRange)
 	if err != nil || size <= uint64(db.splitBytes) {
 		return "", err
 	}
+	if live, err := db.compactor.liveBytes(ctx, slots); err != nil || live <= uint64(db.splitBytes) {
+		return "", err
+	}
 	kept := sort.Search(slots.last-slots.first-1, func(n int) bool {
-		part, failure := db.diskBytes(span{first: slots.first, last: slots.first + n})
+		part, failure := db.diskBytes(dataRegion(slots.first, slots.first+n).keyRange)
 		err = cmp.Or(err, failure)
 		return part >= size/2
 	})
 	return ops.SlotKey(slots.first + kept + 1), err
-}
-
-func (db *DB) diskBytes(slots span) (uint64, error) {
-	bounds := slots.bounds(prefixData)
-	return db.pebble.EstimateDiskUsage(bounds.LowerBound, bounds.UpperBound)
 }

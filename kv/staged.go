@@ -21,6 +21,9 @@ type staged struct {
 	batch *pebble.Batch
 	// large overrides the batch. Its keys are stored keys.
 	large map[string]record
+	// deleted is added to garbage once it is written.
+	deleted deletions
+	garbage *garbage
 }
 
 // Staged returns how many bytes await Commit, so that the host can commit early
@@ -109,6 +112,12 @@ func (s *staged) setRecord(key []byte, r record) error {
 	return s.set(key, appendNumbers(head[:0], r.version, uint64(r.expires)), r.value)
 }
 
+// delete stages the deletion of a pair that has little or no value.
+func (s *staged) delete(key []byte) error {
+	s.deleted.addPair(key, 0)
+	return s.writer().Delete(key, nil)
+}
+
 // clear stages the deletion of everything under the slots.
 func (s *staged) clear(slots span) error {
 	for key := range s.large {
@@ -131,6 +140,7 @@ func (s *staged) deleteRange(bounds *pebble.IterOptions) error {
 		if !it.First() {
 			return nil
 		}
+		s.deleted.addRange(bounds)
 		return s.writer().DeleteRange(bounds.LowerBound, bounds.UpperBound, nil)
 	})
 }
@@ -143,12 +153,16 @@ func (s *staged) write() error {
 			return err
 		}
 	}
-	return s.writer().Commit(pebble.NoSync)
+	if err := s.writer().Commit(pebble.NoSync); err != nil {
+		return err
+	}
+	s.garbage.add(s.deleted)
+	return nil
 }
 
 func (s *staged) discard() {
 	if s.batch != nil {
 		_ = s.batch.Close() // it fails only when closed twice
 	}
-	s.batch, s.large = nil, nil
+	s.batch, s.large, s.deleted = nil, nil, deletions{}
 }

@@ -29,12 +29,14 @@ type Store struct {
 }
 
 // NewStore returns the store of a cluster that was opened with db's [DB.Space].
-// Until it is closed, it also reclaims the space of db's expired keys.
+// Until it is closed, it also reclaims the space of db's expired keys, and
+// has its replicas build their indexes.
 func NewStore(c *cluster.Cluster, db *DB) *Store {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Store{cluster: c, host: c.Host(), keys: c.Keys(Kind), db: db, stop: stop}
 	s.room.large = make(chan struct{}, maxLargeReads)
 	s.sweeper.Go(func() { s.sweep(ctx, &db.sweeps) })
+	s.sweeper.Go(func() { s.buildIndexes(ctx) })
 	return s
 }
 

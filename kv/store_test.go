@@ -16,9 +16,13 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/kv/ops"
+	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport/memory"
 )
@@ -34,12 +38,18 @@ func (n node) close() error { return errors.Join(n.Close(), n.cluster.Close(), n
 // founders are a, b and c.
 func startNodes(t testing.TB, dir, names string, shards int) (context.Context, []node) {
 	t.Helper()
+	return startNodesUpTo(t, dir, names, shards, 0)
+}
+
+func startNodesUpTo(t testing.TB, dir, names string, shards int, maxLevel uint32) (context.Context, []node) {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
 	network := memory.NewNetwork()
 	var nodes []node
 	for _, name := range strings.Split(names, "") {
 		cfg := host.Config{Name: name, Dir: filepath.Join(dir, name), Logger: quiet, Founders: map[string]string{"a": "a", "b": "b", "c": "c"}}
+		cfg.MaxLevel = maxLevel
 		if cfg.Founders[name] == "" {
 			cfg.Founders, cfg.Join = nil, []string{"a"}
 		}
@@ -79,27 +89,37 @@ func pipeline(ctx context.Context, t testing.TB, s *Store, txns []ops.Txn) (resu
 
 func only(o ops.Op) ops.Txn { return ops.Txn{Ops: []ops.Op{o}} }
 
+func inRange(key string, r ops.Range) bool {
+	return strings.HasPrefix(key, string(r.Prefix)) && key >= string(r.From) && (len(r.End) == 0 || key < string(r.End))
+}
+
 func checkScan(ctx context.Context, t *testing.T, s *Store, scan ops.Scan, data map[string]string) {
 	t.Helper()
 	want := slices.DeleteFunc(slices.Sorted(maps.Keys(data)), func(key string) bool {
 		slot := ops.Slot([]byte(key)) - scan.FirstSlot
-		return !strings.HasPrefix(key, string(scan.Prefix)) || scan.SlotCount != 0 && (slot < 0 || slot >= scan.SlotCount)
+		return !inRange(key, ops.Range{Prefix: scan.Prefix, From: scan.From, End: scan.End}) || scan.SlotCount != 0 && (slot < 0 || slot >= scan.SlotCount)
 	})
+	if scan.Reverse {
+		slices.Reverse(want)
+	}
 	var got []string
-	for more := true; more; more = len(scan.From) > 0 {
+	for more := true; more; {
 		page, err := s.Scan(ctx, scan)
 		must(t, err)
-		size := 0
 		for _, e := range page.Entries {
-			got, size = append(got, string(e.Key)), size+len(e.Key)+len(e.Value)
-			if scan.KeysOnly && len(e.Value) > 0 || !scan.KeysOnly && string(e.Value) != data[string(e.Key)] {
+			got = append(got, string(e.Key))
+			if (e.Version == 0) != scan.Bare {
+				t.Fatalf("%q has version %d", e.Key, e.Version)
+			}
+			if keysOnly := scan.KeysOnly || scan.Bare; keysOnly && len(e.Value) > 0 || !keysOnly && string(e.Value) != data[string(e.Key)] {
 				t.Fatalf("%q has the wrong value, of %d bytes", e.Key, len(e.Value))
 			}
 		}
+		size := proto.Size(&pb.PipelineResponse{Replies: []*pb.Reply{{Response: &pb.Reply_Scan{Scan: apiconv.PageToProto(page)}}}})
 		if n := len(page.Entries); n > 1 && size > ops.MaxPageBytes || scan.Limit > 0 && n > scan.Limit {
 			t.Fatalf("a page has %d entries of %d bytes", n, size)
 		}
-		scan.From = page.Next
+		more = scan.Advance(page)
 	}
 	if !slices.Equal(got, want) {
 		t.Fatalf("%+v: got %d keys, want %d in order", scan, len(got), len(want))
@@ -181,12 +201,13 @@ func TestStore(t *testing.T) {
 	// value at every seek that lands on it.
 	t.Run("pages are bounded in bytes", func(t *testing.T) {
 		data := map[string]string{}
-		for i, size := range []int{1 << 20, 5 << 20, 0, 3 << 20, 2 << 20} {
+		for i, size := range []int{1 << 20, 5 << 20, 0, 3 << 20, 2<<20 - 5, 2<<20 - 5} {
 			key := fmt.Sprint("big/", i)
 			data[key] = strings.Repeat("x", size)
 			pipeline(ctx, t, a, []ops.Txn{only(put(key, data[key]))})
 		}
 		checkScan(ctx, t, d, ops.Scan{Prefix: []byte("big/")}, data)
+		checkScan(ctx, t, d, ops.Scan{Prefix: []byte("big/"), Reverse: true}, data)
 	})
 
 	t.Run("scans merge slots and shards", func(t *testing.T) {
@@ -205,12 +226,25 @@ func TestStore(t *testing.T) {
 		for _, scan := range []ops.Scan{
 			{}, {Limit: 97, KeysOnly: true}, {Prefix: []byte("k99"), Limit: 1}, {Prefix: []byte("{1}"), Limit: 300},
 			{Prefix: []byte("{"), Limit: 1 << 30}, {Prefix: []byte("none")}, {Prefix: []byte("\xff")}, {FirstSlot: 2000, SlotCount: 3000},
+			{Reverse: true}, {Reverse: true, Limit: 97, Bare: true}, {End: []byte("k101"), Limit: 1, Reverse: true},
+			{Prefix: []byte("{1}"), Limit: 70, Reverse: true}, {From: []byte("k2"), End: []byte("k4"), Limit: 50},
+			{Reverse: true, FirstSlot: 2000, SlotCount: 3000, Limit: 40}, {From: []byte("z"), End: []byte("a")},
 		} {
 			checkScan(ctx, t, d, scan, data)
 		}
 		if n, err := d.Count(ctx); err != nil || n != int64(len(data)) {
 			t.Errorf("counted %d of %d keys, %v", n, len(data), err)
 		}
+		for _, keys := range []ops.Range{{Prefix: []byte("k1")}, {Prefix: []byte("{2}"), From: []byte("{2}5")}, {End: []byte("k3")}, {Prefix: []byte("none")}} {
+			before := len(data)
+			maps.DeleteFunc(data, func(key, _ string) bool { return inRange(key, keys) })
+			counted, err := d.CountRange(ctx, keys)
+			must(t, err)
+			if deleted, err := d.DeleteRange(ctx, keys); err != nil || counted != deleted || int(deleted) != before-len(data) {
+				t.Errorf("%q: counted %d and deleted %d of %d keys, %v", keys, counted, deleted, before-len(data), err)
+			}
+		}
+		checkScan(ctx, t, a, ops.Scan{Bare: true}, data)
 	})
 
 	t.Run("expired keys vanish and are reclaimed", func(t *testing.T) {
@@ -285,6 +319,7 @@ func TestMoveUnderLoadThenRestartWithoutTheDirectory(t *testing.T) {
 	for _, n := range nodes {
 		// Without the last flush, as after a crash, the log must supply the rest.
 		must(t, errors.Join(n.Close(), n.cluster.Close()))
+		n.db.compactor.stop()
 		n.db.closeOnce.Do(func() { must(t, n.db.pebble.Close()) })
 	}
 

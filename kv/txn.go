@@ -82,8 +82,15 @@ type cell struct {
 	size int
 	// indexed is the expiry under which the stored record is indexed, if known.
 	indexed int64
+	// stored describes the stored record's value, if that was looked at.
+	stored storedValue
 	// owned reports that the value is not part of the command.
 	owned bool
+}
+
+type storedValue struct {
+	found bool
+	size  int
 }
 
 type change struct {
@@ -223,7 +230,7 @@ func (x *execution) load(key []byte, withValue bool) (c cell, err error) {
 	}
 	x.key = appendDataKey(x.key[:0], x.slot, key)
 	err = x.m.getRecord(x.key, func(r record) {
-		if c.indexed = r.expires; r.expiredBy(x.time) {
+		if c.indexed, c.stored = r.expires, (storedValue{true, len(r.value)}); r.expiredBy(x.time) {
 			return
 		}
 		c.version, c.expires, c.size = r.version, r.expires, len(r.value)
@@ -238,15 +245,35 @@ func (x *execution) load(key []byte, withValue bool) (c cell, err error) {
 	return c, err
 }
 
+// stat is load for an operation that changes nothing and needs no value. Pebble reads
+// a value whole to find its record, so the index answers for large ones.
+func (x *execution) stat(key []byte) (c cell, err error) {
+	if _, changed := x.byKey[string(key)]; changed {
+		return x.load(key, false)
+	}
+	e, described, err := x.m.keyIndex.describe(key)
+	if err != nil {
+		return c, err
+	} else if !described {
+		return x.load(key, false)
+	}
+	if c.version, c.expires, c.size = e.version, e.expires, e.size; c.expiredBy(x.time) {
+		return cell{}, nil
+	} else if c.expiredBy(x.now) {
+		err = errOverdue
+	}
+	return c, err
+}
+
 // store records a key's new cell, under a new version if the key exists.
 func (x *execution) store(key []byte, c *cell, exists bool) {
 	x.version++
 	if c.version, c.size = x.version, len(c.value); !exists {
-		*c = cell{indexed: c.indexed}
+		*c = cell{indexed: c.indexed, stored: c.stored}
 	}
 	x.touched += c.size
 	if i, ok := x.byKey[string(key)]; ok {
-		c.indexed = x.changes[i].indexed
+		c.indexed, c.stored = x.changes[i].indexed, x.changes[i].stored
 		x.changes[i].cell = *c
 		return
 	}
@@ -268,7 +295,10 @@ func (x *execution) stage() error {
 		if err := m.putRecord(x.key, c.record, c.owned); err != nil {
 			return err
 		}
-		if err := x.reindex(c); err != nil {
+		if c.version == 0 {
+			m.deleted.addPair(x.key, c.stored.size)
+		}
+		if err := errors.Join(x.reindex(c), m.keyIndex.update(c)); err != nil {
 			return err
 		}
 		if c.version != 0 && c.expires == 0 {
@@ -289,7 +319,7 @@ func (x *execution) reindex(c *change) error {
 	}
 	if c.indexed != 0 {
 		x.key = appendExpiryKey(x.key[:0], x.slot, c.indexed, c.key)
-		if err := x.m.writer().Delete(x.key, nil); err != nil {
+		if err := x.m.delete(x.key); err != nil {
 			return err
 		}
 	}

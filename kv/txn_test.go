@@ -182,7 +182,7 @@ func TestOwnershipIsCheckedAtApplyAndAtRead(t *testing.T) {
 	}
 	for _, part := range []span{{0, 9, 1}, {0, ops.Slots - 1, 2}} {
 		_, flushErr := replyOf(r.command(part.appendTo([]byte{typeFlush})), nil)
-		_, scanErr := replyOf(r.Query((&listQuery{span: part}).encode(view{})))
+		_, scanErr := replyOf(r.Query((&listQuery{span: part}).encode(typeScan, view{})))
 		_, countErr := replyOf(r.Query(appendBytes(part.appendTo(view{}.appendTo([]byte{typeCount})), nil)))
 		for _, err := range []error{flushErr, scanErr, countErr} {
 			if !errors.Is(err, router.ErrWrongRange) {
@@ -236,7 +236,9 @@ func TestSmallCommandsCannotStageWithoutLimit(t *testing.T) {
 
 func FuzzRequestsNeverPanic(f *testing.F) {
 	f.Add(encodeTxn(&ops.Txn{Ops: []ops.Op{putUntil("k", "v", 9), on(ops.GetRange, "k")}}, view{}))
-	f.Add((&listQuery{span: allSlots, limit: 3}).encode(view{}))
+	f.Add((&listQuery{span: allSlots, limit: 3}).encode(typeScan, view{}))
+	f.Add((&listQuery{span: allSlots, limit: 3, reverse: true}).encode(typeScanRange, view{}))
+	f.Add((&countQuery{span: allSlots}).encode(typeCountRange, view{}))
 	f.Add(allSlots.appendTo([]byte{typeFlush}))
 	r := newReplica(f)
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"regexp"
@@ -92,17 +90,6 @@ func getCommand() *cobra.Command {
 	})
 }
 
-func delCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "del KEY", Short: "Delete a key; fails if it does not exist", Args: cobra.ExactArgs(1)}
-	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
-		found, err := s.Delete(ctx, []byte(args[0]))
-		if err == nil && !found {
-			err = ops.ErrNotFound
-		}
-		return aboutKey(args[0], err)
-	})
-}
-
 func incrCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "incr KEY [N]", Short: "Add N, or 1, to a counter and print it", Args: cobra.RangeArgs(1, 2)}
 	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) (err error) {
@@ -153,44 +140,5 @@ func expireCommand() *cobra.Command {
 			err = ops.ErrNotFound
 		}
 		return aboutKey(args[0], err)
-	})
-}
-
-func scanCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "scan [PREFIX]",
-		Short: "List keys in order, one a line",
-		Long: `List keys in order, one a line.
-
-A key or value that is not plain text on one line is printed in quotes, with Go's
-escapes. With --json, each line is a JSON object.`,
-		Args: cobra.MaximumNArgs(1),
-	}
-	values := cmd.Flags().Bool("values", false, "print each value too, after a tab")
-	limit := cmd.Flags().Uint("limit", 0, "stop after `N` keys; 0 is no limit")
-	stale := cmd.Flags().Bool("stale", false, "read replicas as they are; needs no quorum")
-	asJSON := jsonFlag(cmd)
-	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
-		scan := ops.Scan{Prefix: []byte(strings.Join(args, "")), KeysOnly: !*values, Stale: *stale, Limit: ops.MaxPageEntries}
-		if *limit != 0 {
-			scan.Limit = int(min(*limit, ops.MaxPageEntries))
-		}
-		out := bufio.NewWriter(cmd.OutOrStdout())
-		lines, printed := jsonLines(out), uint(0)
-		for entry, err := range s.Entries(ctx, scan) {
-			switch {
-			case err != nil:
-			case *asJSON:
-				err = lines.Encode(newRecord(entry, *values))
-			case *values:
-				_, err = fmt.Fprintf(out, "%s\t%s\n", printable(string(entry.Key)), printable(string(entry.Value)))
-			default:
-				_, err = fmt.Fprintln(out, printable(string(entry.Key)))
-			}
-			if printed++; err != nil || printed == *limit {
-				return errors.Join(err, out.Flush())
-			}
-		}
-		return out.Flush()
 	})
 }

@@ -51,7 +51,7 @@ The exit status is 0 when done, 1 when failed and 2 for wrong usage.`
 	}
 	add(groupRunning, "Running:", devCommand(), keygenCommand(), serveCommand())
 	add(groupData, "Data:",
-		putCommand(), getCommand(), delCommand(), incrCommand(), expireCommand(), scanCommand(),
+		putCommand(), getCommand(), delCommand(), incrCommand(), expireCommand(), scanCommand(), countCommand(),
 		exportCommand(), importCommand(), backupCommand(), restoreCommand())
 	add(groupOperating, "Operating:",
 		statusCommand(), shardCommand(), hostCommand(), balanceCommand(), replicasCommand(),

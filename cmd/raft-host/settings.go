@@ -20,6 +20,8 @@ const (
 	maxConfigBytes = 1 << 20
 	// setByConfig is the annotation of a flag whose value is from the --config file.
 	setByConfig = "set by config"
+	// commandLineOnly is the annotation of a flag that the environment does not set.
+	commandLineOnly = "command line only"
 )
 
 func envName(flag string) string {
@@ -32,7 +34,7 @@ func applySettings(cmd *cobra.Command) error {
 	flags := cmd.Flags()
 	var unset []string
 	flags.VisitAll(func(f *pflag.Flag) {
-		if !f.Changed && len(f.Annotations[cobra.FlagSetByCobraAnnotation]) == 0 {
+		if !f.Changed && len(f.Annotations[cobra.FlagSetByCobraAnnotation])+len(f.Annotations[commandLineOnly]) == 0 {
 			unset = append(unset, f.Name)
 		}
 	})

@@ -4,14 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
-	"iter"
 	"time"
 
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/kv/ops"
-	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/router"
 )
 
@@ -154,46 +151,6 @@ func (c *Client) one(ctx context.Context, txn ops.Txn) (ops.Result, error) {
 		return ops.Result{}, err
 	}
 	return outcome.Results[0], nil
-}
-
-// Scan returns one page of keys.
-func (c *Client) Scan(ctx context.Context, scan ops.Scan) (ops.Page, error) {
-	// A page's Next can be a key with a byte after it.
-	if len(scan.Prefix) > ops.MaxKeyBytes || len(scan.From) > ops.MaxKeyBytes+1 {
-		return ops.Page{}, ops.ErrKeyTooLarge
-	}
-	if min(scan.Limit, scan.FirstSlot, scan.SlotCount) < 0 {
-		return ops.Page{}, fmt.Errorf("%w: a scan's limit and slots cannot be negative", ops.ErrInvalid)
-	}
-	ctx, cancel := c.bound(ctx)
-	defer cancel()
-	reply, err := c.links.askAny(ctx, len(scan.Prefix)+len(scan.From), func() *pb.Call {
-		return &pb.Call{Request: &pb.Call_Scan{Scan: apiconv.ScanToProto(scan)}}
-	})
-	return apiconv.PageFromProto(reply.GetScan()), err
-}
-
-// Entries yields all of a scan's keys in order, fetching pages of scan.Limit as
-// it goes. An error is the last thing that it yields. It is not a snapshot, but
-// a key that exists throughout comes exactly once.
-func (c *Client) Entries(ctx context.Context, scan ops.Scan) iter.Seq2[ops.Entry, error] {
-	return func(yield func(ops.Entry, error) bool) {
-		for scan := scan; ; {
-			page, err := c.Scan(ctx, scan)
-			if err != nil {
-				yield(ops.Entry{}, err)
-				return
-			}
-			for _, entry := range page.Entries {
-				if !yield(entry, nil) {
-					return
-				}
-			}
-			if scan.From = page.Next; len(page.Next) == 0 {
-				return
-			}
-		}
-	}
 }
 
 func (c *Client) bound(ctx context.Context) (context.Context, context.CancelFunc) {

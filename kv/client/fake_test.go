@@ -128,6 +128,9 @@ func (h *fakeHost) read(call *pb.Call) *pb.Reply {
 		shard := uint64(1 + ops.Slot(txn.GetOps()[0].GetKey())/(ops.Slots/2))
 		return &pb.Reply{Response: &pb.Reply_Txn{Txn: &pb.TxnResponse{Results: []*pb.Result{{}}, Shard: shard, Index: readIndex}}}
 	}
+	if call.GetScanRange() != nil || call.GetCount() != nil { // as the first release answers a newer call
+		return &pb.Reply{Response: &pb.Reply_Error{Error: &pb.Error{Reason: pb.Reason_REASON_INVALID, Message: "invalid request: the call has no request that this host knows"}}}
+	}
 	routes := &pb.RoutesResponse{Version: 1}
 	var hosts []uint64
 	for i, addr := range h.fake.addrs {

@@ -72,20 +72,46 @@ func OutcomeFromProto(res *pb.TxnResponse) ops.Outcome {
 	return o
 }
 
-// ScanToProto copies the keys. The scan's numbers must not be negative.
-func ScanToProto(s ops.Scan) *pb.ScanRequest {
-	return &pb.ScanRequest{
-		Prefix: bytes.Clone(s.Prefix), From: bytes.Clone(s.From), Limit: uint32(min(s.Limit, ops.MaxPageEntries)), KeysOnly: s.KeysOnly, Stale: s.Stale,
+// ScanToCall copies the keys. It asks for a ScanRange only if a Scan will not do, since
+// hosts of the first release refuse one.
+func ScanToCall(s ops.Scan) *pb.Call {
+	plain := &pb.ScanRequest{
+		Prefix: bytes.Clone(s.Prefix), From: bytes.Clone(s.From), Limit: uint32(min(s.Limit, ops.MaxPageEntries)),
+		KeysOnly: s.KeysOnly || s.Bare, Bare: s.Bare, Stale: s.Stale,
 		FirstSlot: uint32(min(s.FirstSlot, math.MaxInt32)), SlotCount: uint32(min(s.SlotCount, math.MaxInt32)),
 	}
+	if !s.Reverse && len(s.End) == 0 {
+		return &pb.Call{Request: &pb.Call_Scan{Scan: plain}}
+	}
+	return &pb.Call{Request: &pb.Call_ScanRange{ScanRange: &pb.ScanRangeRequest{
+		Prefix: plain.Prefix, From: plain.From, Limit: plain.Limit, KeysOnly: plain.KeysOnly, Bare: plain.Bare, Stale: plain.Stale,
+		FirstSlot: plain.FirstSlot, SlotCount: plain.SlotCount, End: bytes.Clone(s.End), Reverse: s.Reverse,
+	}}}
+}
+
+// A ScanMessage is a ScanRequest or a ScanRangeRequest.
+type ScanMessage interface {
+	GetPrefix() []byte
+	GetFrom() []byte
+	GetLimit() uint32
+	GetKeysOnly() bool
+	GetBare() bool
+	GetStale() bool
+	GetFirstSlot() uint32
+	GetSlotCount() uint32
 }
 
 // ScanFromProto shares the keys.
-func ScanFromProto(req *pb.ScanRequest) ops.Scan {
-	return ops.Scan{
-		Prefix: req.GetPrefix(), From: req.GetFrom(), Limit: int(req.GetLimit()), KeysOnly: req.GetKeysOnly(), Stale: req.GetStale(),
+func ScanFromProto(req ScanMessage) ops.Scan {
+	scan := ops.Scan{
+		Prefix: req.GetPrefix(), From: req.GetFrom(), Limit: int(req.GetLimit()),
+		KeysOnly: req.GetKeysOnly(), Bare: req.GetKeysOnly() && req.GetBare(), Stale: req.GetStale(),
 		FirstSlot: int(req.GetFirstSlot()), SlotCount: int(req.GetSlotCount()),
 	}
+	if req, ok := req.(*pb.ScanRangeRequest); ok {
+		scan.End, scan.Reverse = req.GetEnd(), req.GetReverse()
+	}
+	return scan
 }
 
 // PageToProto shares the keys and values.

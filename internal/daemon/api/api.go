@@ -41,14 +41,17 @@ type rule struct {
 // rules must list every procedure: one that it leaves out needs the admin role.
 // Txn and Pipeline check again for each transaction that writes.
 var rules = map[string]rule{
-	rpc.KVServiceGetProcedure:       {role: access.Read},
-	rpc.KVServiceScanProcedure:      {role: access.Read},
-	rpc.KVServiceRoutesProcedure:    {role: access.Read},
-	rpc.KVServiceTxnProcedure:       {role: access.Read},
-	rpc.KVServicePipelineProcedure:  {role: access.Read, long: true},
-	rpc.KVServicePutProcedure:       {role: access.Write},
-	rpc.KVServiceDeleteProcedure:    {role: access.Write},
-	rpc.KVServiceIncrementProcedure: {role: access.Write},
+	rpc.KVServiceGetProcedure:         {role: access.Read},
+	rpc.KVServiceScanProcedure:        {role: access.Read},
+	rpc.KVServiceScanRangeProcedure:   {role: access.Read},
+	rpc.KVServiceCountProcedure:       {role: access.Read, long: true},
+	rpc.KVServiceDeleteRangeProcedure: {role: access.Write, long: true},
+	rpc.KVServiceRoutesProcedure:      {role: access.Read},
+	rpc.KVServiceTxnProcedure:         {role: access.Read},
+	rpc.KVServicePipelineProcedure:    {role: access.Read, long: true},
+	rpc.KVServicePutProcedure:         {role: access.Write},
+	rpc.KVServiceDeleteProcedure:      {role: access.Write},
+	rpc.KVServiceIncrementProcedure:   {role: access.Write},
 
 	rpc.ClusterServiceListHostsProcedure:    {role: access.Read},
 	rpc.ClusterServiceListShardsProcedure:   {role: access.Read},

@@ -128,14 +128,6 @@ func txnError(outcome ops.Outcome, err error) *pb.Error {
 	return e
 }
 
-func (s *kvService) Scan(ctx context.Context, req *pb.ScanRequest) (*pb.ScanResponse, error) {
-	if err := charge(ctx, scanBytes); err != nil {
-		return nil, failure(err)
-	}
-	page, err := s.store.Scan(ctx, apiconv.ScanFromProto(req))
-	return apiconv.PageToProto(page), failure(err)
-}
-
 func (s *kvService) Routes(_ context.Context, req *pb.RoutesRequest) (*pb.RoutesResponse, error) {
 	return s.routes(req), nil
 }

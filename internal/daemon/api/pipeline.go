@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	// responseBytes is the size past which a response takes no more replies.
+	// responseBytes bounds a response, unless it has only one reply.
 	responseBytes = 1 << 20
 	// queuedAnswers is how many lists of answers wait to be sent before calls wait too.
 	queuedAnswers = 256
@@ -194,14 +194,25 @@ func (p *pipeline) txnReply(tag uint64, outcome ops.Outcome, err error) (reply *
 }
 
 func (p *pipeline) listing(ctx context.Context, call *pb.Call) *pb.Reply {
-	if call.GetScan() == nil {
-		return &pb.Reply{Tag: call.GetTag(), Response: &pb.Reply_Routes{Routes: p.routes(call.GetRoutes())}}
+	var page pb.Reply_Scan
+	var count pb.Reply_Count
+	var err error
+	reply := &pb.Reply{Tag: call.GetTag(), Response: &page}
+	switch req := call.GetRequest().(type) {
+	case *pb.Call_Scan:
+		page.Scan, err = p.scan(ctx, req.Scan)
+	case *pb.Call_ScanRange:
+		page.Scan, err = p.scan(ctx, req.ScanRange)
+	case *pb.Call_Count:
+		reply.Response = &count
+		count.Count, err = p.count(ctx, req.Count)
+	default:
+		reply.Response = &pb.Reply_Routes{Routes: p.routes(call.GetRoutes())}
 	}
-	page, err := p.store.Scan(ctx, apiconv.ScanFromProto(call.GetScan()))
 	if err != nil {
 		return errorReply(call.GetTag(), apiconv.ErrorToProto(err))
 	}
-	return &pb.Reply{Tag: call.GetTag(), Response: &pb.Reply_Scan{Scan: apiconv.PageToProto(page)}}
+	return reply
 }
 
 // hold charges for a reply until it is sent, or replaces one that is too large
@@ -240,7 +251,7 @@ func (p *pipeline) send(stream rpc.KVServicePipelineServerStream) {
 	}
 	for answers := range p.answers {
 		for _, a := range answers {
-			if bytes >= responseBytes {
+			if bytes > 0 && bytes+a.bytes > responseBytes {
 				flush()
 			}
 			res.Replies, bytes, charged = append(res.Replies, a.reply), bytes+a.bytes, charged+a.charged

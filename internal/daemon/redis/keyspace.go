@@ -74,7 +74,7 @@ type listing struct {
 
 func (c *conn) list(ctx context.Context, l *listing, slots slotRange) error {
 	scan := ops.Scan{
-		Prefix: literalPrefix(l.pattern), KeysOnly: true, Limit: ops.MaxPageEntries,
+		Prefix: literalPrefix(l.pattern), Bare: true, Limit: ops.MaxPageEntries,
 		FirstSlot: slots.first, SlotCount: slots.last - slots.first + 1,
 	}
 	for {

@@ -1288,8 +1288,10 @@ type ScanRequest struct {
 	KeysOnly bool   `protobuf:"varint,4,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
 	Stale    bool   `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
 	// Unless slot_count is zero, leave out other slots.
-	FirstSlot     uint32 `protobuf:"varint,6,opt,name=first_slot,json=firstSlot,proto3" json:"first_slot,omitempty"`
-	SlotCount     uint32 `protobuf:"varint,7,opt,name=slot_count,json=slotCount,proto3" json:"slot_count,omitempty"`
+	FirstSlot uint32 `protobuf:"varint,6,opt,name=first_slot,json=firstSlot,proto3" json:"first_slot,omitempty"`
+	SlotCount uint32 `protobuf:"varint,7,opt,name=slot_count,json=slotCount,proto3" json:"slot_count,omitempty"`
+	// With keys_only: versions and expiries may be left out too, which is cheaper.
+	Bare          bool `protobuf:"varint,8,opt,name=bare,proto3" json:"bare,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1373,6 +1375,352 @@ func (x *ScanRequest) GetSlotCount() uint32 {
 	return 0
 }
 
+func (x *ScanRequest) GetBare() bool {
+	if x != nil {
+		return x.Bare
+	}
+	return false
+}
+
+// ScanRangeRequest is a ScanRequest with two more fields, which need level 2.
+type ScanRangeRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Prefix    []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	From      []byte                 `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	Limit     uint32                 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	KeysOnly  bool                   `protobuf:"varint,4,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
+	Stale     bool                   `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
+	FirstSlot uint32                 `protobuf:"varint,6,opt,name=first_slot,json=firstSlot,proto3" json:"first_slot,omitempty"`
+	SlotCount uint32                 `protobuf:"varint,7,opt,name=slot_count,json=slotCount,proto3" json:"slot_count,omitempty"`
+	Bare      bool                   `protobuf:"varint,8,opt,name=bare,proto3" json:"bare,omitempty"`
+	// Unless empty, leave out this key and those after it.
+	End []byte `protobuf:"bytes,9,opt,name=end,proto3" json:"end,omitempty"`
+	// List the same keys from the last to the first. A page's next is then the end
+	// of the next request, not its from.
+	Reverse       bool `protobuf:"varint,10,opt,name=reverse,proto3" json:"reverse,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScanRangeRequest) Reset() {
+	*x = ScanRangeRequest{}
+	mi := &file_rafthost_v1_kv_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScanRangeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScanRangeRequest) ProtoMessage() {}
+
+func (x *ScanRangeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_kv_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScanRangeRequest.ProtoReflect.Descriptor instead.
+func (*ScanRangeRequest) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ScanRangeRequest) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+func (x *ScanRangeRequest) GetFrom() []byte {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *ScanRangeRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *ScanRangeRequest) GetKeysOnly() bool {
+	if x != nil {
+		return x.KeysOnly
+	}
+	return false
+}
+
+func (x *ScanRangeRequest) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
+}
+
+func (x *ScanRangeRequest) GetFirstSlot() uint32 {
+	if x != nil {
+		return x.FirstSlot
+	}
+	return 0
+}
+
+func (x *ScanRangeRequest) GetSlotCount() uint32 {
+	if x != nil {
+		return x.SlotCount
+	}
+	return 0
+}
+
+func (x *ScanRangeRequest) GetBare() bool {
+	if x != nil {
+		return x.Bare
+	}
+	return false
+}
+
+func (x *ScanRangeRequest) GetEnd() []byte {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+func (x *ScanRangeRequest) GetReverse() bool {
+	if x != nil {
+		return x.Reverse
+	}
+	return false
+}
+
+// CountRequest needs level 2, unless it is empty and so counts every key.
+type CountRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Prefix        []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	From          []byte                 `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	End           []byte                 `protobuf:"bytes,3,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountRequest) Reset() {
+	*x = CountRequest{}
+	mi := &file_rafthost_v1_kv_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountRequest) ProtoMessage() {}
+
+func (x *CountRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_kv_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountRequest.ProtoReflect.Descriptor instead.
+func (*CountRequest) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *CountRequest) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+func (x *CountRequest) GetFrom() []byte {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *CountRequest) GetEnd() []byte {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+type CountResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Keys          uint64                 `protobuf:"varint,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountResponse) Reset() {
+	*x = CountResponse{}
+	mi := &file_rafthost_v1_kv_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountResponse) ProtoMessage() {}
+
+func (x *CountResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_kv_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountResponse.ProtoReflect.Descriptor instead.
+func (*CountResponse) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *CountResponse) GetKeys() uint64 {
+	if x != nil {
+		return x.Keys
+	}
+	return 0
+}
+
+type DeleteRangeRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Prefix []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	From   []byte                 `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	// This needs level 2.
+	End []byte `protobuf:"bytes,3,opt,name=end,proto3" json:"end,omitempty"`
+	// Delete every key. It must be set exactly when the other fields are empty.
+	All           bool `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteRangeRequest) Reset() {
+	*x = DeleteRangeRequest{}
+	mi := &file_rafthost_v1_kv_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteRangeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteRangeRequest) ProtoMessage() {}
+
+func (x *DeleteRangeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_kv_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteRangeRequest.ProtoReflect.Descriptor instead.
+func (*DeleteRangeRequest) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *DeleteRangeRequest) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+func (x *DeleteRangeRequest) GetFrom() []byte {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *DeleteRangeRequest) GetEnd() []byte {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+func (x *DeleteRangeRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+type DeleteRangeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Deleted       uint64                 `protobuf:"varint,1,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteRangeResponse) Reset() {
+	*x = DeleteRangeResponse{}
+	mi := &file_rafthost_v1_kv_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteRangeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteRangeResponse) ProtoMessage() {}
+
+func (x *DeleteRangeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_kv_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteRangeResponse.ProtoReflect.Descriptor instead.
+func (*DeleteRangeResponse) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DeleteRangeResponse) GetDeleted() uint64 {
+	if x != nil {
+		return x.Deleted
+	}
+	return 0
+}
+
 type ScanResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Any page may be short, or even empty.
@@ -1385,7 +1733,7 @@ type ScanResponse struct {
 
 func (x *ScanResponse) Reset() {
 	*x = ScanResponse{}
-	mi := &file_rafthost_v1_kv_proto_msgTypes[15]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1397,7 +1745,7 @@ func (x *ScanResponse) String() string {
 func (*ScanResponse) ProtoMessage() {}
 
 func (x *ScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_kv_proto_msgTypes[15]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1410,7 +1758,7 @@ func (x *ScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanResponse.ProtoReflect.Descriptor instead.
 func (*ScanResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{15}
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ScanResponse) GetEntries() []*Entry {
@@ -1439,7 +1787,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_rafthost_v1_kv_proto_msgTypes[16]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1451,7 +1799,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_kv_proto_msgTypes[16]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1464,7 +1812,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{16}
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Entry) GetKey() []byte {
@@ -1505,7 +1853,7 @@ type RoutesRequest struct {
 
 func (x *RoutesRequest) Reset() {
 	*x = RoutesRequest{}
-	mi := &file_rafthost_v1_kv_proto_msgTypes[17]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1517,7 +1865,7 @@ func (x *RoutesRequest) String() string {
 func (*RoutesRequest) ProtoMessage() {}
 
 func (x *RoutesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_kv_proto_msgTypes[17]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1530,7 +1878,7 @@ func (x *RoutesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoutesRequest.ProtoReflect.Descriptor instead.
 func (*RoutesRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{17}
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RoutesRequest) GetKnownVersion() uint64 {
@@ -1551,7 +1899,7 @@ type RoutesResponse struct {
 
 func (x *RoutesResponse) Reset() {
 	*x = RoutesResponse{}
-	mi := &file_rafthost_v1_kv_proto_msgTypes[18]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1911,7 @@ func (x *RoutesResponse) String() string {
 func (*RoutesResponse) ProtoMessage() {}
 
 func (x *RoutesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_kv_proto_msgTypes[18]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1924,7 @@ func (x *RoutesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoutesResponse.ProtoReflect.Descriptor instead.
 func (*RoutesResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{18}
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RoutesResponse) GetVersion() uint64 {
@@ -1611,7 +1959,7 @@ type PipelineRequest struct {
 
 func (x *PipelineRequest) Reset() {
 	*x = PipelineRequest{}
-	mi := &file_rafthost_v1_kv_proto_msgTypes[19]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1623,7 +1971,7 @@ func (x *PipelineRequest) String() string {
 func (*PipelineRequest) ProtoMessage() {}
 
 func (x *PipelineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_kv_proto_msgTypes[19]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1636,7 +1984,7 @@ func (x *PipelineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PipelineRequest.ProtoReflect.Descriptor instead.
 func (*PipelineRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{19}
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PipelineRequest) GetCalls() []*Call {
@@ -1662,6 +2010,8 @@ type Call struct {
 	//	*Call_Txn
 	//	*Call_Scan
 	//	*Call_Routes
+	//	*Call_ScanRange
+	//	*Call_Count
 	Request isCall_Request `protobuf_oneof:"request"`
 	// The W3C trace context of this call. Other procedures take it from the
 	// headers of the same names.
@@ -1673,7 +2023,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_rafthost_v1_kv_proto_msgTypes[20]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1685,7 +2035,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_kv_proto_msgTypes[20]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1698,7 +2048,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{20}
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Call) GetTag() uint64 {
@@ -1742,6 +2092,24 @@ func (x *Call) GetRoutes() *RoutesRequest {
 	return nil
 }
 
+func (x *Call) GetScanRange() *ScanRangeRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_ScanRange); ok {
+			return x.ScanRange
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetCount() *CountRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_Count); ok {
+			return x.Count
+		}
+	}
+	return nil
+}
+
 func (x *Call) GetTraceparent() string {
 	if x != nil {
 		return x.Traceparent
@@ -1772,11 +2140,23 @@ type Call_Routes struct {
 	Routes *RoutesRequest `protobuf:"bytes,4,opt,name=routes,proto3,oneof"`
 }
 
+type Call_ScanRange struct {
+	ScanRange *ScanRangeRequest `protobuf:"bytes,7,opt,name=scan_range,json=scanRange,proto3,oneof"`
+}
+
+type Call_Count struct {
+	Count *CountRequest `protobuf:"bytes,8,opt,name=count,proto3,oneof"`
+}
+
 func (*Call_Txn) isCall_Request() {}
 
 func (*Call_Scan) isCall_Request() {}
 
 func (*Call_Routes) isCall_Request() {}
+
+func (*Call_ScanRange) isCall_Request() {}
+
+func (*Call_Count) isCall_Request() {}
 
 type PipelineResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1792,7 +2172,7 @@ type PipelineResponse struct {
 
 func (x *PipelineResponse) Reset() {
 	*x = PipelineResponse{}
-	mi := &file_rafthost_v1_kv_proto_msgTypes[21]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1804,7 +2184,7 @@ func (x *PipelineResponse) String() string {
 func (*PipelineResponse) ProtoMessage() {}
 
 func (x *PipelineResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_kv_proto_msgTypes[21]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1817,7 +2197,7 @@ func (x *PipelineResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PipelineResponse.ProtoReflect.Descriptor instead.
 func (*PipelineResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{21}
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *PipelineResponse) GetReplies() []*Reply {
@@ -1857,6 +2237,7 @@ type Reply struct {
 	//	*Reply_Scan
 	//	*Reply_Routes
 	//	*Reply_Error
+	//	*Reply_Count
 	Response isReply_Response `protobuf_oneof:"response"`
 	// The leader of a transaction's shard, if the answering host knows it.
 	Leader        uint64 `protobuf:"fixed64,6,opt,name=leader,proto3" json:"leader,omitempty"`
@@ -1866,7 +2247,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_rafthost_v1_kv_proto_msgTypes[22]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1878,7 +2259,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_kv_proto_msgTypes[22]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1891,7 +2272,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{22}
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Reply) GetTag() uint64 {
@@ -1944,6 +2325,15 @@ func (x *Reply) GetError() *Error {
 	return nil
 }
 
+func (x *Reply) GetCount() *CountResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_Count); ok {
+			return x.Count
+		}
+	}
+	return nil
+}
+
 func (x *Reply) GetLeader() uint64 {
 	if x != nil {
 		return x.Leader
@@ -1971,6 +2361,10 @@ type Reply_Error struct {
 	Error *Error `protobuf:"bytes,5,opt,name=error,proto3,oneof"`
 }
 
+type Reply_Count struct {
+	Count *CountResponse `protobuf:"bytes,7,opt,name=count,proto3,oneof"`
+}
+
 func (*Reply_Txn) isReply_Response() {}
 
 func (*Reply_Scan) isReply_Response() {}
@@ -1978,6 +2372,8 @@ func (*Reply_Scan) isReply_Response() {}
 func (*Reply_Routes) isReply_Response() {}
 
 func (*Reply_Error) isReply_Response() {}
+
+func (*Reply_Count) isReply_Response() {}
 
 type RoutesResponse_Range struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1993,7 +2389,7 @@ type RoutesResponse_Range struct {
 
 func (x *RoutesResponse_Range) Reset() {
 	*x = RoutesResponse_Range{}
-	mi := &file_rafthost_v1_kv_proto_msgTypes[23]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2005,7 +2401,7 @@ func (x *RoutesResponse_Range) String() string {
 func (*RoutesResponse_Range) ProtoMessage() {}
 
 func (x *RoutesResponse_Range) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_kv_proto_msgTypes[23]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2018,7 +2414,7 @@ func (x *RoutesResponse_Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoutesResponse_Range.ProtoReflect.Descriptor instead.
 func (*RoutesResponse_Range) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{18, 0}
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{23, 0}
 }
 
 func (x *RoutesResponse_Range) GetFirstSlot() uint32 {
@@ -2059,7 +2455,7 @@ type RoutesResponse_Address struct {
 
 func (x *RoutesResponse_Address) Reset() {
 	*x = RoutesResponse_Address{}
-	mi := &file_rafthost_v1_kv_proto_msgTypes[24]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2467,7 @@ func (x *RoutesResponse_Address) String() string {
 func (*RoutesResponse_Address) ProtoMessage() {}
 
 func (x *RoutesResponse_Address) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_kv_proto_msgTypes[24]
+	mi := &file_rafthost_v1_kv_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2480,7 @@ func (x *RoutesResponse_Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoutesResponse_Address.ProtoReflect.Descriptor instead.
 func (*RoutesResponse_Address) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{18, 1}
+	return file_rafthost_v1_kv_proto_rawDescGZIP(), []int{23, 1}
 }
 
 func (x *RoutesResponse_Address) GetHost() uint64 {
@@ -2214,7 +2610,7 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\x05value\x18\x04 \x01(\fR\x05value\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\x04R\aversion\x12\f\n" +
 	"\x01n\x18\x06 \x01(\x12R\x01n\x12\x18\n" +
-	"\aexpires\x18\a \x01(\x03R\aexpires\"\xc0\x01\n" +
+	"\aexpires\x18\a \x01(\x03R\aexpires\"\xd4\x01\n" +
 	"\vScanRequest\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\fR\x04from\x12\x14\n" +
@@ -2224,7 +2620,35 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\n" +
 	"first_slot\x18\x06 \x01(\rR\tfirstSlot\x12\x1d\n" +
 	"\n" +
-	"slot_count\x18\a \x01(\rR\tslotCount\"P\n" +
+	"slot_count\x18\a \x01(\rR\tslotCount\x12\x12\n" +
+	"\x04bare\x18\b \x01(\bR\x04bare\"\x85\x02\n" +
+	"\x10ScanRangeRequest\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\fR\x04from\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x1b\n" +
+	"\tkeys_only\x18\x04 \x01(\bR\bkeysOnly\x12\x14\n" +
+	"\x05stale\x18\x05 \x01(\bR\x05stale\x12\x1d\n" +
+	"\n" +
+	"first_slot\x18\x06 \x01(\rR\tfirstSlot\x12\x1d\n" +
+	"\n" +
+	"slot_count\x18\a \x01(\rR\tslotCount\x12\x12\n" +
+	"\x04bare\x18\b \x01(\bR\x04bare\x12\x10\n" +
+	"\x03end\x18\t \x01(\fR\x03end\x12\x18\n" +
+	"\areverse\x18\n" +
+	" \x01(\bR\areverse\"L\n" +
+	"\fCountRequest\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\fR\x04from\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\fR\x03end\"#\n" +
+	"\rCountResponse\x12\x12\n" +
+	"\x04keys\x18\x01 \x01(\x04R\x04keys\"d\n" +
+	"\x12DeleteRangeRequest\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\fR\x04from\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\fR\x03end\x12\x10\n" +
+	"\x03all\x18\x04 \x01(\bR\x03all\"/\n" +
+	"\x13DeleteRangeResponse\x12\x18\n" +
+	"\adeleted\x18\x01 \x01(\x04R\adeleted\"P\n" +
 	"\fScanResponse\x12,\n" +
 	"\aentries\x18\x01 \x03(\v2\x12.rafthost.v1.EntryR\aentries\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\fR\x04next\"c\n" +
@@ -2251,12 +2675,15 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"apiAddress\"a\n" +
 	"\x0fPipelineRequest\x12'\n" +
 	"\x05calls\x18\x01 \x03(\v2\x11.rafthost.v1.CallR\x05calls\x12%\n" +
-	"\x0etimeout_millis\x18\x02 \x01(\rR\rtimeoutMillis\"\xf8\x01\n" +
+	"\x0etimeout_millis\x18\x02 \x01(\rR\rtimeoutMillis\"\xeb\x02\n" +
 	"\x04Call\x12\x10\n" +
 	"\x03tag\x18\x01 \x01(\x04R\x03tag\x12+\n" +
 	"\x03txn\x18\x02 \x01(\v2\x17.rafthost.v1.TxnRequestH\x00R\x03txn\x12.\n" +
 	"\x04scan\x18\x03 \x01(\v2\x18.rafthost.v1.ScanRequestH\x00R\x04scan\x124\n" +
-	"\x06routes\x18\x04 \x01(\v2\x1a.rafthost.v1.RoutesRequestH\x00R\x06routes\x12 \n" +
+	"\x06routes\x18\x04 \x01(\v2\x1a.rafthost.v1.RoutesRequestH\x00R\x06routes\x12>\n" +
+	"\n" +
+	"scan_range\x18\a \x01(\v2\x1d.rafthost.v1.ScanRangeRequestH\x00R\tscanRange\x121\n" +
+	"\x05count\x18\b \x01(\v2\x19.rafthost.v1.CountRequestH\x00R\x05count\x12 \n" +
 	"\vtraceparent\x18\x05 \x01(\tR\vtraceparent\x12\x1e\n" +
 	"\n" +
 	"tracestate\x18\x06 \x01(\tR\n" +
@@ -2266,27 +2693,31 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\areplies\x18\x01 \x03(\v2\x12.rafthost.v1.ReplyR\areplies\x12%\n" +
 	"\x0eroutes_version\x18\x02 \x01(\x04R\rroutesVersion\x12\x18\n" +
 	"\acluster\x18\x03 \x01(\x06R\acluster\x12\x12\n" +
-	"\x04host\x18\x04 \x01(\x06R\x04host\"\xff\x01\n" +
+	"\x04host\x18\x04 \x01(\x06R\x04host\"\xb3\x02\n" +
 	"\x05Reply\x12\x10\n" +
 	"\x03tag\x18\x01 \x01(\x04R\x03tag\x12,\n" +
 	"\x03txn\x18\x02 \x01(\v2\x18.rafthost.v1.TxnResponseH\x00R\x03txn\x12/\n" +
 	"\x04scan\x18\x03 \x01(\v2\x19.rafthost.v1.ScanResponseH\x00R\x04scan\x125\n" +
 	"\x06routes\x18\x04 \x01(\v2\x1b.rafthost.v1.RoutesResponseH\x00R\x06routes\x12*\n" +
-	"\x05error\x18\x05 \x01(\v2\x12.rafthost.v1.ErrorH\x00R\x05error\x12\x16\n" +
+	"\x05error\x18\x05 \x01(\v2\x12.rafthost.v1.ErrorH\x00R\x05error\x122\n" +
+	"\x05count\x18\a \x01(\v2\x1a.rafthost.v1.CountResponseH\x00R\x05count\x12\x16\n" +
 	"\x06leader\x18\x06 \x01(\x06R\x06leaderB\n" +
 	"\n" +
 	"\bresponse*[\n" +
 	"\vConsistency\x12\x1c\n" +
 	"\x18CONSISTENCY_LINEARIZABLE\x10\x00\x12\x15\n" +
 	"\x11CONSISTENCY_STALE\x10\x01\x12\x17\n" +
-	"\x13CONSISTENCY_ORDERED\x10\x022\xa4\x04\n" +
+	"\x13CONSISTENCY_ORDERED\x10\x022\x87\x06\n" +
 	"\tKVService\x12=\n" +
 	"\x03Get\x12\x17.rafthost.v1.GetRequest\x1a\x18.rafthost.v1.GetResponse\"\x03\x90\x02\x01\x128\n" +
 	"\x03Put\x12\x17.rafthost.v1.PutRequest\x1a\x18.rafthost.v1.PutResponse\x12A\n" +
 	"\x06Delete\x12\x1a.rafthost.v1.DeleteRequest\x1a\x1b.rafthost.v1.DeleteResponse\x12J\n" +
 	"\tIncrement\x12\x1d.rafthost.v1.IncrementRequest\x1a\x1e.rafthost.v1.IncrementResponse\x128\n" +
 	"\x03Txn\x12\x17.rafthost.v1.TxnRequest\x1a\x18.rafthost.v1.TxnResponse\x12@\n" +
-	"\x04Scan\x12\x18.rafthost.v1.ScanRequest\x1a\x19.rafthost.v1.ScanResponse\"\x03\x90\x02\x01\x12F\n" +
+	"\x04Scan\x12\x18.rafthost.v1.ScanRequest\x1a\x19.rafthost.v1.ScanResponse\"\x03\x90\x02\x01\x12J\n" +
+	"\tScanRange\x12\x1d.rafthost.v1.ScanRangeRequest\x1a\x19.rafthost.v1.ScanResponse\"\x03\x90\x02\x01\x12C\n" +
+	"\x05Count\x12\x19.rafthost.v1.CountRequest\x1a\x1a.rafthost.v1.CountResponse\"\x03\x90\x02\x01\x12P\n" +
+	"\vDeleteRange\x12\x1f.rafthost.v1.DeleteRangeRequest\x1a .rafthost.v1.DeleteRangeResponse\x12F\n" +
 	"\x06Routes\x12\x1a.rafthost.v1.RoutesRequest\x1a\x1b.rafthost.v1.RoutesResponse\"\x03\x90\x02\x01\x12K\n" +
 	"\bPipeline\x12\x1c.rafthost.v1.PipelineRequest\x1a\x1d.rafthost.v1.PipelineResponse(\x010\x01BAZ?github.com/rafthost/raft-host/proto/rafthost/v1;rafthostv1b\x06proto3"
 
@@ -2303,7 +2734,7 @@ func file_rafthost_v1_kv_proto_rawDescGZIP() []byte {
 }
 
 var file_rafthost_v1_kv_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_rafthost_v1_kv_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_rafthost_v1_kv_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_rafthost_v1_kv_proto_goTypes = []any{
 	(Consistency)(0),               // 0: rafthost.v1.Consistency
 	(Guard_Test)(0),                // 1: rafthost.v1.Guard.Test
@@ -2325,18 +2756,23 @@ var file_rafthost_v1_kv_proto_goTypes = []any{
 	(*TxnResponse)(nil),            // 17: rafthost.v1.TxnResponse
 	(*Result)(nil),                 // 18: rafthost.v1.Result
 	(*ScanRequest)(nil),            // 19: rafthost.v1.ScanRequest
-	(*ScanResponse)(nil),           // 20: rafthost.v1.ScanResponse
-	(*Entry)(nil),                  // 21: rafthost.v1.Entry
-	(*RoutesRequest)(nil),          // 22: rafthost.v1.RoutesRequest
-	(*RoutesResponse)(nil),         // 23: rafthost.v1.RoutesResponse
-	(*PipelineRequest)(nil),        // 24: rafthost.v1.PipelineRequest
-	(*Call)(nil),                   // 25: rafthost.v1.Call
-	(*PipelineResponse)(nil),       // 26: rafthost.v1.PipelineResponse
-	(*Reply)(nil),                  // 27: rafthost.v1.Reply
-	(*RoutesResponse_Range)(nil),   // 28: rafthost.v1.RoutesResponse.Range
-	(*RoutesResponse_Address)(nil), // 29: rafthost.v1.RoutesResponse.Address
-	(Reason)(0),                    // 30: rafthost.v1.Reason
-	(*Error)(nil),                  // 31: rafthost.v1.Error
+	(*ScanRangeRequest)(nil),       // 20: rafthost.v1.ScanRangeRequest
+	(*CountRequest)(nil),           // 21: rafthost.v1.CountRequest
+	(*CountResponse)(nil),          // 22: rafthost.v1.CountResponse
+	(*DeleteRangeRequest)(nil),     // 23: rafthost.v1.DeleteRangeRequest
+	(*DeleteRangeResponse)(nil),    // 24: rafthost.v1.DeleteRangeResponse
+	(*ScanResponse)(nil),           // 25: rafthost.v1.ScanResponse
+	(*Entry)(nil),                  // 26: rafthost.v1.Entry
+	(*RoutesRequest)(nil),          // 27: rafthost.v1.RoutesRequest
+	(*RoutesResponse)(nil),         // 28: rafthost.v1.RoutesResponse
+	(*PipelineRequest)(nil),        // 29: rafthost.v1.PipelineRequest
+	(*Call)(nil),                   // 30: rafthost.v1.Call
+	(*PipelineResponse)(nil),       // 31: rafthost.v1.PipelineResponse
+	(*Reply)(nil),                  // 32: rafthost.v1.Reply
+	(*RoutesResponse_Range)(nil),   // 33: rafthost.v1.RoutesResponse.Range
+	(*RoutesResponse_Address)(nil), // 34: rafthost.v1.RoutesResponse.Address
+	(Reason)(0),                    // 35: rafthost.v1.Reason
+	(*Error)(nil),                  // 36: rafthost.v1.Error
 }
 var file_rafthost_v1_kv_proto_depIdxs = []int32{
 	5,  // 0: rafthost.v1.PutRequest.id:type_name -> rafthost.v1.RequestId
@@ -2351,40 +2787,49 @@ var file_rafthost_v1_kv_proto_depIdxs = []int32{
 	3,  // 9: rafthost.v1.Op.conditions:type_name -> rafthost.v1.Op.Condition
 	4,  // 10: rafthost.v1.Op.expiry:type_name -> rafthost.v1.Op.Expiry
 	18, // 11: rafthost.v1.TxnResponse.results:type_name -> rafthost.v1.Result
-	30, // 12: rafthost.v1.Result.failure:type_name -> rafthost.v1.Reason
-	21, // 13: rafthost.v1.ScanResponse.entries:type_name -> rafthost.v1.Entry
-	28, // 14: rafthost.v1.RoutesResponse.ranges:type_name -> rafthost.v1.RoutesResponse.Range
-	29, // 15: rafthost.v1.RoutesResponse.addresses:type_name -> rafthost.v1.RoutesResponse.Address
-	25, // 16: rafthost.v1.PipelineRequest.calls:type_name -> rafthost.v1.Call
+	35, // 12: rafthost.v1.Result.failure:type_name -> rafthost.v1.Reason
+	26, // 13: rafthost.v1.ScanResponse.entries:type_name -> rafthost.v1.Entry
+	33, // 14: rafthost.v1.RoutesResponse.ranges:type_name -> rafthost.v1.RoutesResponse.Range
+	34, // 15: rafthost.v1.RoutesResponse.addresses:type_name -> rafthost.v1.RoutesResponse.Address
+	30, // 16: rafthost.v1.PipelineRequest.calls:type_name -> rafthost.v1.Call
 	14, // 17: rafthost.v1.Call.txn:type_name -> rafthost.v1.TxnRequest
 	19, // 18: rafthost.v1.Call.scan:type_name -> rafthost.v1.ScanRequest
-	22, // 19: rafthost.v1.Call.routes:type_name -> rafthost.v1.RoutesRequest
-	27, // 20: rafthost.v1.PipelineResponse.replies:type_name -> rafthost.v1.Reply
-	17, // 21: rafthost.v1.Reply.txn:type_name -> rafthost.v1.TxnResponse
-	20, // 22: rafthost.v1.Reply.scan:type_name -> rafthost.v1.ScanResponse
-	23, // 23: rafthost.v1.Reply.routes:type_name -> rafthost.v1.RoutesResponse
-	31, // 24: rafthost.v1.Reply.error:type_name -> rafthost.v1.Error
-	6,  // 25: rafthost.v1.KVService.Get:input_type -> rafthost.v1.GetRequest
-	8,  // 26: rafthost.v1.KVService.Put:input_type -> rafthost.v1.PutRequest
-	10, // 27: rafthost.v1.KVService.Delete:input_type -> rafthost.v1.DeleteRequest
-	12, // 28: rafthost.v1.KVService.Increment:input_type -> rafthost.v1.IncrementRequest
-	14, // 29: rafthost.v1.KVService.Txn:input_type -> rafthost.v1.TxnRequest
-	19, // 30: rafthost.v1.KVService.Scan:input_type -> rafthost.v1.ScanRequest
-	22, // 31: rafthost.v1.KVService.Routes:input_type -> rafthost.v1.RoutesRequest
-	24, // 32: rafthost.v1.KVService.Pipeline:input_type -> rafthost.v1.PipelineRequest
-	7,  // 33: rafthost.v1.KVService.Get:output_type -> rafthost.v1.GetResponse
-	9,  // 34: rafthost.v1.KVService.Put:output_type -> rafthost.v1.PutResponse
-	11, // 35: rafthost.v1.KVService.Delete:output_type -> rafthost.v1.DeleteResponse
-	13, // 36: rafthost.v1.KVService.Increment:output_type -> rafthost.v1.IncrementResponse
-	17, // 37: rafthost.v1.KVService.Txn:output_type -> rafthost.v1.TxnResponse
-	20, // 38: rafthost.v1.KVService.Scan:output_type -> rafthost.v1.ScanResponse
-	23, // 39: rafthost.v1.KVService.Routes:output_type -> rafthost.v1.RoutesResponse
-	26, // 40: rafthost.v1.KVService.Pipeline:output_type -> rafthost.v1.PipelineResponse
-	33, // [33:41] is the sub-list for method output_type
-	25, // [25:33] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	27, // 19: rafthost.v1.Call.routes:type_name -> rafthost.v1.RoutesRequest
+	20, // 20: rafthost.v1.Call.scan_range:type_name -> rafthost.v1.ScanRangeRequest
+	21, // 21: rafthost.v1.Call.count:type_name -> rafthost.v1.CountRequest
+	32, // 22: rafthost.v1.PipelineResponse.replies:type_name -> rafthost.v1.Reply
+	17, // 23: rafthost.v1.Reply.txn:type_name -> rafthost.v1.TxnResponse
+	25, // 24: rafthost.v1.Reply.scan:type_name -> rafthost.v1.ScanResponse
+	28, // 25: rafthost.v1.Reply.routes:type_name -> rafthost.v1.RoutesResponse
+	36, // 26: rafthost.v1.Reply.error:type_name -> rafthost.v1.Error
+	22, // 27: rafthost.v1.Reply.count:type_name -> rafthost.v1.CountResponse
+	6,  // 28: rafthost.v1.KVService.Get:input_type -> rafthost.v1.GetRequest
+	8,  // 29: rafthost.v1.KVService.Put:input_type -> rafthost.v1.PutRequest
+	10, // 30: rafthost.v1.KVService.Delete:input_type -> rafthost.v1.DeleteRequest
+	12, // 31: rafthost.v1.KVService.Increment:input_type -> rafthost.v1.IncrementRequest
+	14, // 32: rafthost.v1.KVService.Txn:input_type -> rafthost.v1.TxnRequest
+	19, // 33: rafthost.v1.KVService.Scan:input_type -> rafthost.v1.ScanRequest
+	20, // 34: rafthost.v1.KVService.ScanRange:input_type -> rafthost.v1.ScanRangeRequest
+	21, // 35: rafthost.v1.KVService.Count:input_type -> rafthost.v1.CountRequest
+	23, // 36: rafthost.v1.KVService.DeleteRange:input_type -> rafthost.v1.DeleteRangeRequest
+	27, // 37: rafthost.v1.KVService.Routes:input_type -> rafthost.v1.RoutesRequest
+	29, // 38: rafthost.v1.KVService.Pipeline:input_type -> rafthost.v1.PipelineRequest
+	7,  // 39: rafthost.v1.KVService.Get:output_type -> rafthost.v1.GetResponse
+	9,  // 40: rafthost.v1.KVService.Put:output_type -> rafthost.v1.PutResponse
+	11, // 41: rafthost.v1.KVService.Delete:output_type -> rafthost.v1.DeleteResponse
+	13, // 42: rafthost.v1.KVService.Increment:output_type -> rafthost.v1.IncrementResponse
+	17, // 43: rafthost.v1.KVService.Txn:output_type -> rafthost.v1.TxnResponse
+	25, // 44: rafthost.v1.KVService.Scan:output_type -> rafthost.v1.ScanResponse
+	25, // 45: rafthost.v1.KVService.ScanRange:output_type -> rafthost.v1.ScanResponse
+	22, // 46: rafthost.v1.KVService.Count:output_type -> rafthost.v1.CountResponse
+	24, // 47: rafthost.v1.KVService.DeleteRange:output_type -> rafthost.v1.DeleteRangeResponse
+	28, // 48: rafthost.v1.KVService.Routes:output_type -> rafthost.v1.RoutesResponse
+	31, // 49: rafthost.v1.KVService.Pipeline:output_type -> rafthost.v1.PipelineResponse
+	39, // [39:50] is the sub-list for method output_type
+	28, // [28:39] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_v1_kv_proto_init() }
@@ -2396,16 +2841,19 @@ func file_rafthost_v1_kv_proto_init() {
 	file_rafthost_v1_kv_proto_msgTypes[3].OneofWrappers = []any{}
 	file_rafthost_v1_kv_proto_msgTypes[5].OneofWrappers = []any{}
 	file_rafthost_v1_kv_proto_msgTypes[7].OneofWrappers = []any{}
-	file_rafthost_v1_kv_proto_msgTypes[20].OneofWrappers = []any{
+	file_rafthost_v1_kv_proto_msgTypes[25].OneofWrappers = []any{
 		(*Call_Txn)(nil),
 		(*Call_Scan)(nil),
 		(*Call_Routes)(nil),
+		(*Call_ScanRange)(nil),
+		(*Call_Count)(nil),
 	}
-	file_rafthost_v1_kv_proto_msgTypes[22].OneofWrappers = []any{
+	file_rafthost_v1_kv_proto_msgTypes[27].OneofWrappers = []any{
 		(*Reply_Txn)(nil),
 		(*Reply_Scan)(nil),
 		(*Reply_Routes)(nil),
 		(*Reply_Error)(nil),
+		(*Reply_Count)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2413,7 +2861,7 @@ func file_rafthost_v1_kv_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_v1_kv_proto_rawDesc), len(file_rafthost_v1_kv_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   25,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

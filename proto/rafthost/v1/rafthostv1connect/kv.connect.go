@@ -36,6 +36,12 @@ const (
 	KVServiceTxnProcedure = "/rafthost.v1.KVService/Txn"
 	// KVServiceScanProcedure is the procedure name of the KVService's Scan RPC.
 	KVServiceScanProcedure = "/rafthost.v1.KVService/Scan"
+	// KVServiceScanRangeProcedure is the procedure name of the KVService's ScanRange RPC.
+	KVServiceScanRangeProcedure = "/rafthost.v1.KVService/ScanRange"
+	// KVServiceCountProcedure is the procedure name of the KVService's Count RPC.
+	KVServiceCountProcedure = "/rafthost.v1.KVService/Count"
+	// KVServiceDeleteRangeProcedure is the procedure name of the KVService's DeleteRange RPC.
+	KVServiceDeleteRangeProcedure = "/rafthost.v1.KVService/DeleteRange"
 	// KVServiceRoutesProcedure is the procedure name of the KVService's Routes RPC.
 	KVServiceRoutesProcedure = "/rafthost.v1.KVService/Routes"
 	// KVServicePipelineProcedure is the procedure name of the KVService's Pipeline RPC.
@@ -87,6 +93,29 @@ var (
 			IdempotencyLevel: connect.IdempotencyNoSideEffects,
 		}
 	})
+	kVServiceScanRangeSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType:       connect.StreamTypeUnary,
+			Schema:           v1.File_rafthost_v1_kv_proto.Services().ByName("KVService").Methods().ByName("ScanRange"),
+			Procedure:        KVServiceScanRangeProcedure,
+			IdempotencyLevel: connect.IdempotencyNoSideEffects,
+		}
+	})
+	kVServiceCountSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType:       connect.StreamTypeUnary,
+			Schema:           v1.File_rafthost_v1_kv_proto.Services().ByName("KVService").Methods().ByName("Count"),
+			Procedure:        KVServiceCountProcedure,
+			IdempotencyLevel: connect.IdempotencyNoSideEffects,
+		}
+	})
+	kVServiceDeleteRangeSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_rafthost_v1_kv_proto.Services().ByName("KVService").Methods().ByName("DeleteRange"),
+			Procedure:  KVServiceDeleteRangeProcedure,
+		}
+	})
 	kVServiceRoutesSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType:       connect.StreamTypeUnary,
@@ -115,6 +144,14 @@ type KVServiceClient interface {
 	Txn(context.Context, *v1.TxnRequest) (*v1.TxnResponse, error)
 	// Scan returns a page of keys in bytewise order.
 	Scan(context.Context, *v1.ScanRequest) (*v1.ScanResponse, error)
+	// ScanRange is Scan with an end and a direction. It is a procedure of its own so
+	// that a host which knows neither refuses it, and does not just ignore them.
+	ScanRange(context.Context, *v1.ScanRangeRequest) (*v1.ScanResponse, error)
+	// Count counts the keys of a range, shard by shard and not at one instant.
+	Count(context.Context, *v1.CountRequest) (*v1.CountResponse, error)
+	// DeleteRange deletes the keys of a range, each by itself. A key that is written
+	// while it runs may be deleted or not. After an error, call it again.
+	DeleteRange(context.Context, *v1.DeleteRangeRequest) (*v1.DeleteRangeResponse, error)
 	// Routes says where slots live, for clients that go straight to leaders.
 	Routes(context.Context, *v1.RoutesRequest) (*v1.RoutesResponse, error)
 	// Pipeline carries many calls at once. They are independent: each is answered
@@ -175,6 +212,14 @@ type KVServiceHandler interface {
 	Txn(context.Context, *v1.TxnRequest) (*v1.TxnResponse, error)
 	// Scan returns a page of keys in bytewise order.
 	Scan(context.Context, *v1.ScanRequest) (*v1.ScanResponse, error)
+	// ScanRange is Scan with an end and a direction. It is a procedure of its own so
+	// that a host which knows neither refuses it, and does not just ignore them.
+	ScanRange(context.Context, *v1.ScanRangeRequest) (*v1.ScanResponse, error)
+	// Count counts the keys of a range, shard by shard and not at one instant.
+	Count(context.Context, *v1.CountRequest) (*v1.CountResponse, error)
+	// DeleteRange deletes the keys of a range, each by itself. A key that is written
+	// while it runs may be deleted or not. After an error, call it again.
+	DeleteRange(context.Context, *v1.DeleteRangeRequest) (*v1.DeleteRangeResponse, error)
 	// Routes says where slots live, for clients that go straight to leaders.
 	Routes(context.Context, *v1.RoutesRequest) (*v1.RoutesResponse, error)
 	// Pipeline carries many calls at once. They are independent: each is answered
@@ -192,6 +237,9 @@ func RegisterKVServiceHandler(server *connect.Server, svc KVServiceHandler) {
 		connect.Method{Spec: kVServiceIncrementSpec(), Handler: adapter.increment},
 		connect.Method{Spec: kVServiceTxnSpec(), Handler: adapter.txn},
 		connect.Method{Spec: kVServiceScanSpec(), Handler: adapter.scan},
+		connect.Method{Spec: kVServiceScanRangeSpec(), Handler: adapter.scanRange},
+		connect.Method{Spec: kVServiceCountSpec(), Handler: adapter.count},
+		connect.Method{Spec: kVServiceDeleteRangeSpec(), Handler: adapter.deleteRange},
 		connect.Method{Spec: kVServiceRoutesSpec(), Handler: adapter.routes},
 		connect.Method{Spec: kVServicePipelineSpec(), Handler: adapter.pipeline},
 	)
@@ -246,6 +294,18 @@ func (UnimplementedKVServiceHandler) Txn(context.Context, *v1.TxnRequest) (*v1.T
 
 func (UnimplementedKVServiceHandler) Scan(context.Context, *v1.ScanRequest) (*v1.ScanResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.KVService.Scan is not implemented")
+}
+
+func (UnimplementedKVServiceHandler) ScanRange(context.Context, *v1.ScanRangeRequest) (*v1.ScanResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.KVService.ScanRange is not implemented")
+}
+
+func (UnimplementedKVServiceHandler) Count(context.Context, *v1.CountRequest) (*v1.CountResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.KVService.Count is not implemented")
+}
+
+func (UnimplementedKVServiceHandler) DeleteRange(context.Context, *v1.DeleteRangeRequest) (*v1.DeleteRangeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.KVService.DeleteRange is not implemented")
 }
 
 func (UnimplementedKVServiceHandler) Routes(context.Context, *v1.RoutesRequest) (*v1.RoutesResponse, error) {
@@ -303,6 +363,30 @@ func (c *kVServiceClient) Txn(ctx context.Context, req *v1.TxnRequest) (*v1.TxnR
 func (c *kVServiceClient) Scan(ctx context.Context, req *v1.ScanRequest) (*v1.ScanResponse, error) {
 	var res v1.ScanResponse
 	if err := c.client.CallUnary(ctx, kVServiceScanSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *kVServiceClient) ScanRange(ctx context.Context, req *v1.ScanRangeRequest) (*v1.ScanResponse, error) {
+	var res v1.ScanResponse
+	if err := c.client.CallUnary(ctx, kVServiceScanRangeSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *kVServiceClient) Count(ctx context.Context, req *v1.CountRequest) (*v1.CountResponse, error) {
+	var res v1.CountResponse
+	if err := c.client.CallUnary(ctx, kVServiceCountSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *kVServiceClient) DeleteRange(ctx context.Context, req *v1.DeleteRangeRequest) (*v1.DeleteRangeResponse, error) {
+	var res v1.DeleteRangeResponse
+	if err := c.client.CallUnary(ctx, kVServiceDeleteRangeSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -392,6 +476,42 @@ func (h kVServiceHandler) scan(ctx context.Context, _ connect.Spec, stream conne
 		return err
 	}
 	res, err := h.svc.Scan(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h kVServiceHandler) scanRange(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ScanRangeRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ScanRange(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h kVServiceHandler) count(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.CountRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Count(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h kVServiceHandler) deleteRange(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.DeleteRangeRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.DeleteRange(ctx, &req)
 	if err != nil {
 		return err
 	}
