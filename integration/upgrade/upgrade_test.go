@@ -9,12 +9,16 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"io"
 	"maps"
+	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/rafthost/raft-host/internal/operator/insight"
 	"github.com/rafthost/raft-host/internal/testing/harness"
 )
 
@@ -62,6 +66,8 @@ func TestUpgradeGoBackAndFinishUnderLoad(t *testing.T) {
 		w.restart("a", thisBuild)
 		w.Start(w.joiner("d", thisBuild, "b"), w.joiner("e", w.release, "a"))
 		w.wantHeldBackBy("b", "c", "e")
+		w.wantPage("a", "/metrics", `raft_host_cluster_level\S* 1\n`, `raft_host_cluster_hosts\{max_level="1".* 3\n`, `raft_host_cluster_hosts\{max_level="2".* 2\n`)
+		w.wantPage("a", insight.OverviewPath, `"level":1`, `"max_level":1`, `"max_level":2`)
 		w.useFeatures(1)
 
 		// Host a goes back on a directory that this build has worked in.
@@ -81,6 +87,7 @@ func TestUpgradeGoBackAndFinishUnderLoad(t *testing.T) {
 		w.restart("b", thisBuild)
 		w.Must("upgrade", "finish")
 		w.wantStatus(2)
+		w.wantPage("e", "/metrics", `raft_host_cluster_level\S* 2\n`)
 		w.Must("upgrade", "finish")
 
 		c := w.Host("c")
@@ -205,6 +212,25 @@ func (w *world) wantHeldBackBy(names ...string) {
 	}
 	if status := w.Must("status"); len(names) < len(w.Hosts) && !strings.Contains(status, "level 2 waits for "+strings.Join(names, ", ")) {
 		w.Fatalf("the status does not show mixed versions:\n%s", status)
+	}
+}
+
+func (w *world) wantPage(name, path string, patterns ...string) {
+	w.Helper()
+	request, err := http.NewRequestWithContext(w.Context(), http.MethodGet, "http://"+w.Host(name).API+path, nil)
+	if err != nil {
+		w.Fatal(err)
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		w.Fatal(err)
+	}
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	for _, pattern := range patterns {
+		if err != nil || !regexp.MustCompile(pattern).Match(page) {
+			w.Fatalf("%s of %s lacks %s: %v\n%.3000s", path, name, pattern, err, page)
+		}
 	}
 }
 

@@ -190,6 +190,23 @@ func TestHostsThatAnExpelledOneAdmittedAreCaught(t *testing.T) {
 	})
 }
 
+func TestAnAgreementCutsOffAnOldHostThatCameInAfterThePromise(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, _, _ := w.upgradedTrio()
+		old := w.node("old", supporting(level.Oldest, through("c"))).joined()
+		pass(time.Second)
+		a.wantReach(old)
+		// This is how a hears of an upgrade that did not know of the old host.
+		w.must(a.update(func(st *state) error { return st.agree(second) }))
+		pass(time.Second)
+		a.push(old.ID(), transport.Log, []byte("level 2"))
+		pass(10 * time.Second)
+		if got := old.taken(); len(got) > 0 {
+			w.Fatalf("the old host was sent %v", got)
+		}
+	})
+}
+
 // Hosts lose power at a seeded write while two of them raise the level, and come
 // back with the old binary if their directories allow it.
 func TestNoHostUsesALevelThatAnotherCanGoBackFrom(t *testing.T) {

@@ -5,4 +5,6 @@
 // stored format changes, add one:
 //
 //	go test ./internal/testing/compat -run TestWriteFixture -write format-2
+//
+// The zip files in testdata/daemon were written by a released binary, with make.sh.
 package compat

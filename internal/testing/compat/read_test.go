@@ -29,11 +29,15 @@ func TestEveryReleasesFilesOpenWhole(t *testing.T) {
 	}
 }
 
-func unpack(t *testing.T, path string) (w *world, want contents) {
-	w = newWorld(t)
+func (w *world) extract(path string) {
 	archive, err := zip.OpenReader(path)
 	w.must(err)
 	w.must(errors.Join(os.CopyFS(w.root, archive), archive.Close()))
+}
+
+func unpack(t *testing.T, path string) (w *world, want contents) {
+	w = newWorld(t)
+	w.extract(path)
 	data, err := os.ReadFile(w.path(contentsName))
 	w.must(errors.Join(err, json.Unmarshal(data, &want)))
 	return w, want
@@ -75,11 +79,16 @@ func checkFixture(t *testing.T, path string) {
 	w.wantEntries("d", want)
 	w.stopAll()
 
+	w.restoreBackup()
+	w.wantEntries("restored", want)
+}
+
+// restoreBackup loads the backup into a new cluster of one host, named restored.
+func (w *world) restoreBackup() {
 	w.start(host.Config{}, "restored")
 	m, err := backup.Check(w.path("backup"))
 	w.must(err)
 	w.must(m.Read(w.path("backup"), func(part []byte, _ int) error { return w.hosts["restored"].Load(w.ctx, part) }))
-	w.wantEntries("restored", want)
 }
 
 func (w *world) wantEntries(through string, want contents) {

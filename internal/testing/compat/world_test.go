@@ -70,6 +70,8 @@ type world struct {
 	log     *slog.Logger
 	network *memory.Network
 	hosts   map[string]*member
+	// storeOnly leaves out the notebooks, as the daemon does.
+	storeOnly bool
 }
 
 type member struct {
@@ -81,7 +83,7 @@ type member struct {
 func newWorld(t *testing.T) *world {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
-	w := &world{t, ctx, t.TempDir(), slog.New(slog.DiscardHandler), memory.NewNetwork(), map[string]*member{}}
+	w := &world{t, ctx, t.TempDir(), slog.New(slog.DiscardHandler), memory.NewNetwork(), map[string]*member{}, false}
 	t.Cleanup(w.stopAll)
 	return w
 }
@@ -97,8 +99,13 @@ func (w *world) path(parts ...string) string { return filepath.Join(w.root, file
 
 // open takes from entry only how a new host founds or joins its cluster.
 func (w *world) open(name string, entry host.Config) error {
-	if _, err := datadir.Check(w.path(name), name); err != nil {
+	stored, err := datadir.Check(w.path(name), name)
+	if err != nil {
 		return err
+	}
+	addr := name
+	if stored != nil {
+		addr = stored.Self.Addr
 	}
 	db, err := kv.OpenDB(w.path(name, datadir.Store), kv.Config{Logger: w.log})
 	if err != nil {
@@ -106,10 +113,14 @@ func (w *world) open(name string, entry host.Config) error {
 	}
 	space, err := db.Space(2)
 	w.must(err)
-	peers, err := w.network.Listen(name)
+	spaces := []cluster.Space{space}
+	if !w.storeOnly {
+		spaces = append(spaces, cluster.Space{Kind: notebooks.Name(), Machine: notebooks.Open})
+	}
+	peers, err := w.network.Listen(addr)
 	w.must(err)
 	c, err := cluster.Open(cluster.Config{
-		Spaces: []cluster.Space{space, {Kind: notebooks.Name(), Machine: notebooks.Open}},
+		Spaces: spaces,
 		Host: host.Config{
 			Name: name, Dir: w.path(name), Transport: peers, Founders: entry.Founders, Join: entry.Join,
 			ElectionTimeout: 200 * time.Millisecond, Logger: w.log,
