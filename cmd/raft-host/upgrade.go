@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"connectrpc.com/connect/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/internal/base/level"
@@ -166,7 +167,9 @@ is safe to repeat.`,
 		// The host needs the time to find out which of the others do not answer.
 		ctx, cancel := context.WithTimeout(ctx, o.timeout)
 		defer cancel()
-		res, err := askPatiently(ctx, o, o.timeout/2, clusterAPI.FinishUpgrade, &rafthostv1.FinishUpgradeRequest{})
+		res, err := remote.Call(ctx, o.pool, o.timeout/2, func(ctx context.Context, c *connect.Client) (*rafthostv1.FinishUpgradeResponse, error) {
+			return rafthostv1connect.NewUpgradeServiceClient(c).FinishUpgrade(ctx, &rafthostv1.FinishUpgradeRequest{})
+		})
 		if err == nil {
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), "the cluster is at level", res.GetLevel())
 		}

@@ -69,7 +69,7 @@ var rules = map[string]rule{
 	rpc.ClusterServiceCancelMoveProcedure:   {role: access.Admin},
 	rpc.ClusterServiceLeadShardProcedure:    {role: access.Admin},
 
-	rpc.ClusterServiceFinishUpgradeProcedure: {role: access.Admin},
+	rpc.UpgradeServiceFinishUpgradeProcedure: {role: access.Admin},
 
 	rpc.BackupServiceDumpProcedure: {role: access.Admin, long: true},
 	rpc.BackupServiceLoadProcedure: {role: access.Admin},
@@ -99,6 +99,7 @@ func Mount(ctx context.Context, mux *http.ServeMux, cfg Config) {
 		leaders: cfg.Leaders, budget: budget, life: ctx, adopt: cfg.Adopt,
 	})
 	rpc.RegisterClusterServiceHandler(server, &clusterService{cfg.Cluster})
+	rpc.RegisterUpgradeServiceHandler(server, &upgradeService{cfg.Cluster.Host()})
 	rpc.RegisterBackupServiceHandler(server, &backupService{cfg.Store, ctx})
 	grpcreflect.Register(server)
 

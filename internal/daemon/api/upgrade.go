@@ -3,11 +3,13 @@ package api
 import (
 	"context"
 
+	"github.com/rafthost/raft-host/host"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 
-func (s *clusterService) FinishUpgrade(ctx context.Context, _ *pb.FinishUpgradeRequest) (*pb.FinishUpgradeResponse, error) {
-	h := s.cluster.Host()
-	err := h.FinishUpgrade(ctx)
-	return &pb.FinishUpgradeResponse{Level: h.Level()}, failure(err)
+type upgradeService struct{ host *host.Host }
+
+func (s *upgradeService) FinishUpgrade(ctx context.Context, _ *pb.FinishUpgradeRequest) (*pb.FinishUpgradeResponse, error) {
+	err := s.host.FinishUpgrade(ctx)
+	return &pb.FinishUpgradeResponse{Level: s.host.Level()}, failure(err)
 }

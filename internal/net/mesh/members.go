@@ -174,9 +174,9 @@ func (m *Mesh) publish(st *state) {
 			p.news.raise()
 		}
 	}
+	m.agreed.Store(&st.agreed)
 	m.mu.Unlock()
 	if raised {
-		m.agreed.Store(&st.agreed)
 		m.cfg.Logger.Info("the cluster has agreed on its versions", "cluster_level", st.agreed.Level, "app_version", st.agreed.App)
 	}
 

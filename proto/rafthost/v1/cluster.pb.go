@@ -76,86 +76,6 @@ func (Phase) EnumDescriptor() ([]byte, []int) {
 	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{0}
 }
 
-type FinishUpgradeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *FinishUpgradeRequest) Reset() {
-	*x = FinishUpgradeRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *FinishUpgradeRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*FinishUpgradeRequest) ProtoMessage() {}
-
-func (x *FinishUpgradeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use FinishUpgradeRequest.ProtoReflect.Descriptor instead.
-func (*FinishUpgradeRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{0}
-}
-
-type FinishUpgradeResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Level         uint32                 `protobuf:"varint,1,opt,name=level,proto3" json:"level,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *FinishUpgradeResponse) Reset() {
-	*x = FinishUpgradeResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *FinishUpgradeResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*FinishUpgradeResponse) ProtoMessage() {}
-
-func (x *FinishUpgradeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use FinishUpgradeResponse.ProtoReflect.Descriptor instead.
-func (*FinishUpgradeResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *FinishUpgradeResponse) GetLevel() uint32 {
-	if x != nil {
-		return x.Level
-	}
-	return 0
-}
-
 type SplitShardRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Slot          uint32                 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
@@ -165,7 +85,7 @@ type SplitShardRequest struct {
 
 func (x *SplitShardRequest) Reset() {
 	*x = SplitShardRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[2]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -177,7 +97,7 @@ func (x *SplitShardRequest) String() string {
 func (*SplitShardRequest) ProtoMessage() {}
 
 func (x *SplitShardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[2]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -190,7 +110,7 @@ func (x *SplitShardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SplitShardRequest.ProtoReflect.Descriptor instead.
 func (*SplitShardRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *SplitShardRequest) GetSlot() uint32 {
@@ -210,7 +130,7 @@ type SplitShardResponse struct {
 
 func (x *SplitShardResponse) Reset() {
 	*x = SplitShardResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[3]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -222,7 +142,7 @@ func (x *SplitShardResponse) String() string {
 func (*SplitShardResponse) ProtoMessage() {}
 
 func (x *SplitShardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[3]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -235,7 +155,7 @@ func (x *SplitShardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SplitShardResponse.ProtoReflect.Descriptor instead.
 func (*SplitShardResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{3}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *SplitShardResponse) GetId() uint64 {
@@ -269,7 +189,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[4]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -281,7 +201,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[4]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -294,7 +214,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Host) GetName() string {
@@ -382,7 +302,7 @@ type ListHostsRequest struct {
 
 func (x *ListHostsRequest) Reset() {
 	*x = ListHostsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[5]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -394,7 +314,7 @@ func (x *ListHostsRequest) String() string {
 func (*ListHostsRequest) ProtoMessage() {}
 
 func (x *ListHostsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[5]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -407,7 +327,7 @@ func (x *ListHostsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHostsRequest.ProtoReflect.Descriptor instead.
 func (*ListHostsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 type ListHostsResponse struct {
@@ -427,7 +347,7 @@ type ListHostsResponse struct {
 
 func (x *ListHostsResponse) Reset() {
 	*x = ListHostsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +359,7 @@ func (x *ListHostsResponse) String() string {
 func (*ListHostsResponse) ProtoMessage() {}
 
 func (x *ListHostsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +372,7 @@ func (x *ListHostsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHostsResponse.ProtoReflect.Descriptor instead.
 func (*ListHostsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ListHostsResponse) GetClusterId() string {
@@ -532,7 +452,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +464,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +477,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Shard) GetId() uint64 {
@@ -717,7 +637,7 @@ type Side struct {
 
 func (x *Side) Reset() {
 	*x = Side{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -729,7 +649,7 @@ func (x *Side) String() string {
 func (*Side) ProtoMessage() {}
 
 func (x *Side) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -742,7 +662,7 @@ func (x *Side) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Side.ProtoReflect.Descriptor instead.
 func (*Side) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Side) GetVoters() uint32 {
@@ -779,7 +699,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +711,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +724,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Replica) GetHost() string {
@@ -866,7 +786,7 @@ type ListShardsRequest struct {
 
 func (x *ListShardsRequest) Reset() {
 	*x = ListShardsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -878,7 +798,7 @@ func (x *ListShardsRequest) String() string {
 func (*ListShardsRequest) ProtoMessage() {}
 
 func (x *ListShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -891,7 +811,7 @@ func (x *ListShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListShardsRequest.ProtoReflect.Descriptor instead.
 func (*ListShardsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListShardsRequest) GetIds() []uint64 {
@@ -913,7 +833,7 @@ type ListShardsResponse struct {
 
 func (x *ListShardsResponse) Reset() {
 	*x = ListShardsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -925,7 +845,7 @@ func (x *ListShardsResponse) String() string {
 func (*ListShardsResponse) ProtoMessage() {}
 
 func (x *ListShardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -938,7 +858,7 @@ func (x *ListShardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListShardsResponse.ProtoReflect.Descriptor instead.
 func (*ListShardsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListShardsResponse) GetShards() []*Shard {
@@ -965,7 +885,7 @@ type VerifyShardsRequest struct {
 
 func (x *VerifyShardsRequest) Reset() {
 	*x = VerifyShardsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +897,7 @@ func (x *VerifyShardsRequest) String() string {
 func (*VerifyShardsRequest) ProtoMessage() {}
 
 func (x *VerifyShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +910,7 @@ func (x *VerifyShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyShardsRequest.ProtoReflect.Descriptor instead.
 func (*VerifyShardsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *VerifyShardsRequest) GetIds() []uint64 {
@@ -1009,7 +929,7 @@ type VerifyShardsResponse struct {
 
 func (x *VerifyShardsResponse) Reset() {
 	*x = VerifyShardsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +941,7 @@ func (x *VerifyShardsResponse) String() string {
 func (*VerifyShardsResponse) ProtoMessage() {}
 
 func (x *VerifyShardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +954,7 @@ func (x *VerifyShardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyShardsResponse.ProtoReflect.Descriptor instead.
 func (*VerifyShardsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *VerifyShardsResponse) GetVerdicts() []*Verdict {
@@ -1058,7 +978,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +990,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1003,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Verdict) GetId() uint64 {
@@ -1129,7 +1049,7 @@ type Checksum struct {
 
 func (x *Checksum) Reset() {
 	*x = Checksum{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1061,7 @@ func (x *Checksum) String() string {
 func (*Checksum) ProtoMessage() {}
 
 func (x *Checksum) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1074,7 @@ func (x *Checksum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checksum.ProtoReflect.Descriptor instead.
 func (*Checksum) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{15}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Checksum) GetHost() string {
@@ -1209,7 +1129,7 @@ type MoveShardsRequest struct {
 
 func (x *MoveShardsRequest) Reset() {
 	*x = MoveShardsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1221,7 +1141,7 @@ func (x *MoveShardsRequest) String() string {
 func (*MoveShardsRequest) ProtoMessage() {}
 
 func (x *MoveShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1234,7 +1154,7 @@ func (x *MoveShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveShardsRequest.ProtoReflect.Descriptor instead.
 func (*MoveShardsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{16}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *MoveShardsRequest) GetIds() []uint64 {
@@ -1282,7 +1202,7 @@ type MoveShardsResponse struct {
 
 func (x *MoveShardsResponse) Reset() {
 	*x = MoveShardsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1214,7 @@ func (x *MoveShardsResponse) String() string {
 func (*MoveShardsResponse) ProtoMessage() {}
 
 func (x *MoveShardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1227,7 @@ func (x *MoveShardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveShardsResponse.ProtoReflect.Descriptor instead.
 func (*MoveShardsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{17}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MoveShardsResponse) GetErrors() []*ShardError {
@@ -1327,7 +1247,7 @@ type ShardError struct {
 
 func (x *ShardError) Reset() {
 	*x = ShardError{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1339,7 +1259,7 @@ func (x *ShardError) String() string {
 func (*ShardError) ProtoMessage() {}
 
 func (x *ShardError) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1352,7 +1272,7 @@ func (x *ShardError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardError.ProtoReflect.Descriptor instead.
 func (*ShardError) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{18}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ShardError) GetId() uint64 {
@@ -1378,7 +1298,7 @@ type FinishMoveRequest struct {
 
 func (x *FinishMoveRequest) Reset() {
 	*x = FinishMoveRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1310,7 @@ func (x *FinishMoveRequest) String() string {
 func (*FinishMoveRequest) ProtoMessage() {}
 
 func (x *FinishMoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1323,7 @@ func (x *FinishMoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoveRequest.ProtoReflect.Descriptor instead.
 func (*FinishMoveRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{19}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FinishMoveRequest) GetId() uint64 {
@@ -1421,7 +1341,7 @@ type FinishMoveResponse struct {
 
 func (x *FinishMoveResponse) Reset() {
 	*x = FinishMoveResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1353,7 @@ func (x *FinishMoveResponse) String() string {
 func (*FinishMoveResponse) ProtoMessage() {}
 
 func (x *FinishMoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1446,7 +1366,7 @@ func (x *FinishMoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoveResponse.ProtoReflect.Descriptor instead.
 func (*FinishMoveResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{20}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 type CancelMoveRequest struct {
@@ -1458,7 +1378,7 @@ type CancelMoveRequest struct {
 
 func (x *CancelMoveRequest) Reset() {
 	*x = CancelMoveRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1470,7 +1390,7 @@ func (x *CancelMoveRequest) String() string {
 func (*CancelMoveRequest) ProtoMessage() {}
 
 func (x *CancelMoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1403,7 @@ func (x *CancelMoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMoveRequest.ProtoReflect.Descriptor instead.
 func (*CancelMoveRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{21}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CancelMoveRequest) GetId() uint64 {
@@ -1501,7 +1421,7 @@ type CancelMoveResponse struct {
 
 func (x *CancelMoveResponse) Reset() {
 	*x = CancelMoveResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1513,7 +1433,7 @@ func (x *CancelMoveResponse) String() string {
 func (*CancelMoveResponse) ProtoMessage() {}
 
 func (x *CancelMoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1526,7 +1446,7 @@ func (x *CancelMoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMoveResponse.ProtoReflect.Descriptor instead.
 func (*CancelMoveResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{22}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{20}
 }
 
 type LeadShardRequest struct {
@@ -1539,7 +1459,7 @@ type LeadShardRequest struct {
 
 func (x *LeadShardRequest) Reset() {
 	*x = LeadShardRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[23]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1551,7 +1471,7 @@ func (x *LeadShardRequest) String() string {
 func (*LeadShardRequest) ProtoMessage() {}
 
 func (x *LeadShardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[23]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1564,7 +1484,7 @@ func (x *LeadShardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeadShardRequest.ProtoReflect.Descriptor instead.
 func (*LeadShardRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{23}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *LeadShardRequest) GetId() uint64 {
@@ -1589,7 +1509,7 @@ type LeadShardResponse struct {
 
 func (x *LeadShardResponse) Reset() {
 	*x = LeadShardResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[24]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1601,7 +1521,7 @@ func (x *LeadShardResponse) String() string {
 func (*LeadShardResponse) ProtoMessage() {}
 
 func (x *LeadShardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[24]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1614,17 +1534,14 @@ func (x *LeadShardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeadShardResponse.ProtoReflect.Descriptor instead.
 func (*LeadShardResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{24}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{22}
 }
 
 var File_rafthost_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19rafthost/v1/cluster.proto\x12\vrafthost.v1\x1a\x17rafthost/v1/error.proto\x1a\x1brafthost/v1/placement.proto\"\x16\n" +
-	"\x14FinishUpgradeRequest\"-\n" +
-	"\x15FinishUpgradeResponse\x12\x14\n" +
-	"\x05level\x18\x01 \x01(\rR\x05level\"'\n" +
+	"\x19rafthost/v1/cluster.proto\x12\vrafthost.v1\x1a\x17rafthost/v1/error.proto\x1a\x1brafthost/v1/placement.proto\"'\n" +
 	"\x11SplitShardRequest\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\rR\x04slot\"$\n" +
 	"\x12SplitShardResponse\x12\x0e\n" +
@@ -1732,8 +1649,7 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fPHASE_STABLE\x10\x01\x12\x12\n" +
 	"\x0ePHASE_CATCH_UP\x10\x02\x12\x0f\n" +
-	"\vPHASE_JOINT\x10\x032\xa1\n" +
-	"\n" +
+	"\vPHASE_JOINT\x10\x032\xc9\t\n" +
 	"\x0eClusterService\x12O\n" +
 	"\tListHosts\x12\x1d.rafthost.v1.ListHostsRequest\x1a\x1e.rafthost.v1.ListHostsResponse\"\x03\x90\x02\x01\x12R\n" +
 	"\n" +
@@ -1756,8 +1672,7 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"FinishMove\x12\x1e.rafthost.v1.FinishMoveRequest\x1a\x1f.rafthost.v1.FinishMoveResponse\x12M\n" +
 	"\n" +
 	"CancelMove\x12\x1e.rafthost.v1.CancelMoveRequest\x1a\x1f.rafthost.v1.CancelMoveResponse\x12J\n" +
-	"\tLeadShard\x12\x1d.rafthost.v1.LeadShardRequest\x1a\x1e.rafthost.v1.LeadShardResponse\x12V\n" +
-	"\rFinishUpgrade\x12!.rafthost.v1.FinishUpgradeRequest\x1a\".rafthost.v1.FinishUpgradeResponseBAZ?github.com/rafthost/raft-host/proto/rafthost/v1;rafthostv1b\x06proto3"
+	"\tLeadShard\x12\x1d.rafthost.v1.LeadShardRequest\x1a\x1e.rafthost.v1.LeadShardResponseBAZ?github.com/rafthost/raft-host/proto/rafthost/v1;rafthostv1b\x06proto3"
 
 var (
 	file_rafthost_v1_cluster_proto_rawDescOnce sync.Once
@@ -1772,97 +1687,93 @@ func file_rafthost_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_rafthost_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_rafthost_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_rafthost_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_rafthost_v1_cluster_proto_goTypes = []any{
-	(Phase)(0),                    // 0: rafthost.v1.Phase
-	(*FinishUpgradeRequest)(nil),  // 1: rafthost.v1.FinishUpgradeRequest
-	(*FinishUpgradeResponse)(nil), // 2: rafthost.v1.FinishUpgradeResponse
-	(*SplitShardRequest)(nil),     // 3: rafthost.v1.SplitShardRequest
-	(*SplitShardResponse)(nil),    // 4: rafthost.v1.SplitShardResponse
-	(*Host)(nil),                  // 5: rafthost.v1.Host
-	(*ListHostsRequest)(nil),      // 6: rafthost.v1.ListHostsRequest
-	(*ListHostsResponse)(nil),     // 7: rafthost.v1.ListHostsResponse
-	(*Shard)(nil),                 // 8: rafthost.v1.Shard
-	(*Side)(nil),                  // 9: rafthost.v1.Side
-	(*Replica)(nil),               // 10: rafthost.v1.Replica
-	(*ListShardsRequest)(nil),     // 11: rafthost.v1.ListShardsRequest
-	(*ListShardsResponse)(nil),    // 12: rafthost.v1.ListShardsResponse
-	(*VerifyShardsRequest)(nil),   // 13: rafthost.v1.VerifyShardsRequest
-	(*VerifyShardsResponse)(nil),  // 14: rafthost.v1.VerifyShardsResponse
-	(*Verdict)(nil),               // 15: rafthost.v1.Verdict
-	(*Checksum)(nil),              // 16: rafthost.v1.Checksum
-	(*MoveShardsRequest)(nil),     // 17: rafthost.v1.MoveShardsRequest
-	(*MoveShardsResponse)(nil),    // 18: rafthost.v1.MoveShardsResponse
-	(*ShardError)(nil),            // 19: rafthost.v1.ShardError
-	(*FinishMoveRequest)(nil),     // 20: rafthost.v1.FinishMoveRequest
-	(*FinishMoveResponse)(nil),    // 21: rafthost.v1.FinishMoveResponse
-	(*CancelMoveRequest)(nil),     // 22: rafthost.v1.CancelMoveRequest
-	(*CancelMoveResponse)(nil),    // 23: rafthost.v1.CancelMoveResponse
-	(*LeadShardRequest)(nil),      // 24: rafthost.v1.LeadShardRequest
-	(*LeadShardResponse)(nil),     // 25: rafthost.v1.LeadShardResponse
-	(*Error)(nil),                 // 26: rafthost.v1.Error
-	(*PlanBalanceRequest)(nil),    // 27: rafthost.v1.PlanBalanceRequest
-	(*SetBalanceRequest)(nil),     // 28: rafthost.v1.SetBalanceRequest
-	(*SetReplicasRequest)(nil),    // 29: rafthost.v1.SetReplicasRequest
-	(*DrainHostRequest)(nil),      // 30: rafthost.v1.DrainHostRequest
-	(*RemoveHostRequest)(nil),     // 31: rafthost.v1.RemoveHostRequest
-	(*RepairShardRequest)(nil),    // 32: rafthost.v1.RepairShardRequest
-	(*UnpinShardsRequest)(nil),    // 33: rafthost.v1.UnpinShardsRequest
-	(*PlanBalanceResponse)(nil),   // 34: rafthost.v1.PlanBalanceResponse
-	(*SetBalanceResponse)(nil),    // 35: rafthost.v1.SetBalanceResponse
-	(*SetReplicasResponse)(nil),   // 36: rafthost.v1.SetReplicasResponse
-	(*DrainHostResponse)(nil),     // 37: rafthost.v1.DrainHostResponse
-	(*RemoveHostResponse)(nil),    // 38: rafthost.v1.RemoveHostResponse
-	(*RepairShardResponse)(nil),   // 39: rafthost.v1.RepairShardResponse
-	(*UnpinShardsResponse)(nil),   // 40: rafthost.v1.UnpinShardsResponse
+	(Phase)(0),                   // 0: rafthost.v1.Phase
+	(*SplitShardRequest)(nil),    // 1: rafthost.v1.SplitShardRequest
+	(*SplitShardResponse)(nil),   // 2: rafthost.v1.SplitShardResponse
+	(*Host)(nil),                 // 3: rafthost.v1.Host
+	(*ListHostsRequest)(nil),     // 4: rafthost.v1.ListHostsRequest
+	(*ListHostsResponse)(nil),    // 5: rafthost.v1.ListHostsResponse
+	(*Shard)(nil),                // 6: rafthost.v1.Shard
+	(*Side)(nil),                 // 7: rafthost.v1.Side
+	(*Replica)(nil),              // 8: rafthost.v1.Replica
+	(*ListShardsRequest)(nil),    // 9: rafthost.v1.ListShardsRequest
+	(*ListShardsResponse)(nil),   // 10: rafthost.v1.ListShardsResponse
+	(*VerifyShardsRequest)(nil),  // 11: rafthost.v1.VerifyShardsRequest
+	(*VerifyShardsResponse)(nil), // 12: rafthost.v1.VerifyShardsResponse
+	(*Verdict)(nil),              // 13: rafthost.v1.Verdict
+	(*Checksum)(nil),             // 14: rafthost.v1.Checksum
+	(*MoveShardsRequest)(nil),    // 15: rafthost.v1.MoveShardsRequest
+	(*MoveShardsResponse)(nil),   // 16: rafthost.v1.MoveShardsResponse
+	(*ShardError)(nil),           // 17: rafthost.v1.ShardError
+	(*FinishMoveRequest)(nil),    // 18: rafthost.v1.FinishMoveRequest
+	(*FinishMoveResponse)(nil),   // 19: rafthost.v1.FinishMoveResponse
+	(*CancelMoveRequest)(nil),    // 20: rafthost.v1.CancelMoveRequest
+	(*CancelMoveResponse)(nil),   // 21: rafthost.v1.CancelMoveResponse
+	(*LeadShardRequest)(nil),     // 22: rafthost.v1.LeadShardRequest
+	(*LeadShardResponse)(nil),    // 23: rafthost.v1.LeadShardResponse
+	(*Error)(nil),                // 24: rafthost.v1.Error
+	(*PlanBalanceRequest)(nil),   // 25: rafthost.v1.PlanBalanceRequest
+	(*SetBalanceRequest)(nil),    // 26: rafthost.v1.SetBalanceRequest
+	(*SetReplicasRequest)(nil),   // 27: rafthost.v1.SetReplicasRequest
+	(*DrainHostRequest)(nil),     // 28: rafthost.v1.DrainHostRequest
+	(*RemoveHostRequest)(nil),    // 29: rafthost.v1.RemoveHostRequest
+	(*RepairShardRequest)(nil),   // 30: rafthost.v1.RepairShardRequest
+	(*UnpinShardsRequest)(nil),   // 31: rafthost.v1.UnpinShardsRequest
+	(*PlanBalanceResponse)(nil),  // 32: rafthost.v1.PlanBalanceResponse
+	(*SetBalanceResponse)(nil),   // 33: rafthost.v1.SetBalanceResponse
+	(*SetReplicasResponse)(nil),  // 34: rafthost.v1.SetReplicasResponse
+	(*DrainHostResponse)(nil),    // 35: rafthost.v1.DrainHostResponse
+	(*RemoveHostResponse)(nil),   // 36: rafthost.v1.RemoveHostResponse
+	(*RepairShardResponse)(nil),  // 37: rafthost.v1.RepairShardResponse
+	(*UnpinShardsResponse)(nil),  // 38: rafthost.v1.UnpinShardsResponse
 }
 var file_rafthost_v1_cluster_proto_depIdxs = []int32{
-	5,  // 0: rafthost.v1.ListHostsResponse.hosts:type_name -> rafthost.v1.Host
+	3,  // 0: rafthost.v1.ListHostsResponse.hosts:type_name -> rafthost.v1.Host
 	0,  // 1: rafthost.v1.Shard.phase:type_name -> rafthost.v1.Phase
-	9,  // 2: rafthost.v1.Shard.old_side:type_name -> rafthost.v1.Side
-	9,  // 3: rafthost.v1.Shard.new_side:type_name -> rafthost.v1.Side
-	10, // 4: rafthost.v1.Shard.replicas:type_name -> rafthost.v1.Replica
-	8,  // 5: rafthost.v1.ListShardsResponse.shards:type_name -> rafthost.v1.Shard
-	8,  // 6: rafthost.v1.ListShardsResponse.directory:type_name -> rafthost.v1.Shard
-	15, // 7: rafthost.v1.VerifyShardsResponse.verdicts:type_name -> rafthost.v1.Verdict
-	16, // 8: rafthost.v1.Verdict.checksums:type_name -> rafthost.v1.Checksum
-	26, // 9: rafthost.v1.Verdict.error:type_name -> rafthost.v1.Error
-	19, // 10: rafthost.v1.MoveShardsResponse.errors:type_name -> rafthost.v1.ShardError
-	26, // 11: rafthost.v1.ShardError.error:type_name -> rafthost.v1.Error
-	6,  // 12: rafthost.v1.ClusterService.ListHosts:input_type -> rafthost.v1.ListHostsRequest
-	11, // 13: rafthost.v1.ClusterService.ListShards:input_type -> rafthost.v1.ListShardsRequest
-	3,  // 14: rafthost.v1.ClusterService.SplitShard:input_type -> rafthost.v1.SplitShardRequest
-	27, // 15: rafthost.v1.ClusterService.PlanBalance:input_type -> rafthost.v1.PlanBalanceRequest
-	28, // 16: rafthost.v1.ClusterService.SetBalance:input_type -> rafthost.v1.SetBalanceRequest
-	29, // 17: rafthost.v1.ClusterService.SetReplicas:input_type -> rafthost.v1.SetReplicasRequest
-	30, // 18: rafthost.v1.ClusterService.DrainHost:input_type -> rafthost.v1.DrainHostRequest
-	31, // 19: rafthost.v1.ClusterService.RemoveHost:input_type -> rafthost.v1.RemoveHostRequest
-	32, // 20: rafthost.v1.ClusterService.RepairShard:input_type -> rafthost.v1.RepairShardRequest
-	33, // 21: rafthost.v1.ClusterService.UnpinShards:input_type -> rafthost.v1.UnpinShardsRequest
-	13, // 22: rafthost.v1.ClusterService.VerifyShards:input_type -> rafthost.v1.VerifyShardsRequest
-	17, // 23: rafthost.v1.ClusterService.MoveShards:input_type -> rafthost.v1.MoveShardsRequest
-	20, // 24: rafthost.v1.ClusterService.FinishMove:input_type -> rafthost.v1.FinishMoveRequest
-	22, // 25: rafthost.v1.ClusterService.CancelMove:input_type -> rafthost.v1.CancelMoveRequest
-	24, // 26: rafthost.v1.ClusterService.LeadShard:input_type -> rafthost.v1.LeadShardRequest
-	1,  // 27: rafthost.v1.ClusterService.FinishUpgrade:input_type -> rafthost.v1.FinishUpgradeRequest
-	7,  // 28: rafthost.v1.ClusterService.ListHosts:output_type -> rafthost.v1.ListHostsResponse
-	12, // 29: rafthost.v1.ClusterService.ListShards:output_type -> rafthost.v1.ListShardsResponse
-	4,  // 30: rafthost.v1.ClusterService.SplitShard:output_type -> rafthost.v1.SplitShardResponse
-	34, // 31: rafthost.v1.ClusterService.PlanBalance:output_type -> rafthost.v1.PlanBalanceResponse
-	35, // 32: rafthost.v1.ClusterService.SetBalance:output_type -> rafthost.v1.SetBalanceResponse
-	36, // 33: rafthost.v1.ClusterService.SetReplicas:output_type -> rafthost.v1.SetReplicasResponse
-	37, // 34: rafthost.v1.ClusterService.DrainHost:output_type -> rafthost.v1.DrainHostResponse
-	38, // 35: rafthost.v1.ClusterService.RemoveHost:output_type -> rafthost.v1.RemoveHostResponse
-	39, // 36: rafthost.v1.ClusterService.RepairShard:output_type -> rafthost.v1.RepairShardResponse
-	40, // 37: rafthost.v1.ClusterService.UnpinShards:output_type -> rafthost.v1.UnpinShardsResponse
-	14, // 38: rafthost.v1.ClusterService.VerifyShards:output_type -> rafthost.v1.VerifyShardsResponse
-	18, // 39: rafthost.v1.ClusterService.MoveShards:output_type -> rafthost.v1.MoveShardsResponse
-	21, // 40: rafthost.v1.ClusterService.FinishMove:output_type -> rafthost.v1.FinishMoveResponse
-	23, // 41: rafthost.v1.ClusterService.CancelMove:output_type -> rafthost.v1.CancelMoveResponse
-	25, // 42: rafthost.v1.ClusterService.LeadShard:output_type -> rafthost.v1.LeadShardResponse
-	2,  // 43: rafthost.v1.ClusterService.FinishUpgrade:output_type -> rafthost.v1.FinishUpgradeResponse
-	28, // [28:44] is the sub-list for method output_type
-	12, // [12:28] is the sub-list for method input_type
+	7,  // 2: rafthost.v1.Shard.old_side:type_name -> rafthost.v1.Side
+	7,  // 3: rafthost.v1.Shard.new_side:type_name -> rafthost.v1.Side
+	8,  // 4: rafthost.v1.Shard.replicas:type_name -> rafthost.v1.Replica
+	6,  // 5: rafthost.v1.ListShardsResponse.shards:type_name -> rafthost.v1.Shard
+	6,  // 6: rafthost.v1.ListShardsResponse.directory:type_name -> rafthost.v1.Shard
+	13, // 7: rafthost.v1.VerifyShardsResponse.verdicts:type_name -> rafthost.v1.Verdict
+	14, // 8: rafthost.v1.Verdict.checksums:type_name -> rafthost.v1.Checksum
+	24, // 9: rafthost.v1.Verdict.error:type_name -> rafthost.v1.Error
+	17, // 10: rafthost.v1.MoveShardsResponse.errors:type_name -> rafthost.v1.ShardError
+	24, // 11: rafthost.v1.ShardError.error:type_name -> rafthost.v1.Error
+	4,  // 12: rafthost.v1.ClusterService.ListHosts:input_type -> rafthost.v1.ListHostsRequest
+	9,  // 13: rafthost.v1.ClusterService.ListShards:input_type -> rafthost.v1.ListShardsRequest
+	1,  // 14: rafthost.v1.ClusterService.SplitShard:input_type -> rafthost.v1.SplitShardRequest
+	25, // 15: rafthost.v1.ClusterService.PlanBalance:input_type -> rafthost.v1.PlanBalanceRequest
+	26, // 16: rafthost.v1.ClusterService.SetBalance:input_type -> rafthost.v1.SetBalanceRequest
+	27, // 17: rafthost.v1.ClusterService.SetReplicas:input_type -> rafthost.v1.SetReplicasRequest
+	28, // 18: rafthost.v1.ClusterService.DrainHost:input_type -> rafthost.v1.DrainHostRequest
+	29, // 19: rafthost.v1.ClusterService.RemoveHost:input_type -> rafthost.v1.RemoveHostRequest
+	30, // 20: rafthost.v1.ClusterService.RepairShard:input_type -> rafthost.v1.RepairShardRequest
+	31, // 21: rafthost.v1.ClusterService.UnpinShards:input_type -> rafthost.v1.UnpinShardsRequest
+	11, // 22: rafthost.v1.ClusterService.VerifyShards:input_type -> rafthost.v1.VerifyShardsRequest
+	15, // 23: rafthost.v1.ClusterService.MoveShards:input_type -> rafthost.v1.MoveShardsRequest
+	18, // 24: rafthost.v1.ClusterService.FinishMove:input_type -> rafthost.v1.FinishMoveRequest
+	20, // 25: rafthost.v1.ClusterService.CancelMove:input_type -> rafthost.v1.CancelMoveRequest
+	22, // 26: rafthost.v1.ClusterService.LeadShard:input_type -> rafthost.v1.LeadShardRequest
+	5,  // 27: rafthost.v1.ClusterService.ListHosts:output_type -> rafthost.v1.ListHostsResponse
+	10, // 28: rafthost.v1.ClusterService.ListShards:output_type -> rafthost.v1.ListShardsResponse
+	2,  // 29: rafthost.v1.ClusterService.SplitShard:output_type -> rafthost.v1.SplitShardResponse
+	32, // 30: rafthost.v1.ClusterService.PlanBalance:output_type -> rafthost.v1.PlanBalanceResponse
+	33, // 31: rafthost.v1.ClusterService.SetBalance:output_type -> rafthost.v1.SetBalanceResponse
+	34, // 32: rafthost.v1.ClusterService.SetReplicas:output_type -> rafthost.v1.SetReplicasResponse
+	35, // 33: rafthost.v1.ClusterService.DrainHost:output_type -> rafthost.v1.DrainHostResponse
+	36, // 34: rafthost.v1.ClusterService.RemoveHost:output_type -> rafthost.v1.RemoveHostResponse
+	37, // 35: rafthost.v1.ClusterService.RepairShard:output_type -> rafthost.v1.RepairShardResponse
+	38, // 36: rafthost.v1.ClusterService.UnpinShards:output_type -> rafthost.v1.UnpinShardsResponse
+	12, // 37: rafthost.v1.ClusterService.VerifyShards:output_type -> rafthost.v1.VerifyShardsResponse
+	16, // 38: rafthost.v1.ClusterService.MoveShards:output_type -> rafthost.v1.MoveShardsResponse
+	19, // 39: rafthost.v1.ClusterService.FinishMove:output_type -> rafthost.v1.FinishMoveResponse
+	21, // 40: rafthost.v1.ClusterService.CancelMove:output_type -> rafthost.v1.CancelMoveResponse
+	23, // 41: rafthost.v1.ClusterService.LeadShard:output_type -> rafthost.v1.LeadShardResponse
+	27, // [27:42] is the sub-list for method output_type
+	12, // [12:27] is the sub-list for method input_type
 	12, // [12:12] is the sub-list for extension type_name
 	12, // [12:12] is the sub-list for extension extendee
 	0,  // [0:12] is the sub-list for field type_name
@@ -1881,7 +1792,7 @@ func file_rafthost_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_v1_cluster_proto_rawDesc), len(file_rafthost_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   25,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

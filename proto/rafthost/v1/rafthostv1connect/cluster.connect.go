@@ -55,9 +55,6 @@ const (
 	ClusterServiceCancelMoveProcedure = "/rafthost.v1.ClusterService/CancelMove"
 	// ClusterServiceLeadShardProcedure is the procedure name of the ClusterService's LeadShard RPC.
 	ClusterServiceLeadShardProcedure = "/rafthost.v1.ClusterService/LeadShard"
-	// ClusterServiceFinishUpgradeProcedure is the procedure name of the ClusterService's FinishUpgrade
-	// RPC.
-	ClusterServiceFinishUpgradeProcedure = "/rafthost.v1.ClusterService/FinishUpgrade"
 )
 
 var (
@@ -169,13 +166,6 @@ var (
 			Procedure:  ClusterServiceLeadShardProcedure,
 		}
 	})
-	clusterServiceFinishUpgradeSpec = sync.OnceValue(func() connect.Spec {
-		return connect.Spec{
-			StreamType: connect.StreamTypeUnary,
-			Schema:     v1.File_rafthost_v1_cluster_proto.Services().ByName("ClusterService").Methods().ByName("FinishUpgrade"),
-			Procedure:  ClusterServiceFinishUpgradeProcedure,
-		}
-	})
 )
 
 // ClusterServiceClient is a client for the rafthost.v1.ClusterService service.
@@ -212,9 +202,6 @@ type ClusterServiceClient interface {
 	CancelMove(context.Context, *v1.CancelMoveRequest) (*v1.CancelMoveResponse, error)
 	// LeadShard hands a shard's leadership to one of its voters.
 	LeadShard(context.Context, *v1.LeadShardRequest) (*v1.LeadShardResponse, error)
-	// FinishUpgrade raises the cluster's level, for good. It fails with
-	// REASON_NEEDS_UPGRADE, and names them, if any hosts are down or support less.
-	FinishUpgrade(context.Context, *v1.FinishUpgradeRequest) (*v1.FinishUpgradeResponse, error)
 }
 
 // NewClusterServiceClient constructs a client for the rafthost.v1.ClusterService service. Multiple
@@ -257,9 +244,6 @@ type ClusterServiceHandler interface {
 	CancelMove(context.Context, *v1.CancelMoveRequest) (*v1.CancelMoveResponse, error)
 	// LeadShard hands a shard's leadership to one of its voters.
 	LeadShard(context.Context, *v1.LeadShardRequest) (*v1.LeadShardResponse, error)
-	// FinishUpgrade raises the cluster's level, for good. It fails with
-	// REASON_NEEDS_UPGRADE, and names them, if any hosts are down or support less.
-	FinishUpgrade(context.Context, *v1.FinishUpgradeRequest) (*v1.FinishUpgradeResponse, error)
 }
 
 // RegisterClusterServiceHandler registers svc as the rafthost.v1.ClusterService implementation on
@@ -282,7 +266,6 @@ func RegisterClusterServiceHandler(server *connect.Server, svc ClusterServiceHan
 		connect.Method{Spec: clusterServiceFinishMoveSpec(), Handler: adapter.finishMove},
 		connect.Method{Spec: clusterServiceCancelMoveSpec(), Handler: adapter.cancelMove},
 		connect.Method{Spec: clusterServiceLeadShardSpec(), Handler: adapter.leadShard},
-		connect.Method{Spec: clusterServiceFinishUpgradeSpec(), Handler: adapter.finishUpgrade},
 	)
 }
 
@@ -347,10 +330,6 @@ func (UnimplementedClusterServiceHandler) CancelMove(context.Context, *v1.Cancel
 
 func (UnimplementedClusterServiceHandler) LeadShard(context.Context, *v1.LeadShardRequest) (*v1.LeadShardResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ClusterService.LeadShard is not implemented")
-}
-
-func (UnimplementedClusterServiceHandler) FinishUpgrade(context.Context, *v1.FinishUpgradeRequest) (*v1.FinishUpgradeResponse, error) {
-	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ClusterService.FinishUpgrade is not implemented")
 }
 
 type clusterServiceClient struct {
@@ -472,14 +451,6 @@ func (c *clusterServiceClient) CancelMove(ctx context.Context, req *v1.CancelMov
 func (c *clusterServiceClient) LeadShard(ctx context.Context, req *v1.LeadShardRequest) (*v1.LeadShardResponse, error) {
 	var res v1.LeadShardResponse
 	if err := c.client.CallUnary(ctx, clusterServiceLeadShardSpec(), req, &res); err != nil {
-		return nil, err
-	}
-	return &res, nil
-}
-
-func (c *clusterServiceClient) FinishUpgrade(ctx context.Context, req *v1.FinishUpgradeRequest) (*v1.FinishUpgradeResponse, error) {
-	var res v1.FinishUpgradeResponse
-	if err := c.client.CallUnary(ctx, clusterServiceFinishUpgradeSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -661,18 +632,6 @@ func (h clusterServiceHandler) leadShard(ctx context.Context, _ connect.Spec, st
 		return err
 	}
 	res, err := h.svc.LeadShard(ctx, &req)
-	if err != nil {
-		return err
-	}
-	return stream.Send(res)
-}
-
-func (h clusterServiceHandler) finishUpgrade(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
-	var req v1.FinishUpgradeRequest
-	if err := stream.Receive(&req); err != nil {
-		return err
-	}
-	res, err := h.svc.FinishUpgrade(ctx, &req)
 	if err != nil {
 		return err
 	}
