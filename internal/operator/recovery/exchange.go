@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -66,6 +67,28 @@ func exchange(files vfs.FS, dir string) (kept string, err error) {
 	}
 	kept = filepath.Join(dir, fmt.Sprint(keptPrefix, n))
 	return kept, move(files, old, kept)
+}
+
+// requireOneMount refuses a part that is a mount of its own. It could not be renamed,
+// so the exchange would stop half way, and no host would start on the directory.
+func requireOneMount(dir, scratch string) error {
+	const probeName = "recovery.probe"
+	for _, part := range parts {
+		folder, probe := filepath.Join(dir, part), filepath.Join(scratch, probeName)
+		if info, err := os.Lstat(folder); err != nil || !info.IsDir() {
+			continue
+		}
+		if err := os.WriteFile(probe, nil, 0o600); err != nil {
+			return err
+		}
+		if err := os.Rename(probe, filepath.Join(folder, probeName)); err != nil {
+			return fmt.Errorf("%s seems to be a mount of its own, so copy the whole directory to one file system and recover that: %w", folder, err)
+		}
+		if err := os.Remove(filepath.Join(folder, probeName)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // move syncs the new name before the loss of the old.

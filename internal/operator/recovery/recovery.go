@@ -96,6 +96,9 @@ func Run(ctx context.Context, dir string, accept bool, log *slog.Logger) (_ *Rep
 		return nil, fmt.Errorf("%s is unchanged: %w", dir, err)
 	}
 	if accept && report.Needed {
+		if err := requireOneMount(dir, scratch); err != nil {
+			return nil, fmt.Errorf("%s is unchanged: %w", dir, err)
+		}
 		report.Kept, err = exchange(vfs.OS, dir)
 	}
 	return report, err
