@@ -117,7 +117,9 @@ func TestDataCommands(t *testing.T) {
 		fmt.Fprintf(&lines, `{"key":"last","value":"%d"}`+"\n", i)
 	}
 	sh.ends(1, `line 101: "value" is missing`, lines.String()+`{"key":"x"}`+"\n"+`{"key":"last","value":"after"}`, "import")
+	sh.ends(1, "line 1: \"expires\" must be in Unix milliseconds", `{"key":"last","value":"","expires":1798761600}`, "import")
 	sh.prints("99", "", "get", "last")
+	sh.ends(0, "imported 1 key; 1 item had already expired", `[{"key":"last","value":""}, {"key":"old","value":"","expires":1000000000000}]`, "import")
 
 	report := decode[struct{ Puts, Gets, Errors int }](t, sh.ends(0, "", "", "bench", "--duration", "300ms", "--keys", "50", "--reads", "50", "--json").Stdout)
 	if report.Puts == 0 || report.Gets == 0 || report.Errors != 0 {

@@ -58,6 +58,9 @@ func parseRecord(line []byte) (e ops.Entry, err error) {
 		} else if ok && wrong.Field != "" && wrong.Field != "version" {
 			return e, fmt.Errorf("%q must be a string, not a JSON %s", wrong.Field, wrong.Value)
 		}
+		if errors.Is(err, io.ErrUnexpectedEOF) {
+			return e, errors.New("the object does not end on its line: the file is cut short, or needs one object a line, as 'jq -c .' writes them")
+		}
 		return e, fmt.Errorf(`want one {"key":…,"value":…} object a line: %w`, err)
 	}
 	if _, err := dec.Token(); err != io.EOF {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"io"
+	"iter"
 	"os"
 	"path/filepath"
 	"sync"
@@ -16,7 +17,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/rafthost/raft-host/internal/base/textfile"
 	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/kv/client"
 	"github.com/rafthost/raft-host/kv/ops"
@@ -98,12 +98,14 @@ func importCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import [FILE]",
 		Short: "Store the keys of a JSON Lines file",
-		Long: `Store the keys of a JSON Lines file, or of standard input.
+		Long: `Store the keys of a JSON Lines file, or of standard input. One JSON array of
+the same objects is read too.
 
 It stops at the first bad line, with every line before it stored. Running it
 again is safe. Of several lines with one key, the last wins.`,
 		Args: cobra.MaximumNArgs(1),
 	}
+	anyExpiry := cmd.Flags().Bool("any-expiry", false, `take an "expires" as milliseconds even if it seems to be in another unit`)
 	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
 		in := cmd.InOrStdin()
 		if len(args) == 1 && args[0] != "-" {
@@ -114,12 +116,17 @@ again is safe. Of several lines with one key, the last wins.`,
 			defer f.Close()
 			in = f
 		}
-		im := &importer{store: s, counter: newCounter(cmd, "importing"), room: semaphore.NewWeighted(importBytes)}
-		im.run(ctx, in)
-		if im.err != nil {
-			return fmt.Errorf("line %d: %w; every line before it is stored (%s in all), and importing again is safe", im.failedLine, im.err, count(im.stored, "key"))
+		im := &importer{store: s, counter: newCounter(cmd, "importing"), room: semaphore.NewWeighted(importBytes), anyExpiry: *anyExpiry}
+		unit, texts := splitRecords(in)
+		im.run(ctx, texts)
+		var expired string
+		if im.expired > 0 {
+			expired = fmt.Sprintf("; %s had already expired, which removes a key", count(im.expired, unit))
 		}
-		fmt.Fprintln(cmd.ErrOrStderr(), "imported", count(im.stored, "key"))
+		if im.err != nil {
+			return fmt.Errorf("%s %d: %w; every %[1]s before it is stored (%[4]s in all%s), and importing again is safe", unit, im.failedLine, im.err, count(im.stored, "key"), expired)
+		}
+		fmt.Fprintln(cmd.ErrOrStderr(), "imported", count(im.stored, "key")+expired)
 		return nil
 	})
 }
@@ -127,12 +134,14 @@ again is safe. Of several lines with one key, the last wins.`,
 // An importer stores lines in parallel. A key always takes the same lane, which
 // keeps its lines in order.
 type importer struct {
-	store   *client.Client
-	counter *progressbar.ProgressBar
-	room    *semaphore.Weighted
+	store     *client.Client
+	counter   *progressbar.ProgressBar
+	room      *semaphore.Weighted
+	anyExpiry bool
 
 	mu         sync.Mutex
 	stored     int
+	expired    int
 	failedLine int // the first that is not stored
 	err        error
 }
@@ -146,7 +155,7 @@ func (l importLine) weight() int64 {
 	return int64(min(len(l.entry.Key)+len(l.entry.Value), importBytes))
 }
 
-func (im *importer) run(ctx context.Context, in io.Reader) {
+func (im *importer) run(ctx context.Context, texts iter.Seq2[[]byte, error]) {
 	defer im.counter.Close()
 	var lanes [importLanes]chan importLine
 	var workers sync.WaitGroup
@@ -161,7 +170,7 @@ func (im *importer) run(ctx context.Context, in io.Reader) {
 		})
 	}
 	seed, number := maphash.MakeSeed(), 0
-	for text, err := range textfile.Lines(in, maxLineBytes) {
+	for text, err := range texts {
 		if number++; err != nil {
 			im.fail(number, err)
 		}
@@ -175,6 +184,9 @@ func (im *importer) run(ctx context.Context, in io.Reader) {
 		}
 		entry, err := parseRecord(text)
 		line := importLine{number, entry}
+		if err == nil && !im.anyExpiry {
+			err = checkExpiryUnit(entry.Expires)
+		}
 		if err == nil {
 			_, err = (&ops.Txn{Ops: []ops.Op{{Kind: ops.Put, Key: entry.Key, Value: entry.Value}}}).Check()
 		}
@@ -198,14 +210,19 @@ func (im *importer) put(ctx context.Context, line importLine) {
 	if line.entry.Expires != 0 {
 		opts.Expiry = ops.Expiry{Mode: ops.Absolute, Millis: line.entry.Expires}
 	}
-	if _, err := im.store.PutWith(ctx, line.entry.Key, line.entry.Value, opts); err != nil {
+	version, err := im.store.PutWith(ctx, line.entry.Key, line.entry.Value, opts)
+	if err != nil {
 		im.fail(line.number, err)
 		return
 	}
 	_ = im.counter.Add(1) // only the display can fail
 	im.mu.Lock()
 	defer im.mu.Unlock()
-	im.stored++
+	if version == 0 { // by the clock of the shard, which is the one that counts
+		im.expired++
+	} else {
+		im.stored++
+	}
 }
 
 // wanted reports whether a line comes before every line that has failed.

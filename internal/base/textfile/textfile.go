@@ -14,9 +14,9 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// newReader returns r with lines that end in LF, obeying and dropping a byte
+// NewReader returns r with lines that end in LF, obeying and dropping a byte
 // order mark. Without one, bytes that are not UTF-8 pass unchanged.
-func newReader(r io.Reader) io.Reader {
+func NewReader(r io.Reader) io.Reader {
 	return &lineEnds{r: transform.NewReader(r, unicode.BOMOverride(transform.Nop))}
 }
 
@@ -42,7 +42,7 @@ func (l *lineEnds) Read(p []byte) (int, error) {
 
 // Clean returns text as Read would give it.
 func Clean(text []byte) []byte {
-	clean, _ := io.ReadAll(newReader(bytes.NewReader(text))) // bad encodings are replaced, not refused
+	clean, _ := io.ReadAll(NewReader(bytes.NewReader(text))) // bad encodings are replaced, not refused
 	return clean
 }
 
@@ -53,7 +53,7 @@ func Read(name string, maxBytes int) (string, error) {
 		return "", err
 	}
 	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(newReader(f), int64(maxBytes)+1))
+	text, err := io.ReadAll(io.LimitReader(NewReader(f), int64(maxBytes)+1))
 	if err != nil {
 		return "", err
 	}
@@ -69,7 +69,7 @@ func Read(name string, maxBytes int) (string, error) {
 func Lines(r io.Reader, maxBytes int) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		var line []byte
-		for in := bufio.NewReader(newReader(r)); ; {
+		for in := bufio.NewReader(NewReader(r)); ; {
 			part, err := in.ReadSlice('\n')
 			switch line = append(line, part...); {
 			case len(line) > maxBytes:
