@@ -131,7 +131,7 @@ func TestABackupRestoresIdenticallyIntoAnotherSize(t *testing.T) {
 	}
 	key := string(harness.CounterKey(0))
 	sh.prints("", "", "put", key, "newer")
-	sh.ends(0, "restored", "", "restore", dir, "--resume")
+	sh.ends(1, "no interrupted restore", "", "restore", dir, "--resume")
 	sh.prints("newer", "", "get", key)
 	target.Must("verify")
 }

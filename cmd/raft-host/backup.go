@@ -10,9 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"connectrpc.com/connect/v2"
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/client/remote"
@@ -20,9 +18,6 @@ import (
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
 )
-
-// loadsInFlight bounds a restore's memory, at one part of a dump each.
-const loadsInFlight = 8
 
 func backupCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "backup DIR", Short: "Copy the store into a new folder, while it serves", Args: cobra.ExactArgs(1)}
@@ -34,6 +29,9 @@ at different times, so the backup is not of one instant.`
 		hosts, err := ask(ctx, o, clusterAPI.ListHosts, &rafthostv1.ListHostsRequest{})
 		if err != nil {
 			return err
+		}
+		if mark := o.unfinishedRestore(ctx); mark != nil {
+			return fmt.Errorf("a restore is unfinished, so the cluster has only part of %v: finish that with 'raft-host restore DIR --resume', or delete the key %s", mark, restoreKey)
 		}
 		d := &dumper{operator: o, hosts: hosts.GetHosts(), bySlot: map[int]shardReport{}}
 		progress := newCounter(cmd, "copying")
@@ -129,59 +127,4 @@ func (d *dumper) receive(ctx context.Context, addr string, id uint64, w io.Write
 		}
 		silence.Reset(d.timeout)
 	}
-}
-
-func restoreCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "restore DIR", Short: "Load a backup into a new, empty cluster of any size", Args: cobra.ExactArgs(1)}
-	check := cmd.Flags().Bool("check", false, "only check the backup, which needs no cluster")
-	resume := cmd.Flags().Bool("resume", false, "finish a restore that was interrupted; keys that exist are left alone")
-	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
-		m, err := backup.Check(args[0])
-		switch {
-		case err != nil:
-			return fmt.Errorf("nothing was loaded: %w", err)
-		case *check:
-			return printBackup(cmd, "checked", m)
-		case !*resume:
-			if err := o.requireEmpty(ctx); err != nil {
-				return err
-			}
-		}
-		if err := o.load(ctx, cmd, args[0], m); err != nil {
-			return fmt.Errorf("the restore is incomplete; run it again with --resume: %w", err)
-		}
-		return printBackup(cmd, "restored", m)
-	})
-}
-
-func (o operator) requireEmpty(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, o.timeout)
-	defer cancel()
-	page, err := remote.Call(ctx, o.pool, remote.FirstAttempt, func(ctx context.Context, c *connect.Client) (*rafthostv1.ScanResponse, error) {
-		return rafthostv1connect.NewKVServiceClient(c).Scan(ctx, &rafthostv1.ScanRequest{Limit: 1, KeysOnly: true})
-	})
-	if len(page.GetEntries()) > 0 {
-		return errors.New("nothing was loaded: the cluster is not empty; to finish an interrupted restore, give --resume")
-	}
-	return err
-}
-
-func (o operator) load(ctx context.Context, cmd *cobra.Command, dir string, m *backup.Manifest) error {
-	progress := newCounter(cmd, "loading")
-	defer func() { _ = progress.Finish() }()
-	loads, ctx := errgroup.WithContext(ctx)
-	loads.SetLimit(loadsInFlight)
-	err := m.Read(dir, func(part []byte, keys int) error {
-		loads.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, o.timeout)
-			defer cancel()
-			_, err := remote.Call(ctx, o.pool, remote.FirstAttempt, func(ctx context.Context, c *connect.Client) (*rafthostv1.LoadResponse, error) {
-				return rafthostv1connect.NewBackupServiceClient(c).Load(ctx, &rafthostv1.LoadRequest{Part: part})
-			})
-			return err
-		})
-		_ = progress.Add(keys)
-		return ctx.Err()
-	})
-	return cmp.Or(loads.Wait(), err)
 }

@@ -21,6 +21,7 @@ type statusReport struct {
 	Degraded  []shardReport `json:"degraded"`
 	Directory shardReport   `json:"directory"`
 	Level     uint32        `json:"level"`
+	Restore   *restoreMark  `json:"unfinished_restore,omitempty"`
 
 	versions upgradeReport
 }
@@ -47,6 +48,7 @@ The exit status is 1 when a shard still has no quorum at the timeout.`,
 		}
 		r.Cluster, r.Balance, r.Replicas, r.Hosts = res.GetClusterId(), res.GetBalance(), res.GetReplicas(), hosts
 		r.Level, r.versions = versions.Level, versions
+		r.Restore = o.unfinishedRestore(ctx)
 		if *asJSON {
 			err = printJSON(cmd, r)
 		} else {
@@ -85,6 +87,9 @@ func (r statusReport) print(w io.Writer) error {
 	}
 	fmt.Fprintln(w)
 	r.versions.printLevel(w)
+	if r.Restore != nil {
+		fmt.Fprintf(w, "\nA restore is unfinished: the cluster has only part of %v.\nIf it was interrupted, run 'raft-host restore DIR --resume'.\n", r.Restore)
+	}
 	if !r.Balance {
 		fmt.Fprintln(w, "\nBalancing is off: no host is filled or replaced until 'raft-host balance on'.")
 	}

@@ -54,6 +54,15 @@ func (m *Manifest) Totals() (keys, size int64) {
 	return keys, size
 }
 
+// Digest identifies the backup by its contents, wherever its folder is.
+func (m *Manifest) Digest() string {
+	sum := sha256.New()
+	for _, f := range m.Files {
+		fmt.Fprintln(sum, f.SHA256)
+	}
+	return hex.EncodeToString(sum.Sum(nil))
+}
+
 func pathOf(dir string, firstSlot int) string {
 	return filepath.Join(dir, fmt.Sprintf("slot-%05d.dump", firstSlot))
 }
