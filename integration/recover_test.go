@@ -53,11 +53,7 @@ func TestRecoverBringsBackServiceFromOneHostOfThree(t *testing.T) {
 	wantWords(t, c.Run("recover", "--dir", survivor.Dir, "--accept-data-loss"), 0, "Nothing to recover")
 
 	c.Start(survivor)
-	// A client never mixes two clusters, whose histories differ.
-	if _, err := kv.Get(t.Context(), []byte("late")); err == nil || !strings.Contains(err.Error(), "belongs to cluster") {
-		t.Errorf("a client of the old cluster got %v", err)
-	}
-	kv = c.Client()
+	// The client of the old cluster goes on with the new one.
 	load.Check(t.Context(), kv)
 	wantWords(t, c.Run("get", "late"), 1, "not found")
 	c.Must("put", "after", "recovery")
@@ -85,7 +81,7 @@ func TestRecoverBringsBackServiceFromOneHostOfThree(t *testing.T) {
 	})
 	c.Must("verify")
 	survivor.Kill()
-	kv = c.Client()
+	kv = c.Client() // with the new hosts' addresses
 	load.Check(t.Context(), kv)
 	wantWords(t, c.Run("get", "after"), 0, "recovery")
 	c.Must("shard", "split", "3")

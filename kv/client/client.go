@@ -34,7 +34,8 @@ type Config struct {
 	Timeout time.Duration
 }
 
-// A Client talks to one cluster. It is safe for concurrent use, and keeps no
+// A Client talks to one cluster, and to the one that is recovered from it if it
+// loses its quorum for good. It is safe for concurrent use, and keeps no
 // argument after a call returns. A call whose context holds an OpenTelemetry
 // span passes it on, so that the hosts' spans join its trace.
 type Client struct {

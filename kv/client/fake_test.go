@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,6 +29,8 @@ type fakeCluster struct {
 	t      *testing.T
 	writes chan write
 	addrs  []string // by host, from 1
+	// greeting, once set, is that of the first host.
+	greeting atomic.Pointer[pb.PipelineResponse]
 }
 
 // A write is one attempt that has reached a host.
@@ -112,7 +115,11 @@ func (h *fakeHost) Pipeline(ctx context.Context, stream rpc.KVServicePipelineSer
 			}
 		}
 	}()
-	for res := (&pb.PipelineResponse{Cluster: h.cluster, Host: h.id}); stream.Send(res) == nil; {
+	res := h.fake.greeting.Load()
+	if res == nil || h.id != 1 {
+		res = &pb.PipelineResponse{Cluster: h.cluster, Host: h.id}
+	}
+	for stream.Send(res) == nil {
 		select {
 		case reply := <-replies:
 			res = &pb.PipelineResponse{Replies: []*pb.Reply{reply}}

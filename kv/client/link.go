@@ -23,8 +23,9 @@ const (
 // A link is one pipeline to one host. Whatever queues up while a message is
 // being sent goes into the next, and replies come back in any order.
 type link struct {
-	host shard.HostID
-	wake chan struct{}
+	cluster uint64
+	host    shard.HostID
+	wake    chan struct{}
 
 	mu      sync.Mutex
 	lastTag uint64

@@ -33,11 +33,12 @@ type links struct {
 	stop context.CancelFunc
 	work sync.WaitGroup
 
+	cluster       atomic.Uint64 // changed under mu, by admit
 	routesVersion atomic.Uint64 // of the client's routes
 	doubt         chan struct{} // the routes may be out of date
 
 	mu        sync.RWMutex
-	cluster   uint64 // of the first host that answered
+	brokeAt   time.Time // when a link last went down
 	up        []*link
 	addresses map[shard.HostID]string
 	dials     map[string]*dial // by address
@@ -87,10 +88,14 @@ func (ls *links) setAddresses(list []*pb.RoutesResponse_Address) {
 // ask makes one attempt at a call, on the given host if it can. With no reply,
 // sent says whether the call may have left. A reply's error is also returned as
 // a RemoteError. The host is given patience, which doubles if it is used up.
-func (ls *links) ask(ctx context.Context, host shard.HostID, call *pb.Call, bytes int, patience *time.Duration) (reply *pb.Reply, sent bool, err error) {
+// Unless cluster is zero, the call goes to no other.
+func (ls *links) ask(ctx context.Context, cluster uint64, host shard.HostID, call *pb.Call, bytes int, patience *time.Duration) (reply *pb.Reply, sent bool, err error) {
 	l, err := ls.pick(ctx, host)
 	if err != nil {
 		return nil, false, err
+	}
+	if cluster != 0 && l.cluster != cluster {
+		return nil, false, errRecovered
 	}
 	if trace.SpanContextFromContext(ctx).IsValid() {
 		headers := propagation.MapCarrier{}
@@ -112,7 +117,7 @@ func (ls *links) askAny(ctx context.Context, bytes int, call func() *pb.Call) (*
 	patience := remote.FirstAttempt
 	var obstacle error // the last that a host gave
 	for attempt := 0; ; attempt++ {
-		reply, _, err := ls.ask(ctx, 0, call(), bytes, &patience)
+		reply, _, err := ls.ask(ctx, 0, 0, call(), bytes, &patience)
 		if failure, ok := errors.AsType[apiconv.RemoteError](err); !ok || !failure.Temporary() {
 			return reply, remote.TimedOut(err, obstacle)
 		}
@@ -219,6 +224,9 @@ func (ls *links) dial(addr string, maxWait time.Duration) {
 		}
 		ls.mu.Lock()
 		ls.up = slices.DeleteFunc(ls.up, func(other *link) bool { return other == l })
+		if l.host != 0 {
+			ls.brokeAt = time.Now()
+		}
 		*d = dial{failures: d.failures + 1, failedAt: time.Now(), err: failure}
 		ls.lastError = failure
 		ls.announce()
@@ -239,12 +247,10 @@ func (ls *links) serve(l *link, addr string, d *dial) error {
 		}
 		ls.mu.Lock()
 		defer ls.mu.Unlock()
-		// An advertised address, a loopback one above all, may lead elsewhere
-		// from where the client is.
-		if ls.cluster != 0 && ls.cluster != res.GetCluster() {
-			return apiconv.RemoteError{Proto: &pb.Error{Message: fmt.Sprintf("%s belongs to cluster %016x, not %016x", addr, res.GetCluster(), ls.cluster)}}
+		if err := ls.admit(addr, res); err != nil {
+			return err
 		}
-		ls.cluster, l.host, d.failures, ls.lastError = res.GetCluster(), shard.HostID(res.GetHost()), 0, nil
+		l.cluster, l.host, d.failures, ls.lastError = res.GetCluster(), shard.HostID(res.GetHost()), 0, nil
 		ls.up = append(ls.up, l)
 		ls.announce()
 		return nil

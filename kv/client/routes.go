@@ -84,7 +84,7 @@ func (r *routes) fetch(ctx context.Context) error {
 	}
 	res := reply.GetRoutes()
 	r.links.setAddresses(res.GetAddresses())
-	if old := r.Map(); old != nil && res.GetVersion() <= old.Version() {
+	if known := r.links.routesVersion.Load(); known != 0 && res.GetVersion() <= known {
 		return nil
 	}
 	ranges := make([]router.Range, len(res.GetRanges()))
@@ -105,7 +105,7 @@ func (r *routes) fetch(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("the host's routes: %w", err)
 	}
-	r.links.routesVersion.Store(m.Version())
 	r.current.Store(m)
+	r.links.routesVersion.Store(m.Version())
 	return nil
 }

@@ -72,18 +72,24 @@ func (s *session) learn(at position) {
 	}
 }
 
-type sessions struct {
-	mu      sync.Mutex
-	byShard map[shard.ID]*session
+// A sessionKey names the cluster too, since a recovered one has another log.
+type sessionKey struct {
+	cluster uint64
+	shard   shard.ID
 }
 
-func (ss *sessions) of(id shard.ID) *session {
+type sessions struct {
+	mu      sync.Mutex
+	byShard map[sessionKey]*session
+}
+
+func (ss *sessions) of(id sessionKey) *session {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	s := ss.byShard[id]
 	if s == nil {
 		if ss.byShard == nil {
-			ss.byShard = map[shard.ID]*session{}
+			ss.byShard = map[sessionKey]*session{}
 		}
 		s = &session{id: max(rand.Uint64(), 1)}
 		ss.byShard[id] = s

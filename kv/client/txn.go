@@ -36,6 +36,9 @@ func (c *Client) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
 	for attempt := 0; ; attempt++ {
 		r := &request{client: c, txn: txn, bytes: bytes, writes: txn.Writes(), patience: patience}
 		outcome, err := r.run(ctx, ops.SlotKey(slot))
+		if errors.Is(err, errRecovered) && !r.unknown {
+			continue
+		}
 		// This refusal is recorded like any result, so only a new request gets past it.
 		if !errors.Is(err, ops.ErrOverloaded) || txn.ID != (shard.RequestID{}) || remote.Pause(ctx, attempt) != nil {
 			return outcome, err
@@ -45,8 +48,11 @@ func (c *Client) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
 
 func (r *request) run(ctx context.Context, key string) (_ ops.Outcome, err error) {
 	c, txn := r.client, &r.txn
+	if r.writes {
+		r.cluster = c.links.cluster.Load()
+	}
 	if r.writes && txn.ID == (shard.RequestID{}) {
-		r.session = c.sessions.of(c.routes.Map().Find(key).Shard)
+		r.session = c.sessions.of(sessionKey{r.cluster, c.routes.Map().Find(key).Shard})
 		if r.since, err = c.recentIndex(ctx, r.session, txn.Ops[0].Key); err != nil {
 			return ops.Outcome{}, err
 		}
@@ -85,6 +91,7 @@ type request struct {
 	writes   bool
 	patience time.Duration
 
+	cluster  uint64   // in which a write began
 	session  *session // nil unless the client names the write
 	ticket   ticket
 	since    position
@@ -99,7 +106,7 @@ type request struct {
 // recorded result, and settles what earlier attempts left unknown.
 func (r *request) send(ctx context.Context, to router.Target) error {
 	for attempt := 0; ; attempt++ {
-		reply, sent, err := r.client.links.ask(ctx, to.Host, r.call(), r.bytes, &r.patience)
+		reply, sent, err := r.client.links.ask(ctx, r.cluster, to.Host, r.call(), r.bytes, &r.patience)
 		failure, failed := errors.AsType[apiconv.RemoteError](err)
 		if reply == nil {
 			r.unknown = r.unknown || sent && r.writes

@@ -2164,8 +2164,12 @@ type PipelineResponse struct {
 	// The version of the answering host's routes.
 	RoutesVersion uint64 `protobuf:"varint,2,opt,name=routes_version,json=routesVersion,proto3" json:"routes_version,omitempty"`
 	// Who is answering. Set in the first response.
-	Cluster       uint64 `protobuf:"fixed64,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	Host          uint64 `protobuf:"fixed64,4,opt,name=host,proto3" json:"host,omitempty"`
+	Cluster uint64 `protobuf:"fixed64,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Host    uint64 `protobuf:"fixed64,4,opt,name=host,proto3" json:"host,omitempty"`
+	// The hosts that the cluster has removed, or left behind in a recovery. A client
+	// tells by them that this cluster was recovered from the one that it knew. Set
+	// in the first response.
+	RemovedHosts  []uint64 `protobuf:"fixed64,5,rep,packed,name=removed_hosts,json=removedHosts,proto3" json:"removed_hosts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2226,6 +2230,13 @@ func (x *PipelineResponse) GetHost() uint64 {
 		return x.Host
 	}
 	return 0
+}
+
+func (x *PipelineResponse) GetRemovedHosts() []uint64 {
+	if x != nil {
+		return x.RemovedHosts
+	}
+	return nil
 }
 
 type Reply struct {
@@ -2688,12 +2699,13 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\n" +
 	"tracestate\x18\x06 \x01(\tR\n" +
 	"tracestateB\t\n" +
-	"\arequest\"\x95\x01\n" +
+	"\arequest\"\xba\x01\n" +
 	"\x10PipelineResponse\x12,\n" +
 	"\areplies\x18\x01 \x03(\v2\x12.rafthost.v1.ReplyR\areplies\x12%\n" +
 	"\x0eroutes_version\x18\x02 \x01(\x04R\rroutesVersion\x12\x18\n" +
 	"\acluster\x18\x03 \x01(\x06R\acluster\x12\x12\n" +
-	"\x04host\x18\x04 \x01(\x06R\x04host\"\xb3\x02\n" +
+	"\x04host\x18\x04 \x01(\x06R\x04host\x12#\n" +
+	"\rremoved_hosts\x18\x05 \x03(\x06R\fremovedHosts\"\xb3\x02\n" +
 	"\x05Reply\x12\x10\n" +
 	"\x03tag\x18\x01 \x01(\x04R\x03tag\x12,\n" +
 	"\x03txn\x18\x02 \x01(\v2\x18.rafthost.v1.TxnResponseH\x00R\x03txn\x12/\n" +
