@@ -107,11 +107,35 @@ func TestAPI(t *testing.T) {
 		}
 	}
 
+	for _, line := range []string{"get k --tls", "status --tls"} {
+		if r := c.Run(strings.Fields(line)...); !strings.Contains(r.Stderr, "does not serve TLS") || strings.Contains(r.Stderr, "deadline") {
+			t.Errorf("%s: %v", line, r)
+		}
+	}
+
 	reflection := grpcreflect.NewClient(overGRPC(t, url, "", nil)).NewStream(ctx)
 	if services, err := reflection.ListServices(); err != nil || !slices.Contains(services, rpc.KVServiceName) {
 		t.Errorf("reflection lists %v, %v", services, err)
 	}
 	_ = reflection.Close()
+
+	// A newer client's condition is never dropped, and costs the other calls of a pipeline nothing.
+	newer := &pb.TxnRequest{Ops: []*pb.Op{{Kind: pb.Op_KIND_DELETE, Key: []byte("k")}}}
+	newer.Ops[0].ProtoReflect().SetUnknown([]byte{0xf8, 0x07, 0x01}) // field 127
+	service := rpc.NewKVServiceClient(overGRPC(t, url, "", nil))
+	if _, err := service.Txn(ctx, newer); connect.CodeOf(err) != connect.CodeInvalidArgument || !strings.Contains(err.Error(), "field 127") {
+		t.Errorf("an unknown field: %v", err)
+	}
+	stream, err := service.Pipeline(ctx)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = stream.Send(&pb.PipelineRequest{Calls: []*pb.Call{{Request: &pb.Call_Txn{Txn: newer}}}})
+	_, _ = stream.Receive() // the greeting
+	if res, err := stream.Receive(); err != nil || res.GetReplies()[0].GetError().GetReason() != pb.Reason_REASON_INVALID {
+		t.Errorf("an unknown field in a pipeline: %v, %v", res, err)
+	}
+	_ = stream.Close()
 
 	// One write, sent to every host, counts once.
 	for _, h := range c.Hosts {
@@ -220,7 +244,12 @@ func TestTLSAndTokens(t *testing.T) {
 	as(writer).ends(1, "the admin role", "", "shard", "lead", "1", "--to", "b")
 	as(admin).ends(0, "led by b", "", "shard", "lead", "1", "--to", "b")
 	as(reader).ends(0, "have a quorum", "", "status")
-	shell{t, c.CommandEnv()}.ends(1, "certificate", "", "get", "k", "--tls", "--token", reader)
+	shell{t, c.CommandEnv()}.ends(1, "with --ca", "", "get", "k", "--tls", "--token", reader)
+	for _, line := range []string{"get k", "status"} {
+		if r := c.Run(strings.Fields(line)...); !strings.Contains(r.Stderr, "serves TLS") || strings.Contains(r.Stderr, "deadline") {
+			t.Errorf("%s without TLS: %v", line, r)
+		}
+	}
 
 	url := "https://" + c.Host("a").API
 	for path, want := range map[string]int{"/healthz": 200, "/readyz": 200, "/": 401, "/metrics": 401, rpc.KVServiceGetProcedure: 401} {

@@ -5,6 +5,7 @@ package apiconv
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"strings"
@@ -22,6 +23,12 @@ var (
 	ErrDenied      = errors.New("access denied")
 	ErrUnavailable = errors.New("unavailable")
 	ErrNoSuchShard = errors.New("no such shard")
+)
+
+// Causes for which a client cannot talk to a host, however often it tries.
+var (
+	ErrNeedsTLS = errors.New("the host serves TLS: give --ca FILE or --tls, or set TLS in the client's Config")
+	ErrLacksTLS = errors.New("the host does not serve TLS: leave out --ca, --tls and https://, or TLS in the client's Config")
 )
 
 // causes is searched in order, in either direction.
@@ -106,6 +113,11 @@ func ToConnect(e *pb.Error) error {
 // FromConnect explains the error of a call to addr.
 func FromConnect(addr string, err error) RemoteError {
 	e := &pb.Error{Reason: pb.Reason_REASON_UNAVAILABLE, Message: addr + ": " + err.Error()}
+	for _, mismatch := range []error{ErrNeedsTLS, ErrLacksTLS} {
+		if errors.Is(err, mismatch) {
+			return RemoteError{&pb.Error{Reason: pb.Reason_REASON_DENIED, Message: addr + ": " + mismatch.Error()}}
+		}
+	}
 	c, ok := errors.AsType[*connect.Error](err)
 	if !ok {
 		return RemoteError{e}
@@ -118,6 +130,9 @@ func FromConnect(addr string, err error) RemoteError {
 	}
 	if cause := c.Unwrap(); cause != nil {
 		e.Message = fmt.Sprintf("%s: %v", addr, cause)
+	}
+	if _, unknown := errors.AsType[x509.UnknownAuthorityError](err); unknown {
+		e.Message += "; name its authority with --ca FILE, or in the client's Config"
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch code := c.Code(); {

@@ -18,6 +18,7 @@ import (
 
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connecthttp"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 )
@@ -35,6 +36,7 @@ type Pool struct {
 	token     string
 	transport *http.Transport
 	turn      atomic.Uint32 // which endpoint to try first
+	probes    singleflight.Group
 }
 
 // NewPool does not dial. Endpoints are HOST:PORT. With https:// before them, or
@@ -116,11 +118,12 @@ func (p *Pool) Do(r *http.Request) (*http.Response, error) {
 		r.Header.Set("Authorization", "Bearer "+p.token)
 	}
 	res, err := p.transport.RoundTrip(r)
-	if err == nil {
-		// HTTP/2 does not watch the context while a request's body is still open.
-		context.AfterFunc(r.Context(), func() { _ = res.Body.Close() })
+	if err != nil {
+		return nil, p.explain(r.Context(), r.URL.Host, err)
 	}
-	return res, err
+	// HTTP/2 does not watch the context while a request's body is still open.
+	context.AfterFunc(r.Context(), func() { _ = res.Body.Close() })
+	return res, nil
 }
 
 // Close drops the connections that carry no call.
@@ -152,7 +155,12 @@ func retry[T any](ctx context.Context, p *Pool, patience time.Duration, call fun
 			return result, nil
 		}
 		failure := apiconv.FromConnect(addr, err)
-		if !failure.Temporary() {
+		// While TLS is being turned on or off, host by host, some endpoints still work.
+		if errors.Is(err, apiconv.ErrNeedsTLS) || errors.Is(err, apiconv.ErrLacksTLS) {
+			if attempt >= len(p.endpoints)-1 {
+				return result, failure
+			}
+		} else if !failure.Temporary() {
 			return result, failure
 		}
 		if last == nil || ctx.Err() == nil {

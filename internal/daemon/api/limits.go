@@ -168,7 +168,8 @@ func (m *meter) end() {
 	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // they fail once the client has gone
 }
 
-// A boundedCodec counts a request's parts before it decodes them.
+// A boundedCodec counts a request's parts before it decodes them, and refuses
+// unknown fields.
 type boundedCodec struct{ connect.Codec }
 
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
@@ -195,7 +196,11 @@ func (c boundedCodec) UnmarshalRead(ctx context.Context, src io.Reader, msg any)
 			return fmt.Errorf("the request has %d parts, and the limit is %d", parts, maxParts)
 		}
 	}
-	return c.Codec.UnmarshalRead(ctx, buf, msg)
+	err := c.Codec.UnmarshalRead(ctx, buf, msg)
+	if m, ok := msg.(proto.Message); ok && err == nil {
+		return failure(checkRequest(m))
+	}
+	return err
 }
 
 // countParts counts nested messages and strings. It leaves malformed input to

@@ -56,8 +56,7 @@ func (s *kvService) Pipeline(ctx context.Context, stream rpc.KVServicePipelineSe
 		return errUnmetered
 	}
 	meter.rest()
-	h := s.cluster.Host()
-	if err := stream.Send(&pb.PipelineResponse{Cluster: h.ClusterID(), Host: uint64(h.ID()), RoutesVersion: s.keys.Map().Version()}); err != nil {
+	if err := stream.Send(s.greeting()); err != nil {
 		return err
 	}
 	defer context.AfterFunc(s.life, meter.stopReading)()
@@ -80,6 +79,18 @@ func (s *kvService) Pipeline(ctx context.Context, stream rpc.KVServicePipelineSe
 		return nil
 	}
 	return err
+}
+
+// greeting is a pipeline's first response.
+func (s *kvService) greeting() *pb.PipelineResponse {
+	h := s.cluster.Host()
+	res := &pb.PipelineResponse{Cluster: h.ClusterID(), Host: uint64(h.ID()), RoutesVersion: s.keys.Map().Version()}
+	for _, member := range h.Members() {
+		if member.Removed {
+			res.RemovedHosts = append(res.RemovedHosts, uint64(member.ID))
+		}
+	}
+	return res
 }
 
 // A lane is the transactions of one message that end at about the same time.
@@ -117,10 +128,11 @@ func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest) {
 		})
 	}
 
+	refusal := cmp.Or(mayRead, checkOwnFields(req.ProtoReflect()))
 	lanes := map[lane][]started{}
 	var refused []answer
 	for _, call := range req.GetCalls() {
-		ctx, err := p.adopt(ctx, call.GetTraceparent(), call.GetTracestate()), mayRead
+		ctx, err := p.adopt(ctx, call.GetTraceparent(), call.GetTracestate()), cmp.Or(refusal, checkCall(call))
 		switch {
 		case err != nil:
 		case call.GetTxn() != nil:
