@@ -16,10 +16,12 @@ import (
 type Shard struct {
 	host *Host
 	id   shard.ID
+	// kind is what a [Typed] expects of the shard.
+	kind string
 }
 
 // Shard returns a handle on a shard.
-func (h *Host) Shard(id shard.ID) Shard { return Shard{h, id} }
+func (h *Host) Shard(id shard.ID) Shard { return Shard{host: h, id: id} }
 
 // A Pending is a write or a read in progress.
 type Pending struct{ call engine.Call }
@@ -33,6 +35,7 @@ func (p *Pending) Index() uint64 { return p.call.Index() }
 
 func (s Shard) submit(ctx context.Context, op codec.Op, data []byte, detail *engine.Detail) *Pending {
 	p := new(Pending)
+	p.call.ExpectKind(s.kind)
 	s.host.engine.Submit(ctx, &p.call, s.id, op, data, detail)
 	return p
 }

@@ -15,7 +15,13 @@ type Typed[C, R, Q, A any] struct {
 }
 
 // Bind gives a handle the types of its shard's kind. It costs nothing.
+//
+// If the shard is of another kind, every request fails with [shard.ErrUndecodable]
+// and has no effect. The shard is of this kind if it was created under the kind's
+// name, or if its factory calls [shard.Kind.Open] of a kind with that name. A host
+// with no replica asks one, once, with its first request.
 func Bind[C, R, Q, A any](kind shard.Kind[C, R, Q, A], s Shard) Typed[C, R, Q, A] {
+	s.kind = kind.Name()
 	return Typed[C, R, Q, A]{s, kind}
 }
 

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/kinds"
 	"github.com/rafthost/raft-host/internal/base/msgpack"
 )
 
@@ -31,6 +32,9 @@ type Stamp struct {
 	// Index and Time are those of [Command].
 	Index uint64
 	Time  time.Time
+	// AppVersion is that of [Command]. Its tags keep a state that holds a Stamp
+	// readable by hosts that do not know the field.
+	AppVersion uint32 `codec:",omitempty" json:",omitempty"`
 }
 
 // CustomLogic is [Logic] that writes its own snapshots, as a [StateMachine] does.
@@ -62,17 +66,22 @@ type storage interface {
 // faithfully, Open and the Encode methods return an error that names the field.
 type Kind[C, R, Q, A any] struct {
 	name string
-	open Factory
-	err  error
+	open opener
+	// schema is that of C.
+	schema *msgpack.Schema
+	err    error
 }
 
-func newKind[C, R, Q, A any](name string, stateErr error, open Factory) Kind[C, R, Q, A] {
+type opener func(Info, commandReader) (StateMachine, error)
+
+func newKind[C, R, Q, A any](name string, stateErr error, open opener) Kind[C, R, Q, A] {
 	err := errors.Join(stateErr, checkRequest(reflect.TypeFor[C]()), msgpack.Check(reflect.TypeFor[R]()),
 		checkRequest(reflect.TypeFor[Q]()), msgpack.Check(reflect.TypeFor[A]()))
 	if err != nil {
 		err = fmt.Errorf("kind %q: %w", name, err)
 	}
-	return Kind[C, R, Q, A]{name, open, err}
+	kinds.Declare(name)
+	return Kind[C, R, Q, A]{name, open, new(msgpack.SchemaOf(reflect.TypeFor[C]())), err}
 }
 
 // checkRequest also refuses a pointer, which any caller could send as nil, to
@@ -101,7 +110,7 @@ func InMemory[S, C, R, Q, A any, P interface {
 	if err == nil {
 		image, err = msgpack.Append(nil, (*S)(initial))
 	}
-	return newKind[C, R, Q, A](name, err, func(info Info) (StateMachine, error) {
+	return newKind[C, R, Q, A](name, err, func(info Info, commands commandReader) (StateMachine, error) {
 		state := new(S)
 		if err := msgpack.DecodeStrict(image, state); err != nil {
 			return nil, err
@@ -109,7 +118,7 @@ func InMemory[S, C, R, Q, A any, P interface {
 		if s, ok := any(state).(interface{ Init(Info) }); ok {
 			s.Init(info)
 		}
-		return &typed[C, R, Q, A]{CustomLogic: plain[S, C, R, Q, A]{P(state), state}, infallible: true}, nil
+		return &typed[C, R, Q, A]{CustomLogic: plain[S, C, R, Q, A]{P(state), state}, commands: commands, infallible: true}, nil
 	})
 }
 
@@ -117,23 +126,23 @@ func InMemory[S, C, R, Q, A any, P interface {
 // An error from its Apply that is not a [Rejection] stops the replica. If it is an
 // [io.Closer], it is closed when its replica stops.
 func Custom[C, R, Q, A any, L CustomLogic[C, R, Q, A]](name string, open func(Info) (L, error)) Kind[C, R, Q, A] {
-	return newKind[C, R, Q, A](name, nil, func(info Info) (StateMachine, error) {
+	return newKind[C, R, Q, A](name, nil, func(info Info, commands commandReader) (StateMachine, error) {
 		logic, err := open(info)
 		if err != nil {
 			return nil, err
 		}
-		return &typed[C, R, Q, A]{CustomLogic: logic}, nil
+		return &typed[C, R, Q, A]{CustomLogic: logic, commands: commands}, nil
 	})
 }
 
 // OnDisk is [Custom] for logic that keeps its state on disk.
 func OnDisk[C, R, Q, A any, L DurableLogic[C, R, Q, A]](name string, open func(Info) (L, error)) Kind[C, R, Q, A] {
-	return newKind[C, R, Q, A](name, nil, func(info Info) (StateMachine, error) {
+	return newKind[C, R, Q, A](name, nil, func(info Info, commands commandReader) (StateMachine, error) {
 		logic, err := open(info)
 		if err != nil {
 			return nil, err
 		}
-		m := typedDurable[C, R, Q, A]{&typed[C, R, Q, A]{CustomLogic: logic}, logic}
+		m := typedDurable[C, R, Q, A]{&typed[C, R, Q, A]{CustomLogic: logic, commands: commands}, logic}
 		if r, ok := any(logic).(Reserver); ok {
 			return typedReserver[C, R, Q, A]{m, r}, nil
 		}
@@ -144,7 +153,8 @@ func OnDisk[C, R, Q, A any, L DurableLogic[C, R, Q, A]](name string, open func(I
 // Name returns the kind's name.
 func (k Kind[C, R, Q, A]) Name() string { return k.name }
 
-// Open is the kind's [Factory].
+// Open is the kind's [Factory]. A factory that wraps it must pass on the Info that it
+// was given, by which the host learns the kind's name and its commands' fields.
 func (k Kind[C, R, Q, A]) Open(info Info) (StateMachine, error) {
 	if k.err != nil {
 		return nil, k.err
@@ -152,7 +162,7 @@ func (k Kind[C, R, Q, A]) Open(info Info) (StateMachine, error) {
 	if k.open == nil {
 		return nil, errors.New("the zero Kind has no state machine")
 	}
-	return k.open(info)
+	return k.open(info, commandReader{k.schema, kinds.Attach(info.Kind, k.name, k.schema.Fields)})
 }
 
 // EncodeCommand returns a command's bytes.
@@ -188,6 +198,7 @@ func (k Kind[C, R, Q, A]) DecodeAnswer(data []byte) (A, error) { return decodeRe
 // typed is a StateMachine made of Logic.
 type typed[C, R, Q, A any] struct {
 	CustomLogic[C, R, Q, A]
+	commands commandReader
 	// infallible logic does no I/O, so its errors are the same on every replica.
 	infallible bool
 }
@@ -208,12 +219,13 @@ func (m *typed[C, R, Q, A]) Apply(commands []Command) error {
 	for i := range commands {
 		c := &commands[i]
 		var command C
-		if msgpack.DecodeCommand(c.Data, &command) != nil {
-			// Results are replicated state, and the decoder's words may vary by build.
-			c.Result = encodeRejection(ErrUndecodable)
+		if rejection, fault := m.commands.read(c.Data, &command); fault != nil {
+			return fault
+		} else if rejection != nil {
+			c.Result = encodeRejection(rejection)
 			continue
 		}
-		result, err := m.CustomLogic.Apply(command, Stamp{c.Index, c.Time})
+		result, err := m.CustomLogic.Apply(command, Stamp{c.Index, c.Time, c.AppVersion})
 		switch {
 		case err == nil:
 			c.Result = encodeValue(&result)

@@ -49,6 +49,11 @@ type Command struct {
 	// Result is set by Apply and returned to the caller. The host keeps it, so
 	// the state machine must not change its bytes afterwards.
 	Result []byte
+	// AppVersion is the application's version in force at this command: at least
+	// what the cluster had agreed on, as far as the caller's host knew, when the write
+	// was made. It is the same on every replica and never goes back within a shard.
+	// It is zero at level 1.
+	AppVersion uint32 `codec:",omitempty" json:",omitempty"`
 }
 
 // A Snapshot is a state machine's state at one instant. The host calls WriteTo

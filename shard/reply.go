@@ -15,7 +15,8 @@ var ErrRejected = errors.New("rejected")
 // if Apply wrapped it. Its text is replicated state, so it must be deterministic.
 type Rejection string //nolint:errname // it is declared as a constant, which carries the Err
 
-// ErrUndecodable refuses bytes that are not a command or a query of the shard's [Kind].
+// ErrUndecodable refuses bytes that are not a command or a query of the shard's [Kind],
+// and every request through a handle that is bound to another kind.
 const ErrUndecodable = Rejection("the request does not fit the shard's types")
 
 // Error returns the reason.

@@ -31,6 +31,9 @@ type Config struct {
 	PowerCut func(dir string)
 	// Commands is the length of the history. The default is 200.
 	Commands int
+	// AppVersion is the last [shard.Command.AppVersion] of the history, which rises
+	// evenly to it from zero.
+	AppVersion uint32
 	// Seed decides the commands, and how they are batched.
 	Seed uint64
 }
@@ -98,24 +101,30 @@ func protect(fn func() error) (err error) {
 // record makes the history. It applies one command at a time.
 func (c *checker) record(r *replica) error {
 	now := time.Date(2001, 2, 3, 4, 5, 6, 0, time.UTC)
-	for left := cmp.Or(c.Commands, 200); ; {
+	total := cmp.Or(c.Commands, 200)
+	for left := total; ; {
 		if err := c.recordState(r); err != nil || left == 0 {
 			return err
 		}
 		now = now.Add(time.Duration(c.rng.IntN(3)) * 700 * time.Millisecond)
 		entry := make([]shard.Command, min(left, 1+c.rng.IntN(4)))
 		left -= len(entry)
+		version := uint32(uint64(total-left-1) * (uint64(c.AppVersion) + 1) / uint64(total))
+		if left == 0 {
+			version = c.AppVersion
+		}
 		r.index++
 		for i := range entry {
 			data, err := c.Command(c.rng)
 			if err != nil {
 				return fmt.Errorf("making a command: %w", err)
 			}
-			one := []shard.Command{{Index: uint64(r.index), Time: now, Data: bytes.Clone(data)}}
+			entry[i] = shard.Command{Index: uint64(r.index), Time: now, Data: bytes.Clone(data), AppVersion: version}
+			one := []shard.Command{unapplied(entry[i])}
 			if err := r.Apply(one); err != nil {
 				return fmt.Errorf("in Apply of %.80q: %w", data, err)
 			}
-			entry[i] = shard.Command{Index: uint64(r.index), Time: now, Data: bytes.Clone(data), Result: bytes.Clone(one[0].Result)}
+			entry[i].Result = bytes.Clone(one[0].Result)
 		}
 		c.entries = append(c.entries, entry)
 		if err := r.commit(); err != nil {

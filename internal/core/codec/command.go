@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/rafthost/raft-host/internal/base/msgpack"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -27,8 +28,23 @@ func decodeTrace(b []byte) *Trace {
 	return &t
 }
 
+// Versions says what the application's commands in one entry mean. An entry has
+// them only from level 2, and only if they are not zero.
+type Versions struct {
+	// App is the application's version that the cluster had agreed on.
+	App uint32
+	// Fields are those that a typed command may set. If it is empty, any may be
+	// set, and a replica skips those that it does not know.
+	Fields msgpack.FieldSet
+}
+
+// versionsMarker stands where the first command's flags would, so that a host which
+// does not know it refuses the entry.
+const versionsMarker = 1 << 6
+
 // An entry of commands is the leader's time, in microseconds since 1970 as a
-// varint, and then for each command:
+// varint; then perhaps versionsMarker, App as a varint, and Fields with a varint
+// length; and then for each command:
 //
 //	flags    1 byte
 //	client   8 bytes     if flagClient, else that of the command before
@@ -49,7 +65,16 @@ const (
 
 // AppendCommands appends the data of an entry of commands.
 func AppendCommands(b []byte, unixMicro int64, commands []Command) []byte {
+	return AppendVersionedCommands(b, unixMicro, Versions{}, commands)
+}
+
+// AppendVersionedCommands is AppendCommands for an entry that may have versions.
+func AppendVersionedCommands(b []byte, unixMicro int64, v Versions, commands []Command) []byte {
 	b = binary.AppendUvarint(b, uint64(max(unixMicro, 0)))
+	if v != (Versions{}) {
+		b = binary.AppendUvarint(append(b, versionsMarker), uint64(v.App))
+		b = append(binary.AppendUvarint(b, uint64(len(v.Fields))), v.Fields...)
+	}
 	var prev shard.RequestID
 	for i := range commands {
 		c := &commands[i]
@@ -82,10 +107,26 @@ func AppendCommands(b []byte, unixMicro int64, commands []Command) []byte {
 	return b
 }
 
+// DecodeVersions returns the versions of an entry that DecodeCommands accepts.
+func DecodeVersions(data []byte) Versions {
+	c := NewCursor(data)
+	_, app, fields := c.commandsHead()
+	return Versions{app, msgpack.FieldSet(fields)}
+}
+
+func (c *Cursor) commandsHead() (unixMicro int64, app uint32, fields []byte) {
+	unixMicro = int64(c.Uint())
+	if c.More() && c.rest[0] == versionsMarker {
+		c.take(1)
+		app, fields = uint32(c.Uint()), c.Bytes()
+	}
+	return unixMicro, app, fields
+}
+
 // DecodeCommands appends an entry's commands, whose Data aliases the input.
 func DecodeCommands(commands []Command, data []byte) (_ []Command, unixMicro int64, err error) {
 	c := NewCursor(data)
-	unixMicro = int64(c.Uint())
+	unixMicro, _, _ = c.commandsHead()
 	var id shard.RequestID
 	for c.More() {
 		flags := c.Uint()

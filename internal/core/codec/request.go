@@ -11,12 +11,12 @@ type Op uint8
 
 // The operations, with the fields that each uses.
 const (
-	OpWrite      Op = iota + 1 // Command
+	OpWrite      Op = iota + 1 // Command; Index: the application's version that the caller knows to be agreed
 	OpRead                     // Data: a query, for the leader to confirm and answer
 	OpReadStale                // Data: a query, for any replica
 	OpReadIndex                // asks the leader for an index at which to read
 	OpReadAt                   // Data: a query, to answer once Index is applied
-	OpStatus                   // asks for the leader's view
+	OpStatus                   // asks for the leader's view; but see StatusOfAnyReplica
 	OpChange                   // Data: an encoded shard.Change
 	OpFinish                   // leaves a held joint configuration; Index, unless zero, is that configuration's
 	OpCancel                   // gives up a change in catch-up; Index likewise
@@ -24,6 +24,7 @@ const (
 	OpChecksum                 // appends a checksum entry
 	OpChecksumAt               // Index: the checksum entry whose hash is wanted
 	OpSplit                    // Data: an encoded split
+	OpFields                   // from level 2: asks a replica for the fields of its typed commands
 )
 
 // Mutates reports whether the operation has an effect that a caller would need
@@ -96,6 +97,7 @@ const (
 	CodeWrongPhase
 	CodeRefused  // for a cause that only the text gives
 	CodeRejected // the state machine refused a split
+	CodeFields   // answers OpFields: Leader is the host that answers, Index its boot count, and Data the fields
 )
 
 var causes = [...]error{

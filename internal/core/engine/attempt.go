@@ -60,13 +60,12 @@ func (f *flights) close(c *Call) {
 
 // attempt sends a call to where its leader is thought to be.
 func (w *worker) attempt(c *Call) {
+	if c.askingKind = false; c.kind != "" && !w.checkKind(c) {
+		return
+	}
 	target := w.aim(c)
 	if target == 0 {
-		o := noLeader
-		if c.route.member == nil {
-			o = noReplica
-		}
-		w.setBack(c, o)
+		w.setBack(c, c.route.absence())
 		return
 	}
 	if !c.expose() {
@@ -77,6 +76,9 @@ func (w *worker) attempt(c *Call) {
 	m := w.local(c.route)
 	if c.detail != nil {
 		q.ID, q.Index = c.detail.ID, c.detail.Index
+	}
+	if c.op == codec.OpWrite {
+		q.Index = uint64(w.engine.config.AppVersion())
 	}
 	switch {
 	case c.ordered():
@@ -147,6 +149,10 @@ func (w *worker) setBack(c *Call, o obstacle) {
 // onReply handles the answer to an attempt. It may run inside a replica's
 // method, so it never changes one, except to read after a peer's answer.
 func (w *worker) onReply(r *codec.Reply) {
+	if r.Code == codec.CodeFields {
+		w.fields.learn(r)
+		return
+	}
 	c := w.routes.flights.find(r.Caller.Token)
 	if c == nil || c.shard != r.Shard {
 		w.relayReply(r)
@@ -156,6 +162,7 @@ func (w *worker) onReply(r *codec.Reply) {
 	w.land(c)
 	rt.index = max(rt.index, r.Index)
 	switch {
+	case c.askingKind && w.learnKind(c, r):
 	case r.Code == codec.CodeOK && c.attemptOp == codec.OpReadIndex:
 		w.readAt(c, r.Index)
 	case r.Code == codec.CodeOK:

@@ -18,6 +18,8 @@ type Call struct {
 	shard shard.ID
 	// data is the request's. A short one is in inline.
 	data []byte
+	// kind, unless empty, is the shard.Kind that the shard must run.
+	kind string
 	// detail is nil for plain reads and writes.
 	detail *Detail
 	// timing is nil for all but a sample of calls.
@@ -34,6 +36,7 @@ type Call struct {
 	attemptOp  codec.Op
 	tried      bool
 	timeouts   uint8
+	askingKind bool // the attempt in flight only asks for the shard's kind
 	ambiguous  bool // an earlier attempt may have taken effect
 
 	mu sync.Mutex

@@ -52,6 +52,7 @@ func (w *worker) addLink(p *peer) {
 }
 
 func (w *worker) removeLink(id shard.HostID) {
+	w.fields.forget(id)
 	if i, ok := w.findLink(id); ok {
 		w.links = slices.Delete(w.links, i, i+1)
 	}

@@ -38,6 +38,7 @@ type clue struct {
 	// beyond, unless zero, is the true leader, which this host cannot reach. Then
 	// leader is a host that can, and that passes requests on.
 	beyond shard.HostID
+	kind   shardKind
 }
 
 // A route is the calls to one shard.
@@ -104,6 +105,14 @@ func (rt *route) list(c *Call) *callList {
 		return &rt.writes
 	}
 	return &rt.others
+}
+
+// absence is the obstacle when there is no host to try.
+func (rt *route) absence() obstacle {
+	if rt.member == nil {
+		return noReplica
+	}
+	return noLeader
 }
 
 func (rt *route) each(fn func(*Call)) {
@@ -292,7 +301,7 @@ func (w *worker) recallAttempt(c *Call) {
 		rt.leader = 0
 	}
 	w.land(c)
-	c.ambiguous = true
+	c.ambiguous = c.ambiguous || !c.askingKind
 	w.setBack(c, noLeader)
 	w.retry(rt)
 }

@@ -31,6 +31,7 @@ type worker struct {
 	links     []*link // by peer ID
 	routes    routes
 	relays    relays
+	fields    fieldPoll
 	journal   journal
 	scheduled []*replica.Machine
 	pacing    pacing
@@ -54,6 +55,7 @@ func newWorker(e *Engine, random *rand.Rand) *worker {
 		disowning: make(map[shard.ID]bool), sendSlots: 2 * e.config.Senders, sendsBegun: make(map[*member][]shard.HostID),
 	}
 	w.inbox.bell = runq.NewBell()
+	w.fields = newFieldPoll(w)
 	w.routes.init(e.config.Epoch)
 	w.refillAllowances()
 	return w
@@ -119,6 +121,7 @@ func (w *worker) tick() {
 	w.awake = awake
 	w.refillAllowances()
 	w.health.tick(w)
+	w.fields.resume()
 	w.tickRoutes()
 	w.expireRelays()
 	w.tickSweep()
@@ -215,8 +218,15 @@ func (w *worker) serve(q *codec.Request) {
 }
 
 func (w *worker) serveAt(m *member, q *codec.Request) {
+	if q.Op == codec.OpFields {
+		w.fields.answer(m, q)
+		return
+	}
 	if q.Op != codec.OpReadStale {
 		w.hurry(m)
+	}
+	if q.Op == codec.OpWrite && !w.fields.admit(m, q) {
+		return
 	}
 	w.watch.Serve(&m.pulse, q, m.Node())
 	m.Handle(q)

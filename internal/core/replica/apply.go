@@ -62,13 +62,18 @@ func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, s *Scratc
 		return err
 	}
 	unixMicro = m.table.Clock(unixMicro)
+	versions := codec.DecodeVersions(e.Data)
+	appVersion := m.table.AppVersion(versions.App)
+	if link := m.link.Load(); link != untyped {
+		link.InForce = versions.Fields
+	}
 	now := time.UnixMicro(unixMicro).UTC()
 	verdicts, batch := s.verdicts[:0], s.batch[:0]
 	for i := range decoded {
 		v, slot := m.table.Admit(&decoded[i], e.Index)
 		verdicts = append(verdicts, verdict{v, slot})
 		if v == results.Run {
-			batch = append(batch, shard.Command{Index: e.Index, Time: now, Data: decoded[i].Data})
+			batch = append(batch, shard.Command{Index: e.Index, Time: now, Data: decoded[i].Data, AppVersion: appVersion})
 		}
 	}
 	s.decoded, s.verdicts, s.batch = decoded, verdicts, batch
@@ -79,7 +84,7 @@ func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, s *Scratc
 	}
 
 	if m.durable != nil {
-		s.journal = results.AppendEntry(s.journal, e.Index, unixMicro, len(batch))
+		s.journal = results.AppendEntry(s.journal, e.Index, unixMicro, appVersion, len(batch))
 	}
 	for i, v := range verdicts {
 		if v.Verdict == results.Run {
@@ -121,13 +126,20 @@ func (m *Machine) query(query []byte, caller codec.Caller, s *Scratch) {
 	}
 	s.watch.query.Store(token)
 	s.watch.enter(methodQuery)
-	data, err := m.state.Query(query)
+	data, err := m.answer(query)
 	reply := codec.Reply{Shard: m.info.ID, Caller: caller, Index: m.cut.Index, Data: data}
 	if err != nil {
 		reply.Code, reply.Data = codec.CodeQuery, fmt.Appendf(nil, "%v: %v", shard.ErrQuery, err)
 	}
 	limitResult(&reply)
 	s.replies = append(s.replies, reply)
+}
+
+func (m *Machine) answer(query []byte) ([]byte, error) {
+	if string(query) == codec.KindQuery {
+		return m.answerKindQuery(), nil
+	}
+	return m.state.Query(query)
 }
 
 func limitResult(r *codec.Reply) {

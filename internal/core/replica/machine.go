@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/rafthost/raft-host/internal/base/kinds"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/results"
@@ -26,6 +27,8 @@ type Machine struct {
 	applied atomic.Uint64
 	backlog atomic.Int64 // the bytes of the steps that are queued
 	failed  atomic.Bool
+	// link is nil until the state machine has been opened.
+	link atomic.Pointer[kinds.Link]
 
 	mu        sync.Mutex
 	incoming  steps
@@ -249,7 +252,7 @@ func (m *Machine) open() error {
 	if factory == nil {
 		return fmt.Errorf("this host has no state machine of kind %q", m.info.Kind)
 	}
-	state, err := factory(m.info)
+	state, err := m.callFactory(factory)
 	if err == nil && state == nil {
 		err = errors.New("the factory returned nil")
 	}

@@ -75,8 +75,12 @@ func (r *Replica) answer(to codec.Caller, index uint64, data []byte) {
 }
 
 func (r *Replica) status(q *codec.Request) error {
-	if !r.node.Leading() {
+	if q.Index != codec.StatusOfAnyReplica && !r.node.Leading() {
 		return raft.ErrNotLeader
+	}
+	if r.charter.Kind == "" { // it has yet to get a snapshot
+		r.worker.Reply(codec.Reply{Shard: r.id, Caller: q.Caller, Code: codec.CodeNotHere, Leader: r.node.Leader()})
+		return nil
 	}
 	r.answer(q.Caller, r.node.Commit(), codec.EncodeStatus(r.Status()))
 	return nil

@@ -24,6 +24,7 @@ type writes struct {
 	// gathered are the commands of the entry to come.
 	gathered      []codec.Command
 	gatheredBytes int64
+	versions      codec.Versions
 	// callers has those of every proposed command, and then of the gathered.
 	callers  runq.FIFO[codec.Caller]
 	proposed runq.FIFO[proposal]
@@ -52,6 +53,8 @@ func (r *Replica) write(q *codec.Request) error {
 	}
 	w.gathered = append(w.gathered, q.Command)
 	w.callers.Push(q.Caller)
+	// The caller may have heard of a rise before this host.
+	w.versions.App = max(w.versions.App, uint32(q.Index))
 	if w.gatheredBytes += size; w.gatheredBytes >= entryBytes {
 		r.propose()
 	}
@@ -65,7 +68,9 @@ func (r *Replica) propose() {
 	if len(w.gathered) == 0 {
 		return
 	}
-	data := codec.AppendCommands(make([]byte, 0, entryHeadBytes+w.gatheredBytes), r.shared.Now().UnixMicro(), w.gathered)
+	w.versions.App = max(w.versions.App, r.shared.AppVersion())
+	data := make([]byte, 0, entryHeadBytes+int64(len(w.versions.Fields))+w.gatheredBytes)
+	data = codec.AppendVersionedCommands(data, r.shared.Now().UnixMicro(), w.versions, w.gathered)
 	index, err := r.node.Propose(raft.EntryCommands, data)
 	if err != nil {
 		r.refuseGathered(err)

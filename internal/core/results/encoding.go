@@ -16,7 +16,7 @@ import (
 //	    index, floor, highest, number of results         varints
 //	    for each result: seq, length, bytes
 func (t *Table) Append(b []byte) []byte {
-	b = appendUints(b, uint64(t.unixMicro), t.watermark)
+	b = appendUints(appendTime(b, t.unixMicro, t.appVersion), t.watermark)
 	for c := t.oldest; c != nil; c = c.newer {
 		b = binary.LittleEndian.AppendUint64(b, c.id)
 		b = appendUints(b, c.index, c.floor, c.highest, uint64(len(c.results)))
@@ -30,7 +30,9 @@ func (t *Table) Append(b []byte) []byte {
 // Load replaces the table with one that Append wrote.
 func (t *Table) Load(b []byte) error {
 	in := codec.NewCursor(b)
-	*t = Table{maxClients: t.maxClients, maxBytes: t.maxBytes, unixMicro: int64(in.Uint()), watermark: in.Uint()}
+	*t = Table{maxClients: t.maxClients, maxBytes: t.maxBytes}
+	t.readTime(&in)
+	t.watermark = in.Uint()
 	for in.More() {
 		c := t.add(in.Fixed())
 		c.index, c.floor, c.highest = in.Uint(), in.Uint(), in.Uint()
@@ -48,8 +50,8 @@ func (t *Table) Load(b []byte) error {
 //
 //	for each entry: index, time, number of commands that ran     varints
 //	    for each of those: client (8 bytes), seq, floor, length, result
-func AppendEntry(journal []byte, index uint64, unixMicro int64, ran int) []byte {
-	return appendUints(journal, index, uint64(unixMicro), uint64(ran))
+func AppendEntry(journal []byte, index uint64, unixMicro int64, appVersion uint32, ran int) []byte {
+	return appendUints(appendTime(appendUints(journal, index), unixMicro, appVersion), uint64(ran))
 }
 
 // AppendResult adds a command that ran to a journal.
@@ -63,7 +65,7 @@ func (t *Table) Replay(journal []byte) error {
 	in := codec.NewCursor(journal)
 	for in.More() {
 		index := in.Uint()
-		t.Clock(int64(in.Uint()))
+		t.readTime(&in)
 		for n := in.Uint(); n > 0 && in.Err() == nil; n-- {
 			id := shard.RequestID{Client: in.Fixed(), Seq: in.Uint(), Floor: in.Uint()}
 			t.Save(t.reserve(t.client(id.Client), id, index), bytes.Clone(in.Bytes()))
@@ -71,6 +73,24 @@ func (t *Table) Replay(journal []byte) error {
 		t.Settle(index)
 	}
 	return in.Err()
+}
+
+// hasAppVersion is set in a time, which is never negative, when the application's
+// version follows it. That version is zero at level 1, and is then left out.
+const hasAppVersion = 1 << 63
+
+func appendTime(b []byte, unixMicro int64, appVersion uint32) []byte {
+	if appVersion == 0 {
+		return appendUints(b, uint64(unixMicro))
+	}
+	return appendUints(b, uint64(unixMicro)|hasAppVersion, uint64(appVersion))
+}
+
+func (t *Table) readTime(in *codec.Cursor) {
+	time := in.Uint()
+	if t.Clock(int64(time &^ hasAppVersion)); time&hasAppVersion != 0 {
+		t.AppVersion(uint32(in.Uint()))
+	}
 }
 
 func appendUints(b []byte, vs ...uint64) []byte {

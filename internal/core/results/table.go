@@ -43,6 +43,8 @@ type Table struct {
 	watermark      uint64
 	// unixMicro is the latest time in the log.
 	unixMicro int64
+	// appVersion is the highest version of the application in the log.
+	appVersion uint32
 }
 
 type client struct {
@@ -71,6 +73,13 @@ func (t *Table) Bytes() uint64 { return t.bytes + resultOverhead*uint64(len(t.cl
 func (t *Table) Clock(unixMicro int64) int64 {
 	t.unixMicro = max(t.unixMicro, unixMicro)
 	return t.unixMicro
+}
+
+// AppVersion takes an entry's version of the application and returns the shard's,
+// which never goes back, though a new leader may not yet have heard of the latest.
+func (t *Table) AppVersion(version uint32) uint32 {
+	t.appVersion = max(t.appVersion, version)
+	return t.appVersion
 }
 
 func (t *Table) client(id uint64) *client {

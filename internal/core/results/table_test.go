@@ -113,7 +113,7 @@ func TestTableAgreesWithItsModelItsImageAndItsJournal(t *testing.T) {
 					}
 				})
 			}
-			journal = AppendEntry(journal, index, now, len(saves))
+			journal = AppendEntry(journal, index, now, 0, len(saves))
 			for _, fn := range slices.Concat(saves, checks) {
 				fn()
 			}
@@ -150,7 +150,7 @@ func TestTheClockNeverGoesBack(t *testing.T) {
 func TestACutImageOrJournalIsRefused(t *testing.T) {
 	charter := codec.Charter{MaxClients: 1, MaxResultBytes: 100}
 	table := New(charter)
-	journal := AppendResult(AppendEntry(nil, 1, 1, 1), shard.RequestID{Client: 1, Seq: 1}, []byte("result"))
+	journal := AppendResult(AppendEntry(nil, 1, 1, 0, 1), shard.RequestID{Client: 1, Seq: 1}, []byte("result"))
 	if err := table.Replay(journal); err != nil {
 		t.Fatal(err)
 	}
