@@ -18,14 +18,23 @@ func (s Shard) Change(ctx context.Context, c shard.Change) error {
 	if err != nil {
 		return err
 	}
+	var members []shard.Progress
 	err = s.host.poll(ctx, func() (bool, error) {
 		status, err := s.Status(ctx)
+		if err == nil {
+			members = status.Members
+		}
 		if m := status.Membership; err == nil && m.Committed && m.Index >= index {
 			return changeEnded(m, c)
 		}
 		return false, err
 	})
 	if err != nil && !errors.Is(err, shard.ErrMembershipChanged) {
+		for _, m := range members {
+			if !m.Reachable {
+				err = fmt.Errorf("%w; the replica on %s is unreachable or has failed", err, s.host.mesh.Name(m.Host))
+			}
+		}
 		return fmt.Errorf("%w: the change has begun and goes on: %w", shard.ErrOutcomeUnknown, err)
 	}
 	return err

@@ -112,7 +112,7 @@ func (faultyDisk) Destroy() error            { return nil }
 func withFaultyJournal(t *testing.T, onDisk bool, test func(*testing.T, apiFixture, *faults)) {
 	fs := new(faults)
 	config := hosttest.Config{Hosts: []string{"a", "b", "c", "d"}, Configure: func(c *host.Config) {
-		c.LogBytes = 64 << 10
+		c.LogBytes, c.MemoryBytes = 64<<10, 2<<20
 		c.Machines = map[string]shard.Factory{"journal": func(info shard.Info) (shard.StateMachine, error) {
 			m, err := journalKind.Open(info)
 			switch {
@@ -417,5 +417,47 @@ func TestNoQuorumNamesTheMissingHosts(t *testing.T) {
 				}
 			}
 		}
+	})
+}
+
+func TestStuckLeadersLeaveSnapshotsToOtherShards(t *testing.T) {
+	withFaultyJournal(t, false, func(t *testing.T, f apiFixture, fs *faults) {
+		a, grown := f.Host("a"), shard.Change{Voters: f.IDs("a", "b")}
+		fs.hang("Snapshot", "a")
+		for id := shard.ID(2); id < 12; id++ {
+			f.ok(a.Create(f.ctx, host.Spec{ID: id, Kind: "journal", Voters: f.IDs("a")}))
+			f.ok(a.Shard(id).StartChange(f.ctx, grown))
+		}
+		f.ok(a.Create(f.ctx, host.Spec{ID: healthyShard, Kind: "journal", Voters: f.IDs("a")}))
+		f.ok(a.Shard(healthyShard).Change(f.within(30*time.Second), grown))
+	})
+}
+
+func TestStuckStateMachinesLeaveMemoryToOtherShards(t *testing.T) {
+	withFaultyJournal(t, false, func(t *testing.T, f apiFixture, fs *faults) {
+		a, large := f.Host("a"), make([]byte, 100<<10)
+		f.ok(a.Create(f.ctx, host.Spec{ID: healthyShard, Kind: "journal", Voters: f.IDs("a")}))
+		for id := shard.ID(2); id < 10; id++ {
+			f.create(id, "journal")
+			f.lead(id, "b")
+		}
+		fs.hang("Apply", "a")
+		for id := shard.ID(2); id < 10; id++ {
+			for range 3 {
+				_, err := f.Host("b").Shard(id).Write(f.ctx, large)
+				f.ok(err)
+			}
+		}
+		_, err := a.Shard(healthyShard).Write(f.within(20*time.Second), large)
+		f.ok(err)
+	})
+}
+
+func TestChangeNamesANewcomerThatHasFailed(t *testing.T) {
+	withFaultyJournal(t, false, func(t *testing.T, f apiFixture, fs *faults) {
+		fs.set("Restore", func() { panic("broken on purpose") }, "d")
+		err := f.Host("a").Shard(1).Change(f.within(10*time.Second), shard.Change{Voters: f.IDs("a", "b", "d")})
+		f.fails(err, context.DeadlineExceeded, true)
+		f.says(err, "the replica on d is unreachable or has failed")
 	})
 }

@@ -135,9 +135,10 @@ func (w *worker) whereStuck(rt *route) string {
 	if text := rt.complaints.withCode(codec.CodeNotYet); text != "" {
 		return text
 	}
-	// A follower's hang is in the way only of the calls that wait on it.
+	// A follower's hang is in the way only of the calls that wait on it. But if the
+	// leader has long been silent it may have hung too, and one of level 1 cannot say so.
 	if m := w.local(rt); m != nil && m.Blocked() {
-		waiting := m.Node().Leading()
+		waiting := m.Node().Leading() || rt.lostTicks >= raft.ElectionTicks
 		rt.others.each(func(c *Call) { waiting = waiting || c.target == w.engine.config.Host })
 		if waiting {
 			return m.WhereStuck()

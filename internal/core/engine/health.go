@@ -35,6 +35,7 @@ type hangs struct {
 // tickWatchdog tells each worker which of its state machines are stuck.
 func (e *Engine) tickWatchdog() {
 	all, spares := e.shared.Watchdog.Tick()
+	e.shared.ExcuseBacklogs(all)
 	for pool, n := range spares {
 		e.hangs.spares[pool].Store(int32(n))
 	}

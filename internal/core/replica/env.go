@@ -106,6 +106,9 @@ type Budget struct {
 	// Limit is for the whole host. One shard may use a quarter of it.
 	Limit int64
 	used  atomic.Int64
+	// stuck is the part of used that stuck state machines hold, up to Limit. It does
+	// not count against the other shards, for it may never drain.
+	stuck atomic.Int64
 }
 
 // modestBytes is how much a shard may have and still be served when others
@@ -129,7 +132,7 @@ func (b *Budget) Share() int64 { return b.Limit / 4 }
 // item may exceed what is left, so that large ones are not starved. Modest
 // shards draw on a reserve, so that a few stuck ones cannot stop them.
 func (b *Budget) Admits(own, size int64) bool {
-	used := b.used.Load()
+	used := b.used.Load() - b.stuck.Load()
 	if used >= b.Limit {
 		return own+size <= modestBytes && used < 2*b.Limit
 	}

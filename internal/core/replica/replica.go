@@ -135,7 +135,7 @@ func (r *Replica) Step(m *codec.Message) {
 // and the leader offers them again. Only what drains without the leader's help
 // is counted, so that full hosts cannot wait for one another.
 func (r *Replica) canTake(entries []raft.Entry) bool {
-	// Stuck replicas leave half of the budget to the others.
+	// What a stuck replica takes may never drain, so it stops well short of the bound.
 	if b := &r.shared.Unapplied; r.Blocked() && b.Used() >= b.Limit/2 {
 		return false
 	}

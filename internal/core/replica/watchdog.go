@@ -187,3 +187,15 @@ func (d *Watchdog) Tick() (hangs []Hang, spares [Pools]int) {
 	}
 	return hangs, spares
 }
+
+// ExcuseBacklogs keeps what waits for stuck state machines from counting against the
+// other shards, until the next call.
+func (s *Shared) ExcuseBacklogs(hangs []Hang) {
+	var bytes int64
+	for _, h := range hangs {
+		if h.Blocking {
+			bytes += h.machine.backlog.Load()
+		}
+	}
+	s.Unapplied.stuck.Store(min(bytes, s.Unapplied.Limit))
+}
