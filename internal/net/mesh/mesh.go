@@ -221,12 +221,17 @@ func (m *Mesh) fail(err error) {
 	})
 }
 
-// stopped says why m.active ended.
+// stopped says why m.active ended. A host closes its mesh as soon as that fails, so
+// the failure is given after Close too.
 func (m *Mesh) stopped() error {
-	if m.open.Err() != nil {
+	switch cause := context.Cause(m.active); {
+	case m.open.Err() == nil:
+		return cause
+	case cause == nil || errors.Is(cause, context.Cause(m.open)):
 		return shard.ErrClosed
+	default:
+		return fmt.Errorf("%w: %w", shard.ErrClosed, cause)
 	}
-	return context.Cause(m.active)
 }
 
 func (m *Mesh) isReady() bool {
