@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -60,9 +61,18 @@ func (c *Cluster) LowOnDisk(hosts ...shard.HostID) bool {
 	return low != nil && slices.ContainsFunc(hosts, func(id shard.HostID) bool { return slices.Contains(*low, id) })
 }
 
+// spaceAt returns the free bytes and the size of the file system that holds dir.
+func spaceAt(dir string) (free, size int64, err error) {
+	if mounted, ok := vfs.For(dir).(vfs.SpaceReporter); ok {
+		free, size = mounted.Space()
+		return free, size, nil
+	}
+	return diskSpace(dir)
+}
+
 func (c *Cluster) checkDisk(ctx context.Context) {
 	was := c.LowOnDisk(c.host.ID())
-	free, size, err := diskSpace(c.dir)
+	free, size, err := spaceAt(c.dir)
 	reserve := c.minFreeBytes
 	if reserve == 0 {
 		reserve = min(size/10, defaultMinFreeBytes)

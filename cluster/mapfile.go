@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io/fs"
-	"os"
 	"path/filepath"
 
 	"google.golang.org/protobuf/proto"
@@ -28,7 +27,7 @@ var errNewerMap = errors.New("it was written by a newer release")
 
 // readMap returns nil and no error when there is no file.
 func readMap(path string) (*directorypb.Directory, error) {
-	data, err := os.ReadFile(path)
+	data, err := vfs.ReadFile(vfs.For(path), path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -64,5 +63,5 @@ func writeMap(path string, d *directorypb.Directory) error {
 		return err
 	}
 	head := binary.BigEndian.AppendUint32([]byte(mapMagic), crc32.ChecksumIEEE(body))
-	return vfs.WriteAtomic(vfs.OS, path, append(head, body...))
+	return vfs.WriteAtomic(vfs.For(path), path, append(head, body...))
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/internal/datadir"
-	"github.com/rafthost/raft-host/internal/rig"
 )
 
 // A dataDir is a data directory that this process has to itself.
@@ -19,14 +18,11 @@ type dataDir struct {
 }
 
 func openDir(c Config) (*dataDir, error) {
-	if r, ok := c.Transport.(rig.Transport); ok {
-		return &dataDir{r.FS, c.Dir, func() error { return nil }}, r.FS.MkdirAll(c.Dir)
-	}
 	unlock, err := vfs.LockDir(c.Dir)
 	if err != nil {
 		return nil, err
 	}
-	return &dataDir{vfs.OS, c.Dir, unlock}, nil
+	return &dataDir{vfs.For(c.Dir), c.Dir, unlock}, nil
 }
 
 // contents reports which of the two parts of a host's state are there. Each is

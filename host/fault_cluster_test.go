@@ -13,8 +13,8 @@ import (
 
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/host/hosttest"
+	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
-	"github.com/rafthost/raft-host/internal/rig"
 	"github.com/rafthost/raft-host/internal/testing/testmachine"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -36,7 +36,7 @@ func withFaults(t *testing.T, names string, tune func(*host.Config), test func(*
 		c := &faultCluster{t: t, ctx: ctx, disks: map[string]*memfs.FS{}, machines: map[string]*testmachine.Machines{}}
 		c.Cluster = hosttest.New(t, hosttest.Config{Hosts: strings.Split(names, ""), Configure: func(config *host.Config) {
 			if c.disks[config.Name] == nil {
-				disk := config.Transport.(rig.Transport).FS.(*memfs.FS)
+				disk := vfs.For(config.Dir).(*memfs.FS)
 				c.disks[config.Name], c.machines[config.Name] = disk, &testmachine.Machines{FS: disk}
 			}
 			config.Machines, config.Logger = c.machines[config.Name].Factories(), slog.New(slog.DiscardHandler)

@@ -12,7 +12,6 @@ import (
 
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
-	"github.com/rafthost/raft-host/internal/rig"
 	"github.com/rafthost/raft-host/internal/testing/testmachine"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
@@ -115,10 +114,7 @@ func (g *garbledConn) Write(p []byte) (int, error) {
 func TestACorruptedChunkIsNeverInstalled(t *testing.T) {
 	var left atomic.Int32
 	left.Store(3)
-	tune := func(c *host.Config) {
-		r := c.Transport.(rig.Transport)
-		c.Transport = rig.Transport{Transport: garbler{r.Transport, &left}, FS: r.FS}
-	}
+	tune := func(c *host.Config) { c.Transport = garbler{c.Transport, &left} }
 	withFaults(t, "ab", tune, func(t *testing.T, c *faultCluster) {
 		c.create(1, 1, testmachine.Disk, 2<<20, "a")
 		c.write("a", 1)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/base/oslimit"
+	hostfs "github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 
@@ -62,6 +63,10 @@ type DB struct {
 	closeOnce sync.Once
 }
 
+// A pebbleMount is a test's file system that can hold the database too. It puts
+// itself in the options, and may shrink the sizes in them.
+type pebbleMount interface{ ConfigurePebble(*pebble.Options) }
+
 // OpenDB opens or creates the database in a folder, which may be inside the host's.
 func OpenDB(dir string, cfg Config) (*DB, error) { return openDB(vfs.Default, dir, cfg) }
 
@@ -72,7 +77,7 @@ func openDB(fs vfs.FS, dir string, cfg Config) (*DB, error) {
 	db.compactor, db.indexing.builds, db.indexing.cacheBytes = newCompactor(db), newSchedule(), cacheBytes/indexCacheShare
 	statsLoaded := sync.OnceFunc(func() { close(db.compactor.statsLoaded) })
 	options := &pebble.Options{
-		FS:                    haltingFS{fs, db},
+		FS:                    fs,
 		DisableWAL:            true,
 		FormatMajorVersion:    pebble.FormatColumnarBlocks,
 		Logger:                pebbleLogger{db},
@@ -88,6 +93,10 @@ func openDB(fs vfs.FS, dir string, cfg Config) (*DB, error) {
 	options.TargetFileSizes[0] = 8 << 20
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	options.Levels[0].BlockSize = 16 << 10 // each block is a system call to write
+	if mounted, ok := hostfs.For(dir).(pebbleMount); ok {
+		mounted.ConfigurePebble(options)
+	}
+	options.FS = haltingFS{options.FS, db}
 	var err error
 	if db.pebble, err = db.openPebble(dir, options); err != nil {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)

@@ -15,7 +15,6 @@ import (
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
-	"github.com/rafthost/raft-host/internal/rig"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
 	"github.com/rafthost/raft-host/transport/memory"
@@ -61,10 +60,12 @@ type Cluster struct {
 
 // A node is what outlasts a host's restarts.
 type node struct {
-	name string
-	disk *memfs.FS
-	join []string
-	id   shard.HostID
+	name    string
+	dir     string
+	disk    *memfs.FS
+	unmount func()
+	join    []string
+	id      shard.HostID
 
 	host      *host.Host // nil while down
 	closer    io.Closer
@@ -85,8 +86,9 @@ func New(t testing.TB, config Config) *Cluster {
 	}
 	c := &Cluster{t: t, config: config, dir: t.TempDir(), network: memory.NewNetwork(), rng: rand.New(rand.NewPCG(config.Seed, 0))}
 	t.Cleanup(func() {
-		for _, name := range c.Names() {
-			c.Stop(name)
+		for _, n := range c.nodes {
+			c.Stop(n.name)
+			n.unmount()
 		}
 	})
 	for _, name := range config.Hosts {
@@ -124,8 +126,12 @@ func (c *Cluster) add(name string, join []string) {
 	if slices.Contains(c.Names(), name) {
 		c.t.Fatalf("hosttest: there is already a host %q", name)
 	}
+	// A name need not be a valid file name.
+	n := &node{name: name, dir: filepath.Join(c.dir, strconv.Itoa(len(c.nodes))), disk: memfs.New(), join: join}
+	c.check(name, "has no directory", vfs.OS.MkdirAll(n.dir))
+	n.unmount = vfs.Mount(n.dir, n.disk)
 	c.mu.Lock()
-	c.nodes = append(c.nodes, &node{name: name, disk: memfs.New(), join: join})
+	c.nodes = append(c.nodes, n)
 	c.mu.Unlock()
 	c.Restart(name)
 }
@@ -289,12 +295,9 @@ func (c *Cluster) Restart(name string) *host.Host {
 	listener, err := c.network.Listen(name)
 	c.check(name, "cannot listen", err)
 	config := host.Config{
-		Name: name, Transport: rig.Transport{Transport: listener, FS: n.disk}, Join: n.join, Machines: c.config.Machines,
-		// A name need not be a valid file name.
-		Dir:    filepath.Join(c.dir, strconv.Itoa(slices.Index(c.nodes, n))),
+		Name: name, Transport: listener, Dir: n.dir, Join: n.join, Machines: c.config.Machines,
 		Logger: slog.New(slog.NewTextHandler(c.t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
-	c.check(name, "has no directory", vfs.OS.MkdirAll(config.Dir))
 	if n.join == nil {
 		config.Founders = make(map[string]string)
 		for _, founder := range c.config.Hosts {

@@ -11,7 +11,6 @@ import (
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/host/hosttest"
 	"github.com/rafthost/raft-host/internal/base/vfs"
-	"github.com/rafthost/raft-host/internal/rig"
 )
 
 func TestCutIsOneWayAndPartitionIsBoth(t *testing.T) {
@@ -51,7 +50,7 @@ func TestCutIsOneWayAndPartitionIsBoth(t *testing.T) {
 func TestCrashLosesUnsyncedFilesAndStopDoesNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var disk vfs.FS
-		c := hosttest.New(t, hosttest.Config{Hosts: []string{"a"}, Configure: func(c *host.Config) { disk = c.Transport.(rig.Transport).FS }})
+		c := hosttest.New(t, hosttest.Config{Hosts: []string{"a"}, Configure: func(c *host.Config) { disk = vfs.For(c.Dir) }})
 		id := c.Host("a").ID()
 		if err := disk.MkdirAll("other"); err != nil {
 			t.Fatal(err)

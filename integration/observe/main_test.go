@@ -19,7 +19,6 @@ import (
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/internal/daemon"
-	"github.com/rafthost/raft-host/internal/rig"
 	"github.com/rafthost/raft-host/internal/testing/harness"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/transport"
@@ -75,10 +74,11 @@ func serveSlowly(settings string) error {
 	if err != nil {
 		return err
 	}
+	defer vfs.Mount(h.Dir, slowFS{vfs.OS, h.Delay})()
 	s, err := daemon.Start(daemon.Config{
 		Host: host.Config{
 			Name: h.Name, Dir: h.Dir, Logger: slog.New(slog.NewJSONHandler(os.Stderr, nil)),
-			Transport: rig.Transport{Transport: peers, FS: slowFS{vfs.OS, h.Delay}},
+			Transport: peers,
 		},
 		Listen: h.Peer, API: h.API, Shards: 1,
 	})

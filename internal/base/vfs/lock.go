@@ -11,8 +11,11 @@ import (
 const LockName = "lock"
 
 // LockDir makes a data directory if need be, and keeps others out of it until
-// unlock is called or the process ends.
+// unlock is called or the process ends. A directory under a [Mount] takes no lock.
 func LockDir(dir string) (unlock func() error, err error) {
+	if fs := For(dir); fs != OS {
+		return func() error { return nil }, fs.MkdirAll(dir)
+	}
 	if err := OS.MkdirAll(dir); err != nil {
 		return nil, err
 	}
