@@ -61,18 +61,9 @@ func (c *Cluster) LowOnDisk(hosts ...shard.HostID) bool {
 	return low != nil && slices.ContainsFunc(hosts, func(id shard.HostID) bool { return slices.Contains(*low, id) })
 }
 
-// spaceAt returns the free bytes and the size of the file system that holds dir.
-func spaceAt(dir string) (free, size int64, err error) {
-	if mounted, ok := vfs.For(dir).(vfs.SpaceReporter); ok {
-		free, size = mounted.Space()
-		return free, size, nil
-	}
-	return diskSpace(dir)
-}
-
 func (c *Cluster) checkDisk(ctx context.Context) {
 	was := c.LowOnDisk(c.host.ID())
-	free, size, err := spaceAt(c.dir)
+	free, size, err := vfs.Space(c.dir)
 	reserve := c.minFreeBytes
 	if reserve == 0 {
 		reserve = min(size/10, defaultMinFreeBytes)

@@ -56,6 +56,11 @@ type Config struct {
 	// LogBytes is how much the log grows on disk before it is collected. The
 	// default is 256 MiB.
 	LogBytes int64
+	// CatchUpBytes is how much more log may stay on disk for replicas on other hosts
+	// that lag, which then need no snapshot. It must hold what is written while the
+	// largest shard is copied. No more than a quarter of the disk's free space is used
+	// for it. The default is 1 GiB, and a negative size means none.
+	CatchUpBytes int64
 	// MemoryBytes bounds the log in memory, and sets the smaller bounds on
 	// requests, on unapplied entries and on queues. The default is 256 MiB.
 	MemoryBytes int64
@@ -83,9 +88,10 @@ type Config struct {
 }
 
 const (
-	defaultBytes       = 256 << 20
-	minBytes           = 64 << 10
-	minElectionTimeout = 10 * time.Millisecond
+	defaultBytes        = 256 << 20
+	defaultCatchUpBytes = 1 << 30
+	minBytes            = 64 << 10
+	minElectionTimeout  = 10 * time.Millisecond
 
 	// inlineBytes is the largest snapshot that goes in a log record or a frame.
 	inlineBytes = 64 << 10
@@ -99,6 +105,7 @@ const (
 func (c Config) withDefaults() Config {
 	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, time.Second)
 	c.LogBytes = cmp.Or(c.LogBytes, defaultBytes)
+	c.CatchUpBytes = cmp.Or(c.CatchUpBytes, defaultCatchUpBytes)
 	c.MemoryBytes = cmp.Or(c.MemoryBytes, defaultBytes)
 	c.SnapshotConcurrency = cmp.Or(c.SnapshotConcurrency, 4)
 	c.MaxLevel = cmp.Or(c.MaxLevel, level.Max)

@@ -39,3 +39,9 @@ func (d *dataDir) contents() (identity, log bool, err error) {
 	}
 	return slices.Contains(top, datadir.Identity), len(segments) > 0, err
 }
+
+// freeBytes fails where the room on the disk cannot be known.
+func (d *dataDir) freeBytes() (int64, error) {
+	free, _, err := vfs.Space(d.path)
+	return free, err
+}

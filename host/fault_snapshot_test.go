@@ -22,7 +22,8 @@ func slowSnapshots(c *host.Config) {
 }
 
 func TestF19ATransferThatOutlastsCollectionsNeedsNoSecond(t *testing.T) {
-	withFaults(t, "abc", slowSnapshots, func(t *testing.T, c *faultCluster) {
+	onlyInMemory := func(c *host.Config) { slowSnapshots(c); c.CatchUpBytes = -1 }
+	withFaults(t, "abc", onlyInMemory, func(t *testing.T, c *faultCluster) {
 		c.create(2, 2, testmachine.Disk, 3<<20, "ab")
 		stop := c.keepWriting("a", 20*time.Millisecond, 2<<10, 2)
 		var collections atomic.Int32

@@ -111,6 +111,9 @@ type Progress struct {
 	// CopiedBytes counts the snapshot bytes that this leader has sent to the
 	// member, and the log bytes that it sent while the member was a newcomer.
 	CopiedBytes int64
+	// Outpaced reports that the member is catching up more slowly than the shard
+	// is written to, so that it will not get there. It is set from level 2.
+	Outpaced bool
 }
 
 // A Side is the reachability of one set of voters.

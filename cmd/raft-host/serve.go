@@ -25,6 +25,7 @@ type daemonFlags struct {
 	logJSON              bool
 	logMiB, snapshotRate int64
 	splitMiB, cacheMiB   int64
+	catchUpMiB           int64
 	minFreeMiB           int64
 }
 
@@ -39,6 +40,7 @@ func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
 	flags.IntVar(&f.cfg.Replicas, "replicas", 3, "voters of each shard in a new cluster")
 	flags.DurationVar(&f.cfg.Host.ElectionTimeout, "election-timeout", time.Second, "how long a silent leader is waited for")
 	flags.Int64Var(&f.logMiB, "raft-log-mib", 256, "MiB of Raft log on disk before it is collected")
+	flags.Int64Var(&f.catchUpMiB, "catch-up-mib", 1024, "MiB more of Raft log on disk for replicas that lag; -1 is none")
 	flags.Int64Var(&f.cacheMiB, "cache-mib", 64, "MiB of memory for the store's block cache")
 	flags.Int64Var(&f.snapshotRate, "snapshot-rate-mib", 48, "MiB a second for snapshots, each way; -1 is no limit")
 	flags.DurationVar(&f.cfg.ReplaceAfter, "replace-after", 5*time.Minute, "how long a host may be down before its replicas are made anew on others; -1s is never")
@@ -66,6 +68,8 @@ func (f *daemonFlags) config(cmd *cobra.Command) (daemon.Config, error) {
 		return cfg, usagef("--election-timeout must be positive")
 	case f.logMiB < 1 || f.logMiB > maxMiB:
 		return cfg, usagef("--raft-log-mib must be from 1 to %d", maxMiB)
+	case f.catchUpMiB < -1 || f.catchUpMiB == 0 || f.catchUpMiB > maxMiB:
+		return cfg, usagef("--catch-up-mib must be from 1 to %d, or -1", maxMiB)
 	case f.splitMiB < -1 || f.splitMiB == 0 || f.splitMiB > maxMiB:
 		return cfg, usagef("--split-mib must be from 1 to %d, or -1", maxMiB)
 	case cfg.ReplaceAfter == 0:
@@ -83,7 +87,7 @@ func (f *daemonFlags) config(cmd *cobra.Command) (daemon.Config, error) {
 	}
 	cfg.SplitBytes, cfg.CacheBytes = f.splitMiB<<20, f.cacheMiB<<20
 	cfg.Host.LogBytes, cfg.Host.SnapshotBytesPerSecond = f.logMiB<<20, f.snapshotRate<<20
-	cfg.MinFreeBytes = f.minFreeMiB << 20
+	cfg.MinFreeBytes, cfg.Host.CatchUpBytes = f.minFreeMiB<<20, f.catchUpMiB<<20
 	cfg.Host.Logger = processOf(cmd).logger(&f.logLevel, f.logJSON)
 	return cfg, nil
 }

@@ -51,6 +51,7 @@ type replicaReport struct {
 	Lag         uint64 `json:"lag"`
 	Copying     bool   `json:"copying"`
 	CopiedBytes uint64 `json:"copied_bytes"`
+	Outpaced    bool   `json:"outpaced,omitempty"`
 	Failure     string `json:"failure,omitempty"`
 	Stuck       bool   `json:"stuck,omitempty"`
 }
@@ -77,7 +78,7 @@ func reportShard(s *rafthostv1.Shard) shardReport {
 		r.Phase = phaseJoint
 	}
 	for _, m := range s.GetReplicas() {
-		r.Replicas = append(r.Replicas, replicaReport{m.GetHost(), m.GetReachable(), m.GetLag(), m.GetCopying(), m.GetCopiedBytes(), m.GetFailure(), m.GetStuck()})
+		r.Replicas = append(r.Replicas, replicaReport{m.GetHost(), m.GetReachable(), m.GetLag(), m.GetCopying(), m.GetCopiedBytes(), m.GetOutpaced(), m.GetFailure(), m.GetStuck()})
 	}
 	return r
 }
@@ -156,6 +157,8 @@ func (s shardReport) notes() string {
 			note("%s unreachable", r.Host)
 		case r.Stuck:
 			note("the state machine on %s is stuck", r.Host)
+		case r.Outpaced:
+			note("%s cannot catch up: the shard is written faster than it is copied (%s sent, lag %d)", r.Host, byteSize(r.CopiedBytes), r.Lag)
 		case r.Copying:
 			note("%s copying: %s sent, lag %d", r.Host, byteSize(r.CopiedBytes), r.Lag)
 		case slices.Contains(s.Learners, r.Host):

@@ -50,6 +50,15 @@ func (f *FIFO[T]) Pop() T {
 	return item
 }
 
+// PopBack removes the last item, which must exist.
+func (f *FIFO[T]) PopBack() T {
+	last := len(f.items) - 1
+	item := f.items[last]
+	clear(f.items[last:])
+	f.items = f.items[:last]
+	return item
+}
+
 // Drop removes the first n items.
 func (f *FIFO[T]) Drop(n int) {
 	clear(f.items[f.head : f.head+n])

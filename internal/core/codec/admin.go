@@ -82,7 +82,8 @@ func EncodeStatus(s shard.Status) []byte {
 	}
 	for _, p := range s.Members {
 		w.Members = append(w.Members, &wire.Progress{
-			Host: uint64(p.Host), Reachable: p.Reachable, Lag: p.Lag, Copying: p.Copying, CopiedBytes: p.CopiedBytes, Stuck: p.Stuck,
+			Host: uint64(p.Host), Reachable: p.Reachable, Lag: p.Lag, Copying: p.Copying, CopiedBytes: p.CopiedBytes,
+			Stuck: p.Stuck, Outpaced: p.Outpaced,
 		})
 	}
 	return marshal(w)
@@ -107,7 +108,7 @@ func DecodeStatus(b []byte) (shard.Status, error) {
 	for _, p := range w.GetMembers() {
 		s.Members = append(s.Members, shard.Progress{
 			Host: shard.HostID(p.GetHost()), Reachable: p.GetReachable(), Lag: p.GetLag(),
-			Copying: p.GetCopying(), CopiedBytes: p.GetCopiedBytes(), Stuck: p.GetStuck(),
+			Copying: p.GetCopying(), CopiedBytes: p.GetCopiedBytes(), Stuck: p.GetStuck(), Outpaced: p.GetOutpaced(),
 		})
 	}
 	return s, err

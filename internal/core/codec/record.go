@@ -36,6 +36,18 @@ type Record struct {
 	Entries []raft.Entry
 }
 
+// FirstReplaced returns the index from which the record replaces the replica's entries,
+// or zero if it leaves them as they are.
+func (r *Record) FirstReplaced() uint64 {
+	switch {
+	case r.Kind == RecordCheckpoint:
+		return r.Base.Cut.Index + 1
+	case len(r.Entries) > 0:
+		return r.Entries[0].Index
+	}
+	return 0
+}
+
 // AppendRecord adds a record to a batch.
 func AppendRecord(b []byte, r *Record) []byte {
 	b, start := open(b, 1)
@@ -57,14 +69,20 @@ func AppendRecord(b []byte, r *Record) []byte {
 // DecodeBatch calls fn for each record of a batch. Nothing in a record aliases
 // the batch, but its slice of entries is reused.
 func DecodeBatch(batch []byte, fn func(*Record) error) error {
+	return DecodeBatchAt(batch, func(r *Record, _, _ int) error { return fn(r) })
+}
+
+// DecodeBatchAt also gives where each record begins and ends. Those bytes are a batch too.
+func DecodeBatchAt(batch []byte, fn func(r *Record, from, to int) error) error {
 	var r Record
 	c := NewCursor(batch)
 	for c.More() {
+		from := len(batch) - len(c.rest)
 		if num, _, b := c.field(); num == 1 {
 			if err := r.decode(b); err != nil {
 				return err
 			}
-			c.fail(fn(&r))
+			c.fail(fn(&r, from, len(batch)-len(c.rest)))
 		}
 	}
 	return c.err

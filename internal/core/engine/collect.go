@@ -2,6 +2,7 @@ package engine
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"sync/atomic"
 
@@ -15,7 +16,9 @@ import (
 // Shards sleep on through it, and no other host is involved.
 type collector struct {
 	running atomic.Bool
-	left    atomic.Int32 // the workers that are still sweeping
+	// cut is the first segment that the last collection left in use.
+	cut  atomic.Uint64
+	left atomic.Int32 // the workers that are still sweeping
 	// liveBytes is what the last collection had to write. The log may grow by
 	// twice that besides Config.LogBytes, so that copying is a bounded share of
 	// all writing, however much state there is.
@@ -48,7 +51,12 @@ func (e *Engine) tickCollector() {
 		}
 		c.lastLook = extent
 	}
-	if c.running.Load() || extent.First == extent.Current || extent.Bytes < allowed+2*c.liveBytes.Load() {
+	if c.running.Load() {
+		return
+	}
+	cut := max(extent.First, c.cut.Load())
+	if cut == extent.Current || extent.Bytes-e.log.wal.BytesBefore(cut) < allowed+2*c.liveBytes.Load() {
+		e.tickRelease(extent.First)
 		return
 	}
 	c.running.Store(true)
@@ -76,12 +84,8 @@ func (e *Engine) finishSweep(cut uint64, liveBytes int64) {
 	if c.left.Add(-1) > 0 {
 		return
 	}
-	e.shared.Jobs.Push(func() {
-		if err := e.log.wal.Release(cut); err != nil {
-			e.config.Logger.Warn("cannot release old log segments", "error", err)
-		}
-		c.running.Store(false)
-	})
+	c.cut.Store(cut)
+	e.releaseSegments()
 }
 
 // A sweep is one worker's part of a collection.
@@ -184,7 +188,7 @@ func (w *worker) salvage(stuck []*member) {
 	w.sweep.salvaging = true
 	w.afterSync(func() {
 		e.shared.Jobs.Push(func() {
-			err := e.log.wal.Scan(found.fold(func(id shard.ID) bool { return wanted[id] }))
+			err := e.log.wal.Scan(found.fold(func(id shard.ID) bool { return wanted[id] }, math.MaxInt64))
 			w.inbox.post(func() { finish(err) })
 		})
 	})

@@ -68,6 +68,11 @@ type Config struct {
 	Workers, Appliers, Senders int
 	// LogBytes is how much the log grows between collections.
 	LogBytes int64
+	// CatchUpBytes bounds the collected log that stays on disk for lagging members. With
+	// zero, they are caught up only from memory. FreeBytes, unless nil, returns the
+	// room on the log's disk.
+	CatchUpBytes int64
+	FreeBytes    func() (int64, error)
 	// MemoryBytes is the scale of the budgets for entries, requests and queues.
 	MemoryBytes int64
 	// InlineBytes is the largest snapshot that needs no file or stream.
@@ -137,7 +142,7 @@ func Open(c Config) (*Engine, error) {
 		Level: c.Level, AppVersion: c.AppVersion,
 		Apply: runq.New[*replica.Machine](), Jobs: runq.New[func()](), Sends: runq.New[func()](),
 	}
-	e.shared.Removed.KeepFor = c.KeepRemoved
+	e.shared.Removed.KeepFor, e.shared.KeepsLogOnDisk = c.KeepRemoved, c.CatchUpBytes > 0
 	e.shared.Retained.Limit = c.MemoryBytes
 	e.shared.Uncommitted.Limit = c.MemoryBytes / 2
 	e.shared.Unapplied.Limit = c.MemoryBytes / 2

@@ -49,21 +49,31 @@ type logWriter struct {
 }
 
 type batch struct {
-	number  uint64
+	number uint64
+	// at is set before the batch counts as synced.
+	at      *wal.Batch
 	records []byte
 	waiters []*worker
 }
 
 func newLogWriter(e *Engine, log *wal.Log) *logWriter {
-	return &logWriter{engine: e, wal: log, bell: runq.NewBell(), prepareBell: runq.NewBell(), filling: batch{number: 1}, carrier: e.recorder.NewCarrier(0)}
+	return &logWriter{engine: e, wal: log, bell: runq.NewBell(), prepareBell: runq.NewBell(), filling: batch{number: 1, at: new(wal.Batch)}, carrier: e.recorder.NewCarrier(0)}
 }
 
-// append adds records to the batch that is filling. It returns the batch's
-// number, and an empty buffer in exchange.
-func (l *logWriter) append(w *worker, records []byte) (number uint64, spare []byte) {
+// A slot is where records lie, or will once they are written.
+type slot struct {
+	batch  uint64
+	at     *wal.Batch
+	offset uint32
+}
+
+// append adds records to the batch that is filling. It returns their place, and an
+// empty buffer in exchange.
+func (l *logWriter) append(w *worker, records []byte) (_ slot, spare []byte) {
 	l.engine.shared.Unsynced.Add(int64(len(records)))
 	l.mu.Lock()
 	b := &l.filling
+	place := slot{b.number, b.at, uint32(len(b.records))}
 	if len(b.records) == 0 {
 		b.records, records = records, b.records
 	} else {
@@ -72,12 +82,11 @@ func (l *logWriter) append(w *worker, records []byte) (number uint64, spare []by
 	if n := len(b.waiters); n == 0 || b.waiters[n-1] != w {
 		b.waiters = append(b.waiters, w)
 	}
-	number = b.number
-	l.hold.Board(l.engine.recorder, number, w.watch.Log)
+	l.hold.Board(l.engine.recorder, b.number, w.watch.Log)
 	w.watch.Log = nil
 	l.mu.Unlock()
 	l.bell.Ring()
-	return number, emptiedBuffer(records)
+	return place, emptiedBuffer(records)
 }
 
 // write is the log's stage.
@@ -87,14 +96,14 @@ func (l *logWriter) write() bool {
 	busy, seal := len(l.filling.waiters) > 0, l.sealDue
 	l.sealDue = false
 	if busy {
-		*b, l.filling = l.filling, batch{l.filling.number + 1, emptiedBuffer(b.records), b.waiters[:0]}
+		*b, l.filling = l.filling, batch{l.filling.number + 1, new(wal.Batch), emptiedBuffer(b.records), b.waiters[:0]}
 	}
 	l.mu.Unlock()
 
 	var err error
 	began := l.engine.recorder.Now()
 	if busy && len(b.records) > 0 {
-		err = l.wal.Write(b.records)
+		*b.at, err = l.wal.Append(b.records)
 	} else if seal {
 		err = l.wal.Seal()
 	}
@@ -157,10 +166,14 @@ type journal struct {
 }
 
 type durable struct {
-	batch  uint64
+	slot
 	member *member
-	seq    uint64
-	then   func()
+	// first is the index from which a member's record replaces its entries, or zero.
+	// bytes is the record's size, if it has any.
+	first uint64
+	bytes uint32
+	seq   uint64
+	then  func()
 }
 
 // record queues a record, and returns its size.
@@ -168,7 +181,10 @@ func (w *worker) record(r *codec.Record, d durable) int64 {
 	j := &w.journal
 	before := len(j.records)
 	j.records = codec.AppendRecord(j.records, r)
-	if d.seq != 0 || d.then != nil {
+	if d.first, d.offset = r.FirstReplaced(), uint32(before); len(r.Entries) > 0 {
+		d.bytes = uint32(len(j.records) - before)
+	}
+	if d.seq != 0 || d.first != 0 || d.then != nil {
 		j.waiting.Push(d)
 		j.fresh++
 	}
@@ -186,11 +202,11 @@ func (w *worker) flushJournal() {
 	if len(j.records) == 0 && j.fresh == 0 {
 		return
 	}
-	var number uint64
-	number, j.records = w.engine.log.append(w, j.records)
+	var place slot
+	place, j.records = w.engine.log.append(w, j.records)
 	all := j.waiting.All()
 	for i := len(all) - j.fresh; i < len(all); i++ {
-		all[i].batch = number
+		all[i].slot = slot{place.batch, place.at, place.offset + all[i].offset}
 	}
 	j.fresh = 0
 }
@@ -199,6 +215,9 @@ func (w *worker) noteSyncs() {
 	j, synced := &w.journal, w.engine.log.synced.Load()
 	for j.waiting.Len() > j.fresh && j.waiting.Front().batch <= synced {
 		d := j.waiting.Pop()
+		if d.first != 0 {
+			d.member.Stored(d.first, wal.Part{Batch: *d.at, Offset: d.offset, Bytes: d.bytes})
+		}
 		if d.seq != 0 && d.member.Running() {
 			d.member.Node().Synced(d.seq)
 			w.watch.Progress(d.member.pulse, d.member.Node(), w.engine.config.Host)

@@ -22,7 +22,9 @@ type member struct {
 
 	gone bool // it was removed
 	// These say which of the worker's lists it is in.
-	touched, ticking, rousing, handing, swept bool
+	touched, ticking, rousing, handing, swept, awaitsLogRead bool
+	// outpaced is set while the log has been told of a follower that cannot catch up.
+	outpaced bool
 	// doubted is set when its leader may have stopped leading it unannounced.
 	doubted bool
 	// candidacy is what the worker's watch was last told.

@@ -24,9 +24,11 @@ type replayedShard struct {
 }
 
 // fold returns a function that adds a batch's records, for the shards that pass a test.
-func (all replayed) fold(wanted func(shard.ID) bool) func(segment uint64, batch []byte) error {
-	return func(segment uint64, batch []byte) error {
-		return codec.DecodeBatch(batch, func(r *codec.Record) error {
+// Past so many bytes of entries, it leaves those that are committed on disk.
+func (all replayed) fold(wanted func(shard.ID) bool, memoryBytes int64) func(wal.Batch, []byte) error {
+	var held int64
+	return func(at wal.Batch, batch []byte) error {
+		return codec.DecodeBatchAt(batch, func(r *codec.Record, from, to int) error {
 			if !wanted(r.Shard) {
 				return nil
 			}
@@ -36,9 +38,15 @@ func (all replayed) fold(wanted func(shard.ID) bool) func(segment uint64, batch 
 				all[r.Shard] = s
 			}
 			if r.Kind != codec.RecordUpdate {
-				s.home = segment
+				s.home = uint64(at.Segment)
 			}
-			return s.Fold(r)
+			held -= s.Bytes()
+			err := s.Fold(r, wal.Part{Batch: at, Offset: uint32(from), Bytes: uint32(to - from)})
+			if held+s.Bytes() > memoryBytes {
+				s.Trim()
+			}
+			held += s.Bytes()
+			return err
 		})
 	}
 }
@@ -50,7 +58,7 @@ func (e *Engine) restart() error {
 	}
 	dir := filepath.Join(c.Dir, LogDir)
 	options := wal.Options{SegmentBytes: min(c.LogBytes/segmentsPerCollection, wal.MaxSegmentBytes), Identity: uint64(c.Host)}
-	log, err := wal.Open(c.FS, dir, options, all.fold(func(shard.ID) bool { return true }))
+	log, err := wal.Open(c.FS, dir, options, all.fold(func(shard.ID) bool { return true }, e.shared.Retained.Share()))
 	if err != nil {
 		return err
 	}

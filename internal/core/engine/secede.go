@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 
@@ -28,11 +29,11 @@ const (
 // out. It returns the replicas as they were, by ID.
 func Secede(fs vfs.FS, from, to string, host shard.HostID, without []shard.ID) (were []shard.Status, err error) {
 	all, dir := replayed{}, filepath.Join(from, LogDir)
-	if err := wal.Read(fs, dir, uint64(host), all.fold(func(shard.ID) bool { return true })); err != nil {
+	if err := wal.Read(fs, dir, uint64(host), all.fold(func(shard.ID) bool { return true }, math.MaxInt64)); err != nil {
 		return nil, err
 	}
 	log, err := wal.Open(fs, filepath.Join(to, LogDir), wal.Options{Identity: uint64(host)},
-		func(uint64, []byte) error { return fmt.Errorf("%s has a log already", to) })
+		func(wal.Batch, []byte) error { return fmt.Errorf("%s has a log already", to) })
 	if err != nil {
 		return nil, err
 	}

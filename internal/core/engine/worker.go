@@ -33,6 +33,7 @@ type worker struct {
 	relays    relays
 	fields    fieldPoll
 	journal   journal
+	logReads  logReads
 	scheduled []*replica.Machine
 	pacing    pacing
 	sweep     sweep
@@ -91,6 +92,7 @@ func (w *worker) turn() bool {
 	m.reset()
 
 	w.unblockLinks()
+	w.logReads.resume(w)
 	w.pace()
 	w.continueSweep()
 	for len(w.touched) > 0 || len(w.routes.due) > 0 {
@@ -113,6 +115,7 @@ func (w *worker) tick() {
 			awake = append(awake, m)
 			if m.Tick() {
 				w.considerHandOver(m)
+				w.noteOutpaced(m)
 				w.touch(m)
 			}
 		}

@@ -126,6 +126,9 @@ func (h *testHost) Send(m Message) {
 	}
 }
 
+// ReadEntries is never called, since these hosts forget what they trim.
+func (h *testHost) ReadEntries(Addr, uint64) bool { return false }
+
 func (h *testHost) SendSnapshot(to Addr) {
 	n := h.node
 	cut := n.CutAt(max(n.Base(), n.Appliable()))
@@ -205,6 +208,7 @@ func (h *testHost) compact() {
 		h.stored.Entries = h.stored.Entries[index-h.stored.Base.Index:]
 		h.stored.Base = h.node.CutAt(index)
 		h.node.Trim(index)
+		h.node.Forget(index)
 	}
 }
 

@@ -117,6 +117,9 @@ func (n *Node) tickLeader() {
 	for i := range l.followers {
 		if f := &l.followers[i]; n.addressable(f) {
 			n.tickFollower(f)
+			n.tickPace(f)
+		} else {
+			f.pace, f.outpaced = nil, false
 		}
 	}
 }
@@ -159,7 +162,7 @@ func (n *Node) Describe(s *shard.Status) {
 		if n.lead != nil && m.Addr != n.self {
 			f := n.lead.follower(m.Addr)
 			p.Reachable, p.Lag = n.answers(m.Addr), s.Last-f.match
-			p.Copying, p.CopiedBytes = f.mode == copying, f.copied
+			p.Copying, p.CopiedBytes, p.Outpaced = f.mode == copying, f.copied, f.outpaced
 		}
 		s.Members = append(s.Members, p)
 		countSide(&s.OldSide, m.Before, p.Reachable)

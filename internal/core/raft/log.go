@@ -1,14 +1,18 @@
 package raft
 
-// log is the part of a replica's log that is in memory.
+// log is a replica's log. Its entries after base are in memory. Of the earlier ones,
+// which are only on disk, it knows the terms and the configurations.
 //
-//	base          stable        written        last
-//	 |── durable ───|── being ────|── not yet ───|
-//	                    synced       taken
+//	first           base          stable        written        last
+//	  |── on disk ───|── durable ───|── being ────|── not yet ───|
+//	      only                         synced       taken
 type log struct {
-	base    Position // the last entry that was trimmed
-	entries []Entry
-	// configs holds the configuration as of base, then each later one. The last
+	first Position // the last entry that was forgotten
+	base  Position // the last entry that was trimmed from memory
+	// termEnds holds the last entry of each term that ended between first and base.
+	termEnds []Position
+	entries  []Entry
+	// configs holds the configuration as of first, then each later one. The last
 	// is in effect, so appending activates one and truncating falls back.
 	configs []*Config
 	// splits holds the position of each split entry in order, with those before base
@@ -26,6 +30,7 @@ var noConfig = &Config{}
 // reset drops the whole log in favour of a snapshot.
 func (l *log) reset(cut Cut) {
 	l.base, l.entries, l.configs, l.trimmed = cut.Position, nil, []*Config{cut.Config}, 0
+	l.first, l.termEnds = cut.Position, nil
 	l.commit, l.written = cut.Index, cut.Index
 }
 
@@ -40,12 +45,17 @@ func (l *log) between(after, through uint64) []Entry {
 	return l.entries[after-l.base.Index : through-l.base.Index]
 }
 
-// position takes an index from base to last.
+// position takes an index from first to last.
 func (l *log) position(index uint64) Position {
-	if index == l.base.Index {
-		return l.base
+	if index > l.base.Index {
+		return Position{index, l.entry(index).Term}
 	}
-	return Position{index, l.entry(index).Term}
+	for _, end := range l.termEnds {
+		if index <= end.Index {
+			return Position{index, end.Term}
+		}
+	}
+	return Position{index, l.base.Term}
 }
 
 func (l *log) holds(p Position) bool {
@@ -65,10 +75,10 @@ func (l *log) offset(index uint64) int64 {
 }
 
 // backOff returns the highest index at which this log could agree with one
-// that holds p. It may be below base, where terms are unknown.
+// that holds p. It may be below first, where terms are unknown.
 func (l *log) backOff(p Position) uint64 {
 	i := min(p.Index, l.lastIndex())
-	for i > 0 && i >= l.base.Index && l.position(i).Term > p.Term {
+	for i > 0 && i >= l.first.Index && l.position(i).Term > p.Term {
 		i--
 	}
 	return i
@@ -77,6 +87,10 @@ func (l *log) backOff(p Position) uint64 {
 func (l *log) append(e Entry) {
 	e.end = l.offset(l.lastIndex()) + e.Size()
 	l.entries = append(l.entries, e)
+	l.noteKind(&e)
+}
+
+func (l *log) noteKind(e *Entry) {
 	if e.Kind == EntryConfig {
 		l.configs = append(l.configs, e.Config)
 	}
@@ -97,10 +111,21 @@ func (l *log) truncate(index uint64) {
 	l.written = min(l.written, index)
 }
 
-// trim drops the entries up to an index.
+// moveBase moves base on to an entry of its own term, or to one of the next.
+func (l *log) moveBase(to Position) {
+	if to.Term != l.base.Term {
+		l.termEnds = append(l.termEnds, l.base)
+	}
+	l.base = to
+}
+
+// trim drops the entries up to an index from memory.
 func (l *log) trim(index uint64) {
 	drop := int(index - l.base.Index)
-	l.base, l.trimmed = l.position(index), l.offset(index)
+	l.trimmed = l.offset(index)
+	for i := range l.entries[:drop] {
+		l.moveBase(Position{l.entries[i].Index, l.entries[i].Term})
+	}
 	if keep := len(l.entries) - drop; keep <= 4*drop {
 		// Sliding a short tail down lets a busy log reuse one array for ever.
 		copy(l.entries, l.entries[drop:])
@@ -110,6 +135,14 @@ func (l *log) trim(index uint64) {
 		clear(l.entries[:drop])
 		l.entries = l.entries[drop:]
 	}
+}
+
+// forget drops what is known of the trimmed entries up to an index.
+func (l *log) forget(index uint64) {
+	l.first = l.position(index)
+	for len(l.termEnds) > 0 && l.termEnds[0].Index < index {
+		l.termEnds = l.termEnds[1:]
+	}
 	for len(l.configs) > 1 && l.configs[1].Index <= index {
 		l.configs = l.configs[1:]
 	}
@@ -118,7 +151,7 @@ func (l *log) trim(index uint64) {
 // config returns the configuration in effect: the newest in the log.
 func (l *log) config() *Config { return l.configs[len(l.configs)-1] }
 
-// configAt returns the configuration as of an index from base to last.
+// configAt returns the configuration as of an index from first to last.
 func (l *log) configAt(index uint64) *Config {
 	i := len(l.configs) - 1
 	for i > 0 && l.configs[i].Index > index {
@@ -126,6 +159,9 @@ func (l *log) configAt(index uint64) *Config {
 	}
 	return l.configs[i]
 }
+
+// First returns the last index that the disk no longer holds either.
+func (n *Node) First() uint64 { return n.log.first.Index }
 
 // Base returns the last index that is no longer in memory.
 func (n *Node) Base() uint64 { return n.log.base.Index }
@@ -146,17 +182,25 @@ func (n *Node) Durable() uint64 { return n.log.stable }
 // to Last. The slice is valid until the log changes.
 func (n *Node) Entries(after, through uint64) []Entry { return n.log.between(after, through) }
 
-// CutAt describes the log as of an index from Base to Last.
+// CutAt describes the log as of an index from First to Last.
 func (n *Node) CutAt(index uint64) Cut { return Cut{n.log.position(index), n.log.configAt(index)} }
 
 // BytesAfter returns the size of the entries in memory that follow an index.
 func (n *Node) BytesAfter(index uint64) int64 { return n.log.bytesAfter(index) }
 
 // Trim drops applied entries from memory, up to an index. A member that needs
-// them later gets a snapshot.
+// them later gets them through Env.ReadEntries.
 func (n *Node) Trim(index uint64) {
 	if index > n.log.base.Index {
 		n.log.trim(index)
+	}
+}
+
+// Forget gives up trimmed entries, up to an index. A member that needs them later
+// gets a snapshot.
+func (n *Node) Forget(index uint64) {
+	if index > n.log.first.Index {
+		n.log.forget(index)
 	}
 }
 
@@ -164,5 +208,8 @@ func (n *Node) Trim(index uint64) {
 func (n *Node) Shrink() {
 	if len(n.log.entries) == 0 {
 		n.log.entries = nil
+	}
+	if len(n.log.termEnds) == 0 {
+		n.log.termEnds = nil
 	}
 }

@@ -17,6 +17,10 @@ type Env interface {
 	Send(m Message)
 	// SendSnapshot starts a transfer, whose end is told to SnapshotSent.
 	SendSnapshot(to Addr)
+	// ReadEntries starts reading the entries after an index back from the disk, whose
+	// end is told to EntriesRead. If it cannot now, it reports false, and the owner
+	// calls Flush again when it can.
+	ReadEntries(to Addr, after uint64) bool
 	// HasRoom reports whether more entries may be queued for a host. After a
 	// no, the owner calls Flush again when there is room.
 	HasRoom(h shard.HostID) bool
@@ -54,7 +58,10 @@ type Stored struct {
 	State State
 	Base  Cut
 	// Splits are the committed splits up to Base, as Node.Splits gave them.
-	Splits  []Position
+	Splits []Position
+	// Trimmed stands for committed entries after Base that stay on disk. It holds their
+	// configurations and splits, and the last of each term.
+	Trimmed []Entry
 	Entries []Entry
 }
 
@@ -104,6 +111,10 @@ func NewNode(env Env, self Addr, spread uint64, s Stored) *Node {
 	}
 	n.log.reset(s.Base)
 	n.log.splits = slices.Clone(s.Splits)
+	for i, e := range s.Trimmed {
+		n.log.moveBase(Position{e.Index, e.Term})
+		n.log.noteKind(&s.Trimmed[i])
+	}
 	for _, e := range s.Entries {
 		n.log.append(e)
 	}

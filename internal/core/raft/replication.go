@@ -31,6 +31,7 @@ type follower struct {
 	probed   bool // a probe is out
 	appended bool // entries were sent during this tick
 	asleep   bool // it was told to sleep
+	outpaced bool // it catches up more slowly than the shard is written to
 	hoards   bool // it may sleep on log that it keeps for a slower member
 
 	silent  int // ticks since it last answered
@@ -46,7 +47,12 @@ type follower struct {
 	told   uint64 // the last commit index sent
 	awaits uint64 // a commit index for which one of its reads waits
 	round  uint64 // the last read round that it answered
-	copied int64
+	copied int64  // as shard.Progress.CopiedBytes
+	sent   int64  // all the bytes of entries and snapshots that it was sent
+
+	// These are nil unless it lacks entries that are no longer in memory.
+	disk *fromDisk
+	pace *pace
 }
 
 func (f *follower) probe(next uint64) { f.mode, f.next, f.probed = probing, next, false }
@@ -56,33 +62,47 @@ func (f *follower) stream(next uint64) { f.mode, f.next, f.window = streaming, n
 // replicate sends a follower whatever its mode and the flow limits allow.
 func (n *Node) replicate(f *follower) {
 	l := &n.log
-	if f.mode != copying && f.next <= l.base.Index {
-		f.probe(l.base.Index + 1)
+	if f.mode != copying && f.next <= l.first.Index {
+		f.probe(l.first.Index + 1)
 	}
 	if f.mode == probing && !f.probed {
 		f.probed = true
-		n.sendAppend(f, f.next-1)
+		n.sendAppend(f, nil)
 	}
+	if f.mode == streaming && f.next <= l.base.Index {
+		n.requestFromDisk(f)
+		return
+	}
+	f.disk = nil
 	for f.mode == streaming && f.next <= l.lastIndex() &&
 		l.offset(f.next-1)-l.offset(f.window) < windowBytes && n.env.HasRoom(f.Host) {
 		through, start := f.next, l.offset(f.next-1)
 		for through < l.lastIndex() && l.offset(through+1)-start <= maxAppendBytes {
 			through++
 		}
-		n.sendAppend(f, through)
-		f.next, f.appended = through+1, true
-		if f.newcomer {
-			f.copied += l.offset(through) - start
-		}
+		n.sendEntries(f, l.between(f.next-1, through))
 	}
 }
 
-// sendAppend sends the entries from f.next through an index: perhaps none.
-func (n *Node) sendAppend(f *follower, through uint64) {
+// sendEntries sends entries that begin at f.next, and moves that past them.
+func (n *Node) sendEntries(f *follower, entries []Entry) {
+	n.sendAppend(f, entries)
+	var bytes int64
+	for i := range entries {
+		bytes += entries[i].Size()
+	}
+	f.next, f.appended, f.sent = f.next+uint64(len(entries)), true, f.sent+bytes
+	if f.newcomer {
+		f.copied += bytes
+	}
+}
+
+// sendAppend with no entries only asks whether the follower holds the one before f.next.
+func (n *Node) sendAppend(f *follower, entries []Entry) {
 	n.send(f.Addr, Message{
 		Kind:    MsgAppend,
 		Prev:    n.log.position(f.next - 1),
-		Entries: n.log.between(f.next-1, through),
+		Entries: entries,
 		Commit:  n.log.commit,
 		Floor:   n.Floor(),
 	})
@@ -105,9 +125,9 @@ func (n *Node) tickFollower(f *follower) {
 	f.appended, f.probed = false, false
 	if f.mode != streaming || f.match+1 >= f.next {
 		f.stalled = 0
-	} else if f.stalled++; f.stalled >= stallTicks && f.next > n.log.base.Index {
+	} else if f.stalled++; f.stalled >= stallTicks && f.next > n.log.first.Index {
 		f.stalled = 0
-		n.sendAppend(f, f.next-1)
+		n.sendAppend(f, nil)
 	}
 }
 
@@ -132,7 +152,7 @@ func (n *Node) onFollowerReply(m *Message) {
 }
 
 func (n *Node) onAccept(f *follower, match uint64) {
-	if f.mode == probing && match+1 >= f.next || f.mode == copying && match >= n.log.base.Index {
+	if f.mode == probing && match+1 >= f.next || f.mode == copying && match >= n.log.first.Index {
 		f.stream(max(match, f.match) + 1)
 	}
 	if match <= f.match {
@@ -149,7 +169,7 @@ func (n *Node) onReject(f *follower, m *Message) {
 		return // an answer to an earlier question
 	}
 	agreed := max(f.match, min(m.Prev.Index-1, n.log.backOff(m.Last)))
-	if agreed >= n.log.base.Index {
+	if agreed >= n.log.first.Index {
 		f.probe(agreed + 1)
 		return
 	}

@@ -46,7 +46,7 @@ func (n *Node) SnapshotSent(to Addr, index uint64, bytes int64) {
 	}
 	f.copied += bytes
 	if f.mode == copying {
-		f.probe(max(index, n.log.base.Index) + 1)
+		f.probe(max(index, n.log.first.Index) + 1)
 		f.probed = true // ask at the next tick, if it has not answered by then
 	}
 }

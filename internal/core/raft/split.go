@@ -61,10 +61,10 @@ func (n *Node) Splits(through uint64) []Position {
 	return last
 }
 
-// HasSplit reports whether the log holds a split after one index, through another.
+// HasSplit reports whether the log has or had a split after one index, through another.
 func (n *Node) HasSplit(after, through uint64) bool {
 	s := n.log.splitsThrough(through)
-	return len(s) > 0 && s[len(s)-1].Index > max(after, n.log.base.Index)
+	return len(s) > 0 && s[len(s)-1].Index > after
 }
 
 // commitSplits is called before the log is given up, with positions that are known

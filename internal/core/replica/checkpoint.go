@@ -103,7 +103,7 @@ func (r *Replica) rewrite() {
 func (r *Replica) Checkpoint() {
 	d := &r.disk
 	switch {
-	case r.stopped || d.checkpointing != 0:
+	case r.stopped || d.checkpointing != 0 || r.reached() < r.node.Base():
 		return
 	case r.handed < d.index || r.handed == d.index && !d.forgotten && d.image.File == "":
 		r.rewrite()
@@ -160,6 +160,9 @@ func (r *Replica) finishCheckpoint(index uint64, image codec.Image, ok, reused b
 		r.replaceImage(index, image)
 	}
 	r.rewrite()
+	if image.Exists() {
+		r.preferSnapshot(image.FileBytes + int64(len(image.Inline)))
+	}
 	r.forgetLargeInline()
 }
 

@@ -35,6 +35,11 @@ type Worker interface {
 	// Store queues a record for the log. Once it is durable the worker passes
 	// seq, unless zero, to the node's Synced, and calls then, unless nil.
 	Store(r codec.Record, seq uint64, then func())
+	// MayReadLog reports whether ReadLog may be called now. After a no, the worker
+	// flushes the replica when it may.
+	MayReadLog() bool
+	// ReadLog runs a read on the job pool, and then done on the worker.
+	ReadLog(read LogRead, done func([]raft.Entry, error))
 	// Schedule has the machine run after this turn.
 	Schedule(m *Machine)
 	// WhenSendSlot calls start once a snapshot may be sent to a peer. The slot is
@@ -91,6 +96,8 @@ type Shared struct {
 	// what waits for the disk.
 	Retained, Uncommitted, Unapplied, Unsynced Budget
 
+	// KeepsLogOnDisk is whether lagging members are caught up from the log on disk.
+	KeepsLogOnDisk bool
 	// Removed holds what is kept of replicas that were moved away.
 	Removed RemovedCopies
 

@@ -28,8 +28,7 @@ type Replica struct {
 	rare     *rare
 
 	disk checkpoint
-	// retained and uncommitted are this replica's parts of the host's budgets.
-	retained, uncommitted int64
+	kept retention
 
 	seen    seen
 	stopped bool
@@ -107,7 +106,7 @@ func (r *Replica) Running() bool { return !r.stopped }
 
 // Serving reports whether the state machine can answer a query without a long wait.
 func (r *Replica) Serving() bool {
-	return !r.stopped && r.handed != 0 && !r.disk.restoring && !r.Blocked()
+	return !r.stopped && r.handed != 0 && r.handed >= r.node.Base() && !r.disk.restoring && !r.Blocked()
 }
 
 func (r *Replica) extra() *rare {
@@ -155,6 +154,7 @@ func (r *Replica) unapplied() int64 {
 func (r *Replica) Tick() bool {
 	r.node.Tick()
 	r.cancelSendings(func(s *sending) bool {
+		r.node.SnapshotProgress(s.to, s.progress())
 		m, _ := r.node.Config().On(s.to.Host)
 		return m.Addr != s.to || r.worker.Silence(s.to.Host) >= raft.ElectionTicks
 	})
@@ -204,54 +204,24 @@ func (r *Replica) noteLeadership() {
 // feedMachine gives the machine the entries that are committed and durable.
 func (r *Replica) feedMachine() {
 	through := r.node.Appliable()
-	if r.handed < r.node.Base() {
-		if through < r.node.Base() {
+	if r.handed < r.disk.index {
+		if through < r.disk.index {
 			return
 		}
 		r.restore()
 	}
-	if through <= r.handed {
-		return
+	if r.handed < r.node.Base() {
+		r.replay()
+	} else if r.handed < through {
+		r.hand(r.node.Entries(r.handed, through))
 	}
-	for _, e := range r.node.Entries(r.handed, through) {
+}
+
+func (r *Replica) hand(entries []raft.Entry) {
+	for _, e := range entries {
 		r.handEntry(e)
 	}
-	r.handed = through
-}
-
-// trim drops from memory the entries that nobody needs. Those that a member
-// lacks are kept for it, up to one shard's share of the budget.
-func (r *Replica) trim() {
-	n := r.node
-	if r.Spare() > r.shared.Retained.Share() {
-		n.Trim(r.trimmable())
-	} else {
-		n.Trim(min(r.trimmable(), n.Floor()))
-	}
-	var uncommitted int64
-	if n.Leading() {
-		uncommitted = n.BytesAfter(r.handed)
-	}
-	r.account(n.BytesAfter(0), uncommitted)
-}
-
-func (r *Replica) trimmable() uint64 {
-	if r.disk.checkpointing != 0 {
-		return min(r.handed, r.disk.checkpointing)
-	}
-	return r.handed
-}
-
-// Spare returns the bytes of log that are in memory only for slower members.
-func (r *Replica) Spare() int64 { return r.node.BytesAfter(0) - r.node.BytesAfter(r.trimmable()) }
-
-// Shed drops the spare log. A member that needed it will get a snapshot.
-func (r *Replica) Shed() { r.node.Trim(r.trimmable()) }
-
-func (r *Replica) account(retained, uncommitted int64) {
-	r.shared.Retained.Add(retained - r.retained)
-	r.shared.Uncommitted.Add(uncommitted - r.uncommitted)
-	r.retained, r.uncommitted = retained, uncommitted
+	r.handed += uint64(len(entries))
 }
 
 func (r *Replica) report() {
@@ -279,6 +249,7 @@ func (r *Replica) notify(e Event) {
 // shrink frees the buffers of a replica that has gone to sleep.
 func (r *Replica) shrink() {
 	r.node.Shrink()
+	r.kept.index.extents.Shrink()
 	r.writes.shrink()
 	r.reads.unconfirmed.Shrink()
 	r.reads.confirmed.Shrink()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/shard"
@@ -82,6 +83,12 @@ func (r *Replica) status(q *codec.Request) error {
 		r.worker.Reply(codec.Reply{Shard: r.id, Caller: q.Caller, Code: codec.CodeNotHere, Leader: r.node.Leader()})
 		return nil
 	}
-	r.answer(q.Caller, r.node.Commit(), codec.EncodeStatus(r.Status()))
+	s := r.Status()
+	if r.shared.Level() == level.First {
+		for i := range s.Members {
+			s.Members[i].Outpaced = false
+		}
+	}
+	r.answer(q.Caller, r.node.Commit(), codec.EncodeStatus(s))
 	return nil
 }

@@ -2,9 +2,11 @@ package replica
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/wal"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -17,11 +19,15 @@ type Stored struct {
 	State   raft.State
 	Base    codec.Base
 	Splits  []raft.Position
-	Entries []raft.Entry
+	// Trimmed is as in [raft.Stored]. Entries follow it.
+	Trimmed, Entries []raft.Entry
+
+	index logIndex
+	bytes int64 // of Entries
 }
 
-// Fold adds the shard's next record.
-func (s *Stored) Fold(r *codec.Record) error {
+// Fold adds the shard's next record, which lies at a part of the log.
+func (s *Stored) Fold(r *codec.Record, at wal.Part) error {
 	if r.Kind != codec.RecordUpdate {
 		*s = Stored{Kind: r.Kind, Replica: r.Replica, Splits: r.Splits}
 		if r.Base != nil {
@@ -35,19 +41,72 @@ func (s *Stored) Fold(r *codec.Record) error {
 	if len(r.Entries) == 0 {
 		return nil
 	}
-	first, base := r.Entries[0].Index, s.Base.Cut.Index
-	if first <= base || first-base-1 > uint64(len(s.Entries)) {
-		return fmt.Errorf("shard %d has entry %d after a log of %d to %d", r.Shard, first, base, base+uint64(len(s.Entries)))
+	first, base, trimmed := r.Entries[0].Index, s.Base.Cut.Index, s.trimmedThrough()
+	if first <= base || first > s.last()+1 {
+		return fmt.Errorf("shard %d has entry %d after a log of %d to %d", r.Shard, first, base, s.last())
 	}
-	s.Entries = append(s.Entries[:first-base-1], r.Entries...)
+	s.index.add(first, at)
+	// A record may repeat entries that are committed, but never changes them.
+	added := r.Entries[min(max(first, trimmed+1)-first, uint64(len(r.Entries))):]
+	kept := max(first, trimmed+1) - trimmed - 1
+	s.bytes += sizeOf(added) - sizeOf(s.Entries[kept:])
+	s.Entries = append(s.Entries[:kept], added...)
 	return nil
+}
+
+func sizeOf(entries []raft.Entry) (bytes int64) {
+	for i := range entries {
+		bytes += entries[i].Size()
+	}
+	return bytes
+}
+
+func (s *Stored) trimmedThrough() uint64 {
+	if n := len(s.Trimmed); n > 0 {
+		return s.Trimmed[n-1].Index
+	}
+	return s.Base.Cut.Index
+}
+
+func (s *Stored) last() uint64 { return s.trimmedThrough() + uint64(len(s.Entries)) }
+
+// Bytes returns the size of the entries in memory.
+func (s *Stored) Bytes() int64 { return s.bytes }
+
+// Trim leaves the committed entries on disk, from where the replica will read them back.
+func (s *Stored) Trim() {
+	n := slices.IndexFunc(s.Entries, func(e raft.Entry) bool { return e.Index > s.State.Commit })
+	if n < 0 {
+		n = len(s.Entries)
+	}
+	s.bytes -= sizeOf(s.Entries[:n])
+	for _, e := range s.Entries[:n] {
+		if i := len(s.Trimmed) - 1; i >= 0 && s.Trimmed[i].Term == e.Term && s.Trimmed[i].Config == nil && s.Trimmed[i].Kind != raft.EntrySplit {
+			s.Trimmed = s.Trimmed[:i]
+		}
+		if e.Kind != raft.EntrySplit {
+			e.Data = nil
+		}
+		s.Trimmed = append(s.Trimmed, e)
+	}
+	s.Entries = slices.Delete(s.Entries, 0, n)
+}
+
+// splitAt returns the entry at an index, if it is a split.
+func (s *Stored) splitAt(index uint64) (raft.Entry, bool) {
+	for _, entries := range [][]raft.Entry{s.Trimmed, s.Entries} {
+		if i := slices.IndexFunc(entries, func(e raft.Entry) bool { return e.Index == index }); i >= 0 {
+			return entries[i], entries[i].Kind == raft.EntrySplit
+		}
+	}
+	return raft.Entry{}, false
 }
 
 // Restart brings a stored replica back. It opens the state machine, since one
 // on disk knows how much of the log is applied. If that fails, so has the replica.
 func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 	base, state := s.Base.Cut.Index, s.State
-	last := base + uint64(len(s.Entries))
+	last := s.last()
 	var m *Machine
 	var applied uint64
 	var err error
@@ -56,8 +115,8 @@ func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 		applied, err = m.reopen(s.Base, last)
 		state.Commit = max(state.Commit, applied)
 	}
-	r := newReplica(shared, w, id, s.Replica, raft.Stored{State: state, Base: s.Base.Cut, Splits: s.Splits, Entries: s.Entries})
-	r.charter, r.machine = s.Base.Charter, m
+	r := newReplica(shared, w, id, s.Replica, raft.Stored{State: state, Base: s.Base.Cut, Splits: s.Splits, Trimmed: s.Trimmed, Entries: s.Entries})
+	r.charter, r.machine, r.kept.index = s.Base.Charter, m, s.index
 	r.disk = checkpoint{index: base, image: s.Base.Image, claim: s.Base.Claim, replayed: last}
 	if m == nil {
 		return r
@@ -71,8 +130,8 @@ func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 		r.handed = applied
 		m.moveTo(r.node.CutAt(applied))
 		r.forgetLargeInline()
-		if applied > base && s.Entries[applied-base-1].Kind == raft.EntrySplit {
-			r.handSplit(s.Entries[applied-base-1], nil)
+		if split, ok := s.splitAt(applied); ok {
+			r.handSplit(split, nil)
 		}
 	}
 	return r

@@ -19,6 +19,7 @@ type sending struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	bytes    atomic.Int64
+	reported int64 // the part of bytes that progress has returned
 	stream   Stream
 	recorder *telemetry.Recorder
 }
@@ -28,6 +29,13 @@ func (s *sending) Write(p []byte) (int, error) {
 	s.bytes.Add(int64(n))
 	s.recorder.SnapshotsSent.Add(int64(n))
 	return n, err
+}
+
+// progress returns the bytes that were sent since it was last called.
+func (s *sending) progress() int64 {
+	before := s.reported
+	s.reported = s.bytes.Load()
+	return s.reported - before
 }
 
 // SendSnapshot starts a transfer, unless one to that follower is under way. Its

@@ -49,14 +49,14 @@ func (r *Replica) proposeSplit(q *codec.Request) error {
 // Splitting reports whether the replica knows of a committed split that it has yet
 // to finish. Until it has, it must keep its log.
 func (r *Replica) Splitting() bool {
-	return !r.stopped && (r.rare != nil && r.rare.splits > 0 || r.node.HasSplit(r.handed, r.node.Commit()))
+	return !r.stopped && (r.rare != nil && r.rare.splits > 0 || r.node.HasSplit(r.reached(), r.node.Commit()))
 }
 
 // splitAhead reports whether the log has a split that is yet to be carried out
 // here. A leader begins no change until then, or else every member of the child
 // could be removed before any had started it.
 func (r *Replica) splitAhead() bool {
-	return r.Splitting() || r.node.HasSplit(r.handed, r.node.Last())
+	return r.Splitting() || r.node.HasSplit(r.reached(), r.node.Last())
 }
 
 // handSplit gives the machine a split, with its caller if that waits here.

@@ -73,7 +73,7 @@ func (m *model) open() error {
 	var state groups
 	var sequence uint32
 	var last []byte
-	l, err := Open(m.fs, testDir, testOptions, func(_ uint64, b []byte) error {
+	l, err := Open(m.fs, testDir, testOptions, func(_ Batch, b []byte) error {
 		next := binary.LittleEndian.Uint32(b)
 		if sequence != 0 && next != sequence+1 {
 			m.t.Fatalf("batch %d follows batch %d", next, sequence)

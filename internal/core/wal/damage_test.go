@@ -205,7 +205,8 @@ func TestOpenFailsIfAReplayedBatchIsEvictedUnsynced(t *testing.T) {
 	l, _ := open(t, fs)
 	write(t, l, payload(0, 10))
 	fs.Kill()
-	evict := func(segment uint64, _ []byte) error {
+	evict := func(at Batch, _ []byte) error {
+		segment := uint64(at.Segment)
 		f, err := fs.Open(l.dir.segmentFile(segment))
 		check(t, err)
 		_, err = f.WriteAt(zeros[:sectorBytes], sectorBytes)

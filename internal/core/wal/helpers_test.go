@@ -39,14 +39,14 @@ func payload(id, size int) []byte {
 	return b
 }
 
-func collect(batches *[][]byte) func(uint64, []byte) error {
-	return func(_ uint64, b []byte) error {
+func collect(batches *[][]byte) func(Batch, []byte) error {
+	return func(_ Batch, b []byte) error {
 		*batches = append(*batches, bytes.Clone(b))
 		return nil
 	}
 }
 
-func discard(uint64, []byte) error { return nil }
+func discard(Batch, []byte) error { return nil }
 
 func open(tb testing.TB, fs vfs.FS) (*Log, [][]byte) {
 	tb.Helper()

@@ -104,8 +104,14 @@ type Log struct {
 // every later call fails: the kernel may have dropped the pages, so a later
 // sync that succeeds would prove nothing.
 func (l *Log) Write(payload []byte) error {
+	_, err := l.Append(payload)
+	return err
+}
+
+// Append is Write, and also returns where the batch lies.
+func (l *Log) Append(payload []byte) (Batch, error) {
 	if len(payload) > MaxPayloadBytes {
-		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, len(payload), MaxPayloadBytes)
+		return Batch{}, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, len(payload), MaxPayloadBytes)
 	}
 	l.writing.Lock()
 	defer l.writing.Unlock()
@@ -115,17 +121,18 @@ func (l *Log) Write(payload []byte) error {
 	err, prepared := l.err, l.next.file != nil
 	l.mu.Unlock()
 	if err != nil {
-		return err
+		return Batch{}, err
 	}
 	// With no segment prepared, growing this one costs less than starting one.
 	needed := stamp{l.end.offset, length}.end() + trailerBytes
 	full := needed > l.segmentBytes && l.end.offset > sectorBytes
 	if full || prepared && needed > l.current.room {
 		if err := l.rotate(); err != nil {
-			return err
+			return Batch{}, err
 		}
 	}
-	return l.fail(l.appendRecord(length, payload))
+	at := batchAt(l.end)
+	return at, l.fail(l.appendRecord(length, payload))
 }
 
 // Seal syncs a witness after the last batch, if it has none. Until then, damage
@@ -201,6 +208,28 @@ func (l *Log) Extent() Extent {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return Extent{First: l.first, Current: l.end.segment, Bytes: l.liveBytes + l.end.offset}
+}
+
+// BytesBefore returns the size of the live segments before one.
+func (l *Log) BytesBefore(segment uint64) (bytes int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for s := l.first; s < min(segment, l.end.segment); s++ {
+		bytes += l.finished[s-l.first]
+	}
+	return bytes
+}
+
+// OldestWithin returns the oldest live segment from which those before another take no
+// more than so many bytes.
+func (l *Log) OldestWithin(bytes int64, before uint64) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	oldest := min(before, l.end.segment)
+	for ; oldest > l.first && l.finished[oldest-1-l.first] <= bytes; oldest-- {
+		bytes -= l.finished[oldest-1-l.first]
+	}
+	return oldest
 }
 
 // Close seals the log and closes its files. A log that has failed writes nothing

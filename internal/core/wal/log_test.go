@@ -48,7 +48,7 @@ func TestRefusalsLeaveTheLogUsable(t *testing.T) {
 			t.Errorf("after Close: %v", err)
 		}
 	}
-	if _, err := Open(fs, testDir, testOptions, func(uint64, []byte) error { return errDisk }); !errors.Is(err, errDisk) {
+	if _, err := Open(fs, testDir, testOptions, func(Batch, []byte) error { return errDisk }); !errors.Is(err, errDisk) {
 		t.Errorf("Open with a failing replay: %v", err)
 	}
 	if n := fs.OpenFiles(); n != 0 {

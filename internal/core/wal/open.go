@@ -16,7 +16,7 @@ import (
 // A torn last batch is cut off. A log that is damaged, is another host's or has
 // a newer format is refused and left as it was. The caller must see to it that
 // only one Log has dir open.
-func Open(fs vfs.FS, dir string, opts Options, replay func(segment uint64, payload []byte) error) (*Log, error) {
+func Open(fs vfs.FS, dir string, opts Options, replay func(at Batch, payload []byte) error) (*Log, error) {
 	if opts.SegmentBytes < 0 || opts.SegmentBytes > MaxSegmentBytes {
 		return nil, fmt.Errorf("log segment size %d is not between 0 and %d bytes", opts.SegmentBytes, MaxSegmentBytes)
 	}
@@ -30,7 +30,7 @@ func Open(fs vfs.FS, dir string, opts Options, replay func(segment uint64, paylo
 	return l, nil
 }
 
-func (l *Log) open(replay func(uint64, []byte) error) error {
+func (l *Log) open(replay func(Batch, []byte) error) error {
 	if err := l.dir.fs.MkdirAll(l.dir.path); err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (l *Log) open(replay func(uint64, []byte) error) error {
 }
 
 // inspect replays the log and checks that it is whole. It changes nothing.
-func (l *Log) inspect(manifest header, names []string, replay func(uint64, []byte) error) (t tail, leftovers []string, err error) {
+func (l *Log) inspect(manifest header, names []string, replay func(Batch, []byte) error) (t tail, leftovers []string, err error) {
 	l.first = manifest.segment
 
 	r := reader{dir: l.dir}
@@ -80,7 +80,7 @@ func (l *Log) inspect(manifest header, names []string, replay func(uint64, []byt
 }
 
 // Read replays and refuses as Open does, but creates and changes nothing.
-func Read(fs vfs.FS, dir string, identity uint64, replay func(segment uint64, payload []byte) error) error {
+func Read(fs vfs.FS, dir string, identity uint64, replay func(at Batch, payload []byte) error) error {
 	l := &Log{dir: directory{fs: fs, path: dir, identity: identity}}
 	names, err := fs.List(dir)
 	if err != nil {
@@ -130,7 +130,7 @@ type tail struct {
 }
 
 // followChain replays the live segments, and sets the log's end.
-func (l *Log) followChain(r *reader, replay func(uint64, []byte) error) (tail, error) {
+func (l *Log) followChain(r *reader, replay func(Batch, []byte) error) (tail, error) {
 	var t tail
 	for segment := l.first; ; segment++ {
 		err := r.within(segment, func() (err error) {

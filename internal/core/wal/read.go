@@ -14,7 +14,7 @@ const readBytes = 256 << 10
 // Scan calls fn, in order, for each live batch that was synced before Scan
 // began. The payload is valid only during the call. An error from fn ends the
 // scan and is returned.
-func (l *Log) Scan(fn func(segment uint64, payload []byte) error) error {
+func (l *Log) Scan(fn func(at Batch, payload []byte) error) error {
 	first, end, err := l.bounds()
 	if err != nil {
 		return err
@@ -114,7 +114,7 @@ func (c contents) linked() bool { return c.last.length == lengthLink }
 
 // readSegment calls fn for each batch, up to a link or to the first record that
 // is not whole.
-func (r *reader) readSegment(fn func(segment uint64, payload []byte) error) (contents, error) {
+func (r *reader) readSegment(fn func(at Batch, payload []byte) error) (contents, error) {
 	h, err := r.dir.readHeader(r.file, r.name, segmentMagic)
 	if err != nil {
 		return contents{}, err
@@ -144,7 +144,7 @@ func (r *reader) readSegment(fn func(segment uint64, payload []byte) error) (con
 		}
 		found.last, found.end = s, s.end()
 		if s.isBatch() {
-			if err := fn(r.segment, r.payload); err != nil {
+			if err := fn(batchAt(position{r.segment, s.start}), r.payload); err != nil {
 				return found, err
 			}
 		}

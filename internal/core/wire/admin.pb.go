@@ -342,13 +342,15 @@ func (x *Membership) GetTarget() *Change {
 
 // Progress is how far one member has come.
 type Progress struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Host          uint64                 `protobuf:"fixed64,1,opt,name=host,proto3" json:"host,omitempty"`
-	Reachable     bool                   `protobuf:"varint,2,opt,name=reachable,proto3" json:"reachable,omitempty"`
-	Lag           uint64                 `protobuf:"varint,3,opt,name=lag,proto3" json:"lag,omitempty"`
-	Copying       bool                   `protobuf:"varint,4,opt,name=copying,proto3" json:"copying,omitempty"`
-	CopiedBytes   int64                  `protobuf:"varint,5,opt,name=copied_bytes,json=copiedBytes,proto3" json:"copied_bytes,omitempty"`
-	Stuck         bool                   `protobuf:"varint,8,opt,name=stuck,proto3" json:"stuck,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Host        uint64                 `protobuf:"fixed64,1,opt,name=host,proto3" json:"host,omitempty"`
+	Reachable   bool                   `protobuf:"varint,2,opt,name=reachable,proto3" json:"reachable,omitempty"`
+	Lag         uint64                 `protobuf:"varint,3,opt,name=lag,proto3" json:"lag,omitempty"`
+	Copying     bool                   `protobuf:"varint,4,opt,name=copying,proto3" json:"copying,omitempty"`
+	CopiedBytes int64                  `protobuf:"varint,5,opt,name=copied_bytes,json=copiedBytes,proto3" json:"copied_bytes,omitempty"`
+	Stuck       bool                   `protobuf:"varint,8,opt,name=stuck,proto3" json:"stuck,omitempty"`
+	// From level 2.
+	Outpaced      bool `protobuf:"varint,9,opt,name=outpaced,proto3" json:"outpaced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -421,6 +423,13 @@ func (x *Progress) GetCopiedBytes() int64 {
 func (x *Progress) GetStuck() bool {
 	if x != nil {
 		return x.Stuck
+	}
+	return false
+}
+
+func (x *Progress) GetOutpaced() bool {
+	if x != nil {
+		return x.Outpaced
 	}
 	return false
 }
@@ -817,14 +826,15 @@ const file_rafthost_wire_v1_admin_proto_rawDesc = "" +
 	"\x06voters\x18\x04 \x03(\x06R\x06voters\x12\x1a\n" +
 	"\boutgoing\x18\x05 \x03(\x06R\boutgoing\x12\x1a\n" +
 	"\blearners\x18\x06 \x03(\x06R\blearners\x120\n" +
-	"\x06target\x18\a \x01(\v2\x18.rafthost.wire.v1.ChangeR\x06target\"\xa1\x01\n" +
+	"\x06target\x18\a \x01(\v2\x18.rafthost.wire.v1.ChangeR\x06target\"\xbd\x01\n" +
 	"\bProgress\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\x06R\x04host\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\bR\treachable\x12\x10\n" +
 	"\x03lag\x18\x03 \x01(\x04R\x03lag\x12\x18\n" +
 	"\acopying\x18\x04 \x01(\bR\acopying\x12!\n" +
 	"\fcopied_bytes\x18\x05 \x01(\x03R\vcopiedBytes\x12\x14\n" +
-	"\x05stuck\x18\b \x01(\bR\x05stuck\"<\n" +
+	"\x05stuck\x18\b \x01(\bR\x05stuck\x12\x1a\n" +
+	"\boutpaced\x18\t \x01(\bR\boutpaced\"<\n" +
 	"\x04Side\x12\x16\n" +
 	"\x06voters\x18\x01 \x01(\x03R\x06voters\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\x03R\treachable\"8\n" +

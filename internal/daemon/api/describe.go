@@ -64,7 +64,7 @@ func (n hostNames) describe(s cluster.ShardStatus) *pb.Shard {
 	}
 	for _, p := range status.Members {
 		r := &pb.Replica{Host: n.of(p.Host), Reachable: p.Reachable, Lag: p.Lag, Copying: p.Copying, CopiedBytes: uint64(p.CopiedBytes)}
-		r.Failure, r.Stuck = apiconv.Text(s.Failures[p.Host]), p.Stuck
+		r.Failure, r.Stuck, r.Outpaced = apiconv.Text(s.Failures[p.Host]), p.Stuck, p.Outpaced
 		described.Replicas = append(described.Replicas, r)
 	}
 	slices.SortFunc(described.Replicas, func(a, b *pb.Replica) int { return cmp.Compare(a.GetHost(), b.GetHost()) })

@@ -192,12 +192,12 @@ func (w *world) receive(name string, id shard.ID, kind raft.EntryKind, data []by
 	stored, err := datadir.Check(w.dir(name), name)
 	w.must(err)
 	var s replica.Stored
-	log, err := wal.Open(vfs.OS, filepath.Join(w.dir(name), datadir.Log), wal.Options{Identity: uint64(stored.Self.ID)}, func(_ uint64, batch []byte) error {
+	log, err := wal.Open(vfs.OS, filepath.Join(w.dir(name), datadir.Log), wal.Options{Identity: uint64(stored.Self.ID)}, func(_ wal.Batch, batch []byte) error {
 		return codec.DecodeBatch(batch, func(r *codec.Record) error {
 			if r.Shard != id {
 				return nil
 			}
-			return s.Fold(r)
+			return s.Fold(r, wal.Part{})
 		})
 	})
 	w.must(err)

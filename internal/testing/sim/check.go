@@ -58,6 +58,14 @@ func (p *process) check(g *group, v *watch) {
 	if n.Leading() && v.leadTerm != n.Term() {
 		g.checkLeader(h, n, last)
 	}
+	if last != v.last && n.First() < n.Base() {
+		if n.CatchingUp() {
+			h.world.reach(LogReadBack)
+		}
+		if on := n.CutAt((n.First() + n.Base()) / 2); g.entries[on.Position] == nil || !descends(last, g.entries[on.Position]) {
+			g.failf(h, "log matching: the log on disk is said to hold %v", on.Position)
+		}
+	}
 	if n.Leading() && n.Asleep() && !v.asleep && !h.world.calm {
 		h.world.reach(ShardSlept)
 	}

@@ -36,8 +36,8 @@ type disk struct {
 func (d *disk) reread() {
 	w := d.host.world
 	clear(d.shards)
-	if err := wal.Read(d.Durable(), logDir, uint64(d.host.id), func(_ uint64, batch []byte) error {
-		return codec.DecodeBatch(batch, func(r *codec.Record) error { return d.shards[r.Shard-1].Fold(r) })
+	if err := wal.Read(d.Durable(), logDir, uint64(d.host.id), func(_ wal.Batch, batch []byte) error {
+		return codec.DecodeBatch(batch, func(r *codec.Record) error { return d.shards[r.Shard-1].Fold(r, wal.Part{}) })
 	}); err != nil {
 		w.failf("host %d could not read its log after a power cut: %v", d.host.id, err)
 	}
@@ -52,7 +52,7 @@ func (d *disk) synced(batch []byte) {
 		if r.Kind == codec.RecordRemoval || r.Kind == codec.RecordTombstone {
 			w.group(r.Shard).checkRemoval(d.host, r.Replica)
 		}
-		return d.shards[r.Shard-1].Fold(r)
+		return d.shards[r.Shard-1].Fold(r, wal.Part{})
 	}); err != nil {
 		w.failf("host %d has stored a batch that it could not replay: %v", d.host.id, err)
 	}

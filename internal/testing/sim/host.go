@@ -124,8 +124,8 @@ func (h *host) config(p *process) engine.Config {
 		OpenStream: p.openStream, Redial: func(shard.HostID) {}, Observe: p.observe,
 		Workers: w.tuning.workers, Appliers: 2, Senders: 1,
 		LogBytes: logBytes, MemoryBytes: w.tuning.memoryBytes, InlineBytes: inlineBytes,
-		KeepRemoved: 2 * time.Second,
-		MaxClients:  w.tuning.maxClients, MaxResultBytes: 1 << 20,
+		KeepRemoved: 2 * time.Second, CatchUpBytes: w.tuning.catchUpBytes,
+		MaxClients: w.tuning.maxClients, MaxResultBytes: 1 << 20,
 	}
 	binary.LittleEndian.PutUint64(c.Seed[:], w.random.Uint64())
 	return c

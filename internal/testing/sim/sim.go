@@ -64,6 +64,7 @@ const (
 	ReplicaIDReused    State = "a replica ID given out twice"
 	LevelRaised        State = "the level raised in the storm"
 	ShardRemoved       State = "a shard removed"
+	LogReadBack        State = "a follower in need of the log on disk"
 	WriteDone          State = "a write acknowledged"
 	ReadDone           State = "a read answered"
 )
@@ -74,7 +75,7 @@ var States = []State{
 	ReplicaRemoved, SnapshotStreamed, ShardSlept, LogCollected, PowerCut, SyncFailed,
 	WriteRepeated, WriteExpired, WriteDone, ReadDone,
 	ShardSplit, SplitResumed, OverlapRefused, WriteInherited, VoterLost, FrozenUnheard,
-	ReplicaIDReused, LevelRaised, ShardRemoved,
+	ReplicaIDReused, LevelRaised, ShardRemoved, LogReadBack,
 }
 
 // A world is one run.

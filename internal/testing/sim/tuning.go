@@ -17,6 +17,8 @@ type tuning struct {
 	workers     int
 	maxClients  uint64
 	memoryBytes int64
+	// catchUpBytes is the log that is kept on disk for replicas that lag.
+	catchUpBytes int64
 	// faultGap, requestGap and changeGap are mean times between such things.
 	faultGap, requestGap, changeGap time.Duration
 	// longest bounds how long a fault lasts.
@@ -65,6 +67,7 @@ func newTuning(w *world) tuning {
 		strikes:   newMix(w, strikes()),
 		chores:    newMix(w, chores()),
 	}
+	t.catchUpBytes = pick[int64](w, 0, logBytes/2, 1<<20)
 	// Some states need several settings together, which independent draws seldom give.
 	switch w.random.IntN(4) {
 	case 0: // Shards move often, with hosts to spare, and leaders freeze.
@@ -75,6 +78,7 @@ func newTuning(w *world) tuning {
 		t.strikes.add(choice[strike]{"freeze", t.strikes.total, (*group).freeze})
 	case 1: // Shards split while replicas fall behind the log.
 		t.hosts, t.parents, t.voters, t.rolling = pick(w, 3, 3, 3, 4), pick(w, 1, 2), 3, true
+		t.catchUpBytes = pick[int64](w, 0, 0, t.catchUpBytes)
 		t.spite[splitCarriedOut] = pick(w, 0, 0, 0, 0.8)
 		t.memoryBytes, t.requestGap, t.faultGap = 4<<10, 30*time.Millisecond, 3*time.Second
 		t.spite[splitCommitted], t.changeGap, t.mortality = 0.8, time.Second, pick(w, 0, 0.8)
@@ -85,9 +89,9 @@ func newTuning(w *world) tuning {
 }
 
 func (t tuning) String() string {
-	return fmt.Sprintf("%d hosts, %d first shards, %d voters, %d workers, %d clients, %d bytes of memory; "+
+	return fmt.Sprintf("%d hosts, %d first shards, %d voters, %d workers, %d clients, %d bytes of memory and %d of log for catching up; "+
 		"a fault every %v for up to %v, a request every %v, a change every %v; rolling %v, spite %v, mortality %v, rivalry %v; the level is raised at %v\nfaults: %v\nstrikes: %v\nchores: %v",
-		t.hosts, t.parents, t.voters, t.workers, t.maxClients, t.memoryBytes,
+		t.hosts, t.parents, t.voters, t.workers, t.maxClients, t.memoryBytes, t.catchUpBytes,
 		t.faultGap, t.longest, t.requestGap, t.changeGap, t.rolling, t.spite, t.mortality, t.rivalry, t.raiseAt, t.faults, t.strikes, t.chores)
 }
 

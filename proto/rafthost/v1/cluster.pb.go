@@ -692,7 +692,9 @@ type Replica struct {
 	// Why the replica has stopped. Empty while it runs.
 	Failure string `protobuf:"bytes,6,opt,name=failure,proto3" json:"failure,omitempty"`
 	// A call into its state machine is overdue.
-	Stuck         bool `protobuf:"varint,7,opt,name=stuck,proto3" json:"stuck,omitempty"`
+	Stuck bool `protobuf:"varint,7,opt,name=stuck,proto3" json:"stuck,omitempty"`
+	// It is catching up more slowly than the shard is written to.
+	Outpaced      bool `protobuf:"varint,8,opt,name=outpaced,proto3" json:"outpaced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -772,6 +774,13 @@ func (x *Replica) GetFailure() string {
 func (x *Replica) GetStuck() bool {
 	if x != nil {
 		return x.Stuck
+	}
+	return false
+}
+
+func (x *Replica) GetOutpaced() bool {
+	if x != nil {
+		return x.Outpaced
 	}
 	return false
 }
@@ -1594,7 +1603,7 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\rpinned_leader\x18\x15 \x01(\tR\fpinnedLeader\"<\n" +
 	"\x04Side\x12\x16\n" +
 	"\x06voters\x18\x01 \x01(\rR\x06voters\x12\x1c\n" +
-	"\treachable\x18\x02 \x01(\rR\treachable\"\xba\x01\n" +
+	"\treachable\x18\x02 \x01(\rR\treachable\"\xd6\x01\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\bR\treachable\x12\x10\n" +
@@ -1602,7 +1611,8 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\acopying\x18\x04 \x01(\bR\acopying\x12!\n" +
 	"\fcopied_bytes\x18\x05 \x01(\x04R\vcopiedBytes\x12\x18\n" +
 	"\afailure\x18\x06 \x01(\tR\afailure\x12\x14\n" +
-	"\x05stuck\x18\a \x01(\bR\x05stuck\"%\n" +
+	"\x05stuck\x18\a \x01(\bR\x05stuck\x12\x1a\n" +
+	"\boutpaced\x18\b \x01(\bR\boutpaced\"%\n" +
 	"\x11ListShardsRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\x04R\x03ids\"r\n" +
 	"\x12ListShardsResponse\x12*\n" +

@@ -1,11 +1,11 @@
 //go:build linux || darwin || freebsd
 
-package cluster
+package vfs
 
 import "syscall"
 
-// diskSpace returns the bytes that are free to this user, and the disk's size.
-func diskSpace(dir string) (free, size int64, err error) {
+// osSpace returns the bytes that are free to this user, and the disk's size.
+func osSpace(dir string) (free, size int64, err error) {
 	var s syscall.Statfs_t
 	err = syscall.Statfs(dir, &s)
 	block := blockBytes(&s)

@@ -1,6 +1,6 @@
 //go:build darwin || freebsd
 
-package cluster
+package vfs
 
 import "syscall"
 

@@ -1,0 +1,178 @@
+package engine_test
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/engine"
+	"github.com/rafthost/raft-host/internal/core/replica"
+	"github.com/rafthost/raft-host/internal/testing/testmachine"
+	"github.com/rafthost/raft-host/shard"
+)
+
+const catchUpBytes = 4 << 20
+
+func keepLog(c *engine.Config) { c.CatchUpBytes = catchUpBytes }
+
+// fill writes so many bytes to each of some shards, with time for collections, and
+// returns how many writes each took.
+func (h *host) fill(bytes int, ids ...shard.ID) (writes uint64) {
+	const size = 16 << 10
+	for ; int(writes)*size < bytes; writes++ {
+		for _, id := range ids {
+			h.cluster.result(h.startWrite(id, size))
+		}
+		h.cluster.tick(1)
+	}
+	return writes
+}
+
+// withOneDown makes three shards, and stops c.
+func withOneDown(t *testing.T, f flavour, tune ...func(*engine.Config)) (cl *cluster, a, b, c *host) {
+	cl = newCluster(t, 3, append(tune, smallMemory, keepLog)...)
+	a, b, c = cl.abc()
+	cl.create(f, 1, 3, a, b, c)
+	c.crash()
+	return cl, a, b, c
+}
+
+func TestAFollowerCatchesUpFromTheLogOnDisk(t *testing.T) {
+	cl, a, b, c := withOneDown(t, onDisk)
+	writes := a.fill(512<<10, 1, 2, 3)
+	// The entries on disk are of several terms, and one changes the members.
+	cl.result(a.submit(1, codec.OpTransfer, nil, &engine.Detail{Index: uint64(b.id)}))
+	a.change(2, []*host{a, b}, c)
+	writes += a.fill(512<<10, 1, 2, 3)
+	if used := a.Usage(); used.Retained > a.config.MemoryBytes || used.Log < 3<<20 {
+		t.Fatalf("the log should be on disk and not in memory: %+v", used)
+	}
+	c.start()
+	for id := range shard.ID(3) {
+		cl.agree(id+1, writes, a, b, c)
+	}
+	if n := c.saw(replica.SnapshotInstalled); n > 0 {
+		t.Errorf("c took %d snapshots", n)
+	}
+	cl.within(10*timeout, "the kept log is released", func() bool {
+		return max(a.Usage().Log, b.Usage().Log) < 2*a.config.LogBytes && a.Usage().Retained == 0
+	})
+}
+
+func TestTheLogForAFollowerGivesWay(t *testing.T) {
+	for name, c := range map[string]struct {
+		flavour    flavour
+		free, kept int64
+	}{
+		"to its bound":          {onDisk, 1 << 40, catchUpBytes},
+		"to a full disk":        {onDisk, 2 << 20, 512 << 10},
+		"to a cheaper snapshot": {plain, 1 << 40, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cl, a, b, late := withOneDown(t, c.flavour, func(config *engine.Config) {
+				config.FreeBytes = func() (int64, error) { return c.free, nil }
+			})
+			cl.watch = func() {
+				if got := a.Usage().Log; got > c.kept+2*a.config.LogBytes {
+					t.Fatalf("the log has %d bytes", got)
+				}
+			}
+			writes := a.fill(int(c.kept)+1<<20, 1)
+			late.start()
+			cl.agree(1, writes, a, b, late)
+			if n := late.saw(replica.SnapshotInstalled); n != 1 {
+				t.Errorf("the follower took %d snapshots", n)
+			}
+		})
+	}
+}
+
+// slowStream lets time pass, and a shard be written to, while a snapshot is on its way.
+type slowStream struct {
+	io.WriteCloser
+	meanwhile func()
+}
+
+func (s slowStream) Close() error {
+	s.meanwhile()
+	return s.WriteCloser.Close()
+}
+
+// whileCopying has a run a function in the middle of each snapshot that it sends.
+func whileCopying(a *host, meanwhile func()) {
+	a.config.OpenStream = func(ctx context.Context, to shard.HostID, header []byte) (replica.Stream, error) {
+		s, err := a.openStream(ctx, to, header)
+		return slowStream{s, meanwhile}, err
+	}
+	a.restart()
+}
+
+func TestOneSnapshotIsEnoughThoughMoreIsWrittenMeanwhileThanFitsInMemory(t *testing.T) {
+	for _, kind := range []string{testmachine.Memory, testmachine.Disk} {
+		cl := newCluster(t, 3, smallMemory, keepLog)
+		a, b, c := cl.abc()
+		var writes uint64
+		whileCopying(a, func() { writes += a.fill(1<<20, 1) })
+		cl.create(flavour{kind, 5000}, 1, 1, a)
+		a.change(1, []*host{a}, b)
+		a.change(1, []*host{a, b, c})
+		cl.agree(1, writes, a, b, c)
+		if b.saw(replica.SnapshotInstalled) != 1 || c.saw(replica.SnapshotInstalled) != 1 {
+			t.Errorf("%s: b took %d snapshots, and c %d", kind, b.saw(replica.SnapshotInstalled), c.saw(replica.SnapshotInstalled))
+		}
+	}
+}
+
+func TestACopyThatIsSlowerThanTheWritesIsReported(t *testing.T) {
+	var log bytes.Buffer
+	cl := newCluster(t, 2, smallMemory, keepLog, func(c *engine.Config) { c.Logger = slog.New(slog.NewTextHandler(&log, nil)) })
+	a, b := cl.hosts[0], cl.hosts[1]
+	outpaced := func() bool { return a.status(1).Members[1].Outpaced }
+	var duringCopy bool
+	whileCopying(a, func() {
+		a.fill(1<<20, 1)
+		duringCopy = outpaced()
+	})
+	cl.create(flavour{testmachine.Disk, 5000}, 1, 1, a)
+	a.change(1, []*host{a, b})
+	if n := strings.Count(log.String(), "cannot catch up"); n != 1 || !duringCopy {
+		t.Errorf("the log has %d warnings, and the status said %t", n, duringCopy)
+	}
+	cl.within(timeout, "the report ends", func() bool { return !outpaced() })
+}
+
+func TestARestartLeavesTheLogOnDisk(t *testing.T) {
+	for _, f := range []flavour{plain, onDisk} {
+		cl := newCluster(t, 2, smallMemory, func(c *engine.Config) { c.LogBytes = 64 << 20 })
+		a, b := cl.hosts[0], cl.hosts[1]
+		cl.create(f, 1, 1, a)
+		writes := a.fill(1<<20, 1)
+		a.change(1, []*host{a, b})
+		if f == plain {
+			cl.result(a.startSplit(f))
+		}
+		b.restart()
+		writes += a.fill(3<<20, 1)
+		want := a.read(1)
+
+		b.crash()
+		a.restart()
+		if held := a.replica(1).Node().BytesAfter(0); held > a.config.MemoryBytes/2 {
+			t.Errorf("%s: the start holds %d bytes of a log of %d", f.kind, held, a.Usage().Log)
+		}
+		cl.watch = func() {
+			if got := a.Usage().Unapplied; got > 2<<20 {
+				t.Fatalf("%s: %d bytes wait for the state machine", f.kind, got)
+			}
+		}
+		b.start()
+		cl.agree(1, writes, a, b)
+		if got := a.holds(1); got != want || a.saw(replica.SnapshotInstalled) > 0 {
+			t.Errorf("%s: a holds %v after %d snapshots, want %v", f.kind, got, a.saw(replica.SnapshotInstalled), want)
+		}
+	}
+}

@@ -1,0 +1,68 @@
+package engine
+
+import (
+	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/replica"
+)
+
+// maxLogReads bounds a worker's reads of the log on disk, and so their memory.
+const maxLogReads = 2
+
+// logReads lets a worker's replicas take turns at reading entries back from the log.
+type logReads struct {
+	running int
+	waiting runq.FIFO[*member]
+}
+
+func (l *logReads) hasRoom(s *replica.Shared) bool {
+	return l.running < maxLogReads && s.Unapplied.Used() < s.Unapplied.Limit
+}
+
+// resume flushes the replicas that have waited longest, while there is room.
+func (l *logReads) resume(w *worker) {
+	for n := l.waiting.Len(); n > 0 && l.hasRoom(w.engine.shared); n-- {
+		m := l.waiting.Pop()
+		m.awaitsLogRead = false
+		m.Flush()
+		w.touch(m)
+	}
+}
+
+func (p *port) MayReadLog() bool {
+	l, m := &p.worker.logReads, p.member
+	if l.hasRoom(p.worker.engine.shared) {
+		return true
+	}
+	if !m.awaitsLogRead {
+		m.awaitsLogRead = true
+		l.waiting.Push(m)
+	}
+	return false
+}
+
+func (p *port) ReadLog(read replica.LogRead, done func([]raft.Entry, error)) {
+	l, e := &p.worker.logReads, p.worker.engine
+	l.running++
+	e.shared.Jobs.Push(func() {
+		entries, err := read.Run(e.log.wal)
+		p.Post(func() {
+			l.running--
+			done(entries, err)
+		})
+	})
+}
+
+func (p *port) ReadEntries(to raft.Addr, after uint64) bool {
+	return p.member.Replica.ReadEntries(to, after)
+}
+
+// noteOutpaced warns once when a follower turns out to be catching up too slowly.
+func (w *worker) noteOutpaced(m *member) {
+	follower := m.Node().Outpaced().Host
+	if c := &w.engine.config; follower != 0 && !m.outpaced {
+		c.Logger.Warn("a replica cannot catch up, because its shard is written faster than it is copied: raise the snapshot rate, write less or split the shard",
+			"shard", m.id, "peer", c.HostName(follower))
+	}
+	m.outpaced = follower != 0
+}
