@@ -59,7 +59,7 @@ func (d *dialect) byLibrary(data []byte, v any) error {
 	return nil
 }
 
-func (d *dialect) decodeExactly(data []byte, pointer any) error {
+func (d *dialect) decodeExactly(data []byte, pointer any) (err error) {
 	v := reflect.ValueOf(pointer).Elem()
 	r := rootOf(v.Type())
 	if r.err != nil {
@@ -71,7 +71,12 @@ func (d *dialect) decodeExactly(data []byte, pointer any) error {
 	if !r.misread {
 		return d.byLibrary(data, pointer)
 	}
-	_, err := d.value(r.plan, data, v)
+	defer func() { // as go-msgpack does, so that a bad query cannot stop a replica
+		if p := recover(); p != nil {
+			err = fmt.Errorf("decoding %v: a method panicked: %v", r.typ, p)
+		}
+	}()
+	_, err = d.value(r.plan, data, v)
 	return err
 }
 

@@ -6,7 +6,7 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// StatusOfAnyReplica, as the Index of an OpStatus, lets a follower answer. A host at
+// StatusOfAnyReplica is the Index of an OpStatus that a follower may answer. A host at
 // level 1 may ignore it.
 const StatusOfAnyReplica = 1
 

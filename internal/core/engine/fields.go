@@ -110,7 +110,7 @@ func (p *fieldPoll) common(m *member, own msgpack.FieldSet) (fields msgpack.Fiel
 	for _, member := range config.Members {
 		answered := member.Host == w.engine.config.Host
 		if l := w.link(member.Host); l != nil {
-			peer := p.ask(l, m.port.id, peerKind{member.Host, m.Charter().Kind, own})
+			peer := p.ask(l, m.id, peerKind{member.Host, m.Charter().Kind, own})
 			fields, answered = fields.Intersect(peer.fields), peer.answered
 			if !answered && member.Before == raft.Voter && l.peer.live() && w.ticks-peer.firstAsked < raft.ElectionTicks {
 				ready = false

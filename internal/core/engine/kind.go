@@ -9,7 +9,7 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// ExpectKind, before Submit, has the call refused unless its shard runs the
+// ExpectKind comes before Submit, and has the call refused unless its shard runs the
 // shard.Kind of this name. The empty name expects nothing.
 func (c *Call) ExpectKind(name string) { c.kind = name }
 
