@@ -29,6 +29,8 @@ type Cluster struct {
 	log     *slog.Logger
 	mapPath string
 	spaces  map[string]*Keys
+	// ownKinds is set if the application has kinds of shard outside its spaces.
+	ownKinds bool
 
 	// tick is half an election timeout, and paces placement.
 	tick         time.Duration
@@ -63,6 +65,7 @@ func Open(cfg Config) (*Cluster, error) {
 // open returns a cluster that does nothing by itself until start.
 func open(cfg Config) (*Cluster, error) {
 	var err error
+	ownKinds := len(cfg.Host.Machines) > 0
 	if cfg.Host.Machines, err = cfg.machines(); err == nil {
 		err = checkMapFormat(cfg.Host.Dir)
 	}
@@ -84,6 +87,7 @@ func open(cfg Config) (*Cluster, error) {
 		ready:   make(chan struct{}),
 		stopped: make(chan struct{}),
 
+		ownKinds:     ownKinds,
 		tick:         cmp.Or(cfg.Host.ElectionTimeout, time.Second) / 2,
 		replaceAfter: cmp.Or(cfg.ReplaceAfter, defaultReplaceAfter),
 		maxMoves:     cmp.Or(cfg.MaxMoves, defaultMaxMoves),

@@ -20,8 +20,6 @@ type layout struct {
 	hosts  map[shard.HostID]placement.Host
 	groups []*group // in the order of input.Shards
 	input  placement.Input
-	// unlisted are the children of splits that the directory has yet to hear the end of.
-	unlisted []*group
 }
 
 // A group is one shard, or the directory, with where it is wanted and where it is.
@@ -103,7 +101,6 @@ func (c *Cluster) look(ctx context.Context, hosts []placement.Host) (*layout, er
 		for _, s := range space.Shards {
 			if s.Split != nil {
 				splitting[shard.ID(s.Id)] = true
-				l.unlisted = append(l.unlisted, &group{ShardStatus: seen.describe("", rangeAt(shard.ID(s.Split.Child), nil), nil)})
 			}
 		}
 	}

@@ -83,6 +83,8 @@ func rangeAt(id shard.ID, p *directorypb.Placement) router.Range {
 type sightings struct {
 	best     map[shard.ID]*shard.Status
 	failures map[shard.ID]map[shard.HostID]string
+	// byHost has an entry for each host that answered.
+	byHost map[shard.HostID][]shard.Status
 }
 
 func (seen sightings) add(s *shard.Status) {
@@ -142,7 +144,7 @@ func (c *Cluster) survey(ctx context.Context, only ...shard.ID) (*view, sighting
 		timeout = min(timeout, time.Until(deadline)*3/4)
 	}
 	var mu sync.Mutex
-	seen := sightings{map[shard.ID]*shard.Status{}, map[shard.ID]map[shard.HostID]string{}}
+	seen := sightings{map[shard.ID]*shard.Status{}, map[shard.ID]map[shard.HostID]string{}, map[shard.HostID][]shard.Status{}}
 	var g errgroup.Group
 	g.SetLimit(fanOut)
 	for _, m := range c.liveHosts() {
@@ -161,6 +163,7 @@ func (c *Cluster) survey(ctx context.Context, only ...shard.ID) (*view, sighting
 			}
 			mu.Lock()
 			defer mu.Unlock()
+			seen.byHost[m.ID] = views
 			for i := range views {
 				seen.add(&views[i])
 			}

@@ -35,57 +35,6 @@ func (c *Cluster) SetReplicas(ctx context.Context, n int) error {
 	return c.setPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Replicas{Replicas: uint32(n)}})
 }
 
-// Drain has a host give up all its replicas, pinned or not, and take no more. It
-// returns once that is recorded. It is refused if too few hosts would be left.
-func (c *Cluster) Drain(ctx context.Context, id shard.HostID) error {
-	if err := c.catchUp(ctx); err != nil {
-		return err
-	}
-	h, err := c.hostStatus(id)
-	if err != nil || h.Draining {
-		return err
-	}
-	others := slices.DeleteFunc(c.Hosts(), func(o HostStatus) bool { return o.ID == id || !o.Live || o.Draining || o.LowDisk })
-	if len(others) < c.Replicas() {
-		return fmt.Errorf("%w: each shard needs %d hosts, and without %s only %d are up and have room: add a host, or lower the number of replicas",
-			shard.ErrInvalidChange, c.Replicas(), h.Name, len(others))
-	}
-	return c.setPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Drain{Drain: uint64(id)}})
-}
-
-// CancelDrain lets a host take replicas again.
-func (c *Cluster) CancelDrain(ctx context.Context, id shard.HostID) error {
-	return c.setPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Undrain{Undrain: uint64(id)}})
-}
-
-// Expel bars a host from the cluster for good, and any replicas that it had are
-// made anew on others. It is refused for a live host that holds a replica, and for
-// one without which a shard would never have a quorum again.
-func (c *Cluster) Expel(ctx context.Context, id shard.HostID) error {
-	h, err := c.hostStatus(id)
-	if err != nil {
-		return err
-	}
-	l, err := c.look(ctx, nil)
-	if err != nil {
-		return err
-	}
-	for _, g := range append(l.groups, l.unlisted...) {
-		m := g.Status.Membership
-		if !slices.Contains(slices.Concat(m.Voters, m.Outgoing, m.Learners), id) && (g.Status.Host != 0 || !slices.Contains(g.Range.Hosts, id)) {
-			continue
-		}
-		if h.Live {
-			return fmt.Errorf("%w: host %s is up and holds a replica of shard %d: drain it first", shard.ErrInvalidChange, h.Name, g.id())
-		}
-		if !g.Status.OldSide.HasMajority() || m.Phase == shard.Joint && !g.Status.NewSide.HasMajority() {
-			return fmt.Errorf("%w: shard %d has no quorum, and may need host %s to get one: bring hosts back, or recover the cluster",
-				shard.ErrInvalidChange, g.id(), h.Name)
-		}
-	}
-	return c.host.Expel(id)
-}
-
 func (c *Cluster) hostStatus(id shard.HostID) (HostStatus, error) {
 	for _, h := range c.Hosts() {
 		if h.ID == id {

@@ -116,7 +116,10 @@ unless --timeout is given. The drain goes on without it.`,
 				if slices.ContainsFunc(hosts.GetHosts(), func(h *rafthostv1.Host) bool { return h.GetName() == name && !h.GetDraining() }) {
 					return nil, errors.New("the drain was cancelled")
 				}
-				return slices.DeleteFunc(append(s.shards, s.directory), func(s shardReport) bool { return !s.mayNeed(name) }), nil
+				if left := slices.DeleteFunc(append(s.shards, s.directory), func(s shardReport) bool { return !s.mayNeed(name) }); len(left) > 0 {
+					return left, nil
+				}
+				return o.unlistedOn(ctx, name)
 			})
 		}
 		if err == nil {
@@ -124,6 +127,16 @@ unless --timeout is given. The drain goes on without it.`,
 		}
 		return err
 	})
+}
+
+// unlistedOn returns what keeps a drain from ending though no listing shows it: a split's
+// child, or a replica that the host has yet to delete.
+func (o operator) unlistedOn(ctx context.Context, host string) (left []shardReport, err error) {
+	res, err := ask(ctx, o, clusterAPI.DrainHost, &rafthostv1.DrainHostRequest{Host: host, Check: true})
+	for _, id := range res.GetShardsLeft() {
+		left = append(left, shardReport{ID: id, Phase: phaseUnlisted})
+	}
+	return left, err
 }
 
 func hostRemoveCommand() *cobra.Command {

@@ -13,6 +13,8 @@ const (
 	phaseStable  = "stable"
 	phaseCatchUp = "catch-up"
 	phaseJoint   = "joint"
+	// phaseUnlisted marks a shard of which only the ID is known. Scripts never see it.
+	phaseUnlisted = "unlisted"
 )
 
 // A shardReport is a shard as scripts read it. Its lists are never null.
@@ -133,6 +135,8 @@ func (s shardReport) notes() string {
 	switch {
 	case s.Phase == phaseUnknown:
 		return "no replica answers"
+	case s.Phase == phaseUnlisted:
+		return "a split is under way, or a replica is yet to be deleted"
 	case s.Phase == phaseCatchUp:
 		note("catch-up, %s to %s", names(s.Voters), names(s.Target))
 	case s.Phase == phaseJoint && s.Hold && s.ConfigCommitted:

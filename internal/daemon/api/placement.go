@@ -6,6 +6,7 @@ import (
 
 	"github.com/rafthost/raft-host/host"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
+	"github.com/rafthost/raft-host/shard"
 )
 
 func (s *clusterService) PlanBalance(ctx context.Context, _ *pb.PlanBalanceRequest) (*pb.PlanBalanceResponse, error) {
@@ -30,12 +31,21 @@ func (s *clusterService) SetReplicas(ctx context.Context, req *pb.SetReplicasReq
 
 func (s *clusterService) DrainHost(ctx context.Context, req *pb.DrainHostRequest) (*pb.DrainHostResponse, error) {
 	member, err := s.cluster.Host().Lookup(req.GetHost())
-	if err == nil && req.GetCancel() {
+	res := &pb.DrainHostResponse{}
+	switch {
+	case err != nil:
+	case req.GetCheck():
+		var left []shard.ID
+		left, err = s.cluster.LeftToDrain(ctx, member.ID)
+		for _, id := range left {
+			res.ShardsLeft = append(res.ShardsLeft, uint64(id))
+		}
+	case req.GetCancel():
 		err = s.cluster.CancelDrain(ctx, member.ID)
-	} else if err == nil {
+	default:
 		err = s.cluster.Drain(ctx, member.ID)
 	}
-	return &pb.DrainHostResponse{}, failure(err)
+	return res, failure(err)
 }
 
 func (s *clusterService) RemoveHost(ctx context.Context, req *pb.RemoveHostRequest) (*pb.RemoveHostResponse, error) {

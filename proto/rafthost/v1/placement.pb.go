@@ -361,7 +361,9 @@ type DrainHostRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	// Let the host take replicas again.
-	Cancel        bool `protobuf:"varint,2,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	Cancel bool `protobuf:"varint,2,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	// Change nothing, and list what is left of a drain that was begun.
+	Check         bool `protobuf:"varint,3,opt,name=check,proto3" json:"check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -410,8 +412,17 @@ func (x *DrainHostRequest) GetCancel() bool {
 	return false
 }
 
+func (x *DrainHostRequest) GetCheck() bool {
+	if x != nil {
+		return x.Check
+	}
+	return false
+}
+
 type DrainHostResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// After a check, the shards that have a replica on the host or may yet get one.
+	ShardsLeft    []uint64 `protobuf:"varint,1,rep,packed,name=shards_left,json=shardsLeft,proto3" json:"shards_left,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -444,6 +455,13 @@ func (x *DrainHostResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use DrainHostResponse.ProtoReflect.Descriptor instead.
 func (*DrainHostResponse) Descriptor() ([]byte, []int) {
 	return file_rafthost_v1_placement_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *DrainHostResponse) GetShardsLeft() []uint64 {
+	if x != nil {
+		return x.ShardsLeft
+	}
+	return nil
 }
 
 type RemoveHostRequest struct {
@@ -717,11 +735,14 @@ const file_rafthost_v1_placement_proto_rawDesc = "" +
 	"\x12SetBalanceResponse\"0\n" +
 	"\x12SetReplicasRequest\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\rR\breplicas\"\x15\n" +
-	"\x13SetReplicasResponse\">\n" +
+	"\x13SetReplicasResponse\"T\n" +
 	"\x10DrainHostRequest\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x16\n" +
-	"\x06cancel\x18\x02 \x01(\bR\x06cancel\"\x13\n" +
-	"\x11DrainHostResponse\"'\n" +
+	"\x06cancel\x18\x02 \x01(\bR\x06cancel\x12\x14\n" +
+	"\x05check\x18\x03 \x01(\bR\x05check\"4\n" +
+	"\x11DrainHostResponse\x12\x1f\n" +
+	"\vshards_left\x18\x01 \x03(\x04R\n" +
+	"shardsLeft\"'\n" +
 	"\x11RemoveHostRequest\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\"\x14\n" +
 	"\x12RemoveHostResponse\"8\n" +
