@@ -109,3 +109,14 @@ func (h *Host) everyTimeout(fn func(context.Context)) {
 		}
 	}
 }
+
+// serve replies with the text of a refusal, and keeps errors for what is worth a retry.
+func (h *Host) serve(ctx context.Context, err error, start func(done func(error))) ([]byte, error) {
+	if err == nil {
+		err = h.await(ctx, start)
+	}
+	if err == nil || ctx.Err() != nil || errors.Is(err, shard.ErrClosed) {
+		return nil, err
+	}
+	return []byte(err.Error()), nil
+}

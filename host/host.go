@@ -32,6 +32,7 @@ type Host struct {
 	sender   *snapshotstream.Sender
 	receiver *snapshotstream.Receiver
 	events   events
+	ids      *registrar
 	// stopMetrics is nil until metrics are observed.
 	stopMetrics func() error
 
@@ -53,6 +54,8 @@ func Open(config Config) (*Host, error) {
 	}
 	h.mesh.Handle(createCall, h.serveCreate)
 	h.mesh.Handle(removeCall, h.serveRemove)
+	h.mesh.Handle(registryCall, h.ids.serve)
+	h.mesh.Handle(kindsCall, h.serveKinds)
 	h.mesh.Start(endpoint{h.engine, h.receiver})
 	go h.run()
 	return h, nil
@@ -88,6 +91,9 @@ func (h *Host) open() (err error) {
 	streams := snapshotstream.Config{BytesPerSecond: c.SnapshotBytesPerSecond, Concurrency: c.SnapshotConcurrency}
 	h.sender, h.receiver = snapshotstream.NewSender(streams), snapshotstream.NewReceiver(streams)
 	if h.engine, err = engine.Open(h.engineConfig()); err != nil {
+		return err
+	}
+	if h.ids, err = openRegistrar(h); err != nil {
 		return err
 	}
 	h.stopMetrics, err = h.engine.Recorder().Observe(h.reading)
@@ -142,6 +148,7 @@ func (h *Host) run() {
 	defer h.engine.Recorder().Start()()
 	h.running.Go(func() { h.engine.Run(h.heartbeat()) })
 	h.running.Go(h.spreadRemovals)
+	h.running.Go(h.ids.run)
 	select {
 	case err := <-h.mesh.Failed():
 		h.engine.Stop(err)
@@ -172,6 +179,9 @@ func (h *Host) release() error {
 		errs = append(errs, h.config.Transport.Close())
 	}
 	h.running.Wait()
+	if h.ids != nil {
+		errs = append(errs, h.ids.Close())
+	}
 	if h.engine != nil {
 		errs = append(errs, h.engine.Close())
 	}
@@ -183,7 +193,12 @@ func (h *Host) release() error {
 
 // Ready waits until the host has founded or joined its cluster. After a restart
 // it returns at once.
-func (h *Host) Ready(ctx context.Context) error { return h.mesh.Ready(ctx) }
+func (h *Host) Ready(ctx context.Context) error {
+	if err := h.mesh.Ready(ctx); err != nil {
+		return err
+	}
+	return h.ids.awaitIntroduction(ctx)
+}
 
 // Done is closed once the host has stopped, by Close or by a fault.
 func (h *Host) Done() <-chan struct{} { return h.done }

@@ -13,7 +13,9 @@ import (
 
 // Split makes a new shard of part of this one, whose state machine must be a
 // [shard.Splitter]. The child has the same kind, members and memory of results.
-// Its ID was never used before, and params says which part it takes.
+// Its ID was never used before, and params says which part it takes. From level 2 a
+// majority of the hosts first reserve the ID for this shard's child, as in [Host.Create],
+// and one that is taken is a [shard.ErrIDTaken].
 //
 // Split returns once the child is stored on a majority of its voters, and is safe to
 // repeat. While the members are changing, the error is [shard.ErrChangeUnderWay].
@@ -22,8 +24,13 @@ func (s Shard) Split(ctx context.Context, child shard.ID, params []byte) error {
 	switch {
 	case child == 0:
 		return errors.New("a shard's ID cannot be zero")
+	case child == s.id:
+		return errors.New("a shard cannot be its own child")
 	case len(params) > engine.MaxParamsBytes:
 		return fmt.Errorf("parameters of %d bytes are %w: the limit is %d", len(params), shard.ErrTooLarge, engine.MaxParamsBytes)
+	}
+	if err := s.host.ids.registerChild(ctx, s.id, child, params); err != nil {
+		return s.host.withNames(err)
 	}
 	_, err := s.do(ctx, codec.OpSplit, codec.EncodeSplit(child, params), nil)
 	if err == nil {

@@ -31,7 +31,13 @@ func (h *Host) AppVersion() uint32 { return h.mesh.Agreed().App }
 // After any failure, the caller's own death included, the cluster works as before
 // and the call can be made again, though some hosts may be unable to go back: see
 // [Member.MinLevel].
-func (h *Host) FinishUpgrade(ctx context.Context) error { return h.mesh.Raise(ctx) }
+func (h *Host) FinishUpgrade(ctx context.Context) error {
+	if err := h.mesh.Raise(ctx); err != nil {
+		return err
+	}
+	h.ids.update(ctx)
+	return nil
+}
 
 // programVersion is the version of the main module, as the Go tool stamped it.
 var programVersion = sync.OnceValue(func() string {

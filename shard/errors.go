@@ -38,6 +38,10 @@ var (
 	ErrQuery = errors.New("query failed")
 )
 
+// ErrIDTaken refuses to create a shard, or to split one off, under an ID that stands
+// for another shard or for one that was removed.
+var ErrIDTaken = errors.New("the ID is taken")
+
 // Causes for which a change of members or of leader is refused.
 var (
 	// ErrNoVoters refuses a change to an empty set of voters.

@@ -18,6 +18,7 @@ const (
 	Identity  = "identity"
 	Log       = engine.LogDir
 	Snapshots = engine.ImageDir
+	Registry  = "ids"
 	Store     = "store"
 	Map       = "cluster.map"
 	// Recovering exists while a recovery exchanges the others for new ones.

@@ -14,6 +14,16 @@ type Spec struct {
 	Kind   string
 	Params []byte
 	Voters []shard.HostID
+	// Limits is zero at level 1.
+	Limits Limits
+}
+
+// Limits are the parts of a spec that the library chooses, and that all founders must share.
+type Limits struct {
+	// Level is the feature level of the shard's entries.
+	Level uint32
+	// MaxClients and MaxResultBytes bound its table of results.
+	MaxClients, MaxResultBytes uint64
 }
 
 func convert[To, From ~uint64](from []From) []To {
@@ -30,7 +40,10 @@ const maxSpecs = 1 << 16
 func EncodeSpecs(specs []Spec) []byte {
 	var w wire.Creation
 	for _, s := range specs {
-		w.Specs = append(w.Specs, &wire.Spec{Shard: uint64(s.ID), Kind: s.Kind, Params: s.Params, Voters: convert[uint64](s.Voters)})
+		w.Specs = append(w.Specs, &wire.Spec{
+			Shard: uint64(s.ID), Kind: s.Kind, Params: s.Params, Voters: convert[uint64](s.Voters),
+			Level: s.Limits.Level, MaxClients: s.Limits.MaxClients, MaxResultBytes: s.Limits.MaxResultBytes,
+		})
 	}
 	return marshal(&w)
 }
@@ -41,7 +54,8 @@ func DecodeSpecs(b []byte) ([]Spec, error) {
 	err := unmarshalBounded(b, &w, 1, maxSpecs, len(b))
 	specs := make([]Spec, len(w.GetSpecs()))
 	for i, s := range w.GetSpecs() {
-		specs[i] = Spec{shard.ID(s.GetShard()), s.GetKind(), s.GetParams(), convert[shard.HostID](s.GetVoters())}
+		limits := Limits{s.GetLevel(), s.GetMaxClients(), s.GetMaxResultBytes()}
+		specs[i] = Spec{shard.ID(s.GetShard()), s.GetKind(), s.GetParams(), convert[shard.HostID](s.GetVoters()), limits}
 	}
 	return specs, err
 }

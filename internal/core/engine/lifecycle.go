@@ -1,11 +1,8 @@
 package engine
 
 import (
-	"errors"
-	"fmt"
 	"math"
 	"sync"
-	"unicode/utf8"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
@@ -33,40 +30,6 @@ type tombstone struct {
 
 func (t *tombstone) final() bool { return t != nil && t.floor == everyReplica }
 
-// CheckSpec returns an error unless a shard can be created from the spec.
-func CheckSpec(s codec.Spec) error {
-	_, err := raft.FirstConfig(s.Voters)
-	switch {
-	case s.ID == 0:
-		return errors.New("a shard's ID cannot be zero")
-	case s.Kind == "" || len(s.Kind) > 255 || !utf8.ValidString(s.Kind):
-		err = errors.New("a kind is 1 to 255 bytes of UTF-8")
-	case len(s.Params) > MaxParamsBytes:
-		err = fmt.Errorf("parameters of %d bytes are %w: the limit is %d", len(s.Params), shard.ErrTooLarge, MaxParamsBytes)
-	}
-	if err != nil {
-		return fmt.Errorf("shard %d: %w", s.ID, err)
-	}
-	return nil
-}
-
-// Create makes this host's replicas of new shards. It skips those that exist or
-// have existed. When all are durable it calls done, on a worker, with the first
-// error. If the engine stops first, done is never called.
-func (e *Engine) Create(specs []codec.Spec, done func(error)) {
-	e.onEachWorker(done, func(w *worker) (first error) {
-		for _, s := range specs {
-			if e.workerFor(s.ID) != w {
-				continue
-			}
-			if err := w.create(s); first == nil {
-				first = err
-			}
-		}
-		return first
-	})
-}
-
 // onEachWorker runs fn on every worker, and calls done once what it wrote is durable.
 func (e *Engine) onEachWorker(done func(error), fn func(*worker) error) {
 	var mu sync.Mutex
@@ -88,34 +51,6 @@ func (e *Engine) onEachWorker(done func(error), fn func(*worker) error) {
 			})
 		})
 	}
-}
-
-func (w *worker) create(s codec.Spec) error {
-	c := &w.engine.config
-	if err := CheckSpec(s); err != nil {
-		return err
-	}
-	first, _ := raft.FirstConfig(s.Voters)
-	self, ok := first.On(c.Host)
-	m, t := w.members[s.ID], w.tombstones[s.ID]
-	switch {
-	case t.final():
-		return fmt.Errorf("shard %d was removed, and an ID is never used again", s.ID)
-	case !ok || t != nil:
-		return nil
-	case c.Factories[s.Kind] == nil:
-		return fmt.Errorf("shard %d: no state machine of kind %q is registered", s.ID, s.Kind)
-	case m == nil:
-		m = w.add(s.ID, self.Replica)
-	case m.Charter().Kind != "" && m.Charter().Kind != s.Kind:
-		return fmt.Errorf("shard %d exists, and is of kind %q, not %q", s.ID, m.Charter().Kind, s.Kind)
-	case m.Node().Last() != 0 || m.Node().Self() != self.Addr || !m.Running():
-		return nil
-	}
-	m.Found(codec.Charter{Kind: s.Kind, Params: s.Params, MaxClients: c.MaxClients, MaxResultBytes: c.MaxResultBytes}, first)
-	w.touch(m)
-	w.rouseSoon(m)
-	return nil
 }
 
 // addFor handles a message for a shard that has no replica here, and returns the

@@ -534,13 +534,17 @@ func (x *Creation) GetSpecs() []*Spec {
 
 // Spec describes a new shard.
 type Spec struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Shard         uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
-	Kind          string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	Params        []byte                 `protobuf:"bytes,3,opt,name=params,proto3" json:"params,omitempty"`
-	Voters        []uint64               `protobuf:"fixed64,4,rep,packed,name=voters,proto3" json:"voters,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Shard  uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	Kind   string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	Params []byte                 `protobuf:"bytes,3,opt,name=params,proto3" json:"params,omitempty"`
+	Voters []uint64               `protobuf:"fixed64,4,rep,packed,name=voters,proto3" json:"voters,omitempty"`
+	// The limits that the hosts agreed on. At level 1 they are zero, and each founder uses its own.
+	Level          uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
+	MaxClients     uint64 `protobuf:"varint,6,opt,name=max_clients,json=maxClients,proto3" json:"max_clients,omitempty"`
+	MaxResultBytes uint64 `protobuf:"varint,7,opt,name=max_result_bytes,json=maxResultBytes,proto3" json:"max_result_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Spec) Reset() {
@@ -599,6 +603,27 @@ func (x *Spec) GetVoters() []uint64 {
 		return x.Voters
 	}
 	return nil
+}
+
+func (x *Spec) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *Spec) GetMaxClients() uint64 {
+	if x != nil {
+		return x.MaxClients
+	}
+	return 0
+}
+
+func (x *Spec) GetMaxResultBytes() uint64 {
+	if x != nil {
+		return x.MaxResultBytes
+	}
+	return 0
 }
 
 // Removal asks a host to delete shards for good.
@@ -839,12 +864,16 @@ const file_rafthost_wire_v1_admin_proto_rawDesc = "" +
 	"\x06voters\x18\x01 \x01(\x03R\x06voters\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\x03R\treachable\"8\n" +
 	"\bCreation\x12,\n" +
-	"\x05specs\x18\x01 \x03(\v2\x16.rafthost.wire.v1.SpecR\x05specs\"`\n" +
+	"\x05specs\x18\x01 \x03(\v2\x16.rafthost.wire.v1.SpecR\x05specs\"\xc1\x01\n" +
 	"\x04Spec\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06params\x18\x03 \x01(\fR\x06params\x12\x16\n" +
-	"\x06voters\x18\x04 \x03(\x06R\x06voters\"9\n" +
+	"\x06voters\x18\x04 \x03(\x06R\x06voters\x12\x14\n" +
+	"\x05level\x18\x05 \x01(\rR\x05level\x12\x1f\n" +
+	"\vmax_clients\x18\x06 \x01(\x04R\n" +
+	"maxClients\x12(\n" +
+	"\x10max_result_bytes\x18\a \x01(\x04R\x0emaxResultBytes\"9\n" +
 	"\aRemoval\x12\x16\n" +
 	"\x06shards\x18\x01 \x03(\x04R\x06shards\x12\x16\n" +
 	"\x06report\x18\x02 \x01(\bR\x06report\"[\n" +
