@@ -34,7 +34,7 @@ func (h *host) fill(bytes int, ids ...shard.ID) (writes uint64) {
 
 // withOneDown makes three shards, and stops c.
 func withOneDown(t *testing.T, f flavour, tune ...func(*engine.Config)) (cl *cluster, a, b, c *host) {
-	cl = newCluster(t, 3, append(tune, smallMemory, keepLog)...)
+	cl = newCluster(t, 3, append([]func(*engine.Config){smallMemory, keepLog}, tune...)...)
 	a, b, c = cl.abc()
 	cl.create(f, 1, 3, a, b, c)
 	c.crash()
@@ -175,4 +175,74 @@ func TestARestartLeavesTheLogOnDisk(t *testing.T) {
 			t.Errorf("%s: a holds %v after %d snapshots, want %v", f.kind, got, a.saw(replica.SnapshotInstalled), want)
 		}
 	}
+}
+
+// A checkpoint's record holds all that was written while its state machine was syncing,
+// which may be more than a frame can. Those entries also overspend the budget for the log
+// in memory, which giving up the log on disk would not mend.
+func TestALargeRecordIsSentInSeveralAppends(t *testing.T) {
+	cl, a, b, c := withOneDown(t, onDisk, func(c *engine.Config) { c.CatchUpBytes = 64 << 20 })
+	cl.result(a.submit(1, codec.OpTransfer, nil, &engine.Detail{Index: uint64(a.id)}))
+	a.stalled["job"] = true
+	writes := a.fill(3<<20, 1)
+	clear(a.stalled)
+	cl.tick(timeout)
+
+	cl.lose = func(m *codec.Message) bool {
+		var size int64
+		for _, e := range m.Entries {
+			size += e.Size()
+		}
+		if size > 2<<20 {
+			t.Fatalf("one append has %d bytes", size)
+		}
+		return false
+	}
+	c.start()
+	cl.agree(1, writes, a, b, c)
+	if n := c.saw(replica.SnapshotInstalled); n > 0 {
+		t.Errorf("c took %d snapshots", n)
+	}
+}
+
+func TestALongReplayKeepsNeitherItsLogNorNewEntriesInMemory(t *testing.T) {
+	cl := newCluster(t, 3, keepLog, func(c *engine.Config) { c.MemoryBytes, c.LogBytes = 16<<20, 64<<20 })
+	a, b, c := cl.abc()
+	cl.create(plain, 1, 1, a, b, c)
+	cl.result(a.submit(1, codec.OpTransfer, nil, &engine.Detail{Index: uint64(a.id)}))
+	const writes = 40
+	fill := func() {
+		for range writes {
+			cl.result(a.startWrite(1, 256<<10))
+		}
+	}
+	fill()
+	c.config.LogBytes = 1 << 20
+	c.restart()
+	c.stalled["apply"] = true
+	cl.watch = func() {
+		if used := c.Usage(); used.Unapplied > 7<<20 || c.stalled["apply"] && used.Retained > 6<<20 {
+			t.Fatalf("c uses %+v", used)
+		}
+	}
+	fill()
+	cl.tick(40 * timeout) // long enough for a collection to give up on a state machine
+	clear(c.stalled)
+	cl.agree(1, 2*writes, a, c)
+}
+
+func TestASnapshotOvertakesAReplay(t *testing.T) {
+	cl := newCluster(t, 3, smallMemory, func(c *engine.Config) { c.LogBytes = 64 << 20 })
+	a, b, c := cl.abc()
+	cl.create(plain, 1, 1, a, b, c)
+	writes := a.fill(256<<10, 1)
+	c.restart()
+	c.stalled["job"] = true // so its first read of the log is under way
+	cl.sever(c)
+	writes += a.outrun(1)
+	cl.heal()
+	cl.within(10*timeout, "c has the snapshot", func() bool { return c.replica(1).Node().First() > writes })
+	clear(c.stalled)
+	writes += a.fill(32<<10, 1)
+	cl.agree(1, writes, a, c)
 }

@@ -155,7 +155,8 @@ func (w *worker) tickSweep() {
 	s.asked = slices.DeleteFunc(s.asked, func(m *member) bool { return !m.swept })
 	var stuck []*member
 	for _, m := range s.asked {
-		if !m.Running() || s.ticks%salvageTicks == 0 {
+		// A replay that is merely long is awaited, since a salvage holds all its log in memory.
+		if !m.Running() || s.ticks%salvageTicks == 0 && (!m.Replaying() || m.Blocked()) {
 			stuck = append(stuck, m)
 		} else if s.ticks%sweepRetryTicks == 0 {
 			m.Checkpoint()

@@ -259,6 +259,9 @@ func (w *worker) shedLog() {
 			total, holders = total+spare, holders+1
 		}
 	}
+	if total*int64(len(w.engine.workers)) < budget.Limit/16 {
+		return // the memory is spent on entries that must stay, and followers would pay for nothing
+	}
 	for _, m := range w.all {
 		if spare := m.Spare(); spare > 0 && m.Running() && spare*holders >= total {
 			m.Shed()

@@ -9,11 +9,17 @@ import "slices"
 // diskAppends is how many appends from the disk may be unacknowledged at once.
 const diskAppends = windowBytes / maxAppendBytes
 
+// maxDiskAppendBytes is where entries from the disk are cut. An ordinary read fits, but
+// one record may hold more than a frame can.
+const maxDiskAppendBytes = 2 * maxAppendBytes
+
 // fromDisk is the state of a follower that is being sent entries from the disk.
 type fromDisk struct {
 	reading bool
 	// sent holds the last index of each append that is on its way.
 	sent []uint64
+	// unsent is the rest of a read that was too large for one append.
+	unsent []Entry
 }
 
 // requestFromDisk asks for the next entries of a follower that is behind the log in memory.
@@ -23,8 +29,27 @@ func (n *Node) requestFromDisk(f *follower) {
 	}
 	d := f.disk
 	d.sent = slices.DeleteFunc(d.sent, func(last uint64) bool { return last <= f.match || last >= f.next })
-	if !d.reading && len(d.sent) < diskAppends && n.env.HasRoom(f.Host) {
-		d.reading = n.env.ReadEntries(f.Addr, f.next-1)
+	for !d.reading && f.next <= n.log.base.Index && len(d.sent) < diskAppends && n.env.HasRoom(f.Host) {
+		if len(d.unsent) == 0 || d.unsent[0].Index != f.next {
+			d.unsent, d.reading = nil, n.env.ReadEntries(f.Addr, f.next-1)
+			return
+		}
+		n.sendFromDisk(f, d.unsent)
+	}
+}
+
+// sendFromDisk sends one append of entries that begin at f.next, and keeps the rest.
+func (n *Node) sendFromDisk(f *follower, entries []Entry) {
+	count := 1
+	for bytes := entries[0].Size(); count < len(entries); count++ {
+		if bytes += entries[count].Size(); bytes > maxDiskAppendBytes {
+			break
+		}
+	}
+	n.sendEntries(f, entries[:count])
+	f.disk.sent, f.disk.unsent = append(f.disk.sent, f.next-1), nil
+	if count < len(entries) {
+		f.disk.unsent = entries[count:]
 	}
 }
 
@@ -41,8 +66,7 @@ func (n *Node) EntriesRead(to Addr, entries []Entry) {
 	if len(entries) == 0 || f.mode != streaming || entries[0].Index != f.next || f.next <= n.log.first.Index {
 		return // the follower, or the log, has moved on meanwhile
 	}
-	n.sendEntries(f, entries)
-	f.disk.sent = append(f.disk.sent, f.next-1)
+	n.sendFromDisk(f, entries)
 }
 
 // CatchingUp reports whether this node leads a follower that answers, and that lacks

@@ -119,7 +119,7 @@ func (n *Node) tickLeader() {
 			n.tickFollower(f)
 			n.tickPace(f)
 		} else {
-			f.pace, f.outpaced = nil, false
+			f.disk, f.pace, f.outpaced = nil, nil, false
 		}
 	}
 }

@@ -36,6 +36,8 @@ type follower struct {
 
 	silent  int // ticks since it last answered
 	stalled int // ticks since match last rose
+	// declined counts the transfers of leadership to it that were given up.
+	declined int
 
 	since uint64 // the entry that must commit before it is addressed
 	match uint64 // it durably holds the log up to here
@@ -70,8 +72,9 @@ func (n *Node) replicate(f *follower) {
 		n.sendAppend(f, nil)
 	}
 	if f.mode == streaming && f.next <= l.base.Index {
-		n.requestFromDisk(f)
-		return
+		if n.requestFromDisk(f); f.next <= l.base.Index {
+			return
+		}
 	}
 	f.disk = nil
 	for f.mode == streaming && f.next <= l.lastIndex() &&

@@ -103,7 +103,7 @@ func (r *Replica) rewrite() {
 func (r *Replica) Checkpoint() {
 	d := &r.disk
 	switch {
-	case r.stopped || d.checkpointing != 0 || r.reached() < r.node.Base():
+	case r.stopped || d.checkpointing != 0 || r.Replaying():
 		return
 	case r.handed < d.index || r.handed == d.index && !d.forgotten && d.image.File == "":
 		r.rewrite()

@@ -138,6 +138,10 @@ func (r *Replica) canTake(entries []raft.Entry) bool {
 	if b := &r.shared.Unapplied; r.Blocked() && b.Used() >= b.Limit/2 {
 		return false
 	}
+	// During a replay new entries wait in the log, where the budget below does not see them.
+	if r.Replaying() && r.node.BytesAfter(0) >= r.shared.Retained.Share() {
+		return false
+	}
 	size := entries[0].Size()
 	return r.shared.Unsynced.Admits(0, size) && r.shared.Unapplied.Admits(r.unapplied(), size)
 }

@@ -64,6 +64,10 @@ func (r *Replica) forget(index uint64) {
 // from the checkpoint's image.
 func (r *Replica) reached() uint64 { return max(r.handed, r.disk.index) }
 
+// Replaying reports whether the state machine has yet to be given entries that a restart
+// left on disk.
+func (r *Replica) Replaying() bool { return r.reached() < r.node.Base() }
+
 // Spare returns the bytes of memory that are used only for slower members.
 func (r *Replica) Spare() int64 {
 	spare := r.node.BytesAfter(0) - r.node.BytesAfter(r.trimmable())
