@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/shard"
@@ -22,7 +23,7 @@ const (
 // Remove deletes shards and their data for good. Once it returns nil, none of them can
 // commit a write again, whatever hosts stop or return. That takes so many of a shard's
 // voters that the rest are no quorum, on both sides of a move. When the hosts that answer
-// cannot show who the voters are, it takes every host of the cluster.
+// cannot show who the voters are, as none can at level 1, it takes every host of the cluster.
 //
 // An error that is a [shard.ErrOutcomeUnknown] names the hosts that Remove was waiting for.
 // The shards may still exist then, but the removal cannot be taken back: the hosts that have
@@ -63,7 +64,7 @@ func (r *removal) removeAt(ctx context.Context, at shard.HostID, ids []shard.ID)
 	var all codec.RemovalReport
 	all.States = finalStates{}
 	for chunk := range slices.Chunk(ids, idsPerCall) {
-		reply, err := r.host.callUntilAnswered(ctx, at, removeCall, codec.EncodeRemoval(chunk, true))
+		reply, err := r.host.callUntilAnswered(ctx, at, removeCall, codec.EncodeRemoval(chunk, r.host.Level() > level.First))
 		if err != nil {
 			return err
 		}

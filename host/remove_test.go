@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rafthost/raft-host/host/hosttest"
 	"github.com/rafthost/raft-host/internal/testing/testmachine"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -87,4 +88,17 @@ func TestRemoveSucceedsOnlyWhenNoQuorumIsLeft(t *testing.T) {
 			})
 		})
 	}
+}
+
+// At level 1 hosts cannot report what they held, so only all of them are proof.
+func TestRemoveNeedsEveryHostAtLevelOne(t *testing.T) {
+	withJournal(t, hosttest.Config{Configure: atLevelOne}, func(t *testing.T, f apiFixture) {
+		f.Crash("c")
+		err := f.Host("a").Remove(f.within(5*time.Second), 1)
+		if !errors.Is(err, shard.ErrOutcomeUnknown) || !strings.Contains(err.Error(), "hosts c:") {
+			t.Fatalf("got %v, want a wait for c", err)
+		}
+		f.Restart("c")
+		f.ok(f.Host("a").Remove(f.ctx, 1))
+	})
 }

@@ -109,10 +109,13 @@ func (faultyDisk) Marks() ([][]byte, error)  { return nil, nil }
 func (faultyDisk) Destroy() error            { return nil }
 
 // withFaultyJournal is withJournal on four hosts, of which d has no replica.
-func withFaultyJournal(t *testing.T, onDisk bool, test func(*testing.T, apiFixture, *faults)) {
+func withFaultyJournal(t *testing.T, onDisk bool, test func(*testing.T, apiFixture, *faults), tune ...func(*host.Config)) {
 	fs := new(faults)
 	config := hosttest.Config{Hosts: []string{"a", "b", "c", "d"}, Configure: func(c *host.Config) {
 		c.LogBytes, c.MemoryBytes = 64<<10, 2<<20
+		for _, fn := range tune {
+			fn(c)
+		}
 		c.Machines = map[string]shard.Factory{"journal": func(info shard.Info) (shard.StateMachine, error) {
 			m, err := journalKind.Open(info)
 			switch {
@@ -448,9 +451,19 @@ func TestStuckStateMachinesLeaveMemoryToOtherShards(t *testing.T) {
 				f.ok(err)
 			}
 		}
-		_, err := a.Shard(healthyShard).Write(f.within(20*time.Second), large)
-		f.ok(err)
-	})
+		// More than fits in memory is written, so c must be caught up from a's disk.
+		f.ok(a.Shard(healthyShard).Change(f.ctx, shard.Change{Voters: f.IDs("a"), Learners: f.IDs("c")}))
+		f.Crash("c")
+		for range 8 {
+			_, err := a.Shard(healthyShard).Write(f.within(20*time.Second), large)
+			f.ok(err)
+		}
+		f.Restart("c")
+		time.Sleep(10 * time.Second)
+		if p := f.progress(healthyShard, "c"); p.Lag > 0 {
+			t.Errorf("the learner is at %+v", p)
+		}
+	}, func(c *host.Config) { c.LogBytes = 64 << 20 })
 }
 
 func TestChangeNamesANewcomerThatHasFailed(t *testing.T) {
@@ -460,4 +473,30 @@ func TestChangeNamesANewcomerThatHasFailed(t *testing.T) {
 		f.fails(err, context.DeadlineExceeded, true)
 		f.says(err, "the replica on d is unreachable or has failed")
 	})
+}
+
+func atLevelOne(c *host.Config) { c.MaxLevel = 1 }
+
+// At level 1 no member can say that it is stuck, so the leader finds out by trying.
+func TestAStuckLeaderHandsOverAtLevelOne(t *testing.T) {
+	for _, healthy := range []string{"b", "c"} {
+		withFaultyJournal(t, false, func(t *testing.T, f apiFixture, fs *faults) {
+			stuck := slices.DeleteFunc([]string{"a", "b", "c"}, func(name string) bool { return name == healthy })
+			fs.hang("Apply", stuck...)
+			_, err := f.journal("d").Write(f.within(20*time.Second), 1)
+			f.ok(err)
+			before := f.status(1)
+			time.Sleep(time.Minute)
+			f.write("d", 2)
+			if after := f.status(1); after.Term != before.Term || f.Leader(1) != healthy || f.progress(1, "a").Stuck {
+				t.Errorf("the status was %+v, and is %+v", before, after)
+			}
+			fs.hang("Apply", healthy)
+			_, err = f.journal("d").Write(f.within(10*time.Second), 3)
+			f.fails(err, shard.ErrStuck, true)
+			if s := f.status(1); s.StuckIn != "" || f.progress(1, healthy).Stuck || strings.Contains(err.Error(), "also on") {
+				t.Errorf("level 1 has told of a hang: the status is %+v, and the error %v", s, err)
+			}
+		}, atLevelOne)
+	}
 }

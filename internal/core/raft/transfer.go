@@ -1,6 +1,7 @@
 package raft
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/rafthost/raft-host/shard"
@@ -67,7 +68,7 @@ func (n *Node) Misplaced() shard.HostID {
 }
 
 // successor returns the reachable voter with the longest log. Among equals it
-// is the favourite.
+// is the favourite. Those that have let more transfers fail come last.
 func (n *Node) successor() *follower {
 	var best *follower
 	favourite := n.Favourite()
@@ -76,7 +77,9 @@ func (n *Node) successor() *follower {
 		if f.sides == 0 || !n.fitToLead(f.Host) || !n.answers(f.Addr) {
 			continue
 		}
-		if best == nil || f.match > best.match || f.match == best.match && f.Addr == favourite {
+		if best == nil {
+			best = f
+		} else if order := cmp.Or(cmp.Compare(best.declined, f.declined), cmp.Compare(f.match, best.match)); order > 0 || order == 0 && f.Addr == favourite {
 			best = f
 		}
 	}
@@ -96,6 +99,7 @@ func (n *Node) tickTransfer() {
 	}
 	n.lead.idle = 0
 	if t.ticks++; t.ticks >= ElectionTicks {
+		n.lead.follower(t.to).declined++
 		*t = transfer{}
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/shard"
@@ -16,7 +17,8 @@ import (
 //
 // Both tell the other members, again and again, in notices that expire. A notice
 // rides on a MsgResign of term zero, which changes nothing in the protocol and wakes
-// nobody. So it can be sent at any level: a host of level 1 ignores it.
+// nobody. Level 1 has no notices. There a stuck replica only declines the leadership
+// that it is offered, and the leader tries another voter next.
 
 // health is what a replica knows of its own state machine and the other members'.
 type health struct {
@@ -81,6 +83,9 @@ func (r *Replica) Health(h shard.HostID) codec.Health {
 // SendHealth tells the other members that this replica is stuck or has failed. They
 // believe it for the given number of ticks.
 func (r *Replica) SendHealth(ticks int) {
+	if r.shared.Level() == level.First {
+		return
+	}
 	notice := codec.Message{Shard: r.id, Health: r.Health(r.shared.Host), HealthTicks: uint32(ticks)}
 	for _, m := range r.node.Config().Members {
 		if m.Host != r.shared.Host && r.worker.Silence(m.Host) < raft.ElectionTicks {

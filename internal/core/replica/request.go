@@ -83,12 +83,18 @@ func (r *Replica) status(q *codec.Request) error {
 		r.worker.Reply(codec.Reply{Shard: r.id, Caller: q.Caller, Code: codec.CodeNotHere, Leader: r.node.Leader()})
 		return nil
 	}
+	r.answer(q.Caller, r.node.Commit(), r.EncodeStatus())
+	return nil
+}
+
+// EncodeStatus returns as much of the replica's status as the cluster's level can carry.
+func (r *Replica) EncodeStatus() []byte {
 	s := r.Status()
 	if r.shared.Level() == level.First {
+		s.StuckIn = ""
 		for i := range s.Members {
-			s.Members[i].Outpaced = false
+			s.Members[i].Stuck, s.Members[i].Outpaced = false, false
 		}
 	}
-	r.answer(q.Caller, r.node.Commit(), codec.EncodeStatus(s))
-	return nil
+	return codec.EncodeStatus(s)
 }
