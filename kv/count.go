@@ -175,7 +175,7 @@ func (m *machine) countByIndex(q *countQuery, v view) (t tally, err error) {
 				return err
 			}
 			if size += len(key); e.Version != 0 && e.size < describedBytes {
-				size += describedBytes // the block that its record was read from
+				size += max(e.size, tableBlockBytes) // the block that its record was read from
 			}
 			t.add(e.Expires, m.clock, v)
 		}

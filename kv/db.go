@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -25,7 +26,9 @@ const (
 	defaultCacheBytes = 64 << 20
 	// Two memtables and a recycled one are all that a restore adds to the heap.
 	memTableBytes = 16 << 20
-	maxOpenTables = 1000
+	// tableBlockBytes is about what a scan reads for each small value.
+	tableBlockBytes = 4 << 10
+	maxOpenTables   = 1000
 )
 
 // Config tunes a [DB]. The zero value works.
@@ -90,13 +93,16 @@ func openDB(fs vfs.FS, dir string, cfg Config) (*DB, error) {
 		LBaseMaxBytes:         256 << 20,
 	}
 	options.EventListener.TableStatsLoaded = func(pebble.TableStatsInfo) { statsLoaded() }
+	index := pebble.KeyRange{Start: []byte{prefixBuild}, End: []byte{prefixIndex + 1}}
+	options.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(bytes.Compare, index, pebble.SpanPolicy{}) // tables end at its bounds
 	options.TargetFileSizes[0] = 8 << 20
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
-	options.Levels[0].BlockSize = 16 << 10 // each block is a system call to write
+	options.Levels[0].BlockSize = tableBlockBytes
+	options.Levels[0].IndexBlockSize = 16 << 10
 	if mounted, ok := hostfs.For(dir).(pebbleMount); ok {
 		mounted.ConfigurePebble(options)
 	}
-	options.FS = haltingFS{options.FS, db}
+	options.FS = haltingFS{bufferingFS{options.FS}, db}
 	var err error
 	if db.pebble, err = db.openPebble(dir, options); err != nil {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)

@@ -12,26 +12,27 @@ import (
 // The database's keys. Numbers in keys are big-endian, and in values uvarints.
 //
 //	'd' slot:2 key             version, expiry, value
-//	'f'                        formatPlain, or formatIndexed once 'i' and 'k' may be used
-//	'i' shard:8                the 'd' key at which building the shard's index goes on; empty once it is whole
-//	'k' shard:8 key            indexEntry
+//	'f'                        formatPlain, or formatIndexed once 'y' and 'z' may be used
 //	's' shard:8 0x00           shardState, applied index, earliest expiry
 //	's' shard:8 0x01 slot:4    the host's mark
 //	'w' slot:2 bucket:1        last version at which a key of the bucket was deleted or given an expiry
 //	'x' slot:2 expiry:8 key    (empty)
+//	'y' shard:8                the 'd' key at which building the shard's index goes on; empty once it is whole
+//	'z' shard:8 key            indexEntry
 //
 // What belongs to a key is under its slot, not its shard, so that a shard can
 // be split without copying. 'x' is each replica's own index, and may name
-// expiries that no longer hold. 'k' is each replica's own too, and is built anew
-// after a split.
+// expiries that no longer hold. 'z' is each replica's own too, and is built anew
+// after a split. It comes last and has tables of its own, so that the compactions of
+// writes that leave it alone do not rewrite it.
 const (
 	prefixData   = 'd'
 	prefixFormat = 'f'
-	prefixBuild  = 'i'
-	prefixIndex  = 'k'
 	prefixShard  = 's'
 	prefixStamp  = 'w'
 	prefixExpiry = 'x'
+	prefixBuild  = 'y'
+	prefixIndex  = 'z'
 
 	formatPlain   = "1"
 	formatIndexed = "2"

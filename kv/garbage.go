@@ -23,7 +23,7 @@ const (
 	// A round is followed by a pause of compactionPauseFactor times its length, so
 	// that a store which deletes all the time keeps most of its disk's bandwidth.
 	compactionPauseFactor = 4
-	maxCompactionPause    = time.Minute
+	maxCompactionPause    = 30 * time.Second
 	// A region is compacted once one part in garbageShare of it is garbage.
 	garbageShare = 4
 	// minGarbageBytes is the least that the regions of a round must take on disk.

@@ -25,8 +25,8 @@ import (
 const (
 	indexLevel = 2
 	levelPoll  = time.Second
-	// describedBytes is the size of a value, a block of Pebble's, from which its entry
-	// describes it. The entry of a smaller one need not change when it is overwritten.
+	// describedBytes is the size of a value from which its entry describes it.
+	// The entry of a smaller one need not change when it is overwritten.
 	describedBytes = 16 << 10
 	// buildKeys and buildBytes bound one step of building, which holds up the shard.
 	buildKeys  = 4096

@@ -412,8 +412,11 @@ func BenchmarkIndexedPuts(b *testing.B) {
 				commands = putCommands(keys)
 				apply(commands, keys)
 			}
+			must(b, db.flush())
+			before := db.pebble.Metrics().Total().TableBytesCompacted
 			b.ResetTimer()
 			apply(commands, b.N)
+			b.ReportMetric(float64(db.pebble.Metrics().Total().TableBytesCompacted-before)/float64(b.N), "compacted-B/op")
 		})
 	}
 }
