@@ -3,7 +3,9 @@ package integration
 import (
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,18 +23,23 @@ var (
 // not disturb each other.
 var redisKeys = [][]string{{"{a}0", "{a}1", "{a}2", "a"}, {"{b}\r\n\x00\xff", "{b}[x]", "b"}, {""}}
 
-// In a form, K is a key, V a value, N a number, I a position, S and M are times
-// to live, and AS and AM times, in seconds and milliseconds. A word that ends in ?
+// In a form, K is a key, V a value, T a text, N a number, F a float, I a position,
+// B a bit's position, S and M are times to live, and AS and AM times, in seconds and milliseconds. A word that ends in ?
 // is any number of options.
 var redisForms = strings.Split("GET K,GET K,MGET K K K,STRLEN K,EXISTS K K,TYPE K,GETRANGE K I I,"+
 	"SET K V,SET K V set?,SET K V set?,SETNX K V,SETEX K S V,PSETEX K M V,GETSET K V,GETDEL K,GETEX K getex?,"+
 	"MSET K V K V,MSETNX K V,MSETNX K V K V,DEL K K,UNLINK K,INCR K,DECR K,INCRBY K N,DECRBY K N,APPEND K V,SETRANGE K I V,"+
 	"EXPIRE K S when?,PEXPIRE K M when?,EXPIREAT K AS when?,PEXPIREAT K AM when?,PERSIST K,"+
+	"SUBSTR K I I,INCRBYFLOAT K F,INCRBYFLOAT K F,SET K F,SET K T,SET K T,LCS K K,LCS K K lcs?,LCS K K IDX lcs?,"+
+	"RENAME K K,RENAMENX K K,COPY K K copy?,SETBIT K B 0,SETBIT K B 1,GETBIT K B,BITCOUNT K,BITCOUNT K I I,BITCOUNT K B B unit?,"+
 	"TTL K,PTTL K,EXPIRETIME K,PEXPIRETIME K,PING,ECHO V,SELECT 0", ",")
 
 var redisOptions = map[string][]string{
 	"set?":   {"NX", "XX", "GET", "KEEPTTL", "EX S", "PX M", "EXAT AS", "PXAT AM"},
 	"getex?": {"PERSIST", "EX S", "PX M", "EXAT AS", "PXAT AM"},
+	"lcs?":   {"LEN", "IDX", "WITHMATCHLEN", "MINMATCHLEN I"},
+	"copy?":  {"REPLACE", "REPLACE", "DB 0", "DB I"},
+	"unit?":  {"BIT", "BIT", "BYTE"},
 	"when?":  {"NX", "XX", "GT", "LT"},
 }
 
@@ -67,6 +74,12 @@ func (s *script) expand(form string) (args []string) {
 			word = s.pick("0", "1", "-3", "9223372036854775807", "-9223372036854775808")
 		case "I":
 			word = strconv.Itoa(s.IntN(16) - 6)
+		case "B":
+			word = strconv.Itoa(s.IntN(120) - 30)
+		case "F":
+			word = s.float()
+		case "T":
+			word = strconv.FormatUint(s.Uint64()>>s.IntN(64), 3)
 		case "S":
 			word = fmt.Sprint(life)
 		case "M":
@@ -81,6 +94,15 @@ func (s *script) expand(form string) (args []string) {
 		args = append(args, word)
 	}
 	return args
+}
+
+// float keeps to sums that are exact unless Redis's long double is that of x86.
+func (s *script) float() string {
+	if runtime.GOARCH != "amd64" {
+		return s.pick("0.5", "-2.25", "1e3", "inf")
+	}
+	random := strconv.FormatFloat(s.NormFloat64()*math.Pow(10, float64(s.IntN(44)-20)), "efx"[s.IntN(3)], s.IntN(25), 64)
+	return s.pick(random, random, random, s.pick("0.1", ".5", "5.", "-0", "1E2", "0x1f", "1e", "1_0", "inf", "nan", "1.1e4932", "1e4933", "1e-4940", "1e-4960"))
 }
 
 // command spoils one in every wrong, unless that is zero.
@@ -139,7 +161,7 @@ func (s *script) pipeline() (commands [][]string) {
 			commands = append(commands, []string{"KEYS", s.pattern()})
 		case n < 17:
 			commands = append(commands, s.expand(s.pick("EXEC", "DISCARD", "UNWATCH", "WATCH a b", "MGET a b", "SELECT 1", "SELECT x",
-				"FLUSHALL", "FLUSHDB ASYNC", "FLUSHALL x", "DBSIZE x", "KEYS", "SCAN x", "SCAN 0 COUNT 0", "SCAN 0 COUNT x", "SCAN 0 MATCH",
+				"FLUSHALL", "FLUSHDB ASYNC", "FLUSHALL x", "DBSIZE x", "TIME x", "RANDOMKEY x", "RENAME a b", "LCS a b", "KEYS", "SCAN x", "SCAN 0 COUNT 0", "SCAN 0 COUNT x", "SCAN 0 MATCH",
 				"CLUSTER KEYSLOT K", "CLUSTER KEYSLOT", "CLIENT GETNAME", "CLIENT SETNAME V", "HELLO 4", "HELLO x", "READONLY", "AUTH x")))
 		default:
 			commands = append(commands, s.command(4))
@@ -226,8 +248,23 @@ func TestRedisRepliesMatchARealServer(t *testing.T) {
 					compare(append([]string{"SCAN"}, options...), sortedKeys(ours.scanAll(options...)), sortedKeys(theirs.scanAll(options...)))
 				}
 				compare([]string{"DBSIZE"}, ours.do("DBSIZE"), theirs.do("DBSIZE"))
+				// A random key is one that Redis has too, unless it has none.
+				if key := ours.do("RANDOMKEY"); key.kind == '$' {
+					compare([]string{"EXISTS", key.text}, respValue{kind: ':', text: "1"}, theirs.do("EXISTS", key.text))
+				} else {
+					compare([]string{"RANDOMKEY"}, key, theirs.do("RANDOMKEY"))
+				}
 			}
 		}
+	}
+	micros := func(c *respConn) int64 {
+		reply := c.do("TIME")
+		seconds, _ := strconv.ParseInt(reply.items[0].text, 10, 64)
+		fraction, _ := strconv.ParseInt(reply.items[1].text, 10, 64)
+		return seconds*1e6 + fraction
+	}
+	if before, now, after := micros(theirs), micros(ours), micros(theirs); now < before || now > after {
+		t.Errorf("TIME gave %d between Redis's %d and %d", now, before, after)
 	}
 	t.Logf("%d replies match", compared)
 }

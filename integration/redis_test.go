@@ -140,6 +140,9 @@ func TestRedisTLSAndTokens(t *testing.T) {
 		"AUTH "+reader+" => +OK", "GET k => nil", "SET k v => -NOPERM...", "MULTI => +OK", "DEL k => -NOPERM...", "EXEC => -EXECABORT...",
 		"HELLO 3 AUTH default "+admin+" => [$server...", "FLUSHALL => +OK",
 		"AUTH anyone "+writer+" => +OK", "SET k v => +OK", "FLUSHDB => -NOPERM...")
+	if shards := c.do("CLUSTER", "SHARDS").String(); !strings.Contains(shards, "tls-port") {
+		t.Errorf("CLUSTER SHARDS under TLS gives %s", shards)
+	}
 	setTokens("admin " + admin + "\n")
 	harness.Eventually(t, func() error {
 		if got := c.do("GET", "k"); !strings.HasPrefix(got.text, "NOAUTH") {

@@ -31,7 +31,10 @@ func (x *execution) operate(o *ops.Op) (r ops.Result, err error) {
 	if !ok {
 		return ops.Result{Err: ops.ErrInvalidExpiry}, nil
 	}
-	if o.Kind.Writes() && !x.broken {
+	before := c.value
+	if o.Kind == ops.Copy && !x.broken {
+		r.Changed, err = x.copyFrom(o, &c)
+	} else if o.Kind.Writes() && !x.broken {
 		if r.Changed, r.Err = x.modify(o, &c, expires); r.Err != 0 {
 			return ops.Result{Err: r.Err}, nil
 		}
@@ -40,6 +43,12 @@ func (x *execution) operate(o *ops.Op) (r ops.Result, err error) {
 	switch o.Kind {
 	case ops.Increment:
 		r.N, _ = parseInteger(c.value)
+	case ops.SetBit, ops.ClearBit:
+		r.N = bitAt(before, o.N)
+	case ops.IncrementFloat:
+		if !o.Return {
+			r.Value = c.value
+		}
 	case ops.Watch:
 		var token uint64
 		token, err = x.token(o.Key, &c)
@@ -50,7 +59,7 @@ func (x *execution) operate(o *ops.Op) (r ops.Result, err error) {
 }
 
 func needsValue(o *ops.Op) bool {
-	return o.Return || o.Kind != ops.Stat && o.Kind != ops.Watch && o.Kind != ops.Put && o.Kind != ops.Delete
+	return o.Return || o.Kind != ops.Stat && o.Kind != ops.Watch && o.Kind != ops.Put && o.Kind != ops.Delete && o.Kind != ops.Copy
 }
 
 func (x *execution) modify(o *ops.Op, c *cell, expires int64) (changed bool, refusal ops.Refusal) {
@@ -76,6 +85,12 @@ func (x *execution) modify(o *ops.Op, c *cell, expires int64) (changed bool, ref
 			return false, 0
 		}
 		value, refusal = overwrite(c.value, o.N, o.Value)
+	case ops.SetBit, ops.ClearBit:
+		if value, refusal = withBit(c.value, o.N, o.Kind == ops.SetBit); refusal == 0 && slices.Equal(value, c.value) {
+			return false, 0
+		}
+	case ops.IncrementFloat:
+		value, refusal = x.incrementFloat(c, o.Value)
 	default:
 		refusal = ops.ErrInvalid
 	}

@@ -113,6 +113,9 @@ func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops
 			return err
 		}
 	}
+	if err := s.checkLevel(txn); err != nil {
+		return err
+	}
 	p.store, p.ctx, p.key = s, ctx, ops.SlotKey(slot)
 	p.logged = txn.Consistency == ops.Ordered || txn.Writes()
 	owner := m.Find(p.key)

@@ -68,6 +68,11 @@ func TestOperations(t *testing.T) {
 		"equal is not earlier": {expiring, op{Kind: ops.Expire, Expiry: at(5000), If: ops.IfEarlier}, unchangedExpiring, "hello"},
 		"only a first expiry":  {expiring, op{Kind: ops.Expire, Expiry: at(2000), If: ops.IfNoExpiry}, unchangedExpiring, "hello"},
 		"persist":              {expiring, op{Kind: ops.Expire}, changed(5, 0), "hello"},
+		"set a bit":            {expiring, op{Kind: ops.SetBit, N: 7}, changed(0, 5000), "iello"},
+		"set a set bit":        {plain, op{Kind: ops.SetBit, N: 1}, result{Found: true, Version: 1, N: 1}, "hello"},
+		"clear a bit":          {plain, op{Kind: ops.ClearBit, N: 2}, changed(1, 0), "Hello"},
+		"clear a bit past end": {plain, op{Kind: ops.ClearBit, N: 40}, changed(0, 0), "hello\x00"},
+		"add a float":          {putUntil("", "1", 5000), op{Kind: ops.IncrementFloat, Value: b(".5")}, with(changed(3, 5000), "1.5"), "1.5"},
 		"persist again":        {plain, op{Kind: ops.Expire}, unchanged, "hello"},
 	} {
 		t.Run(name, func(t *testing.T) {

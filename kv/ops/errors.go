@@ -59,6 +59,12 @@ const (
 	// reached its shard with it have already produced 128 MiB. Send it again, as
 	// a new request.
 	ErrOverloaded
+	_ // the API gives this number to ErrLowDisk
+	// ErrNotNumber refuses an IncrementFloat whose value or increment is not a
+	// number within the range of an 80-bit float.
+	ErrNotNumber
+	// ErrNotFinite refuses an IncrementFloat whose sum would not be finite.
+	ErrNotFinite
 )
 
 var refusalTexts = [...]string{
@@ -73,11 +79,13 @@ var refusalTexts = [...]string{
 	ErrInvalidExpiry: "expiry is out of range",
 	ErrInvalid:       "invalid request",
 	ErrOverloaded:    "too many large values at once: try again",
+	ErrNotNumber:     "value is not a valid float",
+	ErrNotFinite:     "increment would produce NaN or Infinity",
 }
 
 // Error describes the refusal.
 func (r Refusal) Error() string {
-	if r == 0 || int(r) >= len(refusalTexts) {
+	if int(r) >= len(refusalTexts) || refusalTexts[r] == "" {
 		return "refusal " + strconv.Itoa(int(r))
 	}
 	return refusalTexts[r]

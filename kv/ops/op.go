@@ -32,6 +32,21 @@ const (
 	SetRange
 	// Expire sets, or with [Never] removes, an existing key's expiry.
 	Expire
+
+	// The kinds from here on need a cluster at level 2. Below that, the error is
+	// shard.ErrNeedsUpgrade.
+
+	// Copy gives the key the value and the expiry of the key that Value names,
+	// which must be in the same slot. If that key is absent, it does nothing.
+	Copy
+	// SetBit sets bit N, counted from the highest of the first byte, after filling
+	// any gap with zeros. It returns in N what the bit was.
+	SetBit
+	// ClearBit is like SetBit, but clears the bit.
+	ClearBit
+	// IncrementFloat adds the number that Value spells to the key's, or to zero,
+	// as Redis's INCRBYFLOAT does. Without Return, it returns the sum in Value.
+	IncrementFloat
 )
 
 // Writes reports whether the kind can change a key.
@@ -47,7 +62,7 @@ type Op struct {
 	Return bool
 	// Key is the key, which may be empty.
 	Key []byte
-	// Value is for Put, Append and SetRange.
+	// Value is for Put, Append, SetRange, Copy and IncrementFloat.
 	Value []byte
 	// N and End are as the Kind says.
 	N, End int64
@@ -118,12 +133,12 @@ type Result struct {
 	Found bool
 	// Changed reports that the Op wrote or deleted the key.
 	Changed bool
-	// Value is for Get, GetRange and Return.
+	// Value is for Get, GetRange, IncrementFloat and Return.
 	Value []byte
 	// Version is the key's version after the Op, or zero if it is absent. Every
 	// change gives a key a version higher than any that it had before.
 	Version uint64
-	// N is the value's length after the Op, but for Increment and Watch.
+	// N is the value's length after the Op, unless the Kind says otherwise.
 	N int64
 	// Expires is the key's expiry after the Op in Unix milliseconds, or zero.
 	Expires int64

@@ -113,7 +113,10 @@ func (t *Txn) Check() (slot int, err error) {
 		if err := t.Ops[i].check(); err != nil {
 			return 0, err
 		}
-		if slot, err = sameSlot(slot, t.Ops[i].Key); err != nil {
+		if slot, err = sameSlot(slot, t.Ops[i].Key); err == nil && t.Ops[i].Kind == Copy {
+			slot, err = sameSlot(slot, t.Ops[i].Value)
+		}
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -132,7 +135,7 @@ func sameSlot(slot int, key []byte) (int, error) {
 
 func (o *Op) check() error {
 	switch {
-	case o.Kind < Get || o.Kind > Watch && o.Kind < Put || o.Kind > Expire:
+	case o.Kind < Get || o.Kind > Watch && o.Kind < Put || o.Kind > IncrementFloat:
 		return fmt.Errorf("%w: unknown kind of operation %d", ErrInvalid, o.Kind)
 	case o.If >= IfChained<<1:
 		return fmt.Errorf("%w: unknown condition %#x", ErrInvalid, uint8(o.If))
@@ -140,7 +143,7 @@ func (o *Op) check() error {
 		return fmt.Errorf("%w: unknown mode of expiry %d", ErrInvalid, o.Expiry.Mode)
 	case o.Expiry.Mode > Keep && o.Kind != Put && o.Kind != Expire:
 		return fmt.Errorf("%w: only Put and Expire take an expiry", ErrInvalid)
-	case o.Kind == SetRange && o.N < 0:
+	case (o.Kind == SetRange || o.Kind == SetBit || o.Kind == ClearBit) && o.N < 0:
 		return fmt.Errorf("%w: the offset is negative", ErrInvalid)
 	case len(o.Value) > MaxValueBytes:
 		return fmt.Errorf("%w: it has %d bytes", ErrValueTooLarge, len(o.Value))

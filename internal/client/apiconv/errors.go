@@ -46,6 +46,8 @@ var causes = []struct {
 	{ops.ErrCrossSlot, pb.Reason_REASON_CROSS_SLOT, connect.CodeInvalidArgument},
 	{ops.ErrNotInteger, pb.Reason_REASON_NOT_INTEGER, connect.CodeFailedPrecondition},
 	{ops.ErrOverflow, pb.Reason_REASON_OVERFLOW, connect.CodeOutOfRange},
+	{ops.ErrNotNumber, pb.Reason_REASON_NOT_NUMBER, connect.CodeFailedPrecondition},
+	{ops.ErrNotFinite, pb.Reason_REASON_NOT_FINITE, connect.CodeOutOfRange},
 	{ops.ErrInvalidExpiry, pb.Reason_REASON_INVALID_EXPIRY, connect.CodeInvalidArgument},
 	{ops.ErrInvalid, pb.Reason_REASON_INVALID, connect.CodeInvalidArgument},
 	{ops.ErrOverloaded, pb.Reason_REASON_OVERLOADED, connect.CodeResourceExhausted},

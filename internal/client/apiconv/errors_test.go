@@ -15,7 +15,10 @@ import (
 
 // A refusal that the store gains must be given its number in the API too.
 func TestEveryRefusalCrossesTheAPI(t *testing.T) {
-	for r := ops.ErrNotFound; !strings.HasPrefix(r.Error(), "refusal "); r++ {
+	for r := ops.ErrNotFound; r != 0; r++ {
+		if strings.HasPrefix(r.Error(), "refusal ") {
+			continue
+		}
 		sent := ErrorToProto(r)
 		if got := FromConnect("host", ToConnect(sent)); !errors.Is(got, r) || int(sent.GetReason()) != int(r) {
 			t.Errorf("%v went as %v and came back as %v", r, sent.GetReason(), got)

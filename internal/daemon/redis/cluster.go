@@ -72,7 +72,13 @@ func clusterShards(w *writer, t *topology) {
 		}
 		w.strings("nodes")
 		w.array(1)
-		w.pairs(7)
+		if t.tls { // port stays, for clients that know only that
+			w.pairs(8)
+			w.strings("tls-port")
+			w.integer(n.port)
+		} else {
+			w.pairs(7)
+		}
 		w.strings("id", n.name(), "port")
 		w.integer(n.port)
 		w.strings("ip", n.machine, "endpoint", n.machine, "role", "master", "replication-offset")

@@ -37,7 +37,7 @@ type (
 // A keyLayout is as COMMAND reports it. A last of -1 is the last argument.
 type keyLayout struct{ first, last, step int }
 
-var oneKey, manyKeys, keyValues = keyLayout{1, 1, 1}, keyLayout{1, -1, 1}, keyLayout{1, -1, 2}
+var oneKey, twoKeys, manyKeys, keyValues = keyLayout{1, 1, 1}, keyLayout{1, 2, 1}, keyLayout{1, -1, 1}, keyLayout{1, -1, 2}
 
 // end returns the place after the last key.
 func (k keyLayout) end(args [][]byte) int {
@@ -75,6 +75,10 @@ func init() {
 	planned("get key", 2, read, oneKey, each(ops.Get, value))
 	planned("mget key...", -2, read, manyKeys, each(ops.Get, values))
 	planned("getrange key start end", 4, read, oneKey, getRange)
+	planned("substr key start end", 4, read, oneKey, getRange)
+	planned("getbit key offset", 3, read, oneKey, getBit)
+	planned("bitcount key [start end [BYTE|BIT]]", -2, read, oneKey, bitCount)
+	planned("lcs key1 key2 [LEN] [IDX] [MINMATCHLEN n] [WITHMATCHLEN]", -3, read, twoKeys, lcs)
 	planned("strlen key", 2, read, oneKey, each(ops.Stat, number))
 	planned("exists key...", -2, read, manyKeys, each(ops.Stat, countFound))
 	planned("type key", 2, read, oneKey, each(ops.Stat, typeName))
@@ -98,6 +102,11 @@ func init() {
 	planned("decr key", 2, write, oneKey, fixed(ops.Op{Kind: ops.Increment, N: -1}, number))
 	planned("incrby key n", 3, write, oneKey, incrementBy(1))
 	planned("decrby key n", 3, write, oneKey, incrementBy(-1))
+	planned("incrbyfloat key n", 3, write, oneKey, withValue(ops.Op{Kind: ops.IncrementFloat}, substring))
+	planned("setbit key offset 0|1", 4, write, oneKey, setBit)
+	planned("rename key newkey", 3, write, twoKeys, rename(false))
+	planned("renamenx key newkey", 3, write, twoKeys, rename(true))
+	planned("copy source destination [DB 0] [REPLACE]", -3, write, twoKeys, copyKey)
 	planned("append key value", 3, write, oneKey, withValue(ops.Op{Kind: ops.Append}, number))
 	planned("setrange key offset value", 4, write, oneKey, setRange)
 	planned("expire key s"+when, -3, write, oneKey, expire(seconds))
@@ -108,6 +117,7 @@ func init() {
 
 	planned("ping [message]", -1, read, keyLayout{}, ping)
 	planned("echo message", 2, read, keyLayout{}, ping)
+	planned("time", 1, read, keyLayout{}, hostTime)
 	planned("select 0", 2, read, keyLayout{}, selectDB)
 
 	for _, c := range []command{
@@ -120,6 +130,7 @@ func init() {
 
 		{syntax: "scan cursor [MATCH pattern] [COUNT n] [TYPE type]", arity: -2, role: read, run: (*conn).scan},
 		{syntax: "keys pattern", arity: 2, role: read, run: (*conn).listKeys},
+		{syntax: "randomkey", arity: 1, role: read, run: (*conn).randomKey},
 		{syntax: "dbsize", arity: 1, role: read, run: (*conn).dbSize},
 		{syntax: "flushall [SYNC|ASYNC]", arity: -1, role: admin, run: (*conn).flushAll},
 		{syntax: "flushdb [SYNC|ASYNC]", arity: -1, role: admin, run: (*conn).flushAll},

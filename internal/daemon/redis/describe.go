@@ -45,6 +45,15 @@ func (c *conn) info(args [][]byte) error {
 	return nil
 }
 
+// hostTime gives this host's clock, which is not the one that decides expiries.
+func hostTime(*plan, [][]byte) (reply, error) {
+	return constant(func(w *writer) {
+		now := time.Now()
+		w.array(2)
+		w.strings(strconv.FormatInt(now.Unix(), 10), strconv.Itoa(now.Nanosecond()/1000))
+	}), nil
+}
+
 // settings returns those of the Redis that would be most like this store.
 func (c *conn) settings() [][2]string {
 	return [][2]string{

@@ -100,6 +100,8 @@ var refusalReplies = map[ops.Refusal]replyError{
 	ops.ErrCrossSlot:     errCrossSlot,
 	ops.ErrNotInteger:    errNotInteger,
 	ops.ErrOverflow:      "ERR increment or decrement would overflow",
+	ops.ErrNotNumber:     "ERR value is not a valid float",
+	ops.ErrNotFinite:     "ERR increment would produce NaN or Infinity",
 	ops.ErrValueTooLarge: "ERR string exceeds maximum allowed size (proto-max-bulk-len)",
 }
 

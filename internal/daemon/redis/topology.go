@@ -32,6 +32,8 @@ type topology struct {
 	leaders map[shard.ID]*node
 	// failing counts the slots that have no quorum.
 	failing int
+	// tls says that the hosts serve TLS, as this one does.
+	tls bool
 }
 
 type node struct {
@@ -107,7 +109,7 @@ func (s *Server) surveyAfter(ctx context.Context, oldest time.Time) (*topology, 
 func (s *Server) survey(ctx context.Context) (*topology, error) {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
-	t := &topology{began: time.Now(), leaders: map[shard.ID]*node{}}
+	t := &topology{began: time.Now(), leaders: map[shard.ID]*node{}, tls: s.Policy.TLS() != nil}
 	shards, err := s.Cluster.Shards(ctx)
 	if err != nil {
 		return nil, err

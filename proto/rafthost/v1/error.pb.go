@@ -46,6 +46,10 @@ const (
 	Reason_REASON_OVERLOADED Reason = 11
 	// A host of the key's shard is low on disk. Reads and deletes still work.
 	Reason_REASON_LOW_DISK Reason = 12
+	// The value or the increment is not a floating-point number.
+	Reason_REASON_NOT_NUMBER Reason = 13
+	// The sum of two floating-point numbers would not be finite.
+	Reason_REASON_NOT_FINITE Reason = 14
 	// The caller's token does not allow the call.
 	Reason_REASON_DENIED Reason = 32
 	// A queue is full. Try again later.
@@ -87,6 +91,8 @@ var (
 		10: "REASON_INVALID",
 		11: "REASON_OVERLOADED",
 		12: "REASON_LOW_DISK",
+		13: "REASON_NOT_NUMBER",
+		14: "REASON_NOT_FINITE",
 		32: "REASON_DENIED",
 		33: "REASON_BUSY",
 		34: "REASON_UNAVAILABLE",
@@ -114,6 +120,8 @@ var (
 		"REASON_INVALID":            10,
 		"REASON_OVERLOADED":         11,
 		"REASON_LOW_DISK":           12,
+		"REASON_NOT_NUMBER":         13,
+		"REASON_NOT_FINITE":         14,
 		"REASON_DENIED":             32,
 		"REASON_BUSY":               33,
 		"REASON_UNAVAILABLE":        34,
@@ -268,7 +276,7 @@ const file_rafthost_v1_error_proto_rawDesc = "" +
 	"\x05guard\x18\x04 \x01(\rR\x05guard\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05shard\x18\x06 \x01(\x04R\x05shard\x12\x14\n" +
-	"\x05index\x18\a \x01(\x04R\x05index*\xea\x04\n" +
+	"\x05index\x18\a \x01(\x04R\x05index*\x98\x05\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14REASON_KEY_NOT_FOUND\x10\x01\x12\x1b\n" +
@@ -283,7 +291,9 @@ const file_rafthost_v1_error_proto_rawDesc = "" +
 	"\x0eREASON_INVALID\x10\n" +
 	"\x12\x15\n" +
 	"\x11REASON_OVERLOADED\x10\v\x12\x13\n" +
-	"\x0fREASON_LOW_DISK\x10\f\x12\x11\n" +
+	"\x0fREASON_LOW_DISK\x10\f\x12\x15\n" +
+	"\x11REASON_NOT_NUMBER\x10\r\x12\x15\n" +
+	"\x11REASON_NOT_FINITE\x10\x0e\x12\x11\n" +
 	"\rREASON_DENIED\x10 \x12\x0f\n" +
 	"\vREASON_BUSY\x10!\x12\x16\n" +
 	"\x12REASON_UNAVAILABLE\x10\"\x12\x12\n" +

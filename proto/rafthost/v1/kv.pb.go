@@ -145,6 +145,15 @@ const (
 	Op_KIND_SET_RANGE Op_Kind = 20
 	// Sets or removes an existing key's expiry.
 	Op_KIND_EXPIRE Op_Kind = 21
+	// Gives the key the value and the expiry of the key that value names, in the
+	// same slot, if that exists.
+	Op_KIND_COPY Op_Kind = 22
+	// Set or clear bit n, counted from the highest of the first byte, and return
+	// in n what it was.
+	Op_KIND_SET_BIT   Op_Kind = 23
+	Op_KIND_CLEAR_BIT Op_Kind = 24
+	// Adds the number that value spells, and returns the sum in value.
+	Op_KIND_INCREMENT_FLOAT Op_Kind = 25
 )
 
 // Enum value maps for Op_Kind.
@@ -161,19 +170,27 @@ var (
 		19: "KIND_APPEND",
 		20: "KIND_SET_RANGE",
 		21: "KIND_EXPIRE",
+		22: "KIND_COPY",
+		23: "KIND_SET_BIT",
+		24: "KIND_CLEAR_BIT",
+		25: "KIND_INCREMENT_FLOAT",
 	}
 	Op_Kind_value = map[string]int32{
-		"KIND_UNSPECIFIED": 0,
-		"KIND_GET":         1,
-		"KIND_STAT":        2,
-		"KIND_GET_RANGE":   3,
-		"KIND_WATCH":       4,
-		"KIND_PUT":         16,
-		"KIND_DELETE":      17,
-		"KIND_INCREMENT":   18,
-		"KIND_APPEND":      19,
-		"KIND_SET_RANGE":   20,
-		"KIND_EXPIRE":      21,
+		"KIND_UNSPECIFIED":     0,
+		"KIND_GET":             1,
+		"KIND_STAT":            2,
+		"KIND_GET_RANGE":       3,
+		"KIND_WATCH":           4,
+		"KIND_PUT":             16,
+		"KIND_DELETE":          17,
+		"KIND_INCREMENT":       18,
+		"KIND_APPEND":          19,
+		"KIND_SET_RANGE":       20,
+		"KIND_EXPIRE":          21,
+		"KIND_COPY":            22,
+		"KIND_SET_BIT":         23,
+		"KIND_CLEAR_BIT":       24,
+		"KIND_INCREMENT_FLOAT": 25,
 	}
 )
 
@@ -2569,7 +2586,7 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\x04Test\x12\x14\n" +
 	"\x10TEST_HAS_VERSION\x10\x00\x12\x0f\n" +
 	"\vTEST_EXISTS\x10\x01\x12\x12\n" +
-	"\x0eTEST_UNCHANGED\x10\x02\"\x97\x06\n" +
+	"\x0eTEST_UNCHANGED\x10\x02\"\xe6\x06\n" +
 	"\x02Op\x12(\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.rafthost.v1.Op.KindR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +
@@ -2581,7 +2598,7 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"conditions\x12'\n" +
 	"\x0freturn_previous\x18\a \x01(\bR\x0ereturnPrevious\x12.\n" +
 	"\x06expiry\x18\b \x01(\x0e2\x16.rafthost.v1.Op.ExpiryR\x06expiry\x12#\n" +
-	"\rexpiry_millis\x18\t \x01(\x03R\fexpiryMillis\"\xc6\x01\n" +
+	"\rexpiry_millis\x18\t \x01(\x03R\fexpiryMillis\"\x95\x02\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bKIND_GET\x10\x01\x12\r\n" +
@@ -2594,7 +2611,11 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\x0eKIND_INCREMENT\x10\x12\x12\x0f\n" +
 	"\vKIND_APPEND\x10\x13\x12\x12\n" +
 	"\x0eKIND_SET_RANGE\x10\x14\x12\x0f\n" +
-	"\vKIND_EXPIRE\x10\x15\"\xc5\x01\n" +
+	"\vKIND_EXPIRE\x10\x15\x12\r\n" +
+	"\tKIND_COPY\x10\x16\x12\x10\n" +
+	"\fKIND_SET_BIT\x10\x17\x12\x12\n" +
+	"\x0eKIND_CLEAR_BIT\x10\x18\x12\x18\n" +
+	"\x14KIND_INCREMENT_FLOAT\x10\x19\"\xc5\x01\n" +
 	"\tCondition\x12\x19\n" +
 	"\x15CONDITION_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10CONDITION_ABSENT\x10\x01\x12\x15\n" +
