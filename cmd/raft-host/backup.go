@@ -30,8 +30,8 @@ at different times, so the backup is not of one instant.`
 		if err != nil {
 			return err
 		}
-		if mark := o.unfinishedRestore(ctx); mark != nil {
-			return fmt.Errorf("a restore is unfinished, so the cluster has only part of %v: finish that with 'raft-host restore DIR --resume', or delete the key %s", mark, restoreKey)
+		if err := o.requireNoRestore(ctx); err != nil {
+			return err
 		}
 		d := &dumper{operator: o, hosts: hosts.GetHosts(), bySlot: map[int]shardReport{}}
 		progress := newCounter(cmd, "copying")

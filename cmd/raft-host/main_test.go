@@ -147,21 +147,23 @@ func TestImportStopsAtALineThatIsTooLong(t *testing.T) {
 
 func TestParseRecord(t *testing.T) {
 	for line, want := range map[string]string{
-		`{"key":"k","value":""}`:                     "k=",
-		`{"Key":"","value_base64":"/w=="}`:           "=\xff",
-		`{"key":"\ud83d\ude00","value":"\\ud800"}`:   "😀=\\ud800",
-		`{"key":"k","value":"v","version":3}`:        "k=v",
-		`{"key":"k","value":"\ud800"}`:               "not valid Unicode",
-		"{\"key\":\"k\",\"value\":\"\xe9\"}":         "not valid Unicode",
-		`{"key":"k","value":"v","expires":4e12}`:     "k=v",
-		`{"key":"k","value":"v","expires":0.5}`:      "whole number",
-		`{"key":"k","value":3}`:                      `"value" must be a string, not a JSON number`,
-		`{"key":"k","value":null}`:                   `"value" is missing`,
-		`{"key":"k","valeu":"v"}`:                    `unknown field "valeu"`,
-		`{"key":"k","key_base64":"aw==","value":""}`: "both",
-		`{"key":"k","value":"v"}{"key":"l"}`:         "something follows",
-		`{"key":"k","value_base64":"!"}`:             "base64",
-		`[{"key":"k","value":"v"}]`:                  "object a line",
+		`{"key":"k","value":""}`:                         "k=",
+		`{"Key":"","value_base64":"/w=="}`:               "=\xff",
+		`{"key":"\ud83d\ude00","value":"\\ud800"}`:       "😀=\\ud800",
+		`{"key":"k","value":"v","version":3}`:            "k=v",
+		`{"key":"k","value":"\ud800"}`:                   "not valid Unicode",
+		"{\"key\":\"k\",\"value\":\"\xe9\"}":             "not valid Unicode",
+		`{"key":"k","value":"v","expires":4e12}`:         "k=v",
+		`{"key":"k","value":"v","expires":0.5}`:          "whole number",
+		`{"key":"k","value":"v","expires":"2030-01-01"}`: "Unix milliseconds",
+		`{"key":"k","value":"v","expires":null}`:         "k=v",
+		`{"key":"k","value":3}`:                          `"value" must be a string, not a JSON number`,
+		`{"key":"k","value":null}`:                       `"value" is missing`,
+		`{"key":"k","valeu":"v"}`:                        `unknown field "valeu"`,
+		`{"key":"k","key_base64":"aw==","value":""}`:     "both",
+		`{"key":"k","value":"v"}{"key":"l"}`:             "something follows",
+		`{"key":"k","value_base64":"!"}`:                 "base64",
+		`[{"key":"k","value":"v"}]`:                      "object a line",
 	} {
 		entry, err := parseRecord([]byte(line))
 		if got := string(entry.Key) + "=" + string(entry.Value); err == nil && got != want || err != nil && !strings.Contains(err.Error(), want) {

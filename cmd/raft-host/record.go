@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,18 +16,18 @@ import (
 
 // A record is a key as one line of JSON.
 type record struct {
-	Key         *string     `json:"key,omitempty"`
-	KeyBase64   *[]byte     `json:"key_base64,omitempty"`
-	Value       *string     `json:"value,omitempty"`
-	ValueBase64 *[]byte     `json:"value_base64,omitempty"`
-	Version     uint64      `json:"version,omitempty"`
-	Expires     json.Number `json:"expires,omitempty"`
+	Key         *string         `json:"key,omitempty"`
+	KeyBase64   *[]byte         `json:"key_base64,omitempty"`
+	Value       *string         `json:"value,omitempty"`
+	ValueBase64 *[]byte         `json:"value_base64,omitempty"`
+	Version     uint64          `json:"version,omitempty"`
+	Expires     json.RawMessage `json:"expires,omitempty"`
 }
 
 func newRecord(e ops.Entry, withValue bool) record {
 	r := record{Version: e.Version}
 	if e.Expires != 0 {
-		r.Expires = json.Number(strconv.FormatInt(e.Expires, 10))
+		r.Expires = strconv.AppendInt(nil, e.Expires, 10)
 	}
 	r.Key, r.KeyBase64 = textOrBase64(e.Key)
 	if withValue {
@@ -53,9 +52,7 @@ func parseRecord(line []byte) (e ops.Entry, err error) {
 	dec := json.NewDecoder(bytes.NewReader(line))
 	dec.DisallowUnknownFields()
 	if err := dec.Decode(&r); err != nil {
-		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field == "expires" {
-			return e, errExpires
-		} else if ok && wrong.Field != "" && wrong.Field != "version" {
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" && wrong.Field != "version" {
 			return e, fmt.Errorf("%q must be a string, not a JSON %s", wrong.Field, wrong.Value)
 		}
 		if errors.Is(err, io.ErrUnexpectedEOF) {
@@ -72,14 +69,19 @@ func parseRecord(line []byte) (e ops.Entry, err error) {
 	if e.Value, err = oneOf("value", r.Value, r.ValueBase64); err != nil {
 		return e, err
 	}
-	e.Expires, err = parseExpires(cmp.Or(r.Expires, "0"))
+	e.Expires, err = parseExpires(r.Expires)
 	return e, err
 }
 
 var errExpires = errors.New(`"expires" must be a whole number of Unix milliseconds`)
 
-// parseExpires also takes a whole number that a tool has rewritten as a float.
-func parseExpires(n json.Number) (int64, error) {
+// parseExpires also takes a whole number that a tool has rewritten as a float, or
+// as a string.
+func parseExpires(raw json.RawMessage) (int64, error) {
+	n := json.Number("0")
+	if raw != nil && json.Unmarshal(raw, &n) != nil {
+		return 0, errExpires
+	}
 	if millis, err := n.Int64(); err == nil && millis >= 0 {
 		return millis, nil
 	}

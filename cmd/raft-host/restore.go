@@ -74,6 +74,20 @@ func (o operator) unfinishedRestore(ctx context.Context) *restoreMark {
 	return stale
 }
 
+// requireNoRestore keeps part of one backup from being copied as the whole of another.
+func (o operator) requireNoRestore(ctx context.Context) error {
+	store, err := client.New(o.client)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	mark, err := readRestoreMark(ctx, store.Get)
+	if mark != nil {
+		return fmt.Errorf("a restore is unfinished, so the cluster has only part of %v: finish that with 'raft-host restore DIR --resume', or delete the key %s", mark, restoreKey)
+	}
+	return err
+}
+
 func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "restore DIR", Short: "Load a backup into a new, empty cluster of any size", Args: cobra.ExactArgs(1)}
 	check := cmd.Flags().Bool("check", false, "only check the backup, which needs no cluster")
