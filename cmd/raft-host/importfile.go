@@ -16,7 +16,7 @@ import (
 // splitRecords returns the texts of an import's records, each valid until the next,
 // and the word for one. The input is JSON Lines, whose blank lines give empty
 // texts so that the count is the line's number, or else one JSON array.
-func splitRecords(r io.Reader) (unit string, texts iter.Seq2[[]byte, error]) {
+func splitRecords(r io.Reader, maxBytes int) (unit string, texts iter.Seq2[[]byte, error]) {
 	in := bufio.NewReader(textfile.NewReader(r))
 	for n := 1; ; n++ {
 		// Peek forgets an error once it has returned it.
@@ -25,22 +25,22 @@ func splitRecords(r io.Reader) (unit string, texts iter.Seq2[[]byte, error]) {
 			return "line", func(yield func([]byte, error) bool) { yield(nil, err) }
 		}
 		if head = bytes.TrimSpace(head); string(head) == "[" {
-			return "item", arrayItems(in)
+			return "item", arrayItems(in, int64(maxBytes))
 		} else if len(head) > 0 || err != nil {
-			return "line", textfile.Lines(in, maxLineBytes)
+			return "line", textfile.Lines(in, maxBytes)
 		}
 	}
 }
 
 // arrayItems holds one item in memory at a time.
-func arrayItems(r io.Reader) iter.Seq2[[]byte, error] {
+func arrayItems(r io.Reader, maxBytes int64) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
-		in := &io.LimitedReader{R: r, N: maxLineBytes}
+		in := &io.LimitedReader{R: r, N: maxBytes}
 		dec := json.NewDecoder(in)
 		var item json.RawMessage
 		_, err := dec.Token()
 		for err == nil && dec.More() {
-			in.N = maxLineBytes
+			in.N = maxBytes
 			if err = dec.Decode(&item); err == nil && !yield(item, nil) {
 				return
 			}
@@ -54,7 +54,7 @@ func arrayItems(r io.Reader) iter.Seq2[[]byte, error] {
 				yield(nil, errors.New(`something follows the array: write one array, or one {"key":…,"value":…} object a line`))
 			}
 		case in.N == 0:
-			yield(nil, fmt.Errorf("the item is over the limit of %d bytes", maxLineBytes))
+			yield(nil, fmt.Errorf("the item is over the limit of %d bytes", maxBytes))
 		case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
 			yield(nil, errors.New("the file ends before its array does"))
 		default:

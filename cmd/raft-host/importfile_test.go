@@ -20,9 +20,9 @@ func TestImportFilesAreLinesOrOneArray(t *testing.T) {
 		"[" + a + "]" + a:              "item 1: a;item 2: something follows the array",
 		`["a","b"]`:                    "item 1: want one",
 		b:                              "line 1: the object does not end on its line",
-		"[" + a + `,"` + strings.Repeat("x", maxLineBytes+1<<16): "item 1: a;item 2: the item is over the limit",
+		"[" + a + `,"` + strings.Repeat("x", 2000): "item 1: a;item 2: the item is over the limit",
 	} {
-		unit, texts := splitRecords(strings.NewReader(text))
+		unit, texts := splitRecords(strings.NewReader(text), 1000)
 		got, number := "", 0
 		for text, err := range texts {
 			if number++; err == nil && strings.TrimSpace(string(text)) == "" {

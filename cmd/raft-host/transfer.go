@@ -117,7 +117,7 @@ again is safe. Of several lines with one key, the last wins.`,
 			in = f
 		}
 		im := &importer{store: s, counter: newCounter(cmd, "importing"), room: semaphore.NewWeighted(importBytes), anyExpiry: *anyExpiry}
-		unit, texts := splitRecords(in)
+		unit, texts := splitRecords(in, maxLineBytes)
 		im.run(ctx, texts)
 		var expired string
 		if im.expired > 0 {
