@@ -66,15 +66,15 @@ func mayExist(err error) error {
 }
 
 // checkSpecs fills in the default voters, and drops repeats.
-func (h *Host) checkSpecs(ctx context.Context, specs []Spec) ([]codec.Spec, error) {
+func (h *Host) checkSpecs(ctx context.Context, specs []Spec) ([]codec.NewShard, error) {
 	var named []shard.HostID
 	for _, s := range specs {
 		named = append(named, s.Voters...)
 	}
 	roster, founders := h.awaitRoster(ctx, named), h.Founders()
-	all, at := make([]codec.Spec, 0, len(specs)), make(map[shard.ID]int, len(specs))
+	all, at := make([]codec.NewShard, 0, len(specs)), make(map[shard.ID]int, len(specs))
 	for _, given := range specs {
-		s := codec.Spec{ID: given.ID, Kind: given.Kind, Params: given.Params, Voters: given.Voters}
+		s := codec.NewShard{ID: given.ID, Kind: given.Kind, Params: given.Params, Voters: given.Voters}
 		if len(s.Voters) == 0 {
 			s.Voters = founders
 		}
@@ -97,9 +97,9 @@ func (h *Host) checkSpecs(ctx context.Context, specs []Spec) ([]codec.Spec, erro
 
 // A planner decides what is left to do for some shards, and founds none. It is told which of
 // them this host has a replica of.
-type planner func(ctx context.Context, specs []codec.Spec, held map[shard.ID]engine.Holding) (*founding, error)
+type planner func(ctx context.Context, specs []codec.NewShard, held map[shard.ID]engine.Holding) (*founding, error)
 
-func (h *Host) create(ctx context.Context, specs []codec.Spec, plan planner) error {
+func (h *Host) create(ctx context.Context, specs []codec.NewShard, plan planner) error {
 	holdings, err := h.holdings(ctx, idsOf(specs))
 	if err != nil {
 		return mayExist(err)
@@ -124,7 +124,7 @@ func (h *Host) create(ctx context.Context, specs []codec.Spec, plan planner) err
 	return h.withNames(err)
 }
 
-func idsOf(specs []codec.Spec) []shard.ID {
+func idsOf(specs []codec.NewShard) []shard.ID {
 	ids := make([]shard.ID, len(specs))
 	for i, s := range specs {
 		ids[i] = s.ID
@@ -133,7 +133,7 @@ func idsOf(specs []codec.Spec) []shard.ID {
 }
 
 // planByRegistry founds a shard only from the spec that the hosts have agreed on.
-func (h *Host) planByRegistry(ctx context.Context, specs []codec.Spec, _ map[shard.ID]engine.Holding) (*founding, error) {
+func (h *Host) planByRegistry(ctx context.Context, specs []codec.NewShard, _ map[shard.ID]engine.Holding) (*founding, error) {
 	agreed, err := h.agree(ctx, specs)
 	if err != nil {
 		return nil, err
@@ -163,9 +163,9 @@ func (h *Host) planByRegistry(ctx context.Context, specs []codec.Spec, _ map[sha
 // agree returns the chosen claim to each ID, which is the spec's unless another came first.
 // It proposes none that could not be carried out, since that would use the ID up: a shard
 // whose first voters have mostly left is missing from the result unless it exists.
-func (h *Host) agree(ctx context.Context, specs []codec.Spec) (map[shard.ID]registry.Claim, error) {
+func (h *Host) agree(ctx context.Context, specs []codec.NewShard) (map[shard.ID]registry.Claim, error) {
 	agreed, proposed, roster := make(map[shard.ID]registry.Claim, len(specs)), make(map[shard.ID]registry.Claim), h.roster()
-	var fresh []codec.Spec
+	var fresh []codec.NewShard
 	var orphans []shard.ID
 	for _, s := range specs {
 		if c, ok := h.ids.Chosen(s.ID); ok {
@@ -206,7 +206,7 @@ func compareClaims(c, wanted registry.Claim) string {
 const kindsCall = "host/kinds"
 
 // checkKinds refuses a spec if one of its live voters cannot run it.
-func (h *Host) checkKinds(ctx context.Context, specs []codec.Spec) error {
+func (h *Host) checkKinds(ctx context.Context, specs []codec.NewShard) error {
 	needs := make(map[shard.HostID]map[string]shard.ID)
 	for _, s := range specs {
 		for _, v := range s.Voters {

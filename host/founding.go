@@ -35,18 +35,18 @@ type founding struct {
 	host   *Host
 	roster map[shard.HostID]bool
 	// sent is what each host is asked to found.
-	sent map[shard.HostID][]codec.Spec
+	sent map[shard.HostID][]codec.NewShard
 	// founded are the shards that are sent to all their voters, and awaited the others.
-	founded, awaited []codec.Spec
+	founded, awaited []codec.NewShard
 }
 
 func newFounding(h *Host) *founding {
-	return &founding{host: h, roster: h.roster(), sent: make(map[shard.HostID][]codec.Spec)}
+	return &founding{host: h, roster: h.roster(), sent: make(map[shard.HostID][]codec.NewShard)}
 }
 
 // found has a shard founded on its voters. One whose first voters have mostly left the
 // cluster can only exist already.
-func (f *founding) found(s codec.Spec) {
+func (f *founding) found(s codec.NewShard) {
 	if !majority(s.Voters, f.roster) {
 		f.await(s)
 		return
@@ -60,7 +60,7 @@ func (f *founding) found(s codec.Spec) {
 }
 
 // await only waits until the shard is running.
-func (f *founding) await(s codec.Spec) { f.awaited = append(f.awaited, s) }
+func (f *founding) await(s codec.NewShard) { f.awaited = append(f.awaited, s) }
 
 func (f *founding) run(ctx context.Context) error {
 	h := f.host
@@ -73,14 +73,14 @@ func (f *founding) run(ctx context.Context) error {
 	var asking bool
 	var running atomic.Bool
 	done, err := h.onHosts(ctx, func() []shard.HostID { return hosts }, f.foundAt, func(done map[shard.HostID]bool) bool {
-		short := func(s codec.Spec) bool { return !majority(s.Voters, done) }
+		short := func(s codec.NewShard) bool { return !majority(s.Voters, done) }
 		if running.Load() || !slices.ContainsFunc(f.founded, short) {
 			return true
 		}
 		if !asking && h.heardEnough(hosts)(done) {
 			asking = true
 			wg.Go(func() {
-				err := h.awaitLeaders(ctx, slices.DeleteFunc(slices.Clone(f.founded), func(s codec.Spec) bool { return !short(s) }))
+				err := h.awaitLeaders(ctx, slices.DeleteFunc(slices.Clone(f.founded), func(s codec.NewShard) bool { return !short(s) }))
 				if running.Store(err == nil); err != nil {
 					cancel(err)
 				}
@@ -128,7 +128,7 @@ func (h *Host) serveCreate(ctx context.Context, _ shard.HostID, request []byte) 
 }
 
 // awaitLeaders waits until each shard has a leader, and refuses one that is plainly not its spec's.
-func (h *Host) awaitLeaders(ctx context.Context, specs []codec.Spec) error {
+func (h *Host) awaitLeaders(ctx context.Context, specs []codec.NewShard) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(statusesAtOnce)
 	for _, s := range specs {
@@ -137,7 +137,7 @@ func (h *Host) awaitLeaders(ctx context.Context, specs []codec.Spec) error {
 			if err != nil {
 				return fmt.Errorf("waiting for the leader of a shard that could not be founded: %w", err)
 			}
-			held := engine.Holding{Spec: codec.Spec{Kind: status.Kind, Params: s.Params}}
+			held := engine.Holding{Spec: codec.NewShard{Kind: status.Kind, Params: s.Params}}
 			// A recovery leaves one voter, in a configuration that keeps its index.
 			if m := status.Membership; m.Index == raft.Origin.Index && (len(m.Voters) > 1 || majority(s.Voters, h.roster())) {
 				held.Spec.Voters = m.Voters
@@ -158,7 +158,7 @@ func majority(hosts []shard.HostID, in map[shard.HostID]bool) bool {
 	return side.HasMajority()
 }
 
-func encodeSpecs(specs []codec.Spec) (requests [][]byte) {
+func encodeSpecs(specs []codec.NewShard) (requests [][]byte) {
 	for len(specs) > 0 {
 		n := 0
 		for size := 0; n < len(specs) && size < callBytes; n++ {

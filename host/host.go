@@ -229,7 +229,7 @@ func (h *Host) Resign(ctx context.Context) error {
 	h.engine.Resign()
 	return h.poll(ctx, func() (bool, error) {
 		leading := false
-		err := h.visit(ctx, func(r *replica.Replica) { leading = leading || r.Node().HasSuccessor() })
+		err := h.visit(ctx, func(r *replica.Replica) { leading = leading || r.HasSuccessor() })
 		return err == nil && !leading, err
 	})
 }

@@ -91,7 +91,7 @@ func (ev *events) watch(lead context.Context, id shard.ID, w *watcher, r *replic
 	}
 	ev.watchers[id] = append(ev.watchers[id], w)
 	if r != nil {
-		w.update(r.Node().Leading(), r.Node().Term())
+		w.update(r.Raft().Leading, r.Raft().Term)
 	}
 	context.AfterFunc(lead, func() {
 		ev.mu.Lock()

@@ -16,9 +16,9 @@ const probesAtOnce = 4096
 
 // planByProbing is for level 1, which has no registry. It founds a shard only if this host
 // can see that the spec is the right one, or no live host has a replica.
-func (h *Host) planByProbing(ctx context.Context, specs []codec.Spec, held map[shard.ID]engine.Holding) (*founding, error) {
+func (h *Host) planByProbing(ctx context.Context, specs []codec.NewShard, held map[shard.ID]engine.Holding) (*founding, error) {
 	f := newFounding(h)
-	var doubtful []codec.Spec
+	var doubtful []codec.NewShard
 	for _, s := range specs {
 		switch holding, ok := held[s.ID]; {
 		case ok && !holding.Started && holding.Spec.Voters != nil:
@@ -32,7 +32,7 @@ func (h *Host) planByProbing(ctx context.Context, specs []codec.Spec, held map[s
 	if err != nil {
 		return nil, err
 	}
-	var existing []codec.Spec
+	var existing []codec.NewShard
 	for _, s := range doubtful {
 		if len(holders[s.ID]) == 0 {
 			f.found(s)
@@ -91,7 +91,7 @@ func (h *Host) probe(ctx context.Context, at shard.HostID, ids []shard.ID) (held
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case refused && errors.Is(err, shard.ErrNotFound):
-			return nil, engine.Holding{Removed: true}.Check(codec.Spec{ID: ids[i]})
+			return nil, engine.Holding{Removed: true}.Check(codec.NewShard{ID: ids[i]})
 		case refused:
 			held = append(held, ids[i])
 		case !errors.Is(err, shard.ErrNotFound):

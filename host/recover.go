@@ -27,5 +27,5 @@ func Recover(from, to string, without ...shard.ID) (_ []shard.Status, err error)
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, unlock()) }()
-	return datadir.Secede(from, to, without...)
+	return datadir.ForceNewCluster(from, to, without...)
 }

@@ -107,10 +107,10 @@ func (r *registrar) serve(ctx context.Context, _ shard.HostID, request []byte) (
 }
 
 // found has the engine create shards, unless they come too late to do without the registry.
-func (r *registrar) found(specs []codec.Spec, done func(error)) {
+func (r *registrar) found(specs []codec.NewShard, done func(error)) {
 	r.founding.Lock()
 	defer r.founding.Unlock()
-	if r.inUse() && slices.ContainsFunc(specs, func(s codec.Spec) bool { return s.Limits.Level == 0 }) {
+	if r.inUse() && slices.ContainsFunc(specs, func(s codec.NewShard) bool { return s.Limits.Level == 0 }) {
 		done(errUnregistered)
 	} else {
 		r.host.engine.Create(specs, done)

@@ -77,13 +77,12 @@ func (h *Host) reading(ctx context.Context) (telemetry.Reading, error) {
 		}
 	}
 	err := h.visit(ctx, func(r *replica.Replica) {
-		n := r.Node()
 		all++
-		count(&leading, n.Leading())
-		count(&asleep, n.Asleep())
-		count(&catchUp, n.Config().Phase == shard.CatchUp)
-		count(&joint, n.Config().Phase == shard.Joint)
-		count(&leaderless, n.Leader() == 0)
+		count(&leading, r.Raft().Leading)
+		count(&asleep, r.Raft().Asleep)
+		count(&catchUp, r.Log().Config().Phase == shard.CatchUp)
+		count(&joint, r.Log().Config().Phase == shard.Joint)
+		count(&leaderless, r.Raft().Leader == 0)
 		count(&failed, !r.Running())
 		count(&stuck, r.Health(h.ID()) == codec.Stuck)
 	})

@@ -8,8 +8,8 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A Spec describes a new shard.
-type Spec struct {
+// A NewShard describes a new shard.
+type NewShard struct {
 	ID     shard.ID
 	Kind   string
 	Params []byte
@@ -37,7 +37,7 @@ func convert[To, From ~uint64](from []From) []To {
 const maxSpecs = 1 << 16
 
 // EncodeSpecs encodes a request to create up to 65,536 shards.
-func EncodeSpecs(specs []Spec) []byte {
+func EncodeSpecs(specs []NewShard) []byte {
 	var w wire.Creation
 	for _, s := range specs {
 		w.Specs = append(w.Specs, &wire.Spec{
@@ -49,13 +49,13 @@ func EncodeSpecs(specs []Spec) []byte {
 }
 
 // DecodeSpecs reverses EncodeSpecs.
-func DecodeSpecs(b []byte) ([]Spec, error) {
+func DecodeSpecs(b []byte) ([]NewShard, error) {
 	var w wire.Creation
 	err := unmarshalBounded(b, &w, 1, maxSpecs, len(b))
-	specs := make([]Spec, len(w.GetSpecs()))
+	specs := make([]NewShard, len(w.GetSpecs()))
 	for i, s := range w.GetSpecs() {
 		limits := Limits{s.GetLevel(), s.GetMaxClients(), s.GetMaxResultBytes()}
-		specs[i] = Spec{shard.ID(s.GetShard()), s.GetKind(), s.GetParams(), convert[shard.HostID](s.GetVoters()), limits}
+		specs[i] = NewShard{shard.ID(s.GetShard()), s.GetKind(), s.GetParams(), convert[shard.HostID](s.GetVoters()), limits}
 	}
 	return specs, err
 }

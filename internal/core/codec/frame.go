@@ -35,10 +35,10 @@ type Beat struct {
 type Message struct {
 	Shard shard.ID
 	raft.Message
-	// Base comes with a raft.MsgSnapshot.
-	Base *Base
-	// Marks name the timed requests in the entries, or a snapshot's trace.
-	Marks []Mark
+	// Snapshot comes with a raft.MsgSnapshot.
+	Snapshot *Snapshot
+	// Traced names the timed requests in the entries, or a snapshot's trace.
+	Traced []TracedEntry
 	// Health, unless Healthy, makes the message a notice about its sender, which
 	// holds for HealthTicks.
 	Health      Health
@@ -55,8 +55,8 @@ const (
 	Failed
 )
 
-// A Mark ties an entry to a request's trace.
-type Mark struct {
+// A TracedEntry ties an entry to a request's trace.
+type TracedEntry struct {
 	Index uint64
 	Trace Trace
 	// Arrived is for the receiver to fill in. It is not sent.
@@ -86,22 +86,22 @@ func AppendMessage(b []byte, m *Message) []byte {
 	b = appendUint(b, 6, m.Prev.Index)
 	b = appendUint(b, 7, m.Prev.Term)
 	b = appendUint(b, 8, m.Commit)
-	b = appendUint(b, 9, m.Floor)
+	b = appendUint(b, 9, m.MinMatch)
 	b = appendUint(b, 10, m.Match)
 	b = appendUint(b, 11, m.Round)
 	b = appendEntries(b, 12, m.Entries)
 	b = appendUint(b, 13, m.Last.Index)
 	b = appendUint(b, 14, m.Last.Term)
-	if m.Base != nil {
-		b = appendMessage(b, 15, baseToWire(m.Base))
+	if m.Snapshot != nil {
+		b = appendMessage(b, 15, snapshotToWire(m.Snapshot))
 	}
 	b = appendBool(b, 16, m.Granted)
 	b = appendBool(b, 17, m.Transfer)
 	b = appendBool(b, 18, m.Pinned)
-	for i := range m.Marks {
+	for i := range m.Traced {
 		var mark int
 		b, mark = open(b, 19)
-		b = finish(appendBytes(appendUint(b, 1, m.Marks[i].Index), 2, m.Marks[i].Trace[:]), mark)
+		b = finish(appendBytes(appendUint(b, 1, m.Traced[i].Index), 2, m.Traced[i].Trace[:]), mark)
 	}
 	if m.Health != Healthy {
 		b = appendUint(appendUint(b, 24, uint64(m.Health)), 25, uint64(m.HealthTicks))
@@ -243,7 +243,7 @@ func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
 		case 8:
 			m.Commit = v
 		case 9:
-			m.Floor = v
+			m.MinMatch = v
 		case 10:
 			m.Match = v
 		case 11:
@@ -256,7 +256,7 @@ func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
 			m.Last.Term = v
 		case 15:
 			var err error
-			m.Base, err = decodeBase(b)
+			m.Snapshot, err = decodeSnapshot(b)
 			c.fail(err)
 		case 16:
 			m.Granted = v != 0
@@ -265,7 +265,7 @@ func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
 		case 18:
 			m.Pinned = v != 0
 		case 19:
-			c.fail(m.addMark(b))
+			c.fail(m.addTraced(b))
 		case 24:
 			m.Health = Health(min(v, math.MaxUint8))
 		case 25:
@@ -303,11 +303,11 @@ func (m *Message) check() error {
 	ok := m.Shard != 0 && m.Prev.Index < math.MaxInt64 &&
 		(len(m.Entries) == 0 || m.Kind == raft.MsgAppend && m.Entries[0].Index == m.Prev.Index+1 &&
 			m.Entries[len(m.Entries)-1].Index == m.Prev.Index+uint64(len(m.Entries))) &&
-		(m.Kind == raft.MsgSnapshot) == (m.Base != nil)
-	if m.Base != nil {
+		(m.Kind == raft.MsgSnapshot) == (m.Snapshot != nil)
+	if m.Snapshot != nil {
 		// A file's name means something only on the host that wrote it.
-		ok = ok && m.Base.Cut.Index != 0 && m.Base.Image.File == ""
-		m.Cut = &m.Base.Cut
+		ok = ok && m.Snapshot.Meta.Index != 0 && m.Snapshot.Image.File == ""
+		m.SnapshotMeta = &m.Snapshot.Meta
 	}
 	m.expandSplits()
 	if !ok {

@@ -17,7 +17,7 @@ const (
 	// RecordCheckpoint replaces them, so that they can be dropped.
 	RecordCheckpoint
 	// RecordRemoval says that the replicas up to this one are gone, and that
-	// the data of the state machine in Base is yet to be destroyed.
+	// the data of the state machine in Snapshot is yet to be destroyed.
 	RecordRemoval
 	// RecordTombstone says that they are gone, data and all.
 	RecordTombstone
@@ -28,9 +28,9 @@ type Record struct {
 	Shard   shard.ID
 	Replica raft.ReplicaID
 	Kind    RecordKind
-	State   raft.State
-	// Base is set in a checkpoint and in a removal.
-	Base *Base
+	State   raft.HardState
+	// Snapshot is set in a checkpoint and in a removal.
+	Snapshot *Snapshot
 	// Splits are the committed splits up to a checkpoint's base, from SplitsLevel on.
 	Splits  []raft.Position
 	Entries []raft.Entry
@@ -41,7 +41,7 @@ type Record struct {
 func (r *Record) FirstReplaced() uint64 {
 	switch {
 	case r.Kind == RecordCheckpoint:
-		return r.Base.Cut.Index + 1
+		return r.Snapshot.Meta.Index + 1
 	case len(r.Entries) > 0:
 		return r.Entries[0].Index
 	}
@@ -57,8 +57,8 @@ func AppendRecord(b []byte, r *Record) []byte {
 	b = appendUint(b, 4, r.State.Term)
 	b = appendUint(b, 5, uint64(r.State.Vote))
 	b = appendUint(b, 6, r.State.Commit)
-	if r.Base != nil {
-		b = appendMessage(b, 7, baseToWire(r.Base))
+	if r.Snapshot != nil {
+		b = appendMessage(b, 7, snapshotToWire(r.Snapshot))
 	}
 	if len(r.Entries) > 0 {
 		b = appendEntries(appendUint(b, 8, r.Entries[0].Index), 9, r.Entries)
@@ -108,7 +108,7 @@ func (r *Record) decode(b []byte) error {
 			r.State.Commit = v
 		case 7:
 			var err error
-			r.Base, err = decodeBase(b)
+			r.Snapshot, err = decodeSnapshot(b)
 			c.fail(err)
 		case 8:
 			first = v
@@ -123,7 +123,7 @@ func (r *Record) decode(b []byte) error {
 		}
 	}
 	r.Kind = RecordKind(kind)
-	if kind > uint64(RecordTombstone) || (r.Kind == RecordCheckpoint || r.Kind == RecordRemoval) != (r.Base != nil) {
+	if kind > uint64(RecordTombstone) || (r.Kind == RecordCheckpoint || r.Kind == RecordRemoval) != (r.Snapshot != nil) {
 		c.fail(fmt.Errorf("%w: shard %d has a record of kind %d, perhaps of a newer release", ErrMalformed, r.Shard, kind))
 	}
 	return c.err

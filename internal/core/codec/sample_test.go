@@ -55,14 +55,14 @@ func (s sampler) entries(first uint64) (own []raft.Entry, generated []*wire.Entr
 	return own, generated
 }
 
-func (s sampler) base(file bool) (*Base, *wire.Base) {
-	c := Charter{Kind: "kind", Params: s.bytes(), MaxClients: s.number(), MaxResultBytes: s.number()}
-	b := &Base{Charter: c, Cut: raft.Cut{Position: raft.Position{Index: s.index(), Term: s.index()}}}
+func (s sampler) base(file bool) (*Snapshot, *wire.Base) {
+	c := ShardSpec{Kind: "kind", Params: s.bytes(), MaxClients: s.number(), MaxResultBytes: s.number()}
+	b := &Snapshot{Spec: c, Meta: raft.SnapshotMeta{Position: raft.Position{Index: s.index(), Term: s.index()}}}
 	w := &wire.Base{
 		Charter: &wire.Charter{Kind: c.Kind, Params: c.Params, MaxClients: c.MaxClients, MaxResultBytes: c.MaxResultBytes},
-		Index:   b.Cut.Index, Term: b.Cut.Term,
+		Index:   b.Meta.Index, Term: b.Meta.Term,
 	}
-	b.Cut.Config, w.Config = s.config(s.Uint64N(b.Cut.Index + 1))
+	b.Meta.Config, w.Config = s.config(s.Uint64N(b.Meta.Index + 1))
 	if file {
 		b.Image = Image{File: "1-2-3.snap", FileBytes: int64(s.index()), FileCRC: s.Uint32()}
 		w.Image = &wire.Image{File: b.Image.File, FileBytes: b.Image.FileBytes, FileCrc32C: b.Image.FileCRC}
@@ -93,22 +93,22 @@ func (s sampler) message() (Message, *wire.Message) {
 		Kind: raft.MessageKind(w.Kind), Term: w.Term,
 		From: raft.Addr{Replica: raft.ReplicaID(w.FromReplica), Host: sender}, To: raft.Addr{Replica: raft.ReplicaID(w.ToReplica), Host: receiver},
 		Prev: raft.Position{Index: w.PrevIndex, Term: w.PrevTerm}, Last: raft.Position{Index: w.LastIndex, Term: w.LastTerm},
-		Commit: w.Commit, Floor: w.Floor, Match: w.Match, Round: w.Round, Granted: w.Granted, Transfer: w.Transfer, Pinned: w.Pinned,
+		Commit: w.Commit, MinMatch: w.Floor, Match: w.Match, Round: w.Round, Granted: w.Granted, Transfer: w.Transfer, Pinned: w.Pinned,
 	}}
 	if s.coin() {
 		w.Health, w.HealthTicks = 1+s.Uint32N(uint32(Failed)), s.Uint32()
 		m.Health, m.HealthTicks = Health(w.Health), w.HealthTicks
 	}
-	m.Marks, w.Marks = several(s, func() (Mark, *wire.Mark) {
-		mark := Mark{Index: s.number(), Trace: Trace{3: 7, 24: byte(s.Uint32())}}
+	m.Traced, w.Marks = several(s, func() (TracedEntry, *wire.Mark) {
+		mark := TracedEntry{Index: s.number(), Trace: Trace{3: 7, 24: byte(s.Uint32())}}
 		return mark, &wire.Mark{Index: mark.Index, Trace: mark.Trace[:]}
 	})
 	switch m.Kind {
 	case raft.MsgAppend:
 		m.Entries, w.Entries = s.entries(m.Prev.Index + 1)
 	case raft.MsgSnapshot:
-		m.Base, w.Snapshot = s.base(false)
-		m.Cut = &m.Base.Cut
+		m.Snapshot, w.Snapshot = s.base(false)
+		m.SnapshotMeta = &m.Snapshot.Meta
 	}
 	if m.Kind == raft.MsgSnapshot || m.Kind == raft.MsgRemoved {
 		m.Prev, w.PrevIndex, w.PrevTerm = raft.Position{}, 0, 0
@@ -168,10 +168,10 @@ func (s sampler) record() (Record, *wire.Record) {
 	w := &wire.Record{Shard: s.index(), Replica: s.number(), Kind: s.Uint32N(4), Term: s.number(), Vote: s.number(), Commit: s.number()}
 	r := Record{
 		Shard: shard.ID(w.Shard), Replica: raft.ReplicaID(w.Replica), Kind: RecordKind(w.Kind),
-		State: raft.State{Term: w.Term, Vote: raft.ReplicaID(w.Vote), Commit: w.Commit},
+		State: raft.HardState{Term: w.Term, Vote: raft.ReplicaID(w.Vote), Commit: w.Commit},
 	}
 	if r.Kind == RecordCheckpoint || r.Kind == RecordRemoval {
-		r.Base, w.Base = s.base(s.coin())
+		r.Snapshot, w.Base = s.base(s.coin())
 		r.Splits, w.Splits = s.positions()
 	}
 	if r.Entries, w.Entries = s.entries(s.index()); len(r.Entries) > 0 {

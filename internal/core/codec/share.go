@@ -22,10 +22,10 @@ func Shares(b []byte) iter.Seq2[shard.ID, int] {
 	}
 }
 
-// addMark insists on a whole context, so that a mark takes about as much room in
+// addTraced insists on a whole context, so that a mark takes about as much room in
 // memory as it did in the frame.
-func (m *Message) addMark(b []byte) error {
-	var mark Mark
+func (m *Message) addTraced(b []byte) error {
+	var mark TracedEntry
 	whole := false
 	c := NewCursor(b)
 	for c.More() {
@@ -40,6 +40,6 @@ func (m *Message) addMark(b []byte) error {
 	if !whole {
 		c.fail(fmt.Errorf("%w: a mark without a trace context", ErrMalformed))
 	}
-	m.Marks = append(m.Marks, mark)
+	m.Traced = append(m.Traced, mark)
 	return c.err
 }

@@ -96,7 +96,7 @@ func (w *worker) identify(c *Call, m *member, cmd *codec.Command) {
 	// Until an attempt may have taken effect, each is as good as the first.
 	if !c.ambiguous {
 		if c.since = rt.index; m != nil {
-			c.since = max(c.since, m.Node().Commit())
+			c.since = max(c.since, m.Log().Commit())
 		}
 	}
 	// The identity differs by shard, since a split's child inherits its parent's
@@ -184,7 +184,7 @@ func (w *worker) onReply(r *codec.Reply) {
 }
 
 func (w *worker) readAt(c *Call, index uint64) {
-	if m := w.local(c.route); m != nil && index <= m.Node().Last() {
+	if m := w.local(c.route); m != nil && index <= m.Log().Last() {
 		w.launch(c, w.engine.config.Host, &codec.Request{Op: codec.OpReadAt, Index: index, Command: codec.Command{Data: c.data}})
 	} else {
 		// This replica is behind, so the leader had better do the reading.
@@ -228,7 +228,7 @@ func (w *worker) onSetback(c *Call, from shard.HostID, r *codec.Reply) {
 		rt.leader, rt.beyond = from, r.Leader
 	}
 	m := w.local(rt)
-	if m != nil && m.Node().Leader() == from && from != w.engine.config.Host && !m.doubted {
+	if m != nil && m.Raft().Leader == from && from != w.engine.config.Host && !m.doubted {
 		m.doubted = true
 		w.rouseSoon(m)
 	}

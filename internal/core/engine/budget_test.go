@@ -36,8 +36,8 @@ func TestF33TheUncommittedLogIsBoundedAcrossLeaders(t *testing.T) {
 		if _, err := cl.outcome(last); !errors.Is(err, shard.ErrBusy) || errors.Is(err, shard.ErrOutcomeUnknown) {
 			t.Fatalf("leader %d: a write past the limit got %v", term, err)
 		}
-		n := leader.replica(1).Node()
-		if tail, counted := n.BytesAfter(n.Commit()), leader.Usage().Uncommitted; tail < share/2 || tail > share+size || counted != tail {
+		n := leader.replica(1)
+		if tail, counted := n.Log().BytesAfter(n.Log().Commit()), leader.Usage().Uncommitted; tail < share/2 || tail > share+size || counted != tail {
 			t.Fatalf("leader %d has %d bytes uncommitted and counts %d; the limit is %d", term, tail, counted, share)
 		}
 

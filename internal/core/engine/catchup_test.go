@@ -161,7 +161,7 @@ func TestARestartLeavesTheLogOnDisk(t *testing.T) {
 
 		b.crash()
 		a.restart()
-		if held := a.replica(1).Node().BytesAfter(0); held > a.config.MemoryBytes/2 {
+		if held := a.replica(1).Log().BytesAfter(0); held > a.config.MemoryBytes/2 {
 			t.Errorf("%s: the start holds %d bytes of a log of %d", f.kind, held, a.Usage().Log)
 		}
 		cl.watch = func() {
@@ -241,7 +241,7 @@ func TestASnapshotOvertakesAReplay(t *testing.T) {
 	cl.sever(c)
 	writes += a.outrun(1)
 	cl.heal()
-	cl.within(10*timeout, "c has the snapshot", func() bool { return c.replica(1).Node().First() > writes })
+	cl.within(10*timeout, "c has the snapshot", func() bool { return c.replica(1).Log().Compacted() > writes })
 	clear(c.stalled)
 	writes += a.fill(32<<10, 1)
 	cl.agree(1, writes, a, c)

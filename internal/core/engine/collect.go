@@ -182,7 +182,7 @@ func (w *worker) salvage(stuck []*member) {
 		}
 		for _, m := range stuck {
 			if s := found[m.id]; m.swept && s != nil {
-				m.Salvage(&s.Stored)
+				m.CheckpointFromLog(&s.Stored)
 			}
 		}
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 // CheckSpec returns an error unless a shard can be created from the spec.
-func CheckSpec(s codec.Spec) error {
+func CheckSpec(s codec.NewShard) error {
 	_, err := raft.FirstConfig(s.Voters)
 	switch {
 	case s.ID == 0:
@@ -45,7 +45,7 @@ func (e *Engine) HasKind(kind string) bool { return e.config.Factories[kind] != 
 // Create makes this host's replicas of new shards. It skips those that exist or
 // have existed. When all are durable it calls done, on a worker, with the first
 // error. If the engine stops first, done is never called.
-func (e *Engine) Create(specs []codec.Spec, done func(error)) {
+func (e *Engine) Create(specs []codec.NewShard, done func(error)) {
 	e.onEachWorker(done, func(w *worker) (first error) {
 		for _, s := range specs {
 			if e.workerFor(s.ID) != w {
@@ -59,7 +59,7 @@ func (e *Engine) Create(specs []codec.Spec, done func(error)) {
 	})
 }
 
-func (w *worker) create(s codec.Spec) error {
+func (w *worker) create(s codec.NewShard) error {
 	c := &w.engine.config
 	if err := CheckSpec(s); err != nil {
 		return err
@@ -77,13 +77,13 @@ func (w *worker) create(s codec.Spec) error {
 		return fmt.Errorf("shard %d: no state machine of kind %q is registered", s.ID, s.Kind)
 	case m == nil:
 		m = w.add(s.ID, self.Replica)
-	case m.Node().Self() != self.Addr || !m.Running() || m.Charter().Kind != "":
+	case m.Raft().Self != self.Addr || !m.Running() || m.Spec().Kind != "":
 		return nil
 	}
 	// A request of level 1 leaves the limits to each founder.
 	limits := cmp.Or(s.Limits, w.engine.NewShardLimits())
 	first.Level = limits.Level
-	m.Found(codec.Charter{Kind: s.Kind, Params: s.Params, MaxClients: limits.MaxClients, MaxResultBytes: limits.MaxResultBytes}, first)
+	m.Found(codec.ShardSpec{Kind: s.Kind, Params: s.Params, MaxClients: limits.MaxClients, MaxResultBytes: limits.MaxResultBytes}, first)
 	w.touch(m)
 	w.rouseSoon(m)
 	return nil
@@ -92,7 +92,7 @@ func (w *worker) create(s codec.Spec) error {
 // A Holding is what a host can tell of a shard's spec from its own replica.
 type Holding struct {
 	// Spec has no Voters if the members have changed since the shard began.
-	Spec codec.Spec
+	Spec codec.NewShard
 	// Started is set if the log has gone past its origin, so that the shard has had a leader.
 	Started bool
 	// Removed is set, and Spec has only its ID, if the shard was removed as a whole.
@@ -100,7 +100,7 @@ type Holding struct {
 }
 
 // Check refuses a spec that is not the held shard's. The order of the voters is not compared.
-func (h Holding) Check(s codec.Spec) error {
+func (h Holding) Check(s codec.NewShard) error {
 	var difference string
 	switch held := h.Spec; {
 	case h.Removed:
@@ -118,14 +118,14 @@ func (h Holding) Check(s codec.Spec) error {
 }
 
 func (w *worker) holding(id shard.ID) (Holding, bool) {
-	h, m := Holding{Spec: codec.Spec{ID: id}}, w.members[id]
-	if m == nil || m.Node().Last() == 0 {
+	h, m := Holding{Spec: codec.NewShard{ID: id}}, w.members[id]
+	if m == nil || m.Log().Last() == 0 {
 		h.Removed = w.tombstones[id].final()
 		return h, h.Removed
 	}
-	charter, config := m.Charter(), m.Node().Config()
-	h.Spec.Kind, h.Spec.Params, h.Started = charter.Kind, charter.Params, m.Node().Last() > raft.Origin.Index
-	h.Spec.Limits = codec.Limits{Level: config.Level, MaxClients: charter.MaxClients, MaxResultBytes: charter.MaxResultBytes}
+	spec, config := m.Spec(), m.Log().Config()
+	h.Spec.Kind, h.Spec.Params, h.Started = spec.Kind, spec.Params, m.Log().Last() > raft.Origin.Index
+	h.Spec.Limits = codec.Limits{Level: config.Level, MaxClients: spec.MaxClients, MaxResultBytes: spec.MaxResultBytes}
 	// A recovery keeps the index of a configuration, but drops members from it.
 	if config.Index == raft.Origin.Index && int(config.Next) == len(config.Members)+1 {
 		for _, member := range config.Members {

@@ -40,7 +40,7 @@ func TestADeposedLeaderDestroysNoReplicaThatReusesItsIDs(t *testing.T) {
 	a.Engine = frozen
 	cl.heal()
 	cl.lose = func(m *codec.Message) bool {
-		if r := cl.hosts[m.To.Host-1].replica(1); r != nil && m.To.Replica > r.Node().Self().Replica {
+		if r := cl.hosts[m.To.Host-1].replica(1); r != nil && m.To.Replica > r.Raft().Self.Replica {
 			t.Errorf("a message of kind %d names replica %d, which no committed entry gave to host %v", m.Kind, m.To.Replica, m.To.Host)
 		}
 		return false
@@ -57,10 +57,10 @@ func TestAHigherReplicaIDIsNoProofOfRemoval(t *testing.T) {
 		cl.create(onDisk, 1, 1, a, b, c)
 		a.write(1)
 		m := codec.Message{Shard: 1, Message: raft.Message{
-			Kind: kind, Term: a.status(1).Term, From: a.replica(1).Node().Self(), To: raft.Addr{Replica: 9, Host: b.id},
+			Kind: kind, Term: a.status(1).Term, From: a.replica(1).Raft().Self, To: raft.Addr{Replica: 9, Host: b.id},
 		}}
 		if kind == raft.MsgSnapshot {
-			m.Base = &codec.Base{Cut: a.replica(1).Node().CutAt(a.status(1).Commit)}
+			m.Snapshot = &codec.Snapshot{Meta: a.replica(1).Log().MetaAt(a.status(1).Commit)}
 		}
 		cl.deliver(m)
 		cl.tick(timeout)
@@ -92,7 +92,7 @@ func hideASplit(t *testing.T, hosts int, level uint32) *cluster {
 	}
 	b.crash()
 	c.start()
-	for a.write(1); c.replica(1).Node().Base() <= split; {
+	for a.write(1); c.replica(1).Log().Evicted() <= split; {
 		cl.result(a.startWrite(1, 16<<10))
 	}
 	return cl

@@ -125,7 +125,7 @@ func (cs *complaints) withCode(code codec.Code) string {
 }
 
 func (w *worker) missingQuorum(rt *route) string {
-	if m := w.local(rt); m != nil && m.Node().Last() != 0 {
+	if m := w.local(rt); m != nil && m.Log().Last() != 0 {
 		return m.MissingQuorum()
 	}
 	return rt.complaints.withCode(codec.CodeNotLeader)
@@ -138,7 +138,7 @@ func (w *worker) whereStuck(rt *route) string {
 	// A follower's hang is in the way only of the calls that wait on it. But if the
 	// leader has long been silent it may have hung too, and one of level 1 cannot say so.
 	if m := w.local(rt); m != nil && m.Blocked() {
-		waiting := m.Node().Leading() || rt.lostTicks >= raft.ElectionTicks
+		waiting := m.Raft().Leading || rt.lostTicks >= raft.ElectionTicks
 		rt.others.each(func(c *Call) { waiting = waiting || c.target == w.engine.config.Host })
 		if waiting {
 			return m.WhereStuck()
@@ -152,7 +152,7 @@ func (w *worker) addFailures(d *diagnosis, rt *route) {
 	failures := slices.DeleteFunc(slices.Clone(rt.complaints.latest), func(c complaint) bool { return c.code != codec.CodeNotHere })
 	// This host's own failure is no obstacle while the other members serve.
 	if m := rt.member; m != nil && !m.Running() &&
-		(len(failures) > 0 || rt.lostTicks >= raft.ElectionTicks || len(m.Node().Config().Members) == 1) {
+		(len(failures) > 0 || rt.lostTicks >= raft.ElectionTicks || len(m.Log().Config().Members) == 1) {
 		failures = slices.DeleteFunc(failures, func(c complaint) bool { return c.from == w.engine.config.Host })
 		failures = append(failures, complaint{from: w.engine.config.Host, text: firstLine(m.Status().Failure)})
 	}

@@ -57,7 +57,7 @@ func (p *fieldPoll) forget(host shard.HostID) {
 // admit reports whether a replica may take a write now. If not, the write is served
 // again later, or has been refused.
 func (p *fieldPoll) admit(m *member, q *codec.Request) bool {
-	if m.Gathering() || !m.Node().Leading() || p.worker.engine.config.Level() == level.First {
+	if m.Gathering() || !m.Raft().Leading || p.worker.engine.config.Level() == level.First {
 		return true
 	}
 	own, ready := m.CommandFields()
@@ -96,7 +96,7 @@ func (p *fieldPoll) resume() {
 // common returns the fields that all members are known to have. It is ready once a
 // quorum has answered, and the other live voters have had an election timeout to.
 func (p *fieldPoll) common(m *member, own msgpack.FieldSet) (fields msgpack.FieldSet, ready bool) {
-	w, config := p.worker, m.Node().Config()
+	w, config := p.worker, m.Log().Config()
 	var before, after shard.Side
 	count := func(side *shard.Side, role raft.Role, answered bool) {
 		if role == raft.Voter {
@@ -110,7 +110,7 @@ func (p *fieldPoll) common(m *member, own msgpack.FieldSet) (fields msgpack.Fiel
 	for _, member := range config.Members {
 		answered := member.Host == w.engine.config.Host
 		if l := w.link(member.Host); l != nil {
-			peer := p.ask(l, m.id, peerKind{member.Host, m.Charter().Kind, own})
+			peer := p.ask(l, m.id, peerKind{member.Host, m.Spec().Kind, own})
 			fields, answered = fields.Intersect(peer.fields), peer.answered
 			if !answered && member.Before == raft.Voter && l.peer.live() && w.ticks-peer.firstAsked < raft.ElectionTicks {
 				ready = false
@@ -153,7 +153,7 @@ func (p *fieldPoll) answer(m *member, q *codec.Request) {
 func (p *fieldPoll) learn(r *codec.Reply) {
 	if m := p.worker.members[r.Shard]; m != nil {
 		own, _ := m.CommandFields()
-		if peer := p.known[peerKind{r.Leader, m.Charter().Kind, own}]; peer != nil && peer.epoch == r.Index {
+		if peer := p.known[peerKind{r.Leader, m.Spec().Kind, own}]; peer != nil && peer.epoch == r.Index {
 			peer.fields, peer.answered = msgpack.FieldSet(r.Data), true
 			p.resume()
 		}

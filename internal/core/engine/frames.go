@@ -148,7 +148,7 @@ func (e *Engine) ReceiveSnapshot(from shard.HostID, header []byte, r io.Reader) 
 	if err != nil {
 		return fmt.Errorf("receiving a snapshot of shard %d: %w", m.Shard, err)
 	}
-	m.Base.Image = image
+	m.Snapshot.Image = image
 	w := e.workerFor(m.Shard)
 	w.inbox.post(func() { w.step(&m) })
 	return nil

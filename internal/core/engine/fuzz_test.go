@@ -43,8 +43,8 @@ func FuzzFrame(f *testing.F) {
 			case raft.MsgAppend:
 				m.Entries = []raft.Entry{{Term: 2, Kind: raft.EntryConfig, Config: &second}, {Term: 2, Kind: raft.EntryCommands, Data: commands}}
 			case raft.MsgSnapshot:
-				m.Base = &codec.Base{
-					Charter: codec.Charter{Kind: plain.kind, MaxClients: 1}, Cut: raft.Cut{Position: raft.Position{Index: 9, Term: 2}, Config: config},
+				m.Snapshot = &codec.Snapshot{
+					Spec: codec.ShardSpec{Kind: plain.kind, MaxClients: 1}, Meta: raft.SnapshotMeta{Position: raft.Position{Index: 9, Term: 2}, Config: config},
 					Image: codec.Image{Inline: append([]byte{2, 0, 0}, make([]byte, 16)...)},
 				}
 			}
@@ -119,7 +119,7 @@ func lie(random *rand.Rand) *codec.Message {
 	m := &codec.Message{Shard: shard.ID(1 + n(3)), Message: raft.Message{
 		Kind: []raft.MessageKind{raft.MsgAppend, raft.MsgSnapshot, raft.MessageKind(n(15)), raft.MessageKind(n(15))}[n(4)],
 		From: raft.Addr{Replica: raft.ReplicaID(n(3))}, To: raft.Addr{Replica: 2}, Term: n(5), Prev: position(), Last: position(),
-		Commit: n(6), Floor: n(8), Match: n(8), Round: n(3), Granted: n(2) == 0, Transfer: n(2) == 0,
+		Commit: n(6), MinMatch: n(8), Match: n(8), Round: n(3), Granted: n(2) == 0, Transfer: n(2) == 0,
 	}}
 	switch m.Kind {
 	case raft.MsgAppend:
@@ -132,9 +132,9 @@ func lie(random *rand.Rand) *codec.Message {
 		}
 	case raft.MsgSnapshot:
 		at := raft.Position{Index: 1 + n(8), Term: n(5)}
-		m.Base = &codec.Base{Charter: codec.Charter{Kind: plain.kind}, Cut: raft.Cut{Position: at, Config: config(n(at.Index + 1))}}
+		m.Snapshot = &codec.Snapshot{Spec: codec.ShardSpec{Kind: plain.kind}, Meta: raft.SnapshotMeta{Position: at, Config: config(n(at.Index + 1))}}
 		if n(4) > 0 {
-			m.Base.Image.Inline = append([]byte{2, 0, 0}, make([]byte, 16)...)
+			m.Snapshot.Image.Inline = append([]byte{2, 0, 0}, make([]byte, 16)...)
 		}
 	}
 	return m

@@ -88,7 +88,7 @@ func (h *health) noteHangs(w *worker, all []replica.Hang) {
 		} else if current[m] == nil || hang.Blocking {
 			current[m] = hang
 		}
-		if hang.Blocking && (m == nil || !m.Node().Leading()) {
+		if hang.Blocking && (m == nil || !m.Raft().Leading) {
 			w.recallFromMachine(hang)
 		}
 	}
@@ -145,7 +145,7 @@ func (s *stuckMember) tick(w *worker) bool {
 		s.notify = w.ticks + noticeTicks
 		s.SendHealth(noticeRounds * noticeTicks)
 	}
-	if w.ticks >= s.handOver && s.Node().Abdicate() {
+	if w.ticks >= s.handOver && s.HandOver(0) {
 		s.handOver = w.ticks + handOverRestTicks
 		w.touch(s.member)
 	}

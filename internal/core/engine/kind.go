@@ -48,7 +48,7 @@ func (w *worker) checkKind(c *Call) bool {
 	rt := c.route
 	m := w.local(rt)
 	if rt.kind.name == "" && m != nil {
-		rt.kind.name = m.Charter().Kind
+		rt.kind.name = m.Spec().Kind
 	}
 	if rt.kind.matches(c.kind) {
 		return true

@@ -24,7 +24,7 @@ type tombstone struct {
 	home  uint64
 	// purging is set until the last replica's data is destroyed. No new replica
 	// may begin before then.
-	purging  *codec.Charter
+	purging  *codec.ShardSpec
 	leftover *replica.Replica
 }
 
@@ -66,7 +66,7 @@ func (w *worker) addFor(msg *codec.Message) *member {
 			}})
 		}
 		return nil
-	case !msg.Kind.Founds() || to == 0 || t != nil && (to <= t.floor || t.purging != nil):
+	case !msg.Kind.CreatesReplica() || to == 0 || t != nil && (to <= t.floor || t.purging != nil):
 		return nil
 	}
 	delete(w.tombstones, msg.Shard)
@@ -78,8 +78,7 @@ func (w *worker) addFor(msg *codec.Message) *member {
 // ID from an entry that never committed is given out a second time. The sender answers
 // with MsgRemoved if a committed configuration has dropped the replica.
 func (w *worker) askIfRemoved(m *member, sender raft.Addr) {
-	n := m.Node()
-	w.send(&codec.Message{Shard: m.id, Message: raft.Message{Kind: raft.MsgWake, From: n.Self(), To: sender, Term: n.Term()}})
+	w.send(&codec.Message{Shard: m.id, Message: raft.Message{Kind: raft.MsgWake, From: m.Raft().Self, To: sender, Term: m.Raft().Term}})
 }
 
 func (w *worker) add(id shard.ID, self raft.ReplicaID) *member {
@@ -126,8 +125,8 @@ func (w *worker) remove(m *member, floor raft.ReplicaID) {
 	w.watch.Forget(m.id, m.pulse)
 	w.rehomed(m, 0)
 
-	charter := m.Charter()
-	t := &tombstone{floor: floor, purging: &charter, leftover: m.Replica}
+	spec := m.Spec()
+	t := &tombstone{floor: floor, purging: &spec, leftover: m.Replica}
 	w.tombstones[m.id] = t
 	w.storeTombstone(m.id, t, func() { m.Destroy(floor != everyReplica, w.purged(m.id, t)) })
 }
@@ -148,7 +147,7 @@ func (w *worker) purged(id shard.ID, t *tombstone) func(error) {
 func (w *worker) storeTombstone(id shard.ID, t *tombstone, then func()) int64 {
 	r := codec.Record{Shard: id, Replica: t.floor, Kind: codec.RecordTombstone}
 	if t.purging != nil {
-		r.Kind, r.Base = codec.RecordRemoval, &codec.Base{Charter: *t.purging}
+		r.Kind, r.Snapshot = codec.RecordRemoval, &codec.Snapshot{Spec: *t.purging}
 	}
 	t.home = w.engine.log.wal.Extent().Current
 	if t.final() {

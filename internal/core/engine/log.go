@@ -219,8 +219,8 @@ func (w *worker) noteSyncs() {
 			d.member.Stored(d.first, wal.Part{Batch: *d.at, Offset: d.offset, Bytes: d.bytes})
 		}
 		if d.seq != 0 && d.member.Running() {
-			d.member.Node().Synced(d.seq)
-			w.watch.Progress(d.member.pulse, d.member.Node(), w.engine.config.Host)
+			d.member.Synced(d.seq)
+			w.watch.Progress(d.member.pulse, d.member, w.engine.config.Host)
 			w.touch(d.member)
 		}
 		if d.then != nil {

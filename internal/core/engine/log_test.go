@@ -126,8 +126,8 @@ func cutCollection(t *testing.T, f flavour, step int) bool {
 		cl.result(b.startWrite(filler, 4<<10))
 	}
 	logical := func() string {
-		n := b.replica(reborn).Node()
-		return fmt.Sprint(n.Self(), n.Term(), n.State().Vote, n.Last(), *n.Config())
+		n := b.replica(reborn)
+		return fmt.Sprint(n.Raft().Self, n.Raft().Term, n.Raft().Vote, n.Log().Last(), *n.Log().Config())
 	}
 	want, filled := logical(), b.holds(filler)
 
@@ -140,7 +140,7 @@ func cutCollection(t *testing.T, f flavour, step int) bool {
 		t.Fatalf("cut at %d: replay gives %s and %v, want %s and %v", step, got, b.read(filler), want, filled)
 	}
 	var refusal error
-	b.Create([]codec.Spec{{ID: left, Kind: f.kind, Voters: hostIDs(a, b)}, {ID: removed, Kind: f.kind, Voters: hostIDs(a, b)}}, func(err error) { refusal = err })
+	b.Create([]codec.NewShard{{ID: left, Kind: f.kind, Voters: hostIDs(a, b)}, {ID: removed, Kind: f.kind, Voters: hostIDs(a, b)}}, func(err error) { refusal = err })
 	if cl.settle(); refusal == nil || b.replica(left) != nil || b.replica(removed) != nil {
 		t.Fatalf("cut at %d: a tombstone was lost", step)
 	}

@@ -29,37 +29,30 @@ func (l *logReads) resume(w *worker) {
 	}
 }
 
-func (p *port) MayReadLog() bool {
-	l, m := &p.worker.logReads, p.member
-	if l.hasRoom(p.worker.engine.shared) {
-		return true
+func (p *port) ReadLog(plan func() replica.LogRead, done func(replica.LogRead, []raft.Entry, error)) bool {
+	l, e, m := &p.worker.logReads, p.worker.engine, p.member
+	if !l.hasRoom(e.shared) {
+		if !m.awaitsLogRead {
+			m.awaitsLogRead = true
+			l.waiting.Push(m)
+		}
+		return false
 	}
-	if !m.awaitsLogRead {
-		m.awaitsLogRead = true
-		l.waiting.Push(m)
-	}
-	return false
-}
-
-func (p *port) ReadLog(read replica.LogRead, done func([]raft.Entry, error)) {
-	l, e := &p.worker.logReads, p.worker.engine
 	l.running++
+	read := plan()
 	e.shared.Jobs.Push(func() {
 		entries, err := read.Run(e.log.wal)
 		p.Post(func() {
 			l.running--
-			done(entries, err)
+			done(read, entries, err)
 		})
 	})
-}
-
-func (p *port) ReadEntries(to raft.Addr, after uint64) bool {
-	return p.member.Replica.ReadEntries(to, after)
+	return true
 }
 
 // noteOutpaced warns once when a follower turns out to be catching up too slowly.
 func (w *worker) noteOutpaced(m *member) {
-	follower := m.Node().Outpaced().Host
+	follower := m.Outpaced().Host
 	if c := &w.engine.config; follower != 0 && !m.outpaced {
 		c.Logger.Warn("a replica cannot catch up, because its shard is written faster than it is copied: raise the snapshot rate, write less or split the shard",
 			"shard", m.id, "peer", c.HostName(follower))

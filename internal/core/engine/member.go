@@ -44,12 +44,8 @@ func newMember(w *worker, id shard.ID) *member {
 	return m
 }
 
-func (p *port) Send(m raft.Message) {
-	msg := codec.Message{Shard: p.id, Message: m}
-	if len(m.Splits) > 0 {
-		msg.FitSplits(p.worker.engine.shared.Level())
-	}
-	if m.To.Host != 0 {
+func (p *port) Send(msg codec.Message) {
+	if msg.To.Host != 0 {
 		p.worker.send(&msg, p.member.pulse.Sending(&msg)...)
 		return
 	}
@@ -60,17 +56,11 @@ func (p *port) Send(m raft.Message) {
 	}
 }
 
-func (p *port) SendInline(m codec.Message) { p.worker.send(&m) }
-
 func (w *worker) send(m *codec.Message, riders ...telemetry.Rider) {
 	if l := w.link(m.To.Host); l != nil {
 		l.riders = append(l.riders, riders...)
 		l.send(m)
 	}
-}
-
-func (p *port) SendSnapshot(to raft.Addr) {
-	p.member.Replica.SendSnapshot(to, p.worker.watch.ChangeTrace(p.id))
 }
 
 func (p *port) HasRoom(h shard.HostID) bool {
@@ -93,9 +83,6 @@ func (w *worker) silence(h shard.HostID) int {
 func (w *worker) live(h shard.HostID) bool { return w.silence(h) < raft.ElectionTicks }
 
 func (p *port) Leaving(h shard.HostID) bool {
-	if p.member.Health(h) != codec.Healthy {
-		return true
-	}
 	if l := p.worker.link(h); l != nil {
 		return l.peer.leaving.Load()
 	}
@@ -116,14 +103,14 @@ func (p *port) Ticks() uint64 { return p.worker.ticks }
 
 func (p *port) Reply(r codec.Reply) { p.worker.reply(&r) }
 
-func (p *port) Querying(c codec.Caller) { p.worker.watch.Querying(c) }
+func (p *port) Observer() *telemetry.Watch { return p.worker.watch }
 
 func (p *port) Store(r codec.Record, seq uint64, then func()) {
 	w := p.worker
 	size := w.record(&r, durable{member: p.member, seq: seq, then: then})
 	if r.Kind == codec.RecordCheckpoint {
 		p.member.home = w.engine.log.wal.Extent().Current
-		w.rehomed(p.member, size+r.Base.Image.FileBytes)
+		w.rehomed(p.member, size+r.Snapshot.Image.FileBytes)
 	}
 }
 

@@ -40,7 +40,7 @@ func TestF8AnOldAcknowledgementMissesAReAddedReplica(t *testing.T) {
 	cl.leaveLeadersBe()
 	cl.create(plain, 1, 1, a, b, c)
 	cl.create(plain, 2, 2, a)
-	term, first := a.status(1).Term, c.replica(1).Node().Self().Replica
+	term, first := a.status(1).Term, c.replica(1).Raft().Self.Replica
 
 	var held []codec.Message
 	cl.lose = func(m *codec.Message) bool {
@@ -56,7 +56,7 @@ func TestF8AnOldAcknowledgementMissesAReAddedReplica(t *testing.T) {
 	cl.result(a.submit(1, codec.OpChange, codec.EncodeChange(shard.Change{Voters: hostIDs(a, b, c)}), nil))
 	cl.deliver(held...)
 	cl.tick(timeout)
-	s, second := a.status(1), c.replica(1).Node().Self().Replica
+	s, second := a.status(1), c.replica(1).Raft().Self.Replica
 	if len(held) == 0 || s.Term != term || second <= first {
 		t.Fatalf("held %d replies, from term %d to %d and from replica %d to %d", len(held), term, s.Term, first, second)
 	}
@@ -71,7 +71,7 @@ func TestF8AnOldAcknowledgementMissesAReAddedReplica(t *testing.T) {
 	a.collect(2)
 	a.restart()
 	a.change(1, []*host{a}, c)
-	if third := c.replica(1).Node().Self().Replica; third <= second {
+	if third := c.replica(1).Raft().Self.Replica; third <= second {
 		t.Errorf("after a snapshot and a restart, replica %d follows replica %d", third, second)
 	}
 }

@@ -37,7 +37,7 @@ func (w *worker) pace() {
 	p := &w.pacing
 	for p.rousing.Len() > 0 && p.rousings > 0 {
 		m := p.rousing.Pop()
-		if n := m.Node(); m.rousing && (n.Leader() == 0 || n.Leading() || m.doubted) {
+		if n := m.Raft(); m.rousing && (n.Leader == 0 || n.Leading || m.doubted) {
 			w.rouse(m)
 			p.rousings--
 		}
@@ -62,14 +62,14 @@ func (w *worker) rouseSoon(m *member) {
 func (w *worker) rouse(m *member) {
 	m.rousing, m.doubted = false, false
 	if m.Running() {
-		m.Node().Rouse()
+		m.CheckLeader()
 		w.touch(m)
 	}
 }
 
 // hurry lets a shard that is asked for, and has no leader, jump the queue.
 func (w *worker) hurry(m *member) {
-	if n := m.Node(); n.Leader() == 0 && (m.rousing || n.Asleep()) {
+	if n := m.Raft(); n.Leader == 0 && (m.rousing || n.Asleep) {
 		w.rouse(m)
 	}
 }
@@ -81,13 +81,11 @@ func (w *worker) peerDown(id shard.HostID) {
 		if !m.Running() {
 			continue
 		}
-		m.ForgetHealth(id)
-		n := m.Node()
-		leader := n.Leader()
-		if n.PeerDown(id) {
+		leader := m.Raft().Leader
+		if m.PeerDown(id) {
 			w.rouseSoon(m)
 		}
-		if n.Leader() != leader {
+		if m.Raft().Leader != leader {
 			w.touch(m)
 		}
 	}
@@ -97,7 +95,7 @@ func (w *worker) peerDown(id shard.HostID) {
 
 func (w *worker) peerUp(id shard.HostID) {
 	for _, m := range w.all {
-		if m.Running() && m.Node().PeerUp(id) {
+		if m.Running() && m.PeerUp(id) {
 			w.rouseSoon(m)
 		}
 	}
@@ -110,7 +108,7 @@ func (w *worker) peerUp(id shard.HostID) {
 func (e *Engine) doubt(leader shard.HostID, difference uint64) {
 	var misses atomic.Int32
 	e.tellWorkers(func(w *worker) {
-		named := slices.IndexFunc(w.all, func(m *member) bool { return sleepHash(m.id, m.Node().Term()) == difference })
+		named := slices.IndexFunc(w.all, func(m *member) bool { return sleepHash(m.id, m.Raft().Term) == difference })
 		if named >= 0 {
 			w.doubt(leader, w.all[named])
 		} else if int(misses.Add(1)) == len(e.workers) {
@@ -121,7 +119,7 @@ func (e *Engine) doubt(leader shard.HostID, difference uint64) {
 
 func (w *worker) doubt(leader shard.HostID, suspects ...*member) {
 	for _, m := range suspects {
-		if n := m.Node(); n.Asleep() && n.Leader() == leader {
+		if n := m.Raft(); n.Asleep && n.Leader == leader {
 			m.doubted = true
 			w.rouseSoon(m)
 		}
@@ -152,7 +150,7 @@ func (w *worker) rebalance() {
 }
 
 func (w *worker) considerHandOver(m *member) {
-	if !m.handing && m.Node().Leading() && (w.engine.leaving.Load() || w.betterLeader(m) != 0) {
+	if !m.handing && m.Raft().Leading && (w.engine.leaving.Load() || w.betterLeader(m) != 0) {
 		m.handing = true
 		w.pacing.handing.Push(m)
 	}
@@ -161,24 +159,23 @@ func (w *worker) considerHandOver(m *member) {
 // betterLeader returns the host to hand over to for balance, or zero. It is tried
 // once a term, since a transfer that fails stops writes for an election timeout.
 func (w *worker) betterLeader(m *member) shard.HostID {
-	if w.engine.unbalanced.Load() || m.balancedTerm == m.Node().Term() {
+	if w.engine.unbalanced.Load() || m.balancedTerm == m.Raft().Term {
 		return 0
 	}
-	if l := w.link(m.Node().Misplaced()); l != nil && l.peer.steady.Load() {
+	if l := w.link(m.BetterLeader()); l != nil && l.peer.steady.Load() {
 		return l.id
 	}
 	return 0
 }
 
 func (w *worker) handOver(m *member) bool {
-	n := m.Node()
 	if w.engine.leaving.Load() {
-		return n.Accepting() == nil && n.Abdicate()
+		return m.HandOver(0)
 	}
 	to := w.betterLeader(m)
 	if to == 0 {
 		return false
 	}
-	m.balancedTerm = n.Term()
-	return n.Transfer(to, false) == nil
+	m.balancedTerm = m.Raft().Term
+	return m.HandOver(to)
 }

@@ -39,7 +39,7 @@ func (w *worker) noteRemoval(id shard.ID) {
 	var state raft.FinalState
 	switch m, t := w.members[id], w.tombstones[id]; {
 	case m != nil:
-		state = m.Node().FinalState()
+		state = m.FinalState()
 	case t.final():
 		return
 	case t != nil:

@@ -93,7 +93,7 @@ func (e *Engine) removeStrayImages(all replayed) error {
 	}
 	named := make(map[string]bool)
 	for _, s := range all {
-		named[s.Base.Image.File] = true
+		named[s.Snapshot.Image.File] = true
 	}
 	for _, name := range names {
 		if !named[name] && filepath.Ext(name) == ".snap" {
@@ -117,7 +117,7 @@ func (w *worker) revive(id shard.ID, s *replayedShard) {
 		w.engine.removals.add(id, nil)
 	}
 	if s.Kind == codec.RecordRemoval {
-		t.purging = &s.Base.Charter
+		t.purging = &s.Snapshot.Spec
 		replica.Purge(w.engine.shared, &m.port, id, &s.Stored, w.purged(id, t))
 	}
 }

@@ -206,16 +206,16 @@ func (w *worker) aim(c *Call) shard.HostID {
 	switch {
 	case c.detail != nil && c.detail.At != 0:
 		return w.ifLive(c.detail.At)
-	case m != nil && (m.Node().Leading() || c.op == codec.OpReadStale && m.Serving()):
+	case m != nil && (m.Raft().Leading || c.op == codec.OpReadStale && m.Serving()):
 		return self
 	case rt.leader != self && w.live(rt.leader):
 		return rt.leader
 	case m != nil:
-		if leader := w.ifLive(m.Node().Leader()); leader != 0 {
+		if leader := w.ifLive(m.Raft().Leader); leader != 0 {
 			return leader
 		}
 		// The replica will hear of the next leader, unless it is cut off or removed.
-		if w.hurry(m); m.Node().Last() != 0 && rt.lostTicks < raft.ElectionTicks {
+		if w.hurry(m); m.Log().Last() != 0 && rt.lostTicks < raft.ElectionTicks {
 			return 0
 		}
 	case w.tombstones[rt.id].final():

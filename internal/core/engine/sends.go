@@ -63,11 +63,11 @@ func (t *sendTurns) give(to shard.HostID) (next sendWaiter, ok bool) {
 	return next, false
 }
 
-func (p *port) WhenSendSlot(to shard.HostID, start func()) {
+func (p *port) WhenSendSlot(to shard.HostID, start func(free func())) {
 	w := p.worker
 	begin := func() {
 		w.sendsBegun[p.member] = append(w.sendsBegun[p.member], to)
-		start()
+		start(func() { p.freeSendSlot(to) })
 	}
 	if w.engine.sendTurns.take(to, sendWaiter{w, begin}) {
 		w.sendWaiters.Push(begin)
@@ -79,12 +79,12 @@ func (p *port) WhenSendSlot(to shard.HostID, start func()) {
 func (w *worker) freeSendSlots(hang *replica.Hang) {
 	for m := range w.sendsBegun {
 		for m.Owns(hang) && len(w.sendsBegun[m]) > 0 {
-			m.FreeSendSlot(w.sendsBegun[m][0])
+			m.freeSendSlot(w.sendsBegun[m][0])
 		}
 	}
 }
 
-func (p *port) FreeSendSlot(to shard.HostID) {
+func (p *port) freeSendSlot(to shard.HostID) {
 	begun := p.worker.sendsBegun
 	i := slices.Index(begun[p.member], to)
 	if i < 0 {

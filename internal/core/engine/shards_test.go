@@ -44,12 +44,12 @@ func hostIDs(hosts ...*host) (ids []shard.HostID) {
 // the voters leads them all, and is their first choice of leader.
 func (c *cluster) create(f flavour, first, last shard.ID, voters ...*host) {
 	c.t.Helper()
-	var specs []codec.Spec
+	var specs []codec.NewShard
 	for id := first; id <= last; id++ {
 		ids := hostIDs(voters...)
 		at := int(id) % len(ids)
 		ids[0], ids[at] = ids[at], ids[0]
-		specs = append(specs, codec.Spec{ID: id, Kind: f.kind, Params: testmachine.Padding(f.padding), Voters: ids})
+		specs = append(specs, codec.NewShard{ID: id, Kind: f.kind, Params: testmachine.Padding(f.padding), Voters: ids})
 	}
 	for _, h := range voters {
 		h.Create(specs, c.must)
@@ -73,8 +73,8 @@ func (h *host) count(test func(*replica.Replica) bool) (n int) {
 	return n
 }
 
-func awake(r *replica.Replica) bool   { return r.Running() && !r.Node().Asleep() }
-func leading(r *replica.Replica) bool { return r.Node().Leading() }
+func awake(r *replica.Replica) bool   { return r.Running() && !r.Raft().Asleep }
+func leading(r *replica.Replica) bool { return r.Raft().Leading }
 
 func (c *cluster) awaitSleep() {
 	c.t.Helper()
@@ -203,7 +203,7 @@ func smallMemory(c *engine.Config) { c.MemoryBytes = 256 << 10 }
 // returns how many writes that took.
 func (h *host) outrun(id shard.ID) (writes uint64) {
 	h.cluster.t.Helper()
-	for last := h.status(id).Last; h.replica(id).Node().Base() <= last; writes++ {
+	for last := h.status(id).Last; h.replica(id).Log().Evicted() <= last; writes++ {
 		h.cluster.result(h.startWrite(id, 16<<10))
 	}
 	return writes

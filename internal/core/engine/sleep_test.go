@@ -22,7 +22,7 @@ func TestF28ALiveHostDoesNotHideALostLeader(t *testing.T) {
 			return m.From.Host == a.id
 		}
 		cl.deliver(codec.Message{Shard: 1, Message: raft.Message{
-			Kind: raft.MsgHeartbeatReply, From: b.replica(1).Node().Self(), To: a.replica(1).Node().Self(), Term: a.status(1).Term + 1,
+			Kind: raft.MsgHeartbeatReply, From: b.replica(1).Raft().Self, To: a.replica(1).Raft().Self, Term: a.status(1).Term + 1,
 		}})
 		if a.leads(1) || b.count(awake)+c.count(awake) > 0 {
 			t.Fatalf("a should have stepped down unheard:\n%s", cl.describe(1))
@@ -136,7 +136,7 @@ func TestF31AFlapWakesOnlyLaggardsAndADeathPacesElections(t *testing.T) {
 		flap.up()
 		cl.tick(1)
 		cl.within(3*timeout, "c sleeps under a again", func() bool {
-			return c.count(func(r *replica.Replica) bool { return r.Node().Asleep() && r.Node().Leader() == a.id }) == shards
+			return c.count(func(r *replica.Replica) bool { return r.Raft().Asleep && r.Raft().Leader == a.id }) == shards
 		})
 		if got := c.holds(lagging).Count; got != uint64(i+1) {
 			t.Fatalf("c holds %d writes, want %d", got, i+1)

@@ -109,7 +109,7 @@ func TestASnapshotOfALaterFeatureLevelStopsItsReplica(t *testing.T) {
 	a.write(1)
 	cl.lose = func(m *codec.Message) bool {
 		if isSnapshot(m) {
-			m.Base.Cut.Config.Level = raft.FeatureLevel + 1
+			m.Snapshot.Meta.Config.Level = raft.FeatureLevel + 1
 		}
 		return false
 	}

@@ -8,42 +8,42 @@ import (
 
 // A birth is a split's child that its parent is waiting for.
 type birth struct {
-	replica.Birth
+	replica.Child
 	done func(error)
 }
 
-func (p *port) Bear(b replica.Birth, done func(error)) {
-	w := p.worker.engine.workerFor(b.Child)
+func (p *port) CreateChild(b replica.Child, done func(error)) {
+	w := p.worker.engine.workerFor(b.ID)
 	w.inbox.post(func() { w.bear(birth{b, done}) })
 }
 
 // bear starts a child, unless the shard has got here first by another way.
 func (w *worker) bear(b birth) {
-	id, shared := b.Child, w.engine.shared
-	self, belongs := b.Base.Cut.Config.On(w.engine.config.Host)
+	id, shared := b.ID, w.engine.shared
+	self, belongs := b.Snapshot.Meta.Config.On(w.engine.config.Host)
 	m, t := w.members[id], w.tombstones[id]
 	switch {
-	case m != nil && m.Node().Last() != 0:
+	case m != nil && m.Log().Last() != 0:
 		// Its own restore replaces whatever the parent left it.
-		shared.DiscardImage(b.Base.Image)
-	case belongs && m != nil && !m.Running() && m.Node().Self() == self.Addr:
+		shared.DiscardImage(b.Snapshot.Image)
+	case belongs && m != nil && !m.Running() && m.Raft().Self == self.Addr:
 		// The child is still a member here, so its part must stay. The parent stops too,
 		// and carries out the split again after a restart.
-		shared.DiscardImage(b.Base.Image)
+		shared.DiscardImage(b.Snapshot.Image)
 		b.done(errors.New(m.Status().Failure))
 		return
-	case belongs && t == nil && (m == nil || m.Node().Self() == self.Addr):
+	case belongs && t == nil && (m == nil || m.Raft().Self == self.Addr):
 		if m == nil {
 			m = w.add(id, self.Replica)
 		}
-		m.Inherit(b.Base)
+		m.Inherit(b.Snapshot)
 		w.touch(m)
 		w.rouseSoon(m)
 	case t != nil && t.purging != nil || m != nil && m.Reserving() || w.disowning[id]:
 		w.births = append(w.births, b)
 		return
 	default:
-		shared.DiscardImage(b.Base.Image)
+		shared.DiscardImage(b.Snapshot.Image)
 		w.disown(b)
 		return
 	}
@@ -55,9 +55,9 @@ func (w *worker) bear(b birth) {
 // was. Until then the shard takes no messages here. It needs no record: after a
 // crash the parent asks again.
 func (w *worker) disown(b birth) {
-	w.disowning[b.Child] = true
-	replica.Purge(w.engine.shared, &newMember(w, b.Child).port, b.Child, &replica.Stored{Base: b.Base}, func(err error) {
-		delete(w.disowning, b.Child)
+	w.disowning[b.ID] = true
+	replica.Purge(w.engine.shared, &newMember(w, b.ID).port, b.ID, &replica.Stored{Snapshot: b.Snapshot}, func(err error) {
+		delete(w.disowning, b.ID)
 		b.done(err)
 	})
 }

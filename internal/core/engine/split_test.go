@@ -29,7 +29,7 @@ func delaySplit(t *testing.T) *cluster {
 	}
 	cl.result(a.startSplit(plain))
 	a.write(2)
-	if r := c.replica(2); r == nil || r.Node().Last() != 0 {
+	if r := c.replica(2); r == nil || r.Log().Last() != 0 {
 		t.Fatalf("c should have an empty child:\n%s", cl.describe(2))
 	}
 	return cl
@@ -82,7 +82,7 @@ func TestF38ASplitKeepsTheVoteOfItsEmptyChild(t *testing.T) {
 		clear(answers)
 		cl.deliver(codec.Message{Shard: 2, Message: raft.Message{
 			Kind: raft.MsgVote, Transfer: true, Term: term, Last: last,
-			From: h.replica(2).Node().Self(), To: c.replica(2).Node().Self(),
+			From: h.replica(2).Raft().Self, To: c.replica(2).Raft().Self,
 		}})
 		granted, answered := answers[h.id]
 		if !answered {
@@ -112,7 +112,7 @@ func TestF38ALateSplitRevivesNoChildThatWasRemovedOrReplaced(t *testing.T) {
 	for _, replaced := range []bool{false, true} {
 		cl := delaySplit(t)
 		a, b, c := cl.abc()
-		first := c.replica(2).Node().Self()
+		first := c.replica(2).Raft().Self
 		cl.lose = func(m *codec.Message) bool { return m.To.Host == c.id && m.Shard == 1 }
 		a.change(2, []*host{a, b})
 		cl.within(10*timeout, "c has dropped the child", func() bool { return c.replica(2) == nil })
@@ -124,7 +124,7 @@ func TestF38ALateSplitRevivesNoChildThatWasRemovedOrReplaced(t *testing.T) {
 		a.write(1)
 		for range 2 {
 			cl.agree(1, 2, a, b, c)
-			if r := c.replica(2); (r != nil) != replaced || replaced && r.Node().Self() == first {
+			if r := c.replica(2); (r != nil) != replaced || replaced && r.Raft().Self == first {
 				t.Fatalf("the split revived the child:\n%s", cl.describe(2))
 			}
 			if replaced {
@@ -150,7 +150,7 @@ func TestAPowerCutAtAnyStepOfASplitLosesNoChild(t *testing.T) {
 			wasCut = cut()
 			a.restart()
 			a.write(1)
-			entries := a.replica(1).Node().Last() - raft.Origin.Index
+			entries := a.replica(1).Log().Last() - raft.Origin.Index
 			// Two terms began, and two writes ran.
 			if logged := entries == 5; !slices.Contains([]uint64{4, 5}, entries) || logged != (a.replica(2) != nil) || !wasCut && !logged {
 				t.Fatalf("after a cut at step %d the parent has %d entries, and the child is\n%s", step, entries, cl.describe(2))

@@ -25,8 +25,8 @@ func (e *Engine) noteFrame(p *peer, l *lane, f *codec.Frame) {
 		f.Requests[i].Arrived = now
 	}
 	for i := range f.Messages {
-		for j := range f.Messages[i].Marks {
-			f.Messages[i].Marks[j].Arrived = now
+		for j := range f.Messages[i].Traced {
+			f.Messages[i].Traced[j].Arrived = now
 		}
 	}
 }
@@ -40,9 +40,9 @@ func (l *logWriter) report(b *batch, began, ended telemetry.Instant) {
 }
 
 func (w *worker) noteCampaign(m *member) {
-	if c := m.Node().Campaigning(); c != m.candidacy {
+	if c := m.Raft().Candidacy; c != m.candidacy {
 		m.candidacy = c
-		w.watch.Campaign(m.id, m.Node())
+		w.watch.Campaign(m.id, m)
 	}
 }
 

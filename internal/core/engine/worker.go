@@ -111,7 +111,7 @@ func (w *worker) tick() {
 	w.watch.Tick()
 	awake := w.awake[:0]
 	for _, m := range w.awake {
-		if m.ticking = m.Running() && !m.Node().Asleep(); m.ticking {
+		if m.ticking = m.Running() && !m.Raft().Asleep; m.ticking {
 			awake = append(awake, m)
 			if m.Tick() {
 				w.considerHandOver(m)
@@ -146,11 +146,11 @@ func (w *worker) flush() {
 		m.touched = false
 		m.Flush()
 		w.noteCampaign(m)
-		switch n := m.Node(); {
+		switch n := m.Raft(); {
 		case m.gone:
-		case n.Removed() && !m.Splitting():
-			w.remove(m, n.Self().Replica)
-		case !m.ticking && !n.Asleep() && m.Running():
+		case n.Removed && !m.Splitting():
+			w.remove(m, n.Self.Replica)
+		case !m.ticking && !n.Asleep && m.Running():
 			m.ticking = true
 			w.awake = append(w.awake, m)
 		}
@@ -182,31 +182,31 @@ func (w *worker) step(msg *codec.Message) {
 		return
 	case w.disowning[msg.Shard]:
 		m = nil
-	case m != nil && to > m.Node().Self().Replica && msg.Kind.Founds():
+	case m != nil && to > m.Raft().Self.Replica && msg.Kind.CreatesReplica():
 		w.askIfRemoved(m, msg.From)
 	case m == nil:
 		m = w.addFor(msg)
 	}
 	switch {
-	case m == nil || to != 0 && to != m.Node().Self().Replica:
+	case m == nil || to != 0 && to != m.Raft().Self.Replica:
 	case m.Running():
-		last := m.Node().Last()
+		last := m.Log().Last()
 		m.Step(msg)
-		w.watch.Stepped(m.pulse, msg, m.Node(), last)
+		w.watch.Stepped(m.pulse, msg, m, last)
 		w.touch(m)
 		return
 	case msg.Kind == raft.MsgRemoved:
 		w.remove(m, to)
 	}
-	if msg.Base != nil {
-		w.engine.shared.DiscardImage(msg.Base.Image)
+	if msg.Snapshot != nil {
+		w.engine.shared.DiscardImage(msg.Snapshot.Image)
 	}
 }
 
 // serve passes a request to the local replica.
 func (w *worker) serve(q *codec.Request) {
 	if m := w.members[q.Shard]; m != nil && m.Running() {
-		if !q.Relay || !w.relay(q, m.Node().Leader()) {
+		if !q.Relay || !w.relay(q, m.Raft().Leader) {
 			w.serveAt(m, q)
 		}
 		return
@@ -231,7 +231,7 @@ func (w *worker) serveAt(m *member, q *codec.Request) {
 	if q.Op == codec.OpWrite && !w.fields.admit(m, q) {
 		return
 	}
-	w.watch.Serve(&m.pulse, q, m.Node())
+	w.watch.Serve(&m.pulse, q, m)
 	m.Handle(q)
 	w.touch(m)
 }

@@ -77,8 +77,8 @@ func (c *count) verdict() Verdict {
 	return Pending
 }
 
-// Marks finds how far a quorum has come, in log indexes or in read rounds.
-type Marks struct{ old, new ranking }
+// Indexes finds how far a quorum has come, in log indexes or in read rounds.
+type Indexes struct{ old, new ranking }
 
 // ranking holds one side's marks, highest first.
 type ranking struct {
@@ -87,7 +87,7 @@ type ranking struct {
 }
 
 // Add records one member's mark on each of its sides.
-func (m *Marks) Add(s Sides, mark uint64) {
+func (m *Indexes) Add(s Sides, mark uint64) {
 	if s&Old != 0 {
 		m.old.add(mark)
 	}
@@ -97,7 +97,7 @@ func (m *Marks) Add(s Sides, mark uint64) {
 }
 
 // Reached returns the highest mark that a majority of each side has reached.
-func (m *Marks) Reached() uint64 {
+func (m *Indexes) Reached() uint64 {
 	return min(m.old.majority(), m.new.majority())
 }
 

@@ -50,7 +50,7 @@ func (m members) checkVote(t *testing.T, config etcd.JointConfig) {
 }
 
 func (m members) checkMarks(t *testing.T, config etcd.JointConfig) {
-	var marks quorum.Marks
+	var marks quorum.Indexes
 	for id, s := range m.sides {
 		marks.Add(s, m.values[id])
 	}

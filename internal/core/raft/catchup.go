@@ -4,7 +4,7 @@ import "slices"
 
 // A follower that lacks entries which the leader has trimmed from memory is caught up
 // from the leader's disk, for as long as the disk holds them. Only after that does it
-// need a snapshot (§7). Trimmed entries are committed, so they never change.
+// need a snapshot (§7). Evicted entries are committed, so they never change.
 
 // diskAppends is how many appends from the disk may be unacknowledged at once.
 const diskAppends = windowBytes / maxAppendBytes
@@ -29,7 +29,7 @@ func (n *Node) requestFromDisk(f *follower) {
 	}
 	d := f.disk
 	d.sent = slices.DeleteFunc(d.sent, func(last uint64) bool { return last <= f.match || last >= f.next })
-	for !d.reading && f.next <= n.log.base.Index && len(d.sent) < diskAppends && n.env.HasRoom(f.Host) {
+	for !d.reading && f.next <= n.log.evicted.Index && len(d.sent) < diskAppends && n.env.HasRoom(f.Host) {
 		if len(d.unsent) == 0 || d.unsent[0].Index != f.next {
 			d.unsent, d.reading = nil, n.env.ReadEntries(f.Addr, f.next-1)
 			return
@@ -63,7 +63,7 @@ func (n *Node) EntriesRead(to Addr, entries []Entry) {
 		return
 	}
 	f.disk.reading = false
-	if len(entries) == 0 || f.mode != streaming || entries[0].Index != f.next || f.next <= n.log.first.Index {
+	if len(entries) == 0 || f.mode != streaming || entries[0].Index != f.next || f.next <= n.log.compacted.Index {
 		return // the follower, or the log, has moved on meanwhile
 	}
 	n.sendFromDisk(f, entries)
@@ -73,7 +73,7 @@ func (n *Node) EntriesRead(to Addr, entries []Entry) {
 // entries which are no longer in memory.
 func (n *Node) CatchingUp() bool {
 	return n.lead != nil && slices.ContainsFunc(n.lead.followers, func(f follower) bool {
-		return f.match < n.log.base.Index && n.answers(f.Addr)
+		return f.match < n.log.evicted.Index && n.answers(f.Addr)
 	})
 }
 
@@ -89,11 +89,11 @@ type pace struct {
 
 // tickPace finds out whether a follower that is catching up will ever get there.
 func (n *Node) tickPace(f *follower) {
-	if f.mode != copying && f.match >= n.log.base.Index {
+	if f.mode != copying && f.match >= n.log.evicted.Index {
 		f.pace, f.outpaced = nil, false
 		return
 	}
-	now := pace{sent: f.sent, written: n.log.offset(n.log.lastIndex())}
+	now := pace{sent: f.sent, written: n.log.offset(n.log.Last())}
 	if f.pace == nil {
 		f.pace = &now
 	}

@@ -63,9 +63,9 @@ type testHost struct {
 	down bool
 
 	// These outlive a crash.
-	replica ReplicaID
-	floor   ReplicaID // replicas up to this one are gone for good
-	stored  Stored
+	replica  ReplicaID
+	minMatch ReplicaID // replicas up to this one are gone for good
+	stored   Stored
 
 	stalled  bool
 	unsynced []pendingWrite
@@ -83,7 +83,7 @@ type testHost struct {
 
 type pendingWrite struct {
 	Write
-	base Cut
+	base SnapshotMeta
 }
 
 type sleepPact struct {
@@ -131,8 +131,8 @@ func (h *testHost) ReadEntries(Addr, uint64) bool { return false }
 
 func (h *testHost) SendSnapshot(to Addr) {
 	n := h.node
-	cut := n.CutAt(max(n.Base(), n.Appliable()))
-	h.Send(Message{Kind: MsgSnapshot, From: n.Self(), To: to, Term: n.Term(), Cut: &cut})
+	cut := n.log.MetaAt(max(n.log.Evicted(), n.log.Appliable()))
+	h.Send(Message{Kind: MsgSnapshot, From: n.Status().Self, To: to, Term: n.Status().Term, SnapshotMeta: &cut})
 }
 
 func (h *testHost) HasRoom(shard.HostID) bool      { return true }
@@ -179,7 +179,7 @@ func (h *testHost) restart() {
 func (h *testHost) deleteReplica() {
 	h.node.Halt()
 	h.c.say("  %v deletes replica %d", h, h.replica)
-	h.floor, h.replica, h.node, h.stored, h.unsynced, h.told = h.replica, 0, nil, Stored{}, nil, nil
+	h.minMatch, h.replica, h.node, h.stored, h.unsynced, h.told = h.replica, 0, nil, Stored{}, nil, nil
 	h.serveReads()
 }
 
@@ -189,26 +189,26 @@ func (h *testHost) sync(count int) {
 		s := &h.stored
 		s.State = w.State
 		if w.Reset {
-			s.Base, s.Entries = w.base, nil
+			s.Snapshot, s.Entries = w.base, nil
 		}
 		if len(w.Entries) > 0 {
-			s.Entries = append(s.Entries[:w.Entries[0].Index-s.Base.Index-1], w.Entries...)
+			s.Entries = append(s.Entries[:w.Entries[0].Index-s.Snapshot.Index-1], w.Entries...)
 		}
 		h.node.Synced(w.Seq)
 	}
 	h.unsynced = h.unsynced[count:]
-	if h.node.Appliable() >= h.node.Base() {
+	if h.node.log.Appliable() >= h.node.log.Evicted() {
 		h.node.Restored()
 	}
 }
 
 // compact snapshots what is applied, and drops it from memory and disk.
 func (h *testHost) compact() {
-	if index := h.node.Appliable(); index > h.node.Base() {
-		h.stored.Entries = h.stored.Entries[index-h.stored.Base.Index:]
-		h.stored.Base = h.node.CutAt(index)
-		h.node.Trim(index)
-		h.node.Forget(index)
+	if index := h.node.log.Appliable(); index > h.node.log.Evicted() {
+		h.stored.Entries = h.stored.Entries[index-h.stored.Snapshot.Index:]
+		h.stored.Snapshot = h.node.log.MetaAt(index)
+		h.node.Evict(index)
+		h.node.Compact(index)
 	}
 }
 
@@ -218,13 +218,13 @@ func (h *testHost) turn() {
 		h.node.Flush()
 		if w, ok := h.node.TakeWrite(); ok {
 			w.Entries = slices.Clone(w.Entries)
-			h.unsynced = append(h.unsynced, pendingWrite{w, h.node.CutAt(h.node.Base())})
+			h.unsynced = append(h.unsynced, pendingWrite{w, h.node.log.MetaAt(h.node.log.Evicted())})
 		}
 		h.check()
 		h.narrate()
 		h.serveReads()
 		switch {
-		case h.node.Removed():
+		case h.node.Status().Removed:
 			h.deleteReplica()
 		case h.stalled || len(h.unsynced) == 0:
 			return
@@ -239,14 +239,14 @@ func (h *testHost) serveReads() {
 		switch n := h.node; {
 		case r.result != "waiting":
 			continue
-		case n == nil || !n.Leading() || n.Term() != r.term:
+		case n == nil || !n.Status().Leading || n.Status().Term != r.term:
 			r.result = "failed"
-		case n.ConfirmedRound() < r.ticket.Round || n.Appliable() < r.ticket.Index:
+		case n.ConfirmedRound() < r.ticket.Round || n.log.Appliable() < r.ticket.Index:
 			continue
-		case n.Appliable() < r.mustSee:
-			h.c.fatalf("%v serves a read at %d, though %d had committed", h, n.Appliable(), r.mustSee)
+		case n.log.Appliable() < r.mustSee:
+			h.c.fatalf("%v serves a read at %d, though %d had committed", h, n.log.Appliable(), r.mustSee)
 		default:
-			r.result = h.c.valueAt(n.Appliable())
+			r.result = h.c.valueAt(n.log.Appliable())
 		}
 		h.c.say("  %v ends read %s: %s", h, r.name, r.result)
 	}
@@ -281,7 +281,7 @@ func (c *cluster) settle() {
 
 func (c *cluster) deliver(m Message) {
 	h := c.hosts[m.To.Host-1]
-	if !h.down && m.Kind.Founds() && m.To.Replica > max(h.replica, h.floor) {
+	if !h.down && m.Kind.CreatesReplica() && m.To.Replica > max(h.replica, h.minMatch) {
 		if h.node != nil {
 			h.deleteReplica()
 		}
@@ -293,10 +293,10 @@ func (c *cluster) deliver(m Message) {
 		if c.tracing {
 			c.say("  %s", describeMessage(m))
 		}
-		base := h.node.Base()
-		if h.node.Step(&m); h.node.Base() != base {
+		base := h.node.log.Evicted()
+		if h.node.Step(&m); h.node.log.Evicted() != base {
 			h.installs++
-			c.say("  %v installs a snapshot at %d", h, h.node.Base())
+			c.say("  %v installs a snapshot at %d", h, h.node.log.Evicted())
 		}
 		h.turn()
 	}
@@ -308,9 +308,9 @@ const snapshotBytes = 1000
 
 func (c *cluster) endTransfer(m Message, arrived bool) {
 	switch h := c.hosts[m.From.Host-1]; {
-	case m.Kind != MsgSnapshot || h.node == nil || h.node.Term() != m.Term:
+	case m.Kind != MsgSnapshot || h.node == nil || h.node.Status().Term != m.Term:
 	case arrived:
-		h.node.SnapshotSent(m.To, m.Cut.Index, snapshotBytes)
+		h.node.SnapshotSent(m.To, m.SnapshotMeta.Index, snapshotBytes)
 	default:
 		h.node.SnapshotSent(m.To, 0, 0)
 	}
@@ -355,6 +355,6 @@ func (h *testHost) listen() {
 		}
 	}
 	if rouse {
-		h.node.Rouse()
+		h.node.CheckLeader()
 	}
 }

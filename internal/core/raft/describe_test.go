@@ -61,7 +61,7 @@ func (h *testHost) role() string {
 		return "down"
 	case n == nil:
 		return "absent"
-	case n.Leading():
+	case n.Status().Leading:
 		return "leader"
 	case n.campaign == nil:
 		return "follower"
@@ -84,19 +84,19 @@ func (h *testHost) narrate() {
 		}
 	}
 	if h.role() == "follower" {
-		tell("role", "follows %s in term %d", nameOf(n.Leader()), n.Term())
+		tell("role", "follows %s in term %d", nameOf(n.Status().Leader), n.Status().Term)
 	} else {
-		tell("role", "is %s in term %d", h.role(), n.Term())
+		tell("role", "is %s in term %d", h.role(), n.Status().Term)
 	}
-	if n.Leading() {
-		tell("commit", "has committed %d", n.Commit())
+	if n.Status().Leading {
+		tell("commit", "has committed %d", n.log.Commit())
 	}
-	if n.Config() != noConfig {
-		tell("config", "obeys %s from %d", describeConfig(n.Config()), n.Config().Index)
+	if n.log.Config() != noConfig {
+		tell("config", "obeys %s from %d", describeConfig(n.log.Config()), n.log.Config().Index)
 	}
-	if !n.Asleep() {
+	if !n.Status().Asleep {
 		tell("sleep", "wakes")
-	} else if n.Leader() != 0 {
+	} else if n.Status().Leader != 0 {
 		tell("sleep", "sleeps")
 	}
 }
@@ -121,16 +121,16 @@ func (h *testHost) facts() map[string]string {
 	}
 	var s shard.Status
 	n.Describe(&s)
-	number("replica", uint64(n.Self().Replica))
+	number("replica", uint64(n.Status().Self.Replica))
 	number("term", s.Term)
-	number("base", n.Base())
-	number("floor", n.Floor())
+	number("base", n.log.Evicted())
+	number("minMatch", n.MinMatch())
 	number("last", s.Last)
 	number("commit", s.Commit)
-	facts["leader"], facts["misplaced"] = nameOf(s.Leader), nameOf(n.Misplaced())
-	facts["config"], facts["asleep"] = describeConfig(n.Config()), fmt.Sprint(s.Asleep)
-	facts["snapshot"] = describeConfig(n.CutAt(n.Base()).Config)
-	facts["value"] = h.c.valueAt(n.Appliable())
+	facts["leader"], facts["misplaced"] = nameOf(s.Leader), nameOf(n.BetterLeader())
+	facts["config"], facts["asleep"] = describeConfig(n.log.Config()), fmt.Sprint(s.Asleep)
+	facts["snapshot"] = describeConfig(n.log.MetaAt(n.log.Evicted()).Config)
+	facts["value"] = h.c.valueAt(n.log.Appliable())
 	facts["old"] = fmt.Sprintf("%d/%d", s.OldSide.Reachable, s.OldSide.Voters)
 	facts["new"] = fmt.Sprintf("%d/%d", s.NewSide.Reachable, s.NewSide.Voters)
 	for _, p := range s.Members {
@@ -138,7 +138,7 @@ func (h *testHost) facts() map[string]string {
 		number("copied."+nameOf(p.Host), uint64(p.CopiedBytes))
 	}
 	var configs []string
-	for _, e := range n.Entries(n.Base(), n.Last()) {
+	for _, e := range n.log.Entries(n.log.Evicted(), n.log.Last()) {
 		number(fmt.Sprint("term@", e.Index), e.Term)
 		if e.Kind == EntryConfig {
 			configs = append(configs, fmt.Sprint(e.Index))

@@ -20,18 +20,18 @@ type ballot struct {
 }
 
 const (
-	// hastyRetryTicks is when a campaign that did not wait for its timer is
+	// earlyRetryTicks is when a campaign that did not wait for its timer is
 	// repeated, in case the voters had not yet noticed the leader's death.
-	hastyRetryTicks = 3
-	// loyalTicks is how long after its host was heard a leader is defended. It
+	earlyRetryTicks = 3
+	// leaderStickinessTicks is how long after its host was heard a leader is defended. It
 	// is a little short of the timeout, since hosts tick out of step.
-	loyalTicks = ElectionTicks - 2
-	// askTicks is when a follower asks after a silent leader on a live host. The
+	leaderStickinessTicks = ElectionTicks - 2
+	// askLeaderTicks is when a follower asks after a silent leader on a live host. The
 	// leader may be asleep, and its word of that lost.
-	askTicks = ElectionTicks - 3
-	// lonelyTimeouts is how long a replica goes without a leader before it asks
+	askLeaderTicks = ElectionTicks - 3
+	// removalCheckTimeouts is how long a replica goes without a leader before it asks
 	// every host whether it still belongs to the shard.
-	lonelyTimeouts = 3
+	removalCheckTimeouts = 3
 )
 
 func (n *Node) resetTimer() {
@@ -39,26 +39,26 @@ func (n *Node) resetTimer() {
 }
 
 func (n *Node) tickElection() {
-	if n.elapsed++; n.elapsed == askTicks && n.leader != (Addr{}) && n.live(n.leader.Host) {
-		n.send(n.leader, Message{Kind: MsgWake, Last: n.log.last()})
+	if n.elapsed++; n.elapsed == askLeaderTicks && n.leader != (Addr{}) && n.live(n.leader.Host) {
+		n.send(n.leader, Message{Kind: MsgWake, Last: n.log.lastPosition()})
 	}
 	if n.elapsed < n.timeout {
 		return
 	}
-	n.standDown()
+	n.stepDown()
 	n.resetTimer()
-	n.lonely++
+	n.leaderlessTimeouts++
 	hopeless := !n.liveQuorum()
-	if hopeless || n.lonely%lonelyTimeouts == 0 || n.log.config() == noConfig {
+	if hopeless || n.leaderlessTimeouts%removalCheckTimeouts == 0 || n.log.Config() == noConfig {
 		n.send(Addr{}, Message{Kind: MsgWake})
 	}
 	switch {
-	case hopeless && n.lonely >= lonelyTimeouts:
+	case hopeless && n.leaderlessTimeouts >= removalCheckTimeouts:
 		// Only a host's return can help, and PeerUp reports that.
 		n.asleep = true
 	case hopeless:
 	case n.electable():
-		n.Campaign()
+		n.startPreVote()
 	default:
 		n.sendToVoters(n.send, Message{Kind: MsgWake})
 	}
@@ -69,7 +69,7 @@ func (n *Node) tickElection() {
 // that entry, and then nobody else can win.
 func (n *Node) electable() bool {
 	return !n.restoring && !n.removed &&
-		(n.log.config().votes(n.self) || n.log.configAt(n.log.commit).votes(n.self))
+		(n.log.Config().votes(n.self) || n.log.configAt(n.log.commit).votes(n.self))
 }
 
 // A Candidacy is how far a node's campaign has come.
@@ -82,8 +82,7 @@ const (
 	Voting
 )
 
-// Campaigning returns the step of the campaign under way.
-func (n *Node) Campaigning() Candidacy {
+func (n *Node) candidacy() Candidacy {
 	switch {
 	case n.campaign == nil:
 		return NotCampaigning
@@ -93,15 +92,15 @@ func (n *Node) Campaigning() Candidacy {
 	return Voting
 }
 
-// Campaign starts a PreVote now, if the node may lead and does not.
-func (n *Node) Campaign() {
+// startPreVote starts a PreVote now, if the node may lead and does not.
+func (n *Node) startPreVote() {
 	if n.lead != nil || !n.electable() {
 		return
 	}
-	n.standDown()
+	n.stepDown()
 	n.resetTimer()
 	n.campaign = &campaign{pre: true}
-	n.sendToVoters(n.send, Message{Kind: MsgPreVote, Term: n.term + 1, Last: n.log.last()})
+	n.sendToVoters(n.send, Message{Kind: MsgPreVote, Term: n.term + 1, Last: n.log.lastPosition()})
 	n.countVotes()
 }
 
@@ -112,11 +111,11 @@ func (n *Node) standForElection(transfer bool) {
 	n.resetTimer()
 	n.vote = n.self.Replica
 	n.campaign = &campaign{}
-	n.sendToVoters(n.promise, Message{Kind: MsgVote, Last: n.log.last(), Transfer: transfer})
+	n.sendToVoters(n.sendAfterSync, Message{Kind: MsgVote, Last: n.log.lastPosition(), Transfer: transfer})
 }
 
 func (n *Node) sendToVoters(send func(Addr, Message), msg Message) {
-	c := n.log.config()
+	c := n.log.Config()
 	for _, m := range c.Members {
 		if m.Addr != n.self && c.sides(m) != 0 {
 			send(m.Addr, msg)
@@ -124,36 +123,36 @@ func (n *Node) sendToVoters(send func(Addr, Message), msg Message) {
 	}
 }
 
-// loyal reports whether a leader other than the candidate is believed alive.
+// hasLiveLeader reports whether a leader other than the candidate is believed alive.
 // Ignoring candidates then keeps a removed or half-connected replica from
 // unseating it.
-func (n *Node) loyal(candidate Addr) bool {
+func (n *Node) hasLiveLeader(candidate Addr) bool {
 	switch {
 	case n.lead != nil:
 		return true
 	case n.leader == Addr{} || n.leader == candidate:
 		return false
 	}
-	return n.elapsed < ElectionTicks && n.env.Silence(n.leader.Host) < loyalTicks
+	return n.elapsed < ElectionTicks && n.env.Silence(n.leader.Host) < leaderStickinessTicks
 }
 
 // onVoteRequest does not look at the configuration: a learner may have been
 // promoted without knowing it, and the candidate may be news to this replica.
 func (n *Node) onVoteRequest(m *Message) {
 	free := m.Term > n.term || n.vote == m.From.Replica || n.vote == 0 && n.leader == Addr{}
-	upToDate := m.Last.covers(n.log.last())
+	upToDate := m.Last.covers(n.log.lastPosition())
 	grant := free && upToDate
 	switch {
 	case m.Kind == MsgVote:
 		if grant {
 			n.vote = m.From.Replica
-			n.disk.touch()
+			n.disk.requireWrite()
 			n.resetTimer()
 		}
-		n.promise(m.From, Message{Kind: MsgVoteReply, Granted: grant})
+		n.sendAfterSync(m.From, Message{Kind: MsgVoteReply, Granted: grant})
 		return
 	case grant:
-		if n.Campaigning() == PreVoting && m.Term > n.term && m.From == n.Favourite() && m.Last == n.log.last() {
+		if n.candidacy() == PreVoting && m.Term > n.term && m.From == n.preferredLeader() && m.Last == n.log.lastPosition() {
 			n.campaign = nil // equals that both went on would split the vote
 		}
 		n.send(m.From, Message{Kind: MsgPreVoteReply, Term: m.Term, Granted: true})
@@ -166,7 +165,7 @@ func (n *Node) onVoteRequest(m *Message) {
 	case !upToDate && n.campaign == nil:
 		// There is no leader to defend, and this log is the better one.
 		n.wake()
-		n.Campaign()
+		n.startPreVote()
 	default:
 		n.wake()
 	}
@@ -184,11 +183,11 @@ func (n *Node) onVoteReply(m *Message) {
 }
 
 func (n *Node) countVotes() {
-	c, config := n.campaign, n.log.config()
+	c, config := n.campaign, n.log.Config()
 	var tally quorum.Tally
 	for _, m := range config.Members {
 		v := quorum.Pending
-		if m.Addr == n.self && (c.pre || n.disk.settled()) {
+		if m.Addr == n.self && (c.pre || n.disk.barrierSynced()) {
 			v = quorum.Won
 		}
 		for _, b := range c.ballots {
@@ -208,19 +207,19 @@ func (n *Node) countVotes() {
 	}
 }
 
-// Favourite returns the voter that should lead, for leaders to be even over
+// preferredLeader returns the voter that should lead, for leaders to be even over
 // hosts. Replicas that see the same hosts alive agree on it, so that after a
 // death one of them campaigns at once and no vote is split.
-func (n *Node) Favourite() Addr {
-	_, favourite := n.preferred()
-	return favourite
+func (n *Node) preferredLeader() Addr {
+	_, preferred := n.leaderChoices()
+	return preferred
 }
 
-// preferred returns the first choice of leader, and the best that is fit.
-func (n *Node) preferred() (first, best Addr) {
+// leaderChoices returns the first choice of leader, and the best that is fit.
+func (n *Node) leaderChoices() (first, best Addr) {
 	var allBuf, fitBuf [2 * quorum.MaxVoters]Addr
 	all, fit := allBuf[:0], fitBuf[:0]
-	for _, m := range n.log.config().Members {
+	for _, m := range n.log.Config().Members {
 		if m.Before == Voter {
 			all = append(all, m.Addr)
 			if n.fitToLead(m.Host) {
@@ -231,12 +230,12 @@ func (n *Node) preferred() (first, best Addr) {
 	if len(fit) == 0 {
 		return Addr{}, Addr{}
 	}
-	if first = all[n.spread%uint64(len(all))]; slices.Contains(fit, first) {
+	if first = all[n.leaderOffset%uint64(len(all))]; slices.Contains(fit, first) {
 		return first, first
 	}
-	return first, fit[n.spread/uint64(len(all))%uint64(len(fit))]
+	return first, fit[n.leaderOffset/uint64(len(all))%uint64(len(fit))]
 }
 
 func (n *Node) fitToLead(h shard.HostID) bool {
-	return n.env.Silence(h) < loyalTicks && !n.env.Leaving(h)
+	return n.env.Silence(h) < leaderStickinessTicks && !n.env.Leaving(h)
 }

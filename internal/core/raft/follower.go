@@ -6,16 +6,16 @@ func (n *Node) onAppend(m *Message) {
 	l := &n.log
 	// Committed entries are the same in every later leader's log.
 	if m.Prev.Index > l.commit && !l.holds(m.Prev) {
-		n.promise(m.From, Message{Kind: MsgReject, Prev: m.Prev, Last: l.position(max(l.commit, l.backOff(m.Prev)))})
+		n.sendAfterSync(m.From, Message{Kind: MsgReject, Prev: m.Prev, Last: l.position(max(l.commit, l.backOff(m.Prev)))})
 		return
 	}
 	for _, e := range m.Entries {
 		if e.Index <= l.commit || l.holds(Position{e.Index, e.Term}) {
 			continue
 		}
-		if e.Index <= l.lastIndex() {
+		if e.Index <= l.Last() {
 			l.truncate(e.Index - 1)
-			n.distrust(e.Index - 1)
+			n.rollBackDurable(e.Index - 1)
 			// Even a leader that contradicts itself cannot have a missing entry committed.
 			n.verified = min(n.verified, e.Index-1)
 		}
@@ -23,14 +23,14 @@ func (n *Node) onAppend(m *Message) {
 	}
 	n.verified = max(n.verified, l.commit, m.Prev.Index+uint64(len(m.Entries)))
 	n.ackOwed = n.ackOwed || len(m.Entries) == 0 // a probe wants an answer, new or not
-	n.floor = m.Floor
+	n.minMatch = m.MinMatch
 	n.commitTo(min(m.Commit, n.verified))
 }
 
 // acknowledge tells the leader how much of its log is durable here.
 func (n *Node) acknowledge() {
-	match := min(n.verified, n.log.stable)
-	if match <= n.acked && !n.ackOwed || !n.disk.settled() || n.restoring || n.leader == (Addr{}) {
+	match := min(n.verified, n.log.durable)
+	if match <= n.acked && !n.ackOwed || !n.disk.barrierSynced() || n.restoring || n.leader == (Addr{}) {
 		return
 	}
 	n.acked, n.ackOwed = match, false
@@ -48,12 +48,12 @@ func (n *Node) onHeartbeat(m *Message) {
 // takeCommit adopts a commit index that rests on this replica's own
 // acknowledgement, and reports whether the log bears that out.
 func (n *Node) takeCommit(m *Message) bool {
-	if m.Commit > n.log.lastIndex() {
+	if m.Commit > n.log.Last() {
 		n.fault = fmt.Errorf("the log ends at %d, but this replica acknowledged %d: its data was lost or rolled back",
-			n.log.lastIndex(), m.Commit)
+			n.log.Last(), m.Commit)
 		return false
 	}
-	n.floor = m.Floor
+	n.minMatch = m.MinMatch
 	n.commitTo(m.Commit)
 	return true
 }

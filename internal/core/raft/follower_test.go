@@ -11,7 +11,7 @@ func loneFollower(t *testing.T) (*cluster, func(leader string, m Message)) {
 	c.run("start ABCDE")
 	c.run("isolate E")
 	return c, func(leader string, m Message) {
-		m.From, m.To = c.named(leader)[0].node.Self(), c.named("E")[0].node.Self()
+		m.From, m.To = c.named(leader)[0].node.Status().Self, c.named("E")[0].node.Status().Self
 		c.deliver(m)
 	}
 }
@@ -26,13 +26,13 @@ func TestF27SameEntryWrittenAgainWaitsForItsThirdWrite(t *testing.T) {
 	from("C", Message{Kind: MsgAppend, Term: 4, Prev: Position{2, 2}, Entries: x, Commit: 3})
 	e := c.named("E")[0]
 	for write := 1; write <= 3; write++ {
-		if e.node.Appliable() != 2 || e.sent["accept"] != 0 {
-			t.Fatalf("before write %d: appliable %d, %d acknowledgements", write, e.node.Appliable(), e.sent["accept"])
+		if e.node.log.Appliable() != 2 || e.sent["accept"] != 0 {
+			t.Fatalf("before write %d: appliable %d, %d acknowledgements", write, e.node.log.Appliable(), e.sent["accept"])
 		}
 		c.run("sync E")
 	}
-	if e.node.Appliable() != 3 || e.sent["accept"] != 1 {
-		t.Fatalf("after the third write: appliable %d, %d acknowledgements", e.node.Appliable(), e.sent["accept"])
+	if e.node.log.Appliable() != 3 || e.sent["accept"] != 1 {
+		t.Fatalf("after the third write: appliable %d, %d acknowledgements", e.node.log.Appliable(), e.sent["accept"])
 	}
 }
 
@@ -40,8 +40,8 @@ func TestF17SnapshotKeepsAMatchingSuffix(t *testing.T) {
 	c, from := loneFollower(t)
 	c.run("propose A x times=3")
 	a := c.named("A")[0].node
-	from("A", Message{Kind: MsgAppend, Term: 2, Prev: Position{2, 2}, Entries: a.Entries(2, 5)})
-	cut := a.CutAt(4)
-	from("A", Message{Kind: MsgSnapshot, Term: 2, Cut: &cut})
+	from("A", Message{Kind: MsgAppend, Term: 2, Prev: Position{2, 2}, Entries: a.log.Entries(2, 5)})
+	cut := a.log.MetaAt(4)
+	from("A", Message{Kind: MsgSnapshot, Term: 2, SnapshotMeta: &cut})
 	c.run("expect E commit=4 last=5 installs=0")
 }

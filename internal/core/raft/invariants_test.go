@@ -14,25 +14,25 @@ func (h *testHost) check() {
 	if n.Fault() != nil {
 		c.fatalf("%v stopped: %v", h, n.Fault())
 	}
-	if !n.Asleep() && len(h.sleepsOn) > 0 {
+	if !n.Status().Asleep && len(h.sleepsOn) > 0 {
 		c.fatalf("%v is awake, and still counted asleep: %v", h, h.sleepsOn)
 	}
 	config := n.log.configs[0]
-	if config.Index > n.Base() {
-		c.fatalf("%v has a snapshot at %d with the configuration from %d", h, n.Base(), config.Index)
+	if config.Index > n.log.Evicted() {
+		c.fatalf("%v has a snapshot at %d with the configuration from %d", h, n.log.Evicted(), config.Index)
 	}
-	for _, e := range n.Entries(n.Base(), n.Last()) {
+	for _, e := range n.log.Entries(n.log.Evicted(), n.log.Last()) {
 		if e.Kind == EntryConfig {
 			config = e.Config
 		}
-		if e.Index <= n.Commit() {
+		if e.Index <= n.log.Commit() {
 			h.checkCommitted(e)
 		}
 	}
-	if n.Config() != config {
-		c.fatalf("%v obeys %s, but its newest configuration is %s", h, describeConfig(n.Config()), describeConfig(config))
+	if n.log.Config() != config {
+		c.fatalf("%v obeys %s, but its newest configuration is %s", h, describeConfig(n.log.Config()), describeConfig(config))
 	}
-	if n.Leading() {
+	if n.Status().Leading {
 		h.checkLeader()
 	}
 }
@@ -40,7 +40,7 @@ func (h *testHost) check() {
 func (h *testHost) checkCommitted(e Entry) {
 	c := h.c
 	if first, ok := c.committed[e.Index]; !ok {
-		c.committed[e.Index], c.highest = commitment{e, h.node.Term()}, max(c.highest, e.Index)
+		c.committed[e.Index], c.highest = commitment{e, h.node.Status().Term}, max(c.highest, e.Index)
 	} else if first.Term != e.Term || first.Kind != e.Kind || first.Config != e.Config || !bytes.Equal(first.Data, e.Data) {
 		c.fatalf("%v commits %+v in the place of %+v", h, e, first.Entry)
 	}
@@ -48,13 +48,13 @@ func (h *testHost) checkCommitted(e Entry) {
 
 func (h *testHost) checkLeader() {
 	c, n := h.c, h.node
-	if first, ok := c.leaders[n.Term()]; ok && first != n.Self() {
-		c.fatalf("%v and %s both lead term %d", h, nameOf(first.Host), n.Term())
+	if first, ok := c.leaders[n.Status().Term]; ok && first != n.Status().Self {
+		c.fatalf("%v and %s both lead term %d", h, nameOf(first.Host), n.Status().Term)
 	}
-	c.leaders[n.Term()] = n.Self()
-	for index := n.Base() + 1; index <= c.highest; index++ {
-		if e := c.committed[index]; e.in < n.Term() && !n.log.holds(Position{index, e.Term}) {
-			c.fatalf("%v leads term %d without committed entry %d", h, n.Term(), index)
+	c.leaders[n.Status().Term] = n.Status().Self
+	for index := n.log.Evicted() + 1; index <= c.highest; index++ {
+		if e := c.committed[index]; e.in < n.Status().Term && !n.log.holds(Position{index, e.Term}) {
+			c.fatalf("%v leads term %d without committed entry %d", h, n.Status().Term, index)
 		}
 	}
 }
@@ -69,11 +69,11 @@ func (h *testHost) checkPromise(m Message) {
 		durable = voted(m.From.Replica)
 	case m.Kind == MsgVoteReply && m.Granted:
 		durable = voted(m.To.Replica)
-	case m.Kind == MsgAccept && m.Match > max(s.Base.Index, h.node.Base()):
-		at := int(m.Match - s.Base.Index - 1)
+	case m.Kind == MsgAccept && m.Match > max(s.Snapshot.Index, h.node.log.Evicted()):
+		at := int(m.Match - s.Snapshot.Index - 1)
 		durable = at < len(s.Entries) && s.Entries[at].Term == h.node.log.position(m.Match).Term
 	case m.Kind == MsgAccept:
-		durable = m.Match <= s.Base.Index
+		durable = m.Match <= s.Snapshot.Index
 	}
 	if !durable {
 		h.c.fatalf("sent before it was durable: %s", describeMessage(m))

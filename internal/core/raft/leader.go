@@ -28,16 +28,16 @@ type leadership struct {
 }
 
 func (n *Node) becomeLeader() {
-	start := n.log.lastIndex() + 1
-	n.campaign, n.leader, n.lonely = nil, n.self, 0
+	start := n.log.Last() + 1
+	n.campaign, n.leader, n.leaderlessTimeouts = nil, n.self, 0
 	n.lead = &leadership{start: start, recent: start, goal: start}
 	n.trackMembers(streaming)
 	n.appendOwn(Entry{Kind: EntryEmpty})
 }
 
-// established reports whether the leader has committed an entry of its own
+// committedInTerm reports whether the leader has committed an entry of its own
 // term, and so knows everything that was committed before it.
-func (n *Node) established() bool { return n.log.commit >= n.lead.start }
+func (n *Node) committedInTerm() bool { return n.log.commit >= n.lead.start }
 
 // Accepting returns nil if Propose would succeed.
 func (n *Node) Accepting() error {
@@ -61,7 +61,7 @@ func (n *Node) Propose(kind EntryKind, data []byte) (uint64, error) {
 func (n *Node) appendOwn(e Entry) uint64 {
 	n.wake()
 	n.lead.idle = 0
-	e.Index, e.Term = n.log.lastIndex()+1, n.term
+	e.Index, e.Term = n.log.Last()+1, n.term
 	n.log.append(e)
 	return e.Index
 }
@@ -101,8 +101,8 @@ func (n *Node) tickLeader() {
 	for i := range l.followers {
 		l.followers[i].silent++
 	}
-	if !n.log.config().quorumOf(func(m Member) bool { return n.answers(m.Addr) }) {
-		n.standDown()
+	if !n.log.Config().quorumOf(func(m Member) bool { return n.answers(m.Addr) }) {
+		n.stepDown()
 		return
 	}
 	n.tickTransfer()
@@ -111,7 +111,7 @@ func (n *Node) tickLeader() {
 	if l.goalTicks++; l.goalTicks == ElectionTicks {
 		l.goal, l.goalTicks = l.recent, 0
 	}
-	if l.idle++; l.idle >= sleepTicks && n.sleepIfLevel() {
+	if l.idle++; l.idle >= sleepTicks && n.sleepIfCaughtUp() {
 		return
 	}
 	for i := range l.followers {
@@ -139,23 +139,23 @@ func (l *leadership) follower(a Addr) *follower {
 	return nil
 }
 
-// Floor returns the index up to which every member holds the log.
-func (n *Node) Floor() uint64 {
+// MinMatch returns the index up to which every member holds the log.
+func (n *Node) MinMatch() uint64 {
 	if n.lead == nil {
-		return n.floor
+		return n.minMatch
 	}
-	floor := n.log.commit
+	minMatch := n.log.commit
 	for i := range n.lead.followers {
-		floor = min(floor, n.lead.followers[i].match)
+		minMatch = min(minMatch, n.lead.followers[i].match)
 	}
-	return floor
+	return minMatch
 }
 
 // Describe fills in the protocol's part of a status.
 func (n *Node) Describe(s *shard.Status) {
-	config := n.log.config()
+	config := n.log.Config()
 	s.Host, s.Leader, s.Term = n.self.Host, n.leader.Host, n.term
-	s.Last, s.Commit, s.Asleep = n.log.lastIndex(), n.log.commit, n.asleep
+	s.Last, s.Commit, s.Asleep = n.log.Last(), n.log.commit, n.asleep
 	s.Membership = config.Membership(n.log.commit)
 	for _, m := range config.Members {
 		p := shard.Progress{Host: m.Host, Reachable: n.live(m.Host)}

@@ -1,53 +1,60 @@
 package raft
 
-// log is a replica's log. Its entries after base are in memory. Of the earlier ones,
-// which are only on disk, it knows the terms and the configurations.
+// A Log is a replica's log. Its exported methods only read it.
 //
-//	first           base          stable        written        last
-//	  |── on disk ───|── durable ───|── being ────|── not yet ───|
-//	      only                         synced       taken
-type log struct {
-	first Position // the last entry that was forgotten
-	base  Position // the last entry that was trimmed from memory
-	// termEnds holds the last entry of each term that ended between first and base.
+// The latest entries are in memory. Earlier ones have been evicted and are only on
+// disk, though their terms and configurations are still known here. The earliest have
+// been compacted away, and a snapshot stands for them.
+//
+//	compacted      evicted        durable       written         last
+//	    |── on disk ──|── on disk ───|── being ────|── not yet ───|
+//	        only          and here       synced        written
+//
+// Invariant: compacted ≤ evicted ≤ commit ≤ last, so only committed entries, which
+// never change, leave memory.
+type Log struct {
+	compacted, evicted Position
+	// termEnds holds the last entry of each term that ended between those two.
 	termEnds []Position
 	entries  []Entry
-	// configs holds the configuration as of first, then each later one. The last
-	// is in effect, so appending activates one and truncating falls back.
+	// configs holds the configuration as of compacted, then each later one. The last
+	// is in effect, so appending one activates it and truncating falls back (§6).
 	configs []*Config
-	// splits holds the position of each split entry in order, with those before base
-	// that are known. See split.go.
+	// splits holds the position of each split entry in order, with the compacted
+	// ones that are known. See split.go.
 	splits []Position
-	// trimmed is the running byte count at base.
-	trimmed int64
+	// evictedBytes is the running count of bytes at evicted.
+	evictedBytes int64
 
-	commit, stable, written uint64
+	commit, durable, written uint64
 }
 
 // noConfig is in effect on a replica that has yet to get its first snapshot.
 var noConfig = &Config{}
 
 // reset drops the whole log in favour of a snapshot.
-func (l *log) reset(cut Cut) {
-	l.base, l.entries, l.configs, l.trimmed = cut.Position, nil, []*Config{cut.Config}, 0
-	l.first, l.termEnds = cut.Position, nil
+func (l *Log) reset(cut SnapshotMeta) {
+	l.evicted, l.entries, l.configs, l.evictedBytes = cut.Position, nil, []*Config{cut.Config}, 0
+	l.compacted, l.termEnds = cut.Position, nil
 	l.commit, l.written = cut.Index, cut.Index
 }
 
-func (l *log) lastIndex() uint64 { return l.base.Index + uint64(len(l.entries)) }
+// Last returns the index of the last entry.
+func (l *Log) Last() uint64 { return l.evicted.Index + uint64(len(l.entries)) }
 
-func (l *log) last() Position { return l.position(l.lastIndex()) }
+func (l *Log) lastPosition() Position { return l.position(l.Last()) }
 
-func (l *log) entry(index uint64) *Entry { return &l.entries[index-l.base.Index-1] }
+func (l *Log) entry(index uint64) *Entry { return &l.entries[index-l.evicted.Index-1] }
 
-// between returns the entries after one index, through another.
-func (l *log) between(after, through uint64) []Entry {
-	return l.entries[after-l.base.Index : through-l.base.Index]
+// Entries returns the entries after one index, through another, both from Evicted to
+// Last. The slice is valid until the log changes.
+func (l *Log) Entries(after, through uint64) []Entry {
+	return l.entries[after-l.evicted.Index : through-l.evicted.Index]
 }
 
-// position takes an index from first to last.
-func (l *log) position(index uint64) Position {
-	if index > l.base.Index {
+// position takes an index from compacted to last.
+func (l *Log) position(index uint64) Position {
+	if index > l.evicted.Index {
 		return Position{index, l.entry(index).Term}
 	}
 	for _, end := range l.termEnds {
@@ -55,42 +62,42 @@ func (l *log) position(index uint64) Position {
 			return Position{index, end.Term}
 		}
 	}
-	return Position{index, l.base.Term}
+	return Position{index, l.evicted.Term}
 }
 
-func (l *log) holds(p Position) bool {
-	return p.Index >= l.base.Index && p.Index <= l.lastIndex() && l.position(p.Index) == p
+func (l *Log) holds(p Position) bool {
+	return p.Index >= l.evicted.Index && p.Index <= l.Last() && l.position(p.Index) == p
 }
 
-// bytesAfter is the size of the entries in memory that follow an index.
-func (l *log) bytesAfter(index uint64) int64 {
-	return l.offset(l.lastIndex()) - l.offset(index)
+// BytesAfter returns the size of the entries in memory that follow an index.
+func (l *Log) BytesAfter(index uint64) int64 {
+	return l.offset(l.Last()) - l.offset(index)
 }
 
-func (l *log) offset(index uint64) int64 {
-	if index <= l.base.Index {
-		return l.trimmed
+func (l *Log) offset(index uint64) int64 {
+	if index <= l.evicted.Index {
+		return l.evictedBytes
 	}
 	return l.entry(index).end
 }
 
 // backOff returns the highest index at which this log could agree with one
-// that holds p. It may be below first, where terms are unknown.
-func (l *log) backOff(p Position) uint64 {
-	i := min(p.Index, l.lastIndex())
-	for i > 0 && i >= l.first.Index && l.position(i).Term > p.Term {
+// that holds p. It may be below compacted, where terms are unknown.
+func (l *Log) backOff(p Position) uint64 {
+	i := min(p.Index, l.Last())
+	for i > 0 && i >= l.compacted.Index && l.position(i).Term > p.Term {
 		i--
 	}
 	return i
 }
 
-func (l *log) append(e Entry) {
-	e.end = l.offset(l.lastIndex()) + e.Size()
+func (l *Log) append(e Entry) {
+	e.end = l.offset(l.Last()) + e.Size()
 	l.entries = append(l.entries, e)
 	l.noteKind(&e)
 }
 
-func (l *log) noteKind(e *Entry) {
+func (l *Log) noteKind(e *Entry) {
 	if e.Kind == EntryConfig {
 		l.configs = append(l.configs, e.Config)
 	}
@@ -99,32 +106,33 @@ func (l *log) noteKind(e *Entry) {
 	}
 }
 
-// truncate drops the entries after an index.
-func (l *log) truncate(index uint64) {
-	keep := index - l.base.Index
+// truncate drops the entries after an index. If a configuration is among them, the
+// one before it takes effect again.
+func (l *Log) truncate(index uint64) {
+	keep := index - l.evicted.Index
 	clear(l.entries[keep:])
 	l.entries = l.entries[:keep]
-	for l.config().Index > index {
+	for l.Config().Index > index {
 		l.configs = l.configs[:len(l.configs)-1]
 	}
 	l.splits = l.splitsThrough(index)
 	l.written = min(l.written, index)
 }
 
-// moveBase moves base on to an entry of its own term, or to one of the next.
-func (l *log) moveBase(to Position) {
-	if to.Term != l.base.Term {
-		l.termEnds = append(l.termEnds, l.base)
+// evictTo moves evicted on to an entry of its own term, or to one of the next.
+func (l *Log) evictTo(to Position) {
+	if to.Term != l.evicted.Term {
+		l.termEnds = append(l.termEnds, l.evicted)
 	}
-	l.base = to
+	l.evicted = to
 }
 
-// trim drops the entries up to an index from memory.
-func (l *log) trim(index uint64) {
-	drop := int(index - l.base.Index)
-	l.trimmed = l.offset(index)
+// evict drops the entries up to an index from memory.
+func (l *Log) evict(index uint64) {
+	drop := int(index - l.evicted.Index)
+	l.evictedBytes = l.offset(index)
 	for i := range l.entries[:drop] {
-		l.moveBase(Position{l.entries[i].Index, l.entries[i].Term})
+		l.evictTo(Position{l.entries[i].Index, l.entries[i].Term})
 	}
 	if keep := len(l.entries) - drop; keep <= 4*drop {
 		// Sliding a short tail down lets a busy log reuse one array for ever.
@@ -137,22 +145,24 @@ func (l *log) trim(index uint64) {
 	}
 }
 
-// forget drops what is known of the trimmed entries up to an index.
-func (l *log) forget(index uint64) {
-	l.first = l.position(index)
+// compact drops what is known of the evicted entries up to an index.
+func (l *Log) compact(index uint64) {
+	l.compacted = l.position(index)
 	for len(l.termEnds) > 0 && l.termEnds[0].Index < index {
-		l.termEnds = l.termEnds[1:]
+		if l.termEnds = l.termEnds[1:]; len(l.termEnds) == 0 {
+			l.termEnds = nil
+		}
 	}
 	for len(l.configs) > 1 && l.configs[1].Index <= index {
 		l.configs = l.configs[1:]
 	}
 }
 
-// config returns the configuration in effect: the newest in the log.
-func (l *log) config() *Config { return l.configs[len(l.configs)-1] }
+// Config returns the configuration in effect: the newest in the log, committed or not (§6).
+func (l *Log) Config() *Config { return l.configs[len(l.configs)-1] }
 
-// configAt returns the configuration as of an index from first to last.
-func (l *log) configAt(index uint64) *Config {
+// configAt returns the configuration as of an index from compacted to last.
+func (l *Log) configAt(index uint64) *Config {
 	i := len(l.configs) - 1
 	for i > 0 && l.configs[i].Index > index {
 		i--
@@ -160,56 +170,41 @@ func (l *log) configAt(index uint64) *Config {
 	return l.configs[i]
 }
 
-// First returns the last index that the disk no longer holds either.
-func (n *Node) First() uint64 { return n.log.first.Index }
+// Compacted returns the last index that the disk no longer holds either.
+func (l *Log) Compacted() uint64 { return l.compacted.Index }
 
-// Base returns the last index that is no longer in memory.
-func (n *Node) Base() uint64 { return n.log.base.Index }
-
-// Last returns the index of the log's last entry.
-func (n *Node) Last() uint64 { return n.log.lastIndex() }
+// Evicted returns the last index that is no longer in memory.
+func (l *Log) Evicted() uint64 { return l.evicted.Index }
 
 // Commit returns the last index known to be committed.
-func (n *Node) Commit() uint64 { return n.log.commit }
-
-// Appliable returns the last index that is both committed and durable here.
-func (n *Node) Appliable() uint64 { return min(n.log.commit, n.log.stable) }
+func (l *Log) Commit() uint64 { return l.commit }
 
 // Durable returns the last index that is durable here.
-func (n *Node) Durable() uint64 { return n.log.stable }
+func (l *Log) Durable() uint64 { return l.durable }
 
-// Entries returns the entries after one index, through another, both from Base
-// to Last. The slice is valid until the log changes.
-func (n *Node) Entries(after, through uint64) []Entry { return n.log.between(after, through) }
+// Appliable returns the last index that is both committed and durable here.
+func (l *Log) Appliable() uint64 { return min(l.commit, l.durable) }
 
-// CutAt describes the log as of an index from First to Last.
-func (n *Node) CutAt(index uint64) Cut { return Cut{n.log.position(index), n.log.configAt(index)} }
+// MetaAt describes a snapshot at an index from Compacted to Last.
+func (l *Log) MetaAt(index uint64) SnapshotMeta {
+	return SnapshotMeta{l.position(index), l.configAt(index)}
+}
 
-// BytesAfter returns the size of the entries in memory that follow an index.
-func (n *Node) BytesAfter(index uint64) int64 { return n.log.bytesAfter(index) }
-
-// Trim drops applied entries from memory, up to an index. A member that needs
-// them later gets them through Env.ReadEntries.
-func (n *Node) Trim(index uint64) {
-	if index > n.log.base.Index {
-		n.log.trim(index)
+// Evict drops applied entries from memory, up to an index. A member that needs them
+// later gets them through Env.ReadEntries.
+func (n *Node) Evict(index uint64) {
+	if index > n.log.evicted.Index {
+		n.log.evict(index)
+	}
+	if n.asleep && len(n.log.entries) == 0 {
+		n.log.entries = nil // a busy spell may have left it large
 	}
 }
 
-// Forget gives up trimmed entries, up to an index. A member that needs them later
-// gets a snapshot.
-func (n *Node) Forget(index uint64) {
-	if index > n.log.first.Index {
-		n.log.forget(index)
-	}
-}
-
-// Shrink lets go of the room that a busy spell left in the log.
-func (n *Node) Shrink() {
-	if len(n.log.entries) == 0 {
-		n.log.entries = nil
-	}
-	if len(n.log.termEnds) == 0 {
-		n.log.termEnds = nil
+// Compact gives up evicted entries, up to an index. A member that needs them later
+// gets a snapshot (§7).
+func (n *Node) Compact(index uint64) {
+	if index > n.log.compacted.Index {
+		n.log.compact(index)
 	}
 }

@@ -26,7 +26,7 @@ func (n *Node) BeginChange(ch shard.Change) (uint64, error) {
 	if err := n.mayReconfigure(); err != nil {
 		return 0, err
 	}
-	c := n.log.config()
+	c := n.log.Config()
 	stable := c.Phase == shard.Stable
 	switch {
 	case !stable && c.leadsTo(ch) && c.Hold == ch.Hold:
@@ -49,7 +49,7 @@ func (n *Node) FinishChange() (uint64, error) {
 	if err := n.mayReconfigure(); err != nil {
 		return 0, err
 	}
-	switch c := n.log.config(); {
+	switch c := n.log.Config(); {
 	case c.Phase != shard.Joint:
 		return 0, fmt.Errorf("%w: only a joint shard can finish a change, and this one is %v", shard.ErrWrongPhase, c.Phase)
 	case c.Index > n.log.commit:
@@ -65,7 +65,7 @@ func (n *Node) CancelChange() (uint64, error) {
 	if err := n.mayReconfigure(); err != nil {
 		return 0, err
 	}
-	switch c := n.log.config(); {
+	switch c := n.log.Config(); {
 	case c.Phase != shard.CatchUp:
 		return 0, fmt.Errorf("%w: a change can be cancelled only in catch-up, and this shard is %v", shard.ErrWrongPhase, c.Phase)
 	case c.Index > n.log.commit:
@@ -89,7 +89,7 @@ func (n *Node) mayReconfigure() error {
 	if err := n.Accepting(); err != nil {
 		return err
 	}
-	if !n.established() {
+	if !n.committedInTerm() {
 		return ErrNotYet
 	}
 	return nil
@@ -97,13 +97,13 @@ func (n *Node) mayReconfigure() error {
 
 // advanceChange takes the next step of a change, when its time has come.
 func (n *Node) advanceChange() {
-	c := n.log.config()
+	c := n.log.Config()
 	if c.Index > n.log.commit {
 		return
 	}
 	switch {
 	case n.lead.sides == 0:
-		n.retire()
+		n.stepDownAsNonVoter()
 	case c.Phase == shard.Stable || n.mayReconfigure() != nil:
 	case c.Phase == shard.CatchUp && n.newSideReady(c):
 		n.appendConfig(c.join())
@@ -129,7 +129,7 @@ func (n *Node) newSideReady(c *Config) bool {
 }
 
 func (n *Node) appendConfig(c *Config) uint64 {
-	c.Index = n.log.lastIndex() + 1
+	c.Index = n.log.Last() + 1
 	n.appendOwn(Entry{Kind: EntryConfig, Config: c})
 	n.trackMembers(probing)
 	n.confirmReads() // a round may have been waiting for a voter that is now gone
@@ -139,7 +139,7 @@ func (n *Node) appendConfig(c *Config) uint64 {
 // trackMembers brings the leader's records in line with the configuration in
 // effect. A member without one starts in the given mode.
 func (n *Node) trackMembers(start mode) {
-	c, l := n.log.config(), n.lead
+	c, l := n.log.Config(), n.lead
 	followers := make([]follower, 0, len(c.Members)-1)
 	l.sides = 0
 	for _, m := range c.Members {
@@ -147,7 +147,7 @@ func (n *Node) trackMembers(start mode) {
 			l.sides = c.sides(m)
 			continue
 		}
-		f := follower{Addr: m.Addr, mode: start, next: n.log.lastIndex() + 1, window: n.log.lastIndex()}
+		f := follower{Addr: m.Addr, mode: start, next: n.log.Last() + 1, window: n.log.Last()}
 		if known := l.follower(m.Addr); known != nil {
 			f = *known
 		} else if c.Phase == shard.CatchUp && m.Before == Absent {
@@ -185,7 +185,7 @@ func (n *Node) commitTo(index uint64) {
 // tellRemoved lets a replica delete its data. It is called only for one that a
 // committed configuration has dropped, which no later leader can undo.
 func (n *Node) tellRemoved(to Addr) {
-	n.send(to, Message{Kind: MsgRemoved, Last: n.log.position(n.log.commit), Splits: n.Splits(n.log.commit)})
+	n.send(to, Message{Kind: MsgRemoved, Last: n.log.position(n.log.commit), Splits: n.log.Splits(n.log.commit)})
 }
 
 func (n *Node) onRemoved(m *Message) {
@@ -193,12 +193,12 @@ func (n *Node) onRemoved(m *Message) {
 	n.commitSplits(m.Last, m.Splits)
 }
 
-// retire ends the term of a leader that is no longer a voter, now that this has
+// stepDownAsNonVoter ends the term of a leader that is no longer a voter, now that this has
 // committed. It names a successor, to spare the shard an election timeout.
-func (n *Node) retire() {
+func (n *Node) stepDownAsNonVoter() {
 	if f := n.successor(); f != nil {
 		n.sendHeartbeat(f)
 		n.send(f.Addr, Message{Kind: MsgTimeoutNow})
 	}
-	n.standDown()
+	n.stepDown()
 }

@@ -48,8 +48,8 @@ const entryOverhead = 64
 // Size is what the entry counts against byte budgets.
 func (e *Entry) Size() int64 { return int64(len(e.Data)) + entryOverhead }
 
-// A Cut is the point of the log that a snapshot stands for.
-type Cut struct {
+// A SnapshotMeta is the point of the log that a snapshot stands for.
+type SnapshotMeta struct {
 	Position
 	// Config is the configuration as of Index, which may be joint.
 	Config *Config
@@ -64,14 +64,14 @@ const (
 	MsgPreVoteReply                          // Granted
 	MsgVote                                  // Last, Transfer
 	MsgVoteReply                             // Granted
-	MsgAppend                                // Prev, Entries, Commit, Floor
+	MsgAppend                                // Prev, Entries, Commit, MinMatch
 	MsgAccept                                // Match
 	MsgReject                                // Prev as it was offered, Last
-	MsgHeartbeat                             // Commit, Floor, Round
+	MsgHeartbeat                             // Commit, MinMatch, Round
 	MsgHeartbeatReply                        // Round
-	MsgSnapshot                              // Cut, Splits
+	MsgSnapshot                              // SnapshotMeta, Splits
 	MsgTimeoutNow                            // Pinned
-	MsgSleep                                 // Commit, Floor
+	MsgSleep                                 // Commit, MinMatch
 	MsgWake                                  // Last, if it knows no leader; asks for one; To.Replica may be zero, for any
 	MsgResign                                // the sender does not lead Term
 	MsgRemoved                               // Splits, Last as far as is committed; a committed configuration has dropped To
@@ -79,26 +79,26 @@ const (
 
 // A Message goes from one replica to another. It may be lost, repeated or late.
 type Message struct {
-	Kind     MessageKind
-	Granted  bool // the vote is given
-	Transfer bool // the election was ordered by a leader, so loyalty to it yields
-	Pinned   bool // an operator chose the next leader, so balancing leaves it be
-	From, To Addr
-	Term     uint64
-	Prev     Position // the entry before Entries
-	Last     Position // the sender's last entry that could matter to the receiver
-	Commit   uint64   // the receiver may commit up to here
-	Floor    uint64   // every member holds the log up to here
-	Match    uint64   // the sender durably holds the leader's log up to here
-	Round    uint64   // the leader's read round
-	Entries  []Entry
-	Cut      *Cut
-	Splits   []Position // committed splits, which the receiver must not skip if it holds them
+	Kind         MessageKind
+	Granted      bool // the vote is given
+	Transfer     bool // the election was ordered by a leader, so loyalty to it yields
+	Pinned       bool // an operator chose the next leader, so balancing leaves it be
+	From, To     Addr
+	Term         uint64
+	Prev         Position // the entry before Entries
+	Last         Position // the sender's last entry that could matter to the receiver
+	Commit       uint64   // the receiver may commit up to here
+	MinMatch     uint64   // every member holds the log up to here
+	Match        uint64   // the sender durably holds the leader's log up to here
+	Round        uint64   // the leader's read round
+	Entries      []Entry
+	SnapshotMeta *SnapshotMeta
+	Splits       []Position // committed splits, which the receiver must not skip if it holds them
 }
 
-// Founds reports whether a message of this kind brings its receiver into being
+// CreatesReplica reports whether a message of this kind brings its receiver into being
 // on a host that has never held it.
-func (k MessageKind) Founds() bool {
+func (k MessageKind) CreatesReplica() bool {
 	return k == MsgPreVote || k == MsgVote || k == MsgAppend || k == MsgHeartbeat
 }
 

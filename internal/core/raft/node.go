@@ -44,24 +44,23 @@ var (
 	ErrNotYet = errors.New("the leader is not ready")
 )
 
-// State is what a replica must remember besides its log.
-type State struct {
+// HardState is what a replica must remember besides its log (Figure 2).
+type HardState struct {
 	Term uint64
 	Vote ReplicaID
 	// Commit is a hint, which saves waiting for a leader after a restart.
 	Commit uint64
 }
 
-// Stored is what a node starts from. It is zero for a replica that has only
-// just heard of its shard.
+// Stored is what a node starts from.
 type Stored struct {
-	State State
-	Base  Cut
+	State    HardState
+	Snapshot SnapshotMeta
 	// Splits are the committed splits up to Base, as Node.Splits gave them.
 	Splits []Position
-	// Trimmed stands for committed entries after Base that stay on disk. It holds their
+	// Evicted stands for committed entries after Base that stay on disk. It holds their
 	// configurations and splits, and the last of each term.
-	Trimmed []Entry
+	Evicted []Entry
 	Entries []Entry
 }
 
@@ -69,13 +68,13 @@ type Stored struct {
 type Node struct {
 	env  Env
 	self Addr
-	// spread differs between shards, so that they prefer different leaders.
-	spread uint64
+	// leaderOffset differs between shards, so that they prefer different leaders.
+	leaderOffset uint64
 
 	term   uint64
 	vote   ReplicaID
 	leader Addr // zero when none is known
-	log    log
+	log    Log
 	disk   disk
 
 	// At most one of these is set. With neither, the node is a follower.
@@ -86,16 +85,16 @@ type Node struct {
 	// acked how far that leader has been told so.
 	verified, acked uint64
 	ackOwed         bool
-	// floor is how far every member holds the log, by the leader's word.
-	floor uint64
+	// minMatch is how far every member holds the log, by the leader's word.
+	minMatch uint64
 	// pinnedTerm is the term that this node was told to lead by an operator.
 	pinnedTerm uint64
-	// hasteTerm is the last term in which a campaign without waiting would be
+	// earlyCampaignTerm is the last term in which a campaign without waiting would be
 	// wasted: one was tried, or an election is under way.
-	hasteTerm uint64
+	earlyCampaignTerm uint64
 
-	elapsed, timeout int // ticks of the election timer
-	lonely           int // election timeouts in a row with no leader
+	elapsed, timeout   int // ticks of the election timer
+	leaderlessTimeouts int // election timeouts in a row with no leader
 
 	asleep    bool
 	restoring bool
@@ -103,45 +102,58 @@ type Node struct {
 	fault     error
 }
 
+// NewEmptyNode returns a node that has only just heard of its shard. Its first write
+// records that it exists.
+func NewEmptyNode(env Env, self Addr, leaderOffset uint64) *Node {
+	n := NewNode(env, self, leaderOffset, Stored{})
+	n.requireReset()
+	return n
+}
+
 // NewNode returns a node whose stored state is already durable.
-func NewNode(env Env, self Addr, spread uint64, s Stored) *Node {
-	n := &Node{env: env, self: self, spread: spread, term: s.State.Term, vote: s.State.Vote, asleep: true}
-	if s.Base.Config == nil {
-		s.Base.Config = noConfig
+func NewNode(env Env, self Addr, leaderOffset uint64, s Stored) *Node {
+	n := &Node{env: env, self: self, leaderOffset: leaderOffset, term: s.State.Term, vote: s.State.Vote, asleep: true}
+	if s.Snapshot.Config == nil {
+		s.Snapshot.Config = noConfig
 	}
-	n.log.reset(s.Base)
+	n.log.reset(s.Snapshot)
 	n.log.splits = slices.Clone(s.Splits)
-	for i, e := range s.Trimmed {
-		n.log.moveBase(Position{e.Index, e.Term})
-		n.log.noteKind(&s.Trimmed[i])
+	for i, e := range s.Evicted {
+		n.log.evictTo(Position{e.Index, e.Term})
+		n.log.noteKind(&s.Evicted[i])
 	}
 	for _, e := range s.Entries {
 		n.log.append(e)
 	}
-	n.log.written, n.log.stable = n.log.lastIndex(), n.log.lastIndex()
-	n.commitTo(min(s.State.Commit, n.log.lastIndex()))
+	n.log.written, n.log.durable = n.log.Last(), n.log.Last()
+	n.commitTo(min(s.State.Commit, n.log.Last()))
 	n.resetTimer()
 	return n
 }
 
-// Self returns the node's own address.
-func (n *Node) Self() Addr { return n.self }
+// Status is where a node stands.
+type Status struct {
+	Self Addr
+	Term uint64
+	Vote ReplicaID
+	// Leader is the leader's host, or zero when none is known.
+	Leader    shard.HostID
+	Leading   bool
+	Candidacy Candidacy
+	// Asleep is set while the node needs no ticks. See sleep.go.
+	Asleep bool
+	// Removed is set once a committed configuration has dropped this replica, so
+	// that its data may be deleted.
+	Removed bool
+}
 
-// Term returns the current term.
-func (n *Node) Term() uint64 { return n.term }
+// Status returns where the node stands now.
+func (n *Node) Status() Status {
+	return Status{n.self, n.term, n.vote, n.leader.Host, n.lead != nil, n.candidacy(), n.asleep, n.removed}
+}
 
-// Leader returns the leader's host, or zero when none is known.
-func (n *Node) Leader() shard.HostID { return n.leader.Host }
-
-// Leading reports whether this node is the leader.
-func (n *Node) Leading() bool { return n.lead != nil }
-
-// Config returns the configuration in effect.
-func (n *Node) Config() *Config { return n.log.config() }
-
-// Removed reports that a committed configuration has dropped this replica, so
-// that its data may be deleted.
-func (n *Node) Removed() bool { return n.removed }
+// Log returns the node's log, to read.
+func (n *Node) Log() *Log { return &n.log }
 
 // Fault returns the reason, if any, for which the replica must stop.
 func (n *Node) Fault() error { return n.fault }
@@ -159,7 +171,7 @@ func (n *Node) Tick() {
 
 // Step handles a message.
 func (n *Node) Step(m *Message) {
-	if n.impossible(m) || !n.admit(m) {
+	if n.impossible(m) || !n.checkTerm(m) {
 		return
 	}
 	if m.Kind.fromLeader() {
@@ -197,9 +209,9 @@ func (n *Node) impossible(m *Message) bool {
 	return m.Kind.fromLeader() && n.lead != nil && m.Term == n.term || len(m.Entries) > 0 && m.Prev.Index < Origin.Index
 }
 
-// admit applies the rules on terms, and reports whether the message is still
+// checkTerm applies the rules on terms, and reports whether the message is still
 // to be handled.
-func (n *Node) admit(m *Message) bool {
+func (n *Node) checkTerm(m *Message) bool {
 	seeksVote := m.Kind == MsgPreVote || m.Kind == MsgVote
 	if (seeksVote || m.Kind == MsgWake) && n.log.configAt(n.log.commit).dropped(m.From) {
 		n.tellRemoved(m.From)
@@ -209,7 +221,7 @@ func (n *Node) admit(m *Message) bool {
 	case m.Kind == MsgWake || m.Kind == MsgResign || m.Kind == MsgRemoved:
 		// These move no term: a replica that was removed may send them.
 		return true
-	case seeksVote && m.Term > n.term && n.loyal(m.From) && (!m.Transfer || n.log.config().dropped(m.From)):
+	case seeksVote && m.Term > n.term && n.hasLiveLeader(m.From) && (!m.Transfer || n.log.Config().dropped(m.From)):
 		// An order to stand may have reached its replica after a removal.
 		n.alertLeader()
 		return false
@@ -235,14 +247,14 @@ func (n *Node) admit(m *Message) bool {
 
 // enterTerm moves to a later term, as a follower of nobody yet.
 func (n *Node) enterTerm(term uint64) {
-	n.standDown()
-	n.term, n.vote, n.hasteTerm = term, 0, term
+	n.stepDown()
+	n.term, n.vote, n.earlyCampaignTerm = term, 0, term
 	n.verified, n.acked, n.ackOwed = 0, 0, false
-	n.disk.touch()
+	n.disk.requireWrite()
 }
 
-// standDown makes the node an awake follower of nobody.
-func (n *Node) standDown() {
+// stepDown makes the node an awake follower of nobody.
+func (n *Node) stepDown() {
 	n.wake()
 	if n.lead != nil {
 		// Followers may be asleep, trusting this host's heartbeat.
@@ -264,7 +276,7 @@ func (n *Node) follow(leader Addr) {
 		n.resetTimer()
 	}
 	n.leader, n.campaign = leader, nil
-	n.elapsed, n.lonely, n.hasteTerm = 0, 0, 0
+	n.elapsed, n.leaderlessTimeouts, n.earlyCampaignTerm = 0, 0, 0
 }
 
 // send fills in a message's envelope and sends it at once.
@@ -279,5 +291,5 @@ func (n *Node) send(to Addr, m Message) {
 func (n *Node) live(h shard.HostID) bool { return n.env.Silence(h) < ElectionTicks }
 
 func (n *Node) liveQuorum() bool {
-	return n.log.config().quorumOf(func(m Member) bool { return n.live(m.Host) })
+	return n.log.Config().quorumOf(func(m Member) bool { return n.live(m.Host) })
 }

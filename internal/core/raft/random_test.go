@@ -31,7 +31,7 @@ func TestRandomScripts(t *testing.T) {
 
 func (c *cluster) leader() (leader *testHost) {
 	for _, h := range c.hosts {
-		if h.role() == "leader" && (leader == nil || h.node.Term() > leader.node.Term()) {
+		if h.role() == "leader" && (leader == nil || h.node.Status().Term > leader.node.Status().Term) {
 			leader = h
 		}
 	}
@@ -89,7 +89,7 @@ func (c *cluster) requireRecovery() {
 		c.run(fmt.Sprintf(request, c.leader()))
 	}
 	c.run("tick 20")
-	config := c.leader().node.Config()
+	config := c.leader().node.log.Config()
 	if config.Phase != shard.Stable {
 		c.fatalf("the change never ends: %s", describeConfig(config))
 	}

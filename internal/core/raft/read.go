@@ -43,10 +43,10 @@ func (n *Node) ConfirmedRound() uint64 {
 	return n.lead.reads.confirmed
 }
 
-// Expedite has the leader tell a host that an index is committed as soon as it
+// SendCommitEarly has the leader tell a host that an index is committed as soon as it
 // can, because a read there waits for it.
-func (n *Node) Expedite(h shard.HostID, index uint64) {
-	if m, ok := n.log.config().On(h); ok && n.lead != nil && m.Addr != n.self {
+func (n *Node) SendCommitEarly(h shard.HostID, index uint64) {
+	if m, ok := n.log.Config().On(h); ok && n.lead != nil && m.Addr != n.self {
 		f := n.lead.follower(m.Addr)
 		f.awaits = max(f.awaits, index)
 	}

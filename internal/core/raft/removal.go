@@ -15,8 +15,8 @@ type FinalState struct {
 
 // FinalState describes the node's log as it is now.
 func (n *Node) FinalState() FinalState {
-	s := FinalState{Deleted: n.self.Replica - 1, Last: n.log.last()}
-	if c := n.log.config(); c != noConfig {
+	s := FinalState{Deleted: n.self.Replica - 1, Last: n.log.lastPosition()}
+	if c := n.log.Config(); c != noConfig {
 		s.Config = c
 	}
 	return s

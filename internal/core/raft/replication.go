@@ -27,12 +27,12 @@ type follower struct {
 	sides quorum.Sides
 	mode  mode
 
-	newcomer bool
-	probed   bool // a probe is out
-	appended bool // entries were sent during this tick
-	asleep   bool // it was told to sleep
-	outpaced bool // it catches up more slowly than the shard is written to
-	hoards   bool // it may sleep on log that it keeps for a slower member
+	newcomer      bool
+	probed        bool // a probe is out
+	appended      bool // entries were sent during this tick
+	asleep        bool // it was told to sleep
+	outpaced      bool // it catches up more slowly than the shard is written to
+	keepsSpareLog bool // it may sleep on log that it keeps for a slower member
 
 	silent  int // ticks since it last answered
 	stalled int // ticks since match last rose
@@ -64,26 +64,26 @@ func (f *follower) stream(next uint64) { f.mode, f.next, f.window = streaming, n
 // replicate sends a follower whatever its mode and the flow limits allow.
 func (n *Node) replicate(f *follower) {
 	l := &n.log
-	if f.mode != copying && f.next <= l.first.Index {
-		f.probe(l.first.Index + 1)
+	if f.mode != copying && f.next <= l.compacted.Index {
+		f.probe(l.compacted.Index + 1)
 	}
 	if f.mode == probing && !f.probed {
 		f.probed = true
 		n.sendAppend(f, nil)
 	}
-	if f.mode == streaming && f.next <= l.base.Index {
-		if n.requestFromDisk(f); f.next <= l.base.Index {
+	if f.mode == streaming && f.next <= l.evicted.Index {
+		if n.requestFromDisk(f); f.next <= l.evicted.Index {
 			return
 		}
 	}
 	f.disk = nil
-	for f.mode == streaming && f.next <= l.lastIndex() &&
+	for f.mode == streaming && f.next <= l.Last() &&
 		l.offset(f.next-1)-l.offset(f.window) < windowBytes && n.env.HasRoom(f.Host) {
 		through, start := f.next, l.offset(f.next-1)
-		for through < l.lastIndex() && l.offset(through+1)-start <= maxAppendBytes {
+		for through < l.Last() && l.offset(through+1)-start <= maxAppendBytes {
 			through++
 		}
-		n.sendEntries(f, l.between(f.next-1, through))
+		n.sendEntries(f, l.Entries(f.next-1, through))
 	}
 }
 
@@ -103,11 +103,11 @@ func (n *Node) sendEntries(f *follower, entries []Entry) {
 // sendAppend with no entries only asks whether the follower holds the one before f.next.
 func (n *Node) sendAppend(f *follower, entries []Entry) {
 	n.send(f.Addr, Message{
-		Kind:    MsgAppend,
-		Prev:    n.log.position(f.next - 1),
-		Entries: entries,
-		Commit:  n.log.commit,
-		Floor:   n.Floor(),
+		Kind:     MsgAppend,
+		Prev:     n.log.position(f.next - 1),
+		Entries:  entries,
+		Commit:   n.log.commit,
+		MinMatch: n.MinMatch(),
 	})
 }
 
@@ -116,7 +116,7 @@ func (n *Node) commitFor(f *follower) uint64 { return min(n.log.commit, f.match)
 
 func (n *Node) sendHeartbeat(f *follower) {
 	f.told = n.commitFor(f)
-	n.send(f.Addr, Message{Kind: MsgHeartbeat, Commit: f.told, Floor: n.Floor(), Round: n.lead.reads.sent})
+	n.send(f.Addr, Message{Kind: MsgHeartbeat, Commit: f.told, MinMatch: n.MinMatch(), Round: n.lead.reads.sent})
 }
 
 // tickFollower keeps a follower from timing out, and repairs lost messages.
@@ -128,7 +128,7 @@ func (n *Node) tickFollower(f *follower) {
 	f.appended, f.probed = false, false
 	if f.mode != streaming || f.match+1 >= f.next {
 		f.stalled = 0
-	} else if f.stalled++; f.stalled >= stallTicks && f.next > n.log.first.Index {
+	} else if f.stalled++; f.stalled >= stallTicks && f.next > n.log.compacted.Index {
 		f.stalled = 0
 		n.sendAppend(f, nil)
 	}
@@ -142,9 +142,9 @@ func (n *Node) onFollowerReply(m *Message) {
 	if f == nil {
 		return
 	}
-	f.silent, f.hoards = 0, false
+	f.silent, f.keepsSpareLog = 0, false
 	switch {
-	case m.Kind == MsgAccept && m.Match <= n.log.lastIndex():
+	case m.Kind == MsgAccept && m.Match <= n.log.Last():
 		n.onAccept(f, m.Match)
 	case m.Kind == MsgReject:
 		n.onReject(f, m)
@@ -155,7 +155,7 @@ func (n *Node) onFollowerReply(m *Message) {
 }
 
 func (n *Node) onAccept(f *follower, match uint64) {
-	if f.mode == probing && match+1 >= f.next || f.mode == copying && match >= n.log.first.Index {
+	if f.mode == probing && match+1 >= f.next || f.mode == copying && match >= n.log.compacted.Index {
 		f.stream(max(match, f.match) + 1)
 	}
 	if match <= f.match {
@@ -172,7 +172,7 @@ func (n *Node) onReject(f *follower, m *Message) {
 		return // an answer to an earlier question
 	}
 	agreed := max(f.match, min(m.Prev.Index-1, n.log.backOff(m.Last)))
-	if agreed >= n.log.first.Index {
+	if agreed >= n.log.compacted.Index {
 		f.probe(agreed + 1)
 		return
 	}
@@ -183,7 +183,7 @@ func (n *Node) onReject(f *follower, m *Message) {
 // advanceCommit commits what a quorum durably holds. The leader counts only
 // what it has synced itself, and only on the sides that it belongs to.
 func (n *Node) advanceCommit() {
-	index := n.reached(n.log.stable, func(f *follower) uint64 { return f.match })
+	index := n.reached(n.log.durable, func(f *follower) uint64 { return f.match })
 	// An older term's entry can be on a majority and still be overwritten, so
 	// it commits only along with one of this term.
 	if index >= n.lead.start {
@@ -194,7 +194,7 @@ func (n *Node) advanceCommit() {
 
 // reached returns the highest mark that a quorum has reached.
 func (n *Node) reached(own uint64, mark func(*follower) uint64) uint64 {
-	var marks quorum.Marks
+	var marks quorum.Indexes
 	marks.Add(n.lead.sides, own)
 	for i := range n.lead.followers {
 		f := &n.lead.followers[i]

@@ -181,16 +181,16 @@ func (c *cluster) start(voters string, base Position) {
 	}
 	for _, m := range first.Members {
 		h := c.hosts[m.Host-1]
-		h.replica, h.stored = m.Replica, Stored{State: State{Term: base.Term}, Base: Cut{base, first}}
+		h.replica, h.stored = m.Replica, Stored{State: HardState{Term: base.Term}, Snapshot: SnapshotMeta{base, first}}
 		h.boot()
 	}
 	before, leader := c.transcript.String(), c.named(voters)[0]
-	leader.node.Campaign()
+	leader.node.startPreVote()
 	c.settle()
 	c.tick()
 	c.expect([]string{voters, "leader=" + leader.String(), fmt.Sprint("commit=", base.Index+1)})
 	c.transcript.Reset()
-	c.say("%s  %v leads term %d, and has committed %d", before, leader, leader.node.Term(), leader.node.Commit())
+	c.say("%s  %v leads term %d, and has committed %d", before, leader, leader.node.Status().Term, leader.node.log.Commit())
 }
 
 func (c *cluster) expect(args []string) {
@@ -277,9 +277,9 @@ func (h *testHost) do(verb string) {
 	case "compact":
 		h.compact()
 	case "campaign":
-		h.node.Campaign()
+		h.node.startPreVote()
 	case "rouse":
-		h.node.Rouse()
+		h.node.CheckLeader()
 	case "leave":
 		h.leaving = true
 	default:
@@ -295,7 +295,7 @@ func (h *testHost) request(cmd command) (err error) {
 			_, err = n.Propose(EntryCommands, []byte(cmd.args[1]))
 		}
 	case "read":
-		r := &testRead{name: cmd.args[1], result: "waiting", term: n.Term(), mustSee: c.highest}
+		r := &testRead{name: cmd.args[1], result: "waiting", term: n.Status().Term, mustSee: c.highest}
 		if r.ticket, err = n.Read(); err == nil {
 			h.reads = append(h.reads, r)
 		}
@@ -311,7 +311,7 @@ func (h *testHost) request(cmd command) (err error) {
 	case "transfer":
 		err = n.Transfer(c.ids(cmd.args[1])[0], slices.Contains(cmd.args, "pinned"))
 	case "abdicate":
-		if !n.Abdicate() {
+		if !n.HandOver(0) {
 			err = ErrNotYet
 		}
 	}

@@ -14,23 +14,20 @@ import "github.com/rafthost/raft-host/shard"
 // sleepTicks is how long a leader is idle before it sleeps.
 const sleepTicks = 3
 
-// Asleep reports whether the node needs no ticks.
-func (n *Node) Asleep() bool { return n.asleep }
-
-func (n *Node) sleepIfLevel() bool {
-	l, last := n.lead, n.log.lastIndex()
-	if n.Appliable() < last || n.log.config().Phase != shard.Stable || l.reads.confirmed < l.reads.sent {
+func (n *Node) sleepIfCaughtUp() bool {
+	l, last := n.lead, n.log.Last()
+	if n.log.Appliable() < last || n.log.Config().Phase != shard.Stable || l.reads.confirmed < l.reads.sent {
 		return false
 	}
 	for i := range l.followers {
-		if f := &l.followers[i]; !n.level(f) && n.live(f.Host) {
+		if f := &l.followers[i]; !n.caughtUp(f) && n.live(f.Host) {
 			return false
 		}
 	}
 	n.asleep = true
 	for i := range l.followers {
 		if f := &l.followers[i]; n.live(f.Host) {
-			n.lull(f)
+			n.tellToSleep(f)
 		}
 	}
 	return true
@@ -39,22 +36,22 @@ func (n *Node) sleepIfLevel() bool {
 // level reports whether a follower lacks nothing. One that hoards log which all
 // now hold must first be heard awake: if it slept on, and the news were lost,
 // nothing would show it.
-func (n *Node) level(f *follower) bool {
-	last := n.log.lastIndex()
-	return f.match == last && (!f.hoards || n.Floor() < last)
+func (n *Node) caughtUp(f *follower) bool {
+	last := n.log.Last()
+	return f.match == last && (!f.keepsSpareLog || n.MinMatch() < last)
 }
 
-func (n *Node) lull(f *follower) {
-	f.hoards = n.Floor() < n.log.lastIndex()
+func (n *Node) tellToSleep(f *follower) {
+	f.keepsSpareLog = n.MinMatch() < n.log.Last()
 	if !f.asleep {
 		f.asleep = true
 		n.env.ToggleSleep(f.Host, n.term, true)
 	}
-	n.send(f.Addr, Message{Kind: MsgSleep, Commit: n.log.commit, Floor: n.Floor()})
+	n.send(f.Addr, Message{Kind: MsgSleep, Commit: n.log.commit, MinMatch: n.MinMatch()})
 }
 
 func (n *Node) onSleep(m *Message) {
-	if n.takeCommit(m) && m.Commit == n.log.lastIndex() {
+	if n.takeCommit(m) && m.Commit == n.log.Last() {
 		n.asleep = true
 		n.env.ToggleSleep(n.leader.Host, n.term, false)
 	}
@@ -80,31 +77,31 @@ func (n *Node) wake() {
 	}
 }
 
-// Rouse wakes the node and has it make sure that the shard has a leader.
-func (n *Node) Rouse() {
+// CheckLeader wakes the node and has it make sure that the shard has a leader.
+func (n *Node) CheckLeader() {
 	n.wake()
 	switch {
 	case n.lead != nil || n.campaign != nil:
 	case n.leader != Addr{}:
 		n.alertLeader()
-	case n.log.config() == noConfig || !n.liveQuorum():
-	case n.Favourite() == n.self:
-		n.campaignInHaste()
-	case n.Favourite() != Addr{}:
-		n.send(n.Favourite(), Message{Kind: MsgWake, Last: n.log.last()})
+	case n.log.Config() == noConfig || !n.liveQuorum():
+	case n.preferredLeader() == n.self:
+		n.campaignEarly()
+	case n.preferredLeader() != Addr{}:
+		n.send(n.preferredLeader(), Message{Kind: MsgWake, Last: n.log.lastPosition()})
 	}
 }
 
-// campaignInHaste skips the election timer, once for each loss of a leader. It
+// campaignEarly skips the election timer, once for each loss of a leader. It
 // holds back while a candidate that this node voted for may be winning.
-func (n *Node) campaignInHaste() {
-	if n.hasteTerm == n.term {
+func (n *Node) campaignEarly() {
+	if n.earlyCampaignTerm == n.term {
 		return
 	}
-	n.hasteTerm = n.term
-	n.Campaign()
+	n.earlyCampaignTerm = n.term
+	n.startPreVote()
 	if n.campaign != nil && n.campaign.pre {
-		n.timeout = hastyRetryTicks
+		n.timeout = earlyRetryTicks
 	}
 }
 
@@ -121,8 +118,8 @@ func (n *Node) alertLeader() {
 func (n *Node) onWake(m *Message) {
 	if n.lead != nil {
 		// One that is back, and missed nothing, needs only to hear who leads.
-		if f := n.lead.follower(m.From); n.asleep && f != nil && m.Last == n.log.last() && f.match == m.Last.Index {
-			n.lull(f)
+		if f := n.lead.follower(m.From); n.asleep && f != nil && m.Last == n.log.lastPosition() && f.match == m.Last.Index {
+			n.tellToSleep(f)
 		} else {
 			n.wake()
 		}
@@ -132,17 +129,17 @@ func (n *Node) onWake(m *Message) {
 		return // a stranger asked only whether it was removed
 	}
 	n.send(m.From, Message{Kind: MsgResign})
-	if n.leader != (Addr{}) && !n.loyal(m.From) {
-		n.standDown()
+	if n.leader != (Addr{}) && !n.hasLiveLeader(m.From) {
+		n.stepDown()
 	}
-	if n.leader == (Addr{}) && n.Favourite() == n.self {
-		n.Rouse()
+	if n.leader == (Addr{}) && n.preferredLeader() == n.self {
+		n.CheckLeader()
 	}
 }
 
 func (n *Node) onResign(m *Message) {
 	if m.From == n.leader && m.Term >= n.term && n.lead == nil {
-		n.standDown()
+		n.stepDown()
 	}
 }
 
@@ -151,7 +148,7 @@ func (n *Node) onResign(m *Message) {
 func (n *Node) PeerDown(h shard.HostID) bool {
 	if n.lead != nil {
 		if n.asleep && !n.liveQuorum() {
-			n.standDown()
+			n.stepDown()
 		}
 		return false
 	}
@@ -159,7 +156,7 @@ func (n *Node) PeerDown(h shard.HostID) bool {
 		return false
 	}
 	asleep := n.asleep
-	n.standDown()
+	n.stepDown()
 	n.asleep = asleep
 	return true
 }
@@ -169,23 +166,23 @@ func (n *Node) PeerDown(h shard.HostID) bool {
 func (n *Node) PeerUp(h shard.HostID) bool {
 	if n.lead == nil {
 		if n.asleep {
-			n.lonely, n.hasteTerm = 0, 0
+			n.leaderlessTimeouts, n.earlyCampaignTerm = 0, 0
 		} else if n.leader == (Addr{}) {
 			// The host may lead still. A campaign before it can say so would wake the shard.
-			n.elapsed = min(n.elapsed, n.timeout-hastyRetryTicks)
+			n.elapsed = min(n.elapsed, n.timeout-earlyRetryTicks)
 		}
 		return n.leader == Addr{}
 	}
-	m, ok := n.log.config().On(h)
+	m, ok := n.log.Config().On(h)
 	if !ok || !n.asleep {
 		return false
 	}
-	if f := n.lead.follower(m.Addr); n.level(f) {
-		n.lull(f)
+	if f := n.lead.follower(m.Addr); n.caughtUp(f) {
+		n.tellToSleep(f)
 		return false
 	}
 	return true
 }
 
 // Halt ends the node's part in the shard for good.
-func (n *Node) Halt() { n.standDown() }
+func (n *Node) Halt() { n.stepDown() }

@@ -3,15 +3,15 @@ package raft
 // onSnapshot replaces the log, unless it already holds the cut: then the entries
 // after it may have been acknowledged, and are kept.
 func (n *Node) onSnapshot(m *Message) {
-	cut := *m.Cut
+	cut := *m.SnapshotMeta
 	if cut.Index > n.log.commit && !n.log.holds(cut.Position) {
 		if n.commitSplits(cut.Position, m.Splits) {
 			return // the leader sends another, and by then the split has been carried out
 		}
-		n.distrust(n.log.commit)
+		n.rollBackDurable(n.log.commit)
 		n.log.learnSplits(m.Splits, cut.Index)
 		n.log.reset(cut)
-		n.RequireWrite(true)
+		n.requireReset()
 		n.restoring = true
 		n.removed = n.removed || cut.Config.dropped(n.self)
 	}
@@ -24,14 +24,15 @@ func (n *Node) onSnapshot(m *Message) {
 // taken for caught up while it cannot serve.
 func (n *Node) Restored() { n.restoring = false }
 
-// Found gives a node that has no log yet the start of its shard. It keeps any
-// vote that it has cast.
-func (n *Node) Found(first *Config) {
-	n.log.reset(Cut{Origin, first})
-	if n.term < Origin.Term {
-		n.term = Origin.Term
+// Bootstrap gives a node that has no log yet the start of its shard: the Origin, or the
+// split that made the shard. The node may have voted already, in a later term, and
+// keeps that vote.
+func (n *Node) Bootstrap(start SnapshotMeta) {
+	n.log.reset(start)
+	if n.term < start.Term {
+		n.term, n.vote = start.Term, 0
 	}
-	n.RequireWrite(true)
+	n.requireReset()
 }
 
 // SnapshotSent ends the transfer that SendSnapshot began. The index is the
@@ -46,7 +47,7 @@ func (n *Node) SnapshotSent(to Addr, index uint64, bytes int64) {
 	}
 	f.copied += bytes
 	if f.mode == copying {
-		f.probe(max(index, n.log.first.Index) + 1)
+		f.probe(max(index, n.log.compacted.Index) + 1)
 		f.probed = true // ask at the next tick, if it has not answered by then
 	}
 }

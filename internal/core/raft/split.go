@@ -24,7 +24,7 @@ func (n *Node) ProposeSplit(data []byte) (uint64, error) {
 	if err := n.mayReconfigure(); err != nil {
 		return 0, err
 	}
-	switch c := n.log.config(); {
+	switch c := n.log.Config(); {
 	case c.Phase != shard.Stable:
 		return 0, fmt.Errorf("%w: %s", shard.ErrChangeUnderWay, describeChange(c))
 	case c.Index > n.log.commit:
@@ -33,26 +33,16 @@ func (n *Node) ProposeSplit(data []byte) (uint64, error) {
 	index := n.appendOwn(Entry{Kind: EntrySplit, Data: data})
 	// The child has no quorum until the followers know that the entry has committed.
 	for i := range n.lead.followers {
-		n.Expedite(n.lead.followers[i].Host, index)
+		n.SendCommitEarly(n.lead.followers[i].Host, index)
 	}
 	return index, nil
 }
 
-// Inherit gives a node that has no log yet the start of a split's child. It may
-// have voted already, in a term past the cut's, and keeps that vote.
-func (n *Node) Inherit(cut Cut) {
-	n.log.reset(cut)
-	if n.term < cut.Term {
-		n.term, n.vote = cut.Term, 0
-	}
-	n.RequireWrite(true)
-}
-
 // Splits returns the positions of the splits up to a committed index. It gives only
 // the last of each term, which proves the others.
-func (n *Node) Splits(through uint64) []Position {
+func (l *Log) Splits(through uint64) []Position {
 	var last []Position
-	all := n.log.splitsThrough(through)
+	all := l.splitsThrough(through)
 	for i, p := range all {
 		if i == len(all)-1 || all[i+1].Term != p.Term {
 			last = append(last, p)
@@ -62,8 +52,8 @@ func (n *Node) Splits(through uint64) []Position {
 }
 
 // HasSplit reports whether the log has or had a split after one index, through another.
-func (n *Node) HasSplit(after, through uint64) bool {
-	s := n.log.splitsThrough(through)
+func (l *Log) HasSplit(after, through uint64) bool {
+	s := l.splitsThrough(through)
 	return len(s) > 0 && s[len(s)-1].Index > after
 }
 
@@ -72,28 +62,28 @@ func (n *Node) HasSplit(after, through uint64) bool {
 // were any.
 func (n *Node) commitSplits(committed Position, splits []Position) bool {
 	l := &n.log
-	if !n.HasSplit(l.commit, l.lastIndex()) {
+	if !l.HasSplit(l.commit, l.Last()) {
 		return false
 	}
 	var proven uint64
 	for _, p := range append([]Position{committed}, splits...) {
 		// One leader wrote all the entries of a term, so a committed one shows that
 		// the earlier ones are too, with all that precedes them (Log Matching, §5.3).
-		if i := l.backOff(p); i > l.base.Index && l.position(i).Term == p.Term {
+		if i := l.backOff(p); i > l.evicted.Index && l.position(i).Term == p.Term {
 			proven = max(proven, i)
 		}
 	}
-	if !n.HasSplit(l.commit, proven) {
+	if !l.HasSplit(l.commit, proven) {
 		return false
 	}
 	if n.lead != nil {
-		n.standDown() // a later leader committed what this one could not
+		n.stepDown() // a later leader committed what this one could not
 	}
 	n.commitTo(proven)
 	return true
 }
 
-func (l *log) splitsThrough(index uint64) []Position {
+func (l *Log) splitsThrough(index uint64) []Position {
 	i := len(l.splits)
 	for i > 0 && l.splits[i-1].Index > index {
 		i--
@@ -103,7 +93,7 @@ func (l *log) splitsThrough(index uint64) []Position {
 
 // learnSplits prepares for a snapshot at an index. It keeps the committed splits, and
 // adds those that the snapshot's sender knows of.
-func (l *log) learnSplits(splits []Position, index uint64) {
+func (l *Log) learnSplits(splits []Position, index uint64) {
 	l.splits = append(l.splitsThrough(l.commit), splits...)
 	slices.SortFunc(l.splits, func(a, b Position) int { return cmp.Compare(a.Index, b.Index) })
 	l.splits = slices.Compact(l.splitsThrough(index))

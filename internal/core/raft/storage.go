@@ -4,7 +4,7 @@ package raft
 type Write struct {
 	// Seq names the write to Synced.
 	Seq   uint64
-	State State
+	State HardState
 	// Reset means that a snapshot has replaced the log before Entries.
 	Reset bool
 	// Entries replace any stored at the same or later indexes. The slice is
@@ -21,44 +21,43 @@ type disk struct {
 	taken, synced uint64
 	// barrier is the write that holds the current term, vote and base. Nothing
 	// is promised to another replica before it is durable.
-	barrier uint64
-	reset   bool
-	flying  []flight
-	held    []Message
+	barrier  uint64
+	reset    bool
+	unsynced []unsyncedWrite
+	held     []Message
 }
 
-type flight struct {
+type unsyncedWrite struct {
 	seq uint64
 	// through is the last entry that the write makes durable and that is still
 	// in the log.
 	through uint64
 }
 
-// touch asks for a write, and makes it the barrier.
-func (d *disk) touch() { d.barrier = d.taken + 1 }
+// requireWrite asks for a write, and makes it the barrier.
+func (d *disk) requireWrite() { d.barrier = d.taken + 1 }
 
-func (d *disk) settled() bool { return d.synced >= d.barrier }
+func (d *disk) barrierSynced() bool { return d.synced >= d.barrier }
 
-// RequireWrite makes the node promise nothing until its next write is durable.
-// With reset, that write is marked as holding a new base.
-func (n *Node) RequireWrite(reset bool) {
-	n.disk.touch()
-	n.disk.reset = n.disk.reset || reset
+// requireReset asks for a write that replaces the stored log, and makes it the barrier.
+func (n *Node) requireReset() {
+	n.disk.requireWrite()
+	n.disk.reset = true
 }
 
-// State returns the node's term, vote and commit index.
-func (n *Node) State() State { return State{n.term, n.vote, n.log.commit} }
+// HardState returns the node's term, vote and commit index.
+func (n *Node) HardState() HardState { return HardState{n.term, n.vote, n.log.commit} }
 
 // TakeWrite returns what has changed since the last call, if anything must be stored.
 func (n *Node) TakeWrite() (Write, bool) {
 	d, l := &n.disk, &n.log
-	if d.barrier <= d.taken && l.written == l.lastIndex() {
+	if d.barrier <= d.taken && l.written == l.Last() {
 		return Write{}, false
 	}
 	d.taken++
-	w := Write{Seq: d.taken, State: n.State(), Reset: d.reset, Entries: l.between(l.written, l.lastIndex())}
-	d.reset, l.written = false, l.lastIndex()
-	d.flying = append(d.flying, flight{w.Seq, l.written})
+	w := Write{Seq: d.taken, State: n.HardState(), Reset: d.reset, Entries: l.Entries(l.written, l.Last())}
+	d.reset, l.written = false, l.Last()
+	d.unsynced = append(d.unsynced, unsyncedWrite{w.Seq, l.written})
 	return w, true
 }
 
@@ -66,12 +65,12 @@ func (n *Node) TakeWrite() (Write, bool) {
 func (n *Node) Synced(seq uint64) {
 	d := &n.disk
 	d.synced = seq
-	landed := 0
-	for ; landed < len(d.flying) && d.flying[landed].seq <= seq; landed++ {
-		n.log.stable = max(n.log.stable, d.flying[landed].through)
+	done := 0
+	for ; done < len(d.unsynced) && d.unsynced[done].seq <= seq; done++ {
+		n.log.durable = max(n.log.durable, d.unsynced[done].through)
 	}
-	d.flying = d.flying[:copy(d.flying, d.flying[landed:])]
-	if !d.settled() {
+	d.unsynced = d.unsynced[:copy(d.unsynced, d.unsynced[done:])]
+	if !d.barrierSynced() {
 		return
 	}
 	for _, m := range d.held {
@@ -86,11 +85,11 @@ func (n *Node) Synced(seq uint64) {
 	}
 }
 
-// distrust notes that what the disk holds after an index is no longer the log.
-func (n *Node) distrust(index uint64) {
-	n.log.stable = min(n.log.stable, index)
-	for i := range n.disk.flying {
-		f := &n.disk.flying[i]
+// rollBackDurable notes that what the disk holds after an index is no longer the log.
+func (n *Node) rollBackDurable(index uint64) {
+	n.log.durable = min(n.log.durable, index)
+	for i := range n.disk.unsynced {
+		f := &n.disk.unsynced[i]
 		f.through = min(f.through, index)
 	}
 }
@@ -99,9 +98,9 @@ func (n *Node) distrust(index uint64) {
 // as any message may be.
 const maxHeld = 2 * MaxMembers
 
-// promise sends a message once the current term and vote are durable.
-func (n *Node) promise(to Addr, m Message) {
-	if n.disk.settled() {
+// sendAfterSync sends a message once the current term and vote are durable.
+func (n *Node) sendAfterSync(to Addr, m Message) {
+	if n.disk.barrierSynced() {
 		n.send(to, m)
 	} else if len(n.disk.held) < maxHeld {
 		m.To, m.Term = to, n.term

@@ -22,9 +22,9 @@ func (n *Node) Transfer(to shard.HostID, pinned bool) error {
 	if n.lead == nil {
 		return ErrNotLeader
 	}
-	m, _ := n.log.config().On(to)
+	m, _ := n.log.Config().On(to)
 	switch {
-	case !n.log.config().votes(m.Addr):
+	case !n.log.Config().votes(m.Addr):
 		return fmt.Errorf("%w: host %v is not a voter", shard.ErrInvalidChange, to)
 	case m.Addr == n.lead.transfer.to:
 		return nil
@@ -42,23 +42,26 @@ func (n *Node) Transfer(to shard.HostID, pinned bool) error {
 	return nil
 }
 
-// Abdicate starts a transfer to the best successor, and reports whether there is one.
-func (n *Node) Abdicate() bool {
-	if n.lead == nil {
+// HandOver starts a transfer that no operator asked for, unless one is under way, and
+// reports whether it has. With a zero host it goes to the best successor.
+func (n *Node) HandOver(to shard.HostID) bool {
+	if n.Accepting() != nil {
 		return false
 	}
-	f := n.successor()
-	return f != nil && n.Transfer(f.Host, false) == nil
+	if f := n.successor(); to == 0 && f != nil {
+		to = f.Host
+	}
+	return n.Transfer(to, false) == nil
 }
 
-// Misplaced returns the host that should lead in this leader's stead, or zero.
+// BetterLeader returns the host that should lead in this leader's stead, or zero.
 // It names only the first choice, which no view of who is alive can alter, so
 // leadership cannot be passed in a circle. It is cheap, and wakes nothing.
-func (n *Node) Misplaced() shard.HostID {
-	if n.lead == nil || n.pinnedTerm == n.term || n.log.config().Phase != shard.Stable || n.Accepting() != nil {
+func (n *Node) BetterLeader() shard.HostID {
+	if n.lead == nil || n.pinnedTerm == n.term || n.log.Config().Phase != shard.Stable || n.Accepting() != nil {
 		return 0
 	}
-	first, _ := n.preferred()
+	first, _ := n.leaderChoices()
 	f := n.lead.follower(first)
 	// A sleeping follower answers through its host's heartbeat.
 	if f == nil || !n.fitToLead(f.Host) || f.match < n.lead.recent || !f.asleep && f.silent > stallTicks {
@@ -68,10 +71,10 @@ func (n *Node) Misplaced() shard.HostID {
 }
 
 // successor returns the reachable voter with the longest log. Among equals it
-// is the favourite. Those that have let more transfers fail come last.
+// is the preferred. Those that have let more transfers fail come last.
 func (n *Node) successor() *follower {
 	var best *follower
-	favourite := n.Favourite()
+	preferred := n.preferredLeader()
 	for i := range n.lead.followers {
 		f := &n.lead.followers[i]
 		if f.sides == 0 || !n.fitToLead(f.Host) || !n.answers(f.Addr) {
@@ -79,7 +82,7 @@ func (n *Node) successor() *follower {
 		}
 		if best == nil {
 			best = f
-		} else if order := cmp.Or(cmp.Compare(best.declined, f.declined), cmp.Compare(f.match, best.match)); order > 0 || order == 0 && f.Addr == favourite {
+		} else if order := cmp.Or(cmp.Compare(best.declined, f.declined), cmp.Compare(f.match, best.match)); order > 0 || order == 0 && f.Addr == preferred {
 			best = f
 		}
 	}
@@ -87,7 +90,7 @@ func (n *Node) successor() *follower {
 }
 
 func (n *Node) continueTransfer(f *follower) {
-	if t := n.lead.transfer; f.Addr == t.to && f.match == n.log.lastIndex() {
+	if t := n.lead.transfer; f.Addr == t.to && f.match == n.log.Last() {
 		n.send(f.Addr, Message{Kind: MsgTimeoutNow, Pinned: t.pinned})
 	}
 }
@@ -106,7 +109,7 @@ func (n *Node) tickTransfer() {
 	n.continueTransfer(n.lead.follower(t.to))
 }
 
-// onTimeoutNow skips the PreVote, which loyal voters would ignore. A message
+// onTimeoutNow skips the PreVote, which hasLiveLeader voters would ignore. A message
 // that comes after its transfer was given up costs an election and nothing
 // else, since reads rest on no lease.
 func (n *Node) onTimeoutNow(m *Message) {

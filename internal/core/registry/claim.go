@@ -39,7 +39,7 @@ type Claim struct {
 }
 
 // ClaimOf returns the claim of a shard that is to be created.
-func ClaimOf(s codec.Spec) Claim {
+func ClaimOf(s codec.NewShard) Claim {
 	c := Claim{Origin: Created, Kind: Digest([]byte(s.Kind)), Params: Digest(s.Params), Limits: s.Limits}
 	if len(s.Voters) > 0 {
 		c.Voters, c.Order = digestHosts(slices.Sorted(slices.Values(s.Voters))), digestHosts(s.Voters)

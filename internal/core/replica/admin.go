@@ -31,7 +31,7 @@ func (r *Replica) awaitCommit(caller codec.Caller, propose func() (index uint64,
 }
 
 func (r *Replica) beginChange(q *codec.Request) (uint64, error) {
-	if r.node.Leading() && r.splitAhead() {
+	if r.Raft().Leading && r.splitAhead() {
 		return 0, raft.ErrNotYet
 	}
 	change, err := codec.DecodeChange(q.Data)
@@ -44,7 +44,7 @@ func (r *Replica) beginChange(q *codec.Request) (uint64, error) {
 // endChange finishes or cancels a change. A retry must not end a later change than
 // its caller saw, so the request names the configuration.
 func (r *Replica) endChange(q *codec.Request) (uint64, error) {
-	if c := r.node.Config(); q.Index != 0 && q.Index != c.Index && r.node.Leading() {
+	if c := r.Log().Config(); q.Index != 0 && q.Index != c.Index && r.Raft().Leading {
 		return 0, fmt.Errorf("%w: the shard has moved on, and is %v since index %d", shard.ErrWrongPhase, c.Phase, c.Index)
 	}
 	if q.Op == codec.OpCancel {
@@ -56,14 +56,14 @@ func (r *Replica) endChange(q *codec.Request) (uint64, error) {
 // settleAwaited goes by the term and not by leadership, since the commit of a
 // final configuration may be what ended that.
 func (r *Replica) settleAwaited() {
-	if r.rare == nil || r.node.Term() != r.leadTerm {
+	if r.rare == nil || r.Raft().Term != r.leadTerm {
 		return
 	}
 	r.rare.awaited = slices.DeleteFunc(r.rare.awaited, func(a awaited) bool {
-		if a.index <= r.node.Commit() {
+		if a.index <= r.Log().Commit() {
 			r.answer(a.caller, a.index, nil)
 		}
-		return a.index <= r.node.Commit()
+		return a.index <= r.Log().Commit()
 	})
 }
 
@@ -89,14 +89,14 @@ func (r *Replica) transfer(q *codec.Request) error {
 		return err
 	}
 	resting := r.leadTerm != 0 && x.transferTerm == r.leadTerm && r.worker.Ticks() < x.transferAfter
-	if m, _ := r.node.Config().On(to); resting && to != r.shared.Host && m.Before == raft.Voter {
+	if m, _ := r.Log().Config().On(to); resting && to != r.shared.Host && m.Before == raft.Voter {
 		return raft.ErrNotYet
 	}
 	if err := r.node.Transfer(to, true); err != nil {
 		return err
 	}
 	if to == r.shared.Host {
-		r.answer(q.Caller, r.node.Commit(), nil)
+		r.answer(q.Caller, r.Log().Commit(), nil)
 		return nil
 	}
 	x.transferTerm, x.transferAfter = r.leadTerm, r.worker.Ticks()+transferRestTicks

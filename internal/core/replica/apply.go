@@ -27,7 +27,7 @@ type verdict struct {
 }
 
 func (m *Machine) apply(e *raft.Entry, callers []codec.Caller, s *Scratch) error {
-	cut := raft.Cut{Position: raft.Position{Index: e.Index, Term: e.Term}, Config: m.cut.Config}
+	cut := raft.SnapshotMeta{Position: raft.Position{Index: e.Index, Term: e.Term}, Config: m.cut.Config}
 	switch e.Kind {
 	case raft.EntryEmpty, raft.EntryChecksum:
 	case raft.EntryConfig:

@@ -33,8 +33,8 @@ type checkpoint struct {
 // replica's checkpoint can be copied forward without asking its state machine.
 const keepInlineBytes = 256
 
-func (r *Replica) base() codec.Base {
-	return codec.Base{Charter: r.charter, Cut: r.node.CutAt(r.disk.index), Image: r.disk.image, Claim: r.disk.claim}
+func (r *Replica) base() codec.Snapshot {
+	return codec.Snapshot{Spec: r.spec, Meta: r.Log().MetaAt(r.disk.index), Image: r.disk.image, Claim: r.disk.claim}
 }
 
 func (r *Replica) replaceImage(index uint64, image codec.Image) {
@@ -65,11 +65,11 @@ func (r *Replica) store() {
 	case w.Reset:
 		r.storeCheckpoint(r.base(), w.Entries, w.Seq)
 	default:
-		r.worker.Store(codec.Record{Shard: r.id, Replica: r.node.Self().Replica, State: w.State, Entries: w.Entries}, w.Seq, nil)
+		r.worker.Store(codec.Record{Shard: r.id, Replica: r.Raft().Self.Replica, State: w.State, Entries: w.Entries}, w.Seq, nil)
 	}
 }
 
-func (r *Replica) storeCheckpoint(base codec.Base, entries []raft.Entry, seq uint64) {
+func (r *Replica) storeCheckpoint(base codec.Snapshot, entries []raft.Entry, seq uint64) {
 	var then func()
 	if replaced := r.disk.replaced; replaced != nil {
 		then = func() {
@@ -80,23 +80,23 @@ func (r *Replica) storeCheckpoint(base codec.Base, entries []raft.Entry, seq uin
 	}
 	r.disk.replaced = nil
 	record := codec.Record{
-		Shard: r.id, Replica: r.node.Self().Replica, Kind: codec.RecordCheckpoint,
-		State: r.node.State(), Base: &base, Entries: entries,
+		Shard: r.id, Replica: r.Raft().Self.Replica, Kind: codec.RecordCheckpoint,
+		State: r.node.HardState(), Snapshot: &base, Entries: entries,
 	}
 	if r.shared.Level() >= codec.SplitsLevel {
-		record.Splits = r.node.Splits(base.Cut.Index)
+		record.Splits = r.Log().Splits(base.Meta.Index)
 	}
 	r.worker.Store(record, seq, then)
 }
 
 // rewrite stores the present base again, with the log that follows it.
 func (r *Replica) rewrite() {
-	r.storeCheckpoint(r.base(), r.node.Entries(r.disk.index, r.node.Last()), 0)
+	r.storeCheckpoint(r.base(), r.Log().Entries(r.disk.index, r.Log().Last()), 0)
 }
 
 // Checkpoint has a checkpoint stored, now or soon, without waking the shard. If
 // the disk is full or the state machine is stuck none comes, and the caller may
-// ask again or turn to Salvage.
+// ask again or turn to CheckpointFromLog.
 //
 // The base moves up to the applied index, once a state machine on disk has
 // synced that far, or one in memory has been saved.
@@ -166,17 +166,17 @@ func (r *Replica) finishCheckpoint(index uint64, image codec.Image, ok, reused b
 	r.forgetLargeInline()
 }
 
-// Salvage stores a checkpoint without the state machine's help, from the
+// CheckpointFromLog stores a checkpoint without the state machine's help, from the
 // replica's records as read back from the log.
-func (r *Replica) Salvage(old *Stored) {
-	n, base := r.node, old.Base.Cut.Index
-	if old.Replica != n.Self().Replica || base != r.disk.index || base+uint64(len(old.Entries)) < n.Base() {
+func (r *Replica) CheckpointFromLog(old *Stored) {
+	n, base := r.node, old.Snapshot.Meta.Index
+	if old.Replica != n.Status().Self.Replica || base != r.disk.index || base+uint64(len(old.Entries)) < n.Log().Evicted() {
 		return // the replica has moved on since they were read
 	}
-	inMemory := max(base, n.Base())
+	inMemory := max(base, n.Log().Evicted())
 	trimmed := old.Entries[:inMemory-base]
-	if len(trimmed) > 0 && trimmed[len(trimmed)-1].Term != n.CutAt(inMemory).Term {
+	if len(trimmed) > 0 && trimmed[len(trimmed)-1].Term != n.Log().MetaAt(inMemory).Term {
 		return // they end in entries that have since been overwritten
 	}
-	r.storeCheckpoint(old.Base, slices.Concat(trimmed, n.Entries(inMemory, n.Last())), 0)
+	r.storeCheckpoint(old.Snapshot, slices.Concat(trimmed, n.Log().Entries(inMemory, n.Log().Last())), 0)
 }

@@ -24,40 +24,54 @@ import (
 
 // Worker is what one replica needs of the worker that runs it.
 type Worker interface {
-	raft.Env
-
-	// SendInline sends a raft.MsgSnapshot whose image is small, or a notice of health.
-	SendInline(m codec.Message)
-	// Reply answers a request.
-	Reply(r codec.Reply)
-	// Querying reports that a read has been passed to the machine.
-	Querying(c codec.Caller)
-	// Store queues a record for the log. Once it is durable the worker passes
-	// seq, unless zero, to the node's Synced, and calls then, unless nil.
-	Store(r codec.Record, seq uint64, then func())
-	// MayReadLog reports whether ReadLog may be called now. After a no, the worker
-	// flushes the replica when it may.
-	MayReadLog() bool
-	// ReadLog runs a read on the job pool, and then done on the worker.
-	ReadLog(read LogRead, done func([]raft.Entry, error))
-	// Schedule has the machine run after this turn.
-	Schedule(m *Machine)
-	// WhenSendSlot calls start once a snapshot may be sent to a peer. The slot is
-	// taken until FreeSendSlot.
-	WhenSendSlot(to shard.HostID, start func())
-	FreeSendSlot(to shard.HostID)
-	// Ticks returns how many times the worker has ticked.
-	Ticks() uint64
+	Peers
+	Disk
+	Scheduler
 	// Notify reports an event.
 	Notify(e Event)
+	// Observer returns the worker's telemetry.
+	Observer() *telemetry.Watch
+}
 
+// Peers is a replica's way to other hosts. Most of it is as in [raft.Env].
+type Peers interface {
+	Send(m codec.Message)
+	// Reply answers a request, which may be this host's own.
+	Reply(r codec.Reply)
+	HasRoom(h shard.HostID) bool
+	Silence(h shard.HostID) int
+	Leaving(h shard.HostID) bool
+	ToggleSleep(peer shard.HostID, term uint64, leading bool)
+	// WhenSendSlot calls start once a snapshot may be sent to a peer. The slot is
+	// taken until free is called, on the worker.
+	WhenSendSlot(to shard.HostID, start func(free func()))
+}
+
+// Disk is a replica's way to the host's log.
+type Disk interface {
+	// Store queues a record for the log. Once it is durable the worker passes
+	// seq, unless zero, to Synced, and calls then, unless nil.
+	Store(r codec.Record, seq uint64, then func())
+	// ReadLog plans a read, runs it on the job pool, and then calls done on the worker.
+	// If it cannot now, it reports false, and flushes the replica when it can.
+	ReadLog(plan func() LogRead, done func(LogRead, []raft.Entry, error)) bool
+	// CreateChild starts a split's child on this host, and calls done, on any worker,
+	// once that is durable or needless. It may be called from any goroutine.
+	CreateChild(c Child, done func(error))
+}
+
+// Scheduler is a replica's time and its way between goroutines.
+type Scheduler interface {
+	// Ticks returns how many times the worker has ticked.
+	Ticks() uint64
+	// Random returns a number in [0, n).
+	Random(n int) int
+	// Schedule has the machine run after this turn.
+	Schedule(m *Machine)
 	// Post runs fn on the worker, and then flushes the replica. It and
 	// PostReplies may be called from any goroutine.
 	Post(fn func())
 	PostReplies(replies []codec.Reply)
-	// Bear starts a split's child on this host, and calls done, on any worker, once
-	// that is durable or needless. It too may be called from any goroutine.
-	Bear(b Birth, done func(error))
 }
 
 // Shared is what all the replicas of a host have in common.

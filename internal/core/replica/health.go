@@ -73,7 +73,7 @@ func (r *Replica) Health(h shard.HostID) codec.Health {
 		return codec.Healthy
 	}
 	for _, n := range r.rare.health.notices {
-		if m, _ := r.node.Config().On(h); m.Addr == n.from && r.worker.Ticks() < n.expires {
+		if m, _ := r.Log().Config().On(h); m.Addr == n.from && r.worker.Ticks() < n.expires {
 			return n.health
 		}
 	}
@@ -87,23 +87,23 @@ func (r *Replica) SendHealth(ticks int) {
 		return
 	}
 	notice := codec.Message{Shard: r.id, Health: r.Health(r.shared.Host), HealthTicks: uint32(ticks)}
-	for _, m := range r.node.Config().Members {
+	for _, m := range r.Log().Config().Members {
 		if m.Host != r.shared.Host && r.worker.Silence(m.Host) < raft.ElectionTicks {
 			// It names no replica, since this one's configuration may be out of date.
-			notice.Message = raft.Message{Kind: raft.MsgResign, From: r.node.Self(), To: raft.Addr{Host: m.Host}}
-			r.worker.SendInline(notice)
+			notice.Message = raft.Message{Kind: raft.MsgResign, From: r.Raft().Self, To: raft.Addr{Host: m.Host}}
+			r.worker.Send(notice)
 		}
 	}
 }
 
 func (r *Replica) noteHealth(m *codec.Message) {
-	r.ForgetHealth(m.From.Host)
+	r.forgetHealth(m.From.Host)
 	h := &r.extra().health
 	h.notices = append(h.notices, notice{m.From, m.Health, r.worker.Ticks() + uint64(m.HealthTicks)})
 }
 
-// ForgetHealth drops the notice from a host, which may have restarted.
-func (r *Replica) ForgetHealth(h shard.HostID) {
+// forgetHealth drops the notice from a host, which may have restarted.
+func (r *Replica) forgetHealth(h shard.HostID) {
 	if x := r.rare; x != nil {
 		x.health.notices = slices.DeleteFunc(x.health.notices, func(n notice) bool { return n.from.Host == h })
 	}
@@ -115,7 +115,7 @@ func (r *Replica) describeHealth(s *shard.Status) {
 	if h := r.hang(); h != nil {
 		s.StuckIn = h.Method
 	}
-	for i, m := range r.node.Config().Members {
+	for i, m := range r.Log().Config().Members {
 		p, health := &s.Members[i], r.Health(m.Host)
 		p.Stuck = health == codec.Stuck
 		if health != codec.Failed || !p.Reachable {
@@ -136,7 +136,7 @@ func (r *Replica) describeHealth(s *shard.Status) {
 func (r *Replica) WhereStuck() string {
 	text := fmt.Sprintf("%v in %s on %s", shard.ErrStuck, r.hang().Method, r.shared.NameHosts(r.shared.Host))
 	var others []shard.HostID
-	for _, m := range r.node.Config().Members {
+	for _, m := range r.Log().Config().Members {
 		if m.Host != r.shared.Host && r.Health(m.Host) == codec.Stuck {
 			others = append(others, m.Host)
 		}
@@ -150,7 +150,7 @@ func (r *Replica) WhereStuck() string {
 // checkFitToLead refuses to hand leadership to a member that could not use it.
 func (r *Replica) checkFitToLead(h shard.HostID) error {
 	switch health := r.Health(h); {
-	case !r.node.Leading() || h == r.shared.Host:
+	case !r.Raft().Leading || h == r.shared.Host:
 	case health == codec.Stuck:
 		return fmt.Errorf("%w on %s", shard.ErrStuck, r.shared.NameHosts(h))
 	case health == codec.Failed:
@@ -162,7 +162,7 @@ func (r *Replica) checkFitToLead(h shard.HostID) error {
 // MissingQuorum says which voters the shard lacks for a quorum, as this replica sees
 // it. It is empty if the shard has a leader, or enough voters to elect one.
 func (r *Replica) MissingQuorum() string {
-	if r.node.Leader() != 0 || len(r.node.Config().Members) == 0 {
+	if r.Raft().Leader != 0 || len(r.Log().Config().Members) == 0 {
 		return ""
 	}
 	s := r.Status()
@@ -171,7 +171,7 @@ func (r *Replica) MissingQuorum() string {
 		return ""
 	}
 	var unreachable, failed []shard.HostID
-	for i, m := range r.node.Config().Members {
+	for i, m := range r.Log().Config().Members {
 		switch votes := m.Before == raft.Voter || joint && m.After == raft.Voter; {
 		case !votes || s.Members[i].Reachable:
 		case r.Health(m.Host) == codec.Failed:

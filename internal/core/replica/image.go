@@ -102,8 +102,8 @@ func (s *Shared) DiscardImage(image codec.Image) {
 
 // load replaces the state with an image. A file is checked whole first, so that
 // the state machine never sees damaged bytes.
-func (m *Machine) load(base codec.Base) error {
-	if err := checkLevel(base.Cut.Config); err != nil {
+func (m *Machine) load(base codec.Snapshot) error {
+	if err := checkLevel(base.Meta.Config); err != nil {
 		return err
 	}
 	if base.Image.File == "" {
@@ -143,7 +143,7 @@ type byteReader interface {
 	io.ByteReader
 }
 
-func (m *Machine) loadFrom(r byteReader, base codec.Base) error {
+func (m *Machine) loadFrom(r byteReader, base codec.Snapshot) error {
 	size, err := binary.ReadUvarint(r)
 	if err != nil {
 		return err
@@ -159,7 +159,7 @@ func (m *Machine) loadFrom(r byteReader, base codec.Base) error {
 	if err := m.state.Restore(watchedReader{r, m.watch}); err != nil {
 		return err
 	}
-	m.moveTo(base.Cut)
+	m.moveTo(base.Meta)
 	if m.durable == nil {
 		return nil
 	}

@@ -19,7 +19,7 @@ import (
 // of steps, which one goroutine at a time works through.
 type Machine struct {
 	shared    *Shared
-	worker    Worker
+	worker    Scheduler
 	info      shard.Info
 	self      raft.ReplicaID
 	onFailure func(error) // runs on the worker
@@ -44,7 +44,7 @@ type Machine struct {
 	state                shard.StateMachine // nil until opened, and once closed
 	durable              shard.Durable      // the same, if it is on disk
 	table                *results.Table
-	cut                  raft.Cut
+	cut                  raft.SnapshotMeta
 	marks                marks
 	watch                *watch // of the turn or job in progress
 }
@@ -75,7 +75,7 @@ const (
 // turnBytes is how much a machine works through before others get a turn.
 const turnBytes = 1 << 20
 
-func newMachine(shared *Shared, w Worker, id shard.ID, self raft.ReplicaID, c codec.Charter) *Machine {
+func newMachine(shared *Shared, w Scheduler, id shard.ID, self raft.ReplicaID, c codec.ShardSpec) *Machine {
 	return &Machine{
 		shared: shared, worker: w, self: self, table: results.New(c),
 		info: shard.Info{ID: id, Kind: c.Kind, Params: c.Params},
@@ -265,7 +265,7 @@ func (m *Machine) open() error {
 }
 
 // begin opens the state machine of a new shard.
-func (m *Machine) begin(cut raft.Cut) error {
+func (m *Machine) begin(cut raft.SnapshotMeta) error {
 	if err := m.open(); err != nil {
 		return err
 	}
@@ -276,7 +276,7 @@ func (m *Machine) begin(cut raft.Cut) error {
 	return m.mustReserve(m.claim())
 }
 
-func (m *Machine) moveTo(cut raft.Cut) {
+func (m *Machine) moveTo(cut raft.SnapshotMeta) {
 	m.cut = cut
 	m.applied.Store(cut.Index)
 }

@@ -35,7 +35,7 @@ func (r *Replica) read(q *codec.Request) (err error) {
 		return err
 	}
 	if rd.indexOnly {
-		r.node.Expedite(rd.caller.Host, rd.Index)
+		r.node.SendCommitEarly(rd.caller.Host, rd.Index)
 	}
 	return r.queueRead(&r.reads.unconfirmed, rd)
 }
@@ -45,7 +45,7 @@ func (r *Replica) read(q *codec.Request) (err error) {
 func (r *Replica) readHere(q *codec.Request) error {
 	rd := read{ReadTicket: raft.ReadTicket{Index: q.Index}, caller: q.Caller, query: q.Data}
 	switch {
-	case !r.Serving() || rd.Index > r.handed && r.node.Leader() == 0:
+	case !r.Serving() || rd.Index > r.handed && r.Raft().Leader == 0:
 		return raft.ErrNotLeader
 	case rd.Index > r.handed:
 		return r.queueRead(&r.reads.confirmed, rd)
@@ -89,7 +89,7 @@ func (r *Replica) releaseReads() {
 }
 
 func (r *Replica) query(rd read) {
-	r.worker.Querying(rd.caller)
+	r.worker.Observer().Querying(rd.caller)
 	r.machine.enqueueQuery(rd.query, rd.caller)
 }
 

@@ -15,8 +15,8 @@ type Replica struct {
 	worker Worker
 	node   *raft.Node
 
-	// charter and machine are unset until the replica has a base.
-	charter codec.Charter
+	// spec and machine are unset until the replica has a base.
+	spec    codec.ShardSpec
 	machine *Machine
 	// handed is the last entry given to the machine.
 	handed uint64
@@ -63,50 +63,52 @@ type rare struct {
 
 // New returns a replica with no log, which Found or a leader's snapshot starts off.
 func New(shared *Shared, w Worker, id shard.ID, self raft.ReplicaID) *Replica {
-	r := newReplica(shared, w, id, self, raft.Stored{})
-	r.node.RequireWrite(true)
+	r := &Replica{id: id, shared: shared, worker: w}
+	r.setNode(raft.NewEmptyNode(nodeEnv{w, r}, raft.Addr{Replica: self, Host: shared.Host}, uint64(id)))
 	return r
 }
 
-func newReplica(shared *Shared, w Worker, id shard.ID, self raft.ReplicaID, s raft.Stored) *Replica {
-	r := &Replica{id: id, shared: shared, worker: w}
-	r.node = raft.NewNode(w, raft.Addr{Replica: self, Host: shared.Host}, uint64(id), s)
-	r.seen.config, r.seen.committed = r.node.Config(), r.node.Config().Index <= r.node.Commit()
-	return r
+func (r *Replica) setNode(n *raft.Node) {
+	r.node = n
+	r.seen.config, r.seen.committed = n.Log().Config(), n.Log().Config().Index <= n.Log().Commit()
 }
 
 // Found makes a replica that has no log one of its shard's first members.
-func (r *Replica) Found(charter codec.Charter, first *raft.Config) {
-	r.node.Found(first)
-	r.adopt(charter)
+func (r *Replica) Found(spec codec.ShardSpec, first *raft.Config) {
+	start := raft.SnapshotMeta{Position: raft.Origin, Config: first}
+	r.node.Bootstrap(start)
+	r.adopt(spec)
 	r.handed, r.disk.index = raft.Origin.Index, raft.Origin.Index
 	m := r.machine
 	m.enqueueFunc(func() {
-		m.guard(func() error { return m.begin(raft.Cut{Position: raft.Origin, Config: first}) })
+		m.guard(func() error { return m.begin(start) })
 	})
 }
 
-func (r *Replica) adopt(charter codec.Charter) {
+func (r *Replica) adopt(spec codec.ShardSpec) {
 	if r.machine == nil {
-		r.charter = charter
-		r.machine = newMachine(r.shared, r.worker, r.id, r.node.Self().Replica, charter)
+		r.spec = spec
+		r.machine = newMachine(r.shared, r.worker, r.id, r.Raft().Self.Replica, spec)
 		r.machine.onFailure = r.fail
 	}
 }
 
-// Node returns the replica's protocol state. After changing it, call Flush.
-func (r *Replica) Node() *raft.Node { return r.node }
+// Raft returns where the replica stands in the protocol.
+func (r *Replica) Raft() raft.Status { return r.node.Status() }
 
-// Charter returns what the shard was created with. Its Kind is empty while the
+// Log returns the replica's log, to read.
+func (r *Replica) Log() *raft.Log { return r.node.Log() }
+
+// Spec returns what the shard was created with. Its Kind is empty while the
 // replica has no log.
-func (r *Replica) Charter() codec.Charter { return r.charter }
+func (r *Replica) Spec() codec.ShardSpec { return r.spec }
 
 // Running reports whether the replica has neither failed nor been stopped.
 func (r *Replica) Running() bool { return !r.stopped }
 
 // Serving reports whether the state machine can answer a query without a long wait.
 func (r *Replica) Serving() bool {
-	return !r.stopped && r.handed != 0 && r.handed >= r.node.Base() && !r.disk.restoring && !r.Blocked()
+	return !r.stopped && r.handed != 0 && r.handed >= r.Log().Evicted() && !r.disk.restoring && !r.Blocked()
 }
 
 func (r *Replica) extra() *rare {
@@ -139,7 +141,7 @@ func (r *Replica) canTake(entries []raft.Entry) bool {
 		return false
 	}
 	// During a replay new entries wait in the log, where the budget below does not see them.
-	if r.Replaying() && r.node.BytesAfter(0) >= r.shared.Retained.Share() {
+	if r.Replaying() && r.Log().BytesAfter(0) >= r.shared.Retained.Share() {
 		return false
 	}
 	size := entries[0].Size()
@@ -159,10 +161,10 @@ func (r *Replica) Tick() bool {
 	r.node.Tick()
 	r.cancelSendings(func(s *sending) bool {
 		r.node.SnapshotProgress(s.to, s.progress())
-		m, _ := r.node.Config().On(s.to.Host)
+		m, _ := r.Log().Config().On(s.to.Host)
 		return m.Addr != s.to || r.worker.Silence(s.to.Host) >= raft.ElectionTicks
 	})
-	return r.node.Leading() || r.node.Leader() == 0
+	return r.Raft().Leading || r.Raft().Leader == 0
 }
 
 // Flush carries out whatever the turn has made due. The order is that of a
@@ -184,7 +186,7 @@ func (r *Replica) Flush() {
 	r.releaseReads()
 	r.trim()
 	r.report()
-	if r.node.Asleep() {
+	if r.Raft().Asleep {
 		r.shrink()
 	}
 }
@@ -192,8 +194,8 @@ func (r *Replica) Flush() {
 // noteLeadership gives back the requests of a term that this replica no longer leads.
 func (r *Replica) noteLeadership() {
 	var term uint64
-	if r.node.Leading() {
-		term = r.node.Term()
+	if r.Raft().Leading {
+		term = r.Raft().Term
 	}
 	if term == r.leadTerm {
 		return
@@ -207,17 +209,17 @@ func (r *Replica) noteLeadership() {
 
 // feedMachine gives the machine the entries that are committed and durable.
 func (r *Replica) feedMachine() {
-	through := r.node.Appliable()
+	through := r.Log().Appliable()
 	if r.handed < r.disk.index {
 		if through < r.disk.index {
 			return
 		}
 		r.restore()
 	}
-	if r.handed < r.node.Base() {
+	if r.handed < r.Log().Evicted() {
 		r.replay()
 	} else if r.handed < through {
-		r.hand(r.node.Entries(r.handed, through))
+		r.hand(r.Log().Entries(r.handed, through))
 	}
 }
 
@@ -230,29 +232,28 @@ func (r *Replica) hand(entries []raft.Entry) {
 
 func (r *Replica) report() {
 	n := r.node
-	if leader := n.Leader(); leader != r.seen.leader || leader != 0 && n.Term() != r.seen.term {
-		r.seen.leader, r.seen.term = leader, n.Term()
+	if leader := n.Status().Leader; leader != r.seen.leader || leader != 0 && n.Status().Term != r.seen.term {
+		r.seen.leader, r.seen.term = leader, n.Status().Term
 		r.abandonReads(&r.reads.confirmed)
 		r.notify(Event{Kind: LeaderChanged})
 	}
-	if c := n.Config(); c != r.seen.config || !r.seen.committed && c.Index <= n.Commit() {
-		r.seen.config, r.seen.committed = c, c.Index <= n.Commit()
+	if c := n.Log().Config(); c != r.seen.config || !r.seen.committed && c.Index <= n.Log().Commit() {
+		r.seen.config, r.seen.committed = c, c.Index <= n.Log().Commit()
 		r.notify(Event{Kind: MembershipChanged})
 	}
 }
 
 func (r *Replica) notify(e Event) {
 	n := r.node
-	e.Shard, e.Leader, e.Term, e.Config = r.id, n.Leader(), n.Term(), n.Config()
+	e.Shard, e.Leader, e.Term, e.Config = r.id, n.Status().Leader, n.Status().Term, n.Log().Config()
 	if e.Commit == 0 {
-		e.Commit = n.Commit()
+		e.Commit = n.Log().Commit()
 	}
 	r.worker.Notify(e)
 }
 
 // shrink frees the buffers of a replica that has gone to sleep.
 func (r *Replica) shrink() {
-	r.node.Shrink()
 	r.kept.index.extents.Shrink()
 	r.writes.shrink()
 	r.reads.unconfirmed.Shrink()
@@ -264,7 +265,7 @@ func (r *Replica) shrink() {
 
 // Status returns the replica's view of its shard.
 func (r *Replica) Status() shard.Status {
-	s := shard.Status{ID: r.id, Kind: r.charter.Kind}
+	s := shard.Status{ID: r.id, Kind: r.spec.Kind}
 	r.node.Describe(&s)
 	if r.machine != nil {
 		s.Applied = r.machine.applied.Load()
@@ -282,7 +283,7 @@ func (r *Replica) fail(err error) {
 	if r.stopped {
 		return
 	}
-	r.store() // Salvage needs the log on disk to end as the one in memory does
+	r.store() // CheckpointFromLog needs the log on disk to end as the one in memory does
 	r.stop()
 	r.failure = fmt.Errorf("shard %d: %w", r.id, err)
 	r.notify(Event{Kind: Failed, Err: r.failure})

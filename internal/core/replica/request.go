@@ -13,8 +13,8 @@ import (
 // Handle takes a request, and keeps its Data. Every request gets one reply.
 func (r *Replica) Handle(q *codec.Request) {
 	r.noteLeadership()
-	if r.Blocked() && r.node.Leading() && q.Op.NeedsMachine() {
-		r.worker.Reply(codec.Reply{Shard: r.id, Caller: q.Caller, Code: codec.CodeNotYet, Index: r.node.Commit(), Data: []byte(r.WhereStuck())})
+	if r.Blocked() && r.Raft().Leading && q.Op.NeedsMachine() {
+		r.worker.Reply(codec.Reply{Shard: r.id, Caller: q.Caller, Code: codec.CodeNotYet, Index: r.Log().Commit(), Data: []byte(r.WhereStuck())})
 		return
 	}
 	var err error
@@ -67,7 +67,7 @@ func (r *Replica) refuse(to codec.Caller, err error) {
 	default:
 		reply = codec.Refusal(err)
 	}
-	reply.Shard, reply.Caller, reply.Index, reply.Leader = r.id, to, r.node.Commit(), r.node.Leader()
+	reply.Shard, reply.Caller, reply.Index, reply.Leader = r.id, to, r.Log().Commit(), r.Raft().Leader
 	r.worker.Reply(reply)
 }
 
@@ -76,14 +76,14 @@ func (r *Replica) answer(to codec.Caller, index uint64, data []byte) {
 }
 
 func (r *Replica) status(q *codec.Request) error {
-	if q.Index != codec.StatusOfAnyReplica && !r.node.Leading() {
+	if q.Index != codec.StatusOfAnyReplica && !r.Raft().Leading {
 		return raft.ErrNotLeader
 	}
-	if r.charter.Kind == "" { // it has yet to get a snapshot
-		r.worker.Reply(codec.Reply{Shard: r.id, Caller: q.Caller, Code: codec.CodeNotHere, Leader: r.node.Leader()})
+	if r.spec.Kind == "" { // it has yet to get a snapshot
+		r.worker.Reply(codec.Reply{Shard: r.id, Caller: q.Caller, Code: codec.CodeNotHere, Leader: r.Raft().Leader})
 		return nil
 	}
-	r.answer(q.Caller, r.node.Commit(), r.EncodeStatus())
+	r.answer(q.Caller, r.Log().Commit(), r.EncodeStatus())
 	return nil
 }
 

@@ -14,13 +14,13 @@ import (
 type Stored struct {
 	// Kind is that of the last record that was not an update. It is
 	// codec.RecordUpdate while only updates to a dropped checkpoint were seen.
-	Kind    codec.RecordKind
-	Replica raft.ReplicaID
-	State   raft.State
-	Base    codec.Base
-	Splits  []raft.Position
-	// Trimmed is as in [raft.Stored]. Entries follow it.
-	Trimmed, Entries []raft.Entry
+	Kind     codec.RecordKind
+	Replica  raft.ReplicaID
+	State    raft.HardState
+	Snapshot codec.Snapshot
+	Splits   []raft.Position
+	// Evicted is as in [raft.Stored]. Entries follow it.
+	Evicted, Entries []raft.Entry
 
 	index logIndex
 	bytes int64 // of Entries
@@ -30,8 +30,8 @@ type Stored struct {
 func (s *Stored) Fold(r *codec.Record, at wal.Part) error {
 	if r.Kind != codec.RecordUpdate {
 		*s = Stored{Kind: r.Kind, Replica: r.Replica, Splits: r.Splits}
-		if r.Base != nil {
-			s.Base = *r.Base
+		if r.Snapshot != nil {
+			s.Snapshot = *r.Snapshot
 		}
 	}
 	if s.Kind != codec.RecordCheckpoint || r.Replica != s.Replica {
@@ -41,7 +41,7 @@ func (s *Stored) Fold(r *codec.Record, at wal.Part) error {
 	if len(r.Entries) == 0 {
 		return nil
 	}
-	first, base, trimmed := r.Entries[0].Index, s.Base.Cut.Index, s.trimmedThrough()
+	first, base, trimmed := r.Entries[0].Index, s.Snapshot.Meta.Index, s.trimmedThrough()
 	if first <= base || first > s.last()+1 {
 		return fmt.Errorf("shard %d has entry %d after a log of %d to %d", r.Shard, first, base, s.last())
 	}
@@ -62,10 +62,10 @@ func sizeOf(entries []raft.Entry) (bytes int64) {
 }
 
 func (s *Stored) trimmedThrough() uint64 {
-	if n := len(s.Trimmed); n > 0 {
-		return s.Trimmed[n-1].Index
+	if n := len(s.Evicted); n > 0 {
+		return s.Evicted[n-1].Index
 	}
-	return s.Base.Cut.Index
+	return s.Snapshot.Meta.Index
 }
 
 func (s *Stored) last() uint64 { return s.trimmedThrough() + uint64(len(s.Entries)) }
@@ -81,20 +81,20 @@ func (s *Stored) Trim() {
 	}
 	s.bytes -= sizeOf(s.Entries[:n])
 	for _, e := range s.Entries[:n] {
-		if i := len(s.Trimmed) - 1; i >= 0 && s.Trimmed[i].Term == e.Term && s.Trimmed[i].Config == nil && s.Trimmed[i].Kind != raft.EntrySplit {
-			s.Trimmed = s.Trimmed[:i]
+		if i := len(s.Evicted) - 1; i >= 0 && s.Evicted[i].Term == e.Term && s.Evicted[i].Config == nil && s.Evicted[i].Kind != raft.EntrySplit {
+			s.Evicted = s.Evicted[:i]
 		}
 		if e.Kind != raft.EntrySplit {
 			e.Data = nil
 		}
-		s.Trimmed = append(s.Trimmed, e)
+		s.Evicted = append(s.Evicted, e)
 	}
 	s.Entries = slices.Delete(s.Entries, 0, n)
 }
 
 // splitAt returns the entry at an index, if it is a split.
 func (s *Stored) splitAt(index uint64) (raft.Entry, bool) {
-	for _, entries := range [][]raft.Entry{s.Trimmed, s.Entries} {
+	for _, entries := range [][]raft.Entry{s.Evicted, s.Entries} {
 		if i := slices.IndexFunc(entries, func(e raft.Entry) bool { return e.Index == index }); i >= 0 {
 			return entries[i], entries[i].Kind == raft.EntrySplit
 		}
@@ -105,19 +105,21 @@ func (s *Stored) splitAt(index uint64) (raft.Entry, bool) {
 // Restart brings a stored replica back. It opens the state machine, since one
 // on disk knows how much of the log is applied. If that fails, so has the replica.
 func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
-	base, state := s.Base.Cut.Index, s.State
+	base, state := s.Snapshot.Meta.Index, s.State
 	last := s.last()
 	var m *Machine
 	var applied uint64
 	var err error
 	if base != 0 {
-		m = newMachine(shared, w, id, s.Replica, s.Base.Charter)
-		applied, err = m.reopen(s.Base, last)
+		m = newMachine(shared, w, id, s.Replica, s.Snapshot.Spec)
+		applied, err = m.reopen(s.Snapshot, last)
 		state.Commit = max(state.Commit, applied)
 	}
-	r := newReplica(shared, w, id, s.Replica, raft.Stored{State: state, Base: s.Base.Cut, Splits: s.Splits, Trimmed: s.Trimmed, Entries: s.Entries})
-	r.charter, r.machine, r.kept.index = s.Base.Charter, m, s.index
-	r.disk = checkpoint{index: base, image: s.Base.Image, claim: s.Base.Claim, replayed: last}
+	r := &Replica{id: id, shared: shared, worker: w}
+	r.setNode(raft.NewNode(nodeEnv{w, r}, raft.Addr{Replica: s.Replica, Host: shared.Host}, uint64(id),
+		raft.Stored{State: state, Snapshot: s.Snapshot.Meta, Splits: s.Splits, Evicted: s.Evicted, Entries: s.Entries}))
+	r.spec, r.machine, r.kept.index = s.Snapshot.Spec, m, s.index
+	r.disk = checkpoint{index: base, image: s.Snapshot.Image, claim: s.Snapshot.Claim, replayed: last}
 	if m == nil {
 		return r
 	}
@@ -128,7 +130,7 @@ func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 		r.fail(err)
 	case applied != 0:
 		r.handed = applied
-		m.moveTo(r.node.CutAt(applied))
+		m.moveTo(r.Log().MetaAt(applied))
 		r.forgetLargeInline()
 		if split, ok := s.splitAt(applied); ok {
 			r.handSplit(split, nil)
@@ -139,8 +141,8 @@ func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 
 // reopen returns the index that the state machine is at, or zero if it must be
 // restored from the base's image.
-func (m *Machine) reopen(base codec.Base, last uint64) (applied uint64, err error) {
-	if err := checkLevel(base.Cut.Config); err != nil {
+func (m *Machine) reopen(base codec.Snapshot, last uint64) (applied uint64, err error) {
+	if err := checkLevel(base.Meta.Config); err != nil {
 		return 0, err
 	}
 	err = protect(func() (err error) {
@@ -154,22 +156,22 @@ func (m *Machine) reopen(base codec.Base, last uint64) (applied uint64, err erro
 		return 0, err
 	case applied > last:
 		return 0, fmt.Errorf("the state machine is at index %d, but the log ends at %d: the log was lost or rolled back", applied, last)
-	case applied >= base.Cut.Index:
+	case applied >= base.Meta.Index:
 		return applied, nil
 	case base.Image.Exists():
 		return 0, protect(func() error { return m.mustReserve(base.Claim) })
-	case base.Cut.Position == raft.Origin:
+	case base.Meta.Position == raft.Origin:
 		return raft.Origin.Index, protect(func() error { return m.mustReserve(m.claim()) })
 	}
-	return 0, fmt.Errorf("the state machine is at index %d, but had synced %d: its data was lost or rolled back", applied, base.Cut.Index)
+	return 0, fmt.Errorf("the state machine is at index %d, but had synced %d: its data was lost or rolled back", applied, base.Meta.Index)
 }
 
 // Purge destroys the data of a replica whose removal a restart interrupted, and
 // then calls done on the worker.
 func Purge(shared *Shared, w Worker, id shard.ID, s *Stored, done func(error)) {
-	if s.Base.Charter.Kind == "" {
+	if s.Snapshot.Spec.Kind == "" {
 		done(nil)
 		return
 	}
-	newMachine(shared, w, id, s.Replica, s.Base.Charter).destroy(done)
+	newMachine(shared, w, id, s.Replica, s.Snapshot.Spec).destroy(done)
 }

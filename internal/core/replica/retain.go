@@ -27,21 +27,21 @@ func (r *Replica) Stored(first uint64, part wal.Part) { r.kept.index.add(first, 
 
 // trim drops the entries that nobody needs, and from memory those that do not fit.
 func (r *Replica) trim() {
-	n, floor := r.node, r.node.Floor()
+	n, floor := r.node, r.node.MinMatch()
 	if r.Spare() > r.shared.Retained.Share() {
 		r.Shed()
 	} else {
-		n.Trim(min(r.trimmable(), floor))
+		n.Evict(min(r.trimmable(), floor))
 	}
 	if !r.shared.KeepsLogOnDisk {
-		floor = n.Base()
+		floor = n.Log().Evicted()
 	}
 	r.forget(floor)
 	var uncommitted int64
-	if n.Leading() {
-		uncommitted = n.BytesAfter(r.handed)
+	if n.Status().Leading {
+		uncommitted = n.Log().BytesAfter(r.handed)
 	}
-	r.account(n.BytesAfter(0)+r.kept.index.memoryBytes(), uncommitted)
+	r.account(n.Log().BytesAfter(0)+r.kept.index.memoryBytes(), uncommitted)
 }
 
 func (r *Replica) trimmable() uint64 {
@@ -55,9 +55,9 @@ func (r *Replica) trimmable() uint64 {
 // machine has yet to be given.
 func (r *Replica) forget(index uint64) {
 	n, x := r.node, &r.kept.index
-	index = max(n.First(), min(index, r.reached()))
-	x.dropThrough(index, n.Durable())
-	n.Forget(max(min(index, n.Base()), x.before(0, n.Base())))
+	index = max(n.Log().Compacted(), min(index, r.reached()))
+	x.dropThrough(index, n.Log().Durable())
+	n.Compact(max(min(index, n.Log().Evicted()), x.before(0, n.Log().Evicted())))
 }
 
 // reached returns the last entry that the state machine has been given, or will get
@@ -66,12 +66,12 @@ func (r *Replica) reached() uint64 { return max(r.handed, r.disk.index) }
 
 // Replaying reports whether the state machine has yet to be given entries that a restart
 // left on disk.
-func (r *Replica) Replaying() bool { return r.reached() < r.node.Base() }
+func (r *Replica) Replaying() bool { return r.reached() < r.Log().Evicted() }
 
 // Spare returns the bytes of memory that are used only for slower members.
 func (r *Replica) Spare() int64 {
-	spare := r.node.BytesAfter(0) - r.node.BytesAfter(r.trimmable())
-	if r.node.First() < r.node.Base() {
+	spare := r.Log().BytesAfter(0) - r.Log().BytesAfter(r.trimmable())
+	if r.Log().Compacted() < r.Log().Evicted() {
 		spare += r.kept.index.memoryBytes()
 	}
 	return spare
@@ -81,10 +81,10 @@ func (r *Replica) Spare() int64 {
 // on disk has grown large, it gives up the older half of that.
 func (r *Replica) Shed() {
 	n, x := r.node, &r.kept.index
-	if r.trimmable() <= n.Base() || x.memoryBytes() > r.shared.Retained.Share()/2 {
-		r.forget(x.before(x.extents.Len()/2+1, n.Base()))
+	if r.trimmable() <= n.Log().Evicted() || x.memoryBytes() > r.shared.Retained.Share()/2 {
+		r.forget(x.before(x.extents.Len()/2+1, n.Log().Evicted()))
 	}
-	n.Trim(r.trimmable())
+	n.Evict(r.trimmable())
 }
 
 func (r *Replica) account(retained, uncommitted int64) {
@@ -99,7 +99,7 @@ func (r *Replica) account(retained, uncommitted int64) {
 func (r *Replica) OldestSegment(giveUpBefore uint64) uint64 {
 	x := &r.kept.index
 	if n := x.inSegmentsBefore(giveUpBefore); n > 0 {
-		r.forget(x.before(n, r.node.Durable()))
+		r.forget(x.before(n, r.Log().Durable()))
 	}
 	if r.stopped || x.extents.Len() == 0 {
 		return 0
@@ -111,17 +111,14 @@ func (r *Replica) OldestSegment(giveUpBefore uint64) uint64 {
 // follower is being caught up from it, or will be when its snapshot has arrived.
 func (r *Replica) preferSnapshot(snapshotBytes int64) {
 	if r.kept.index.diskBytes > snapshotBytes && !r.node.CatchingUp() {
-		r.forget(r.node.Base())
+		r.forget(r.Log().Evicted())
 	}
 }
 
-// ReadEntries implements that method of [raft.Env].
-func (r *Replica) ReadEntries(to raft.Addr, after uint64) bool {
-	if !r.worker.MayReadLog() {
-		return false
-	}
-	read := r.kept.index.plan(after, r.node.Base())
-	r.worker.ReadLog(read, func(entries []raft.Entry, err error) {
+// readEntries reads entries back for a follower, as [raft.Env] asks.
+func (r *Replica) readEntries(to raft.Addr, after uint64) bool {
+	plan := func() LogRead { return r.kept.index.plan(after, r.Log().Evicted()) }
+	return r.worker.ReadLog(plan, func(read LogRead, entries []raft.Entry, err error) {
 		if err != nil {
 			// The follower will get a snapshot. Damage shows again at the next start.
 			r.forget(max(read.through, after+1))
@@ -129,23 +126,21 @@ func (r *Replica) ReadEntries(to raft.Addr, after uint64) bool {
 		}
 		r.node.EntriesRead(to, entries)
 	})
-	return true
 }
 
 // replay gives the state machine the next of the entries that a restart left on disk.
 // It has one read at a time in memory.
 func (r *Replica) replay() {
-	if r.kept.replaying || !r.worker.MayReadLog() {
+	if r.kept.replaying {
 		return
 	}
-	r.kept.replaying = true
-	read := r.kept.index.plan(r.handed, r.node.Base())
-	r.worker.ReadLog(read, func(entries []raft.Entry, err error) {
+	plan := func() LogRead { return r.kept.index.plan(r.handed, r.Log().Evicted()) }
+	r.kept.replaying = r.worker.ReadLog(plan, func(read LogRead, entries []raft.Entry, err error) {
 		switch {
 		case r.stopped || r.handed != read.after || r.handed < r.disk.index: // a snapshot came first
 		case err == nil:
 			r.hand(entries)
-		case slices.Equal(r.kept.index.plan(r.handed, r.node.Base()).parts, read.parts):
+		case slices.Equal(plan().parts, read.parts):
 			r.fail(fmt.Errorf("reading entry %d back from the log: %w", r.handed+1, err))
 		} // Otherwise a collection has moved the entries.
 		r.machine.enqueueFunc(func() { r.worker.Post(func() { r.kept.replaying = false }) })

@@ -38,9 +38,9 @@ func (s *sending) progress() int64 {
 	return s.reported - before
 }
 
-// SendSnapshot starts a transfer, unless one to that follower is under way. Its
-// span goes under parent, which may be nil.
-func (r *Replica) SendSnapshot(to raft.Addr, parent *codec.Trace) {
+// sendSnapshot starts a transfer, unless one to that follower is under way.
+func (r *Replica) sendSnapshot(to raft.Addr) {
+	parent := r.worker.Observer().ChangeTrace(r.id)
 	r.noteLeadership()
 	x := r.extra()
 	if slices.ContainsFunc(x.sendings, func(s *sending) bool { return s.to == to }) {
@@ -53,36 +53,39 @@ func (r *Replica) SendSnapshot(to raft.Addr, parent *codec.Trace) {
 	s := &sending{to: to, recorder: r.shared.Recorder}
 	s.ctx, s.cancel = context.WithCancel(r.shared.Context)
 	x.sendings = append(x.sendings, s)
-	m := codec.Message{Shard: r.id, Message: raft.Message{Kind: raft.MsgSnapshot, From: r.node.Self(), To: to, Term: r.node.Term()}}
-	r.worker.WhenSendSlot(to.Host, func() {
+	m := codec.Message{Shard: r.id, Message: raft.Message{Kind: raft.MsgSnapshot, From: r.Raft().Self, To: to, Term: r.Raft().Term}}
+	r.worker.WhenSendSlot(to.Host, func(free func()) {
 		if s.ctx.Err() != nil {
-			r.worker.FreeSendSlot(s.to.Host)
+			free()
 			return
 		}
-		m.Splits = r.node.Splits(r.handed)
+		m.Splits = r.Log().Splits(r.handed)
 		m.FitSplits(r.shared.Level())
 		r.machine.withView(r.shared.Sends, func(v *view) {
 			end := r.shared.Recorder.SendSnapshot(&m, parent)
 			err := r.stream(s, &m, v)
 			end(s.bytes.Load(), err)
-			r.worker.Post(func() { r.finishSending(s, m, err) })
+			r.worker.Post(func() {
+				free()
+				r.finishSending(s, m, err)
+			})
 		})
 	})
 }
 
-// stream runs on the send pool. It fills in m.Base, with the image if it is small.
+// stream runs on the send pool. It fills in m.Snapshot, with the image if it is small.
 func (r *Replica) stream(s *sending, m *codec.Message, v *view) error {
 	if v == nil {
 		return errFailed
 	}
-	m.Base = &codec.Base{Charter: r.charter, Cut: v.cut, Claim: v.claim}
+	m.Snapshot = &codec.Snapshot{Spec: r.spec, Meta: v.cut, Claim: v.claim}
 	out := spill{limit: r.shared.InlineBytes, open: func() (_ io.Writer, err error) {
 		s.stream, err = r.shared.OpenStream(s.ctx, s.to.Host, codec.AppendMessage(nil, m))
 		return s, err
 	}}
 	err := out.fill(s.ctx, v)
 	if out.out == nil {
-		m.Base.Image.Inline = out.inline
+		m.Snapshot.Image.Inline = out.inline
 		s.bytes.Store(int64(len(out.inline)))
 		s.recorder.SnapshotsSent.Add(int64(len(out.inline)))
 		return err
@@ -97,7 +100,6 @@ func (r *Replica) stream(s *sending, m *codec.Message, v *view) error {
 }
 
 func (r *Replica) finishSending(s *sending, m codec.Message, err error) {
-	r.worker.FreeSendSlot(s.to.Host)
 	r.noteLeadership()
 	i := slices.Index(r.rare.sendings, s)
 	if i < 0 {
@@ -109,10 +111,10 @@ func (r *Replica) finishSending(s *sending, m codec.Message, err error) {
 		r.node.SnapshotSent(s.to, 0, s.bytes.Load())
 		return
 	}
-	if m.Base.Image.Exists() {
-		r.worker.SendInline(m)
+	if m.Snapshot.Image.Exists() {
+		r.worker.Send(m)
 	}
-	r.node.SnapshotSent(s.to, m.Base.Cut.Index, s.bytes.Load())
+	r.node.SnapshotSent(s.to, m.Snapshot.Meta.Index, s.bytes.Load())
 }
 
 func (r *Replica) cancelSendings(hopeless func(*sending) bool) {
@@ -124,7 +126,7 @@ func (r *Replica) cancelSendings(hopeless func(*sending) bool) {
 			return false
 		}
 		s.cancel()
-		if r.node.Term() == r.leadTerm {
+		if r.Raft().Term == r.leadTerm {
 			r.node.SnapshotSent(s.to, 0, s.bytes.Load())
 		}
 		return true
@@ -148,26 +150,26 @@ func (r *Replica) describeSendings(members []shard.Progress) {
 // is the one atomic step: before it the replica is wholly old, and after it a
 // restart loads the image again unless the state machine has kept it.
 func (r *Replica) install(m *codec.Message) {
-	r.shared.Recorder.SnapshotsReceived.Add(m.Base.Image.FileBytes + int64(len(m.Base.Image.Inline)))
-	before := r.node.Base()
+	r.shared.Recorder.SnapshotsReceived.Add(m.Snapshot.Image.FileBytes + int64(len(m.Snapshot.Image.Inline)))
+	before := r.Log().Evicted()
 	r.node.Step(&m.Message)
-	if r.node.Base() == before {
-		r.shared.DiscardImage(m.Base.Image)
+	if r.Log().Evicted() == before {
+		r.shared.DiscardImage(m.Snapshot.Image)
 		return
 	}
-	r.adopt(m.Base.Charter)
+	r.adopt(m.Snapshot.Spec)
 	if t := telemetry.SnapshotTrace(m); t != nil {
 		r.extra().imageTrace = t
 	}
-	r.disk.restoring, r.disk.installed, r.disk.checkpointing = true, m.Base.Cut.Index, 0
-	r.replaceImage(m.Base.Cut.Index, m.Base.Image)
-	r.disk.claim = m.Base.Claim
+	r.disk.restoring, r.disk.installed, r.disk.checkpointing = true, m.Snapshot.Meta.Index, 0
+	r.replaceImage(m.Snapshot.Meta.Index, m.Snapshot.Image)
+	r.disk.claim = m.Snapshot.Claim
 }
 
 // restore has the machine load the image that the log now begins with.
 func (r *Replica) restore() {
 	base, m, installed := r.base(), r.machine, r.disk.restoring
-	r.handed, r.disk.restoring = base.Cut.Index, true
+	r.handed, r.disk.restoring = base.Meta.Index, true
 	r.forgetLargeInline()
 	var trace *codec.Trace
 	if r.rare != nil {
@@ -177,7 +179,7 @@ func (r *Replica) restore() {
 		defer r.shared.Recorder.SnapshotStep("snapshot.restore", r.id, trace)(nil)
 		if m.guard(func() error { return wrap("restoring a snapshot", m.load(base)) }) {
 			onDisk := m.durable != nil
-			r.worker.Post(func() { r.restored(base.Cut.Index, installed, onDisk) })
+			r.worker.Post(func() { r.restored(base.Meta.Index, installed, onDisk) })
 		}
 	}
 	if base.Image.File != "" {

@@ -21,10 +21,10 @@ import (
 // entry is still in the log. A machine in memory replays it, and one on disk stands
 // exactly at it and is asked again.
 
-// A Birth is the start of a split's child on this host.
-type Birth struct {
-	Child shard.ID
-	Base  codec.Base
+// A Child is the start of a split's child on this host.
+type Child struct {
+	ID       shard.ID
+	Snapshot codec.Snapshot
 }
 
 // graceTicks is how long a child's leader gives the other members to carry out
@@ -49,19 +49,19 @@ func (r *Replica) proposeSplit(q *codec.Request) error {
 // Splitting reports whether the replica knows of a committed split that it has yet
 // to finish. Until it has, it must keep its log.
 func (r *Replica) Splitting() bool {
-	return !r.stopped && (r.rare != nil && r.rare.splits > 0 || r.node.HasSplit(r.reached(), r.node.Commit()))
+	return !r.stopped && (r.rare != nil && r.rare.splits > 0 || r.Log().HasSplit(r.reached(), r.Log().Commit()))
 }
 
 // splitAhead reports whether the log has a split that is yet to be carried out
 // here. A leader begins no change until then, or else every member of the child
 // could be removed before any had started it.
 func (r *Replica) splitAhead() bool {
-	return r.Splitting() || r.node.HasSplit(r.reached(), r.node.Last())
+	return r.Splitting() || r.Log().HasSplit(r.reached(), r.Log().Last())
 }
 
 // handSplit gives the machine a split, with its caller if that waits here.
 func (r *Replica) handSplit(e raft.Entry, callers []codec.Caller) {
-	m, cut, charter := r.machine, r.node.CutAt(e.Index), r.charter
+	m, cut, spec := r.machine, r.Log().MetaAt(e.Index), r.spec
 	r.extra().splits++
 	reply := codec.Reply{Code: codec.CodeUnknown}
 	finish := func() {
@@ -75,13 +75,13 @@ func (r *Replica) handSplit(e raft.Entry, callers []codec.Caller) {
 		m.resume()
 	}
 	job := func() {
-		var birth *Birth
+		var birth *Child
 		var refusal error
 		ok := m.guard(func() (err error) {
 			m.watch = m.beginWatch(new(watch), JobPool)
 			defer m.endWatch()
 			m.watch.enter(methodSplit)
-			birth, refusal, err = m.split(e.Data, cut, charter)
+			birth, refusal, err = m.split(e.Data, cut, spec)
 			return wrap(fmt.Sprintf("splitting at entry %d", e.Index), err)
 		})
 		switch {
@@ -94,7 +94,7 @@ func (r *Replica) handSplit(e raft.Entry, callers []codec.Caller) {
 			finish()
 			return
 		}
-		r.worker.Bear(*birth, func(err error) {
+		r.worker.CreateChild(*birth, func(err error) {
 			if !m.guard(func() error { return wrap("starting a split's child", err) }) {
 				reply = codec.Reply{Code: codec.CodeUnknown}
 			}
@@ -105,7 +105,7 @@ func (r *Replica) handSplit(e raft.Entry, callers []codec.Caller) {
 }
 
 // split returns no birth if the state machine refuses, or has split so before.
-func (m *Machine) split(data []byte, cut raft.Cut, charter codec.Charter) (birth *Birth, refusal, err error) {
+func (m *Machine) split(data []byte, cut raft.SnapshotMeta, spec codec.ShardSpec) (birth *Child, refusal, err error) {
 	child, params, err := codec.DecodeSplit(data)
 	if err != nil {
 		return nil, nil, err
@@ -114,7 +114,7 @@ func (m *Machine) split(data []byte, cut raft.Cut, charter codec.Charter) (birth
 	splitter, ok := m.state.(shard.Splitter)
 	if _, reserves := m.state.(shard.Reserver); !ok || m.durable != nil && !reserves {
 		refusal = shard.ErrCannotSplit
-	} else if part, err = splitter.Split(shard.Info{ID: child, Kind: charter.Kind, Params: params}); errors.Is(err, shard.ErrRejected) {
+	} else if part, err = splitter.Split(shard.Info{ID: child, Kind: spec.Kind, Params: params}); errors.Is(err, shard.ErrRejected) {
 		part, refusal = nil, err
 	} else if err != nil {
 		return nil, nil, err
@@ -137,19 +137,19 @@ func (m *Machine) split(data []byte, cut raft.Cut, charter codec.Charter) (birth
 			return nil, nil, err
 		}
 	}
-	charter.Params = params
+	spec.Params = params
 	m.watch.enter(noMethod) // the image is written under a watch of its own
 	defer m.watch.enter(methodSplit)
 	image, err := m.shared.saveImage(child, &view{machine: m, table: codec.AppendSized(nil, m.table.Append(nil)), snapshot: part})
-	return &Birth{child, codec.Base{Charter: charter, Cut: cut, Image: image}}, nil, err
+	return &Child{child, codec.Snapshot{Spec: spec, Meta: cut, Image: image}}, nil, err
 }
 
 // Inherit starts a replica that has no log as the child of a split.
-func (r *Replica) Inherit(base codec.Base) {
-	r.node.Inherit(base.Cut)
-	r.adopt(base.Charter)
+func (r *Replica) Inherit(base codec.Snapshot) {
+	r.node.Bootstrap(base.Meta)
+	r.adopt(base.Spec)
 	r.extra().graceUntil = r.worker.Ticks() + graceTicks
-	r.replaceImage(base.Cut.Index, base.Image)
+	r.replaceImage(base.Meta.Index, base.Image)
 }
 
 // Reserving reports whether a snapshot waits for its keys to be set aside.
@@ -160,27 +160,27 @@ func (r *Replica) Reserving() bool { return r.rare != nil && r.rare.reserving }
 func (r *Replica) offer(m *codec.Message) {
 	switch {
 	case r.Splitting() || r.Reserving():
-		r.shared.DiscardImage(m.Base.Image)
+		r.shared.DiscardImage(m.Snapshot.Image)
 		return
-	case len(m.Base.Claim) == 0:
+	case len(m.Snapshot.Claim) == 0:
 		r.install(m)
 		return
 	}
-	r.adopt(m.Base.Charter)
+	r.adopt(m.Snapshot.Spec)
 	r.extra().reserving = true
 	kept, machine := *m, r.machine
 	machine.enqueueFunc(func() {
 		var granted bool
 		machine.guard(func() error {
 			err := machine.open()
-			granted = err == nil && machine.reserve(kept.Base.Claim)
+			granted = err == nil && machine.reserve(kept.Snapshot.Claim)
 			return err
 		})
 		r.worker.Post(func() {
 			if r.rare.reserving = false; granted && !r.stopped && !r.Splitting() {
 				r.install(&kept)
 			} else {
-				r.shared.DiscardImage(kept.Base.Image)
+				r.shared.DiscardImage(kept.Snapshot.Image)
 			}
 		})
 	})

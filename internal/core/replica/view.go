@@ -17,7 +17,7 @@ import (
 // written out on another goroutine while the machine goes on.
 type view struct {
 	machine  *Machine
-	cut      raft.Cut
+	cut      raft.SnapshotMeta
 	table    []byte
 	claim    []byte
 	snapshot shard.Snapshot

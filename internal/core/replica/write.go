@@ -47,7 +47,7 @@ func (r *Replica) write(q *codec.Request) error {
 	}
 	w, s := &r.writes, r.shared
 	size := int64(len(q.Data)) + commandOverhead
-	if !s.Uncommitted.Admits(r.node.BytesAfter(r.handed)+w.gatheredBytes, size) ||
+	if !s.Uncommitted.Admits(r.Log().BytesAfter(r.handed)+w.gatheredBytes, size) ||
 		!s.Unapplied.Admits(r.unapplied(), size) || !s.Unsynced.Admits(0, size) {
 		return shard.ErrBusy
 	}

@@ -62,7 +62,7 @@ type result struct {
 }
 
 // New returns an empty table with a shard's bounds.
-func New(c codec.Charter) *Table {
+func New(c codec.ShardSpec) *Table {
 	return &Table{maxClients: c.MaxClients, maxBytes: c.MaxResultBytes}
 }
 

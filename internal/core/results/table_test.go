@@ -14,7 +14,7 @@ import (
 
 // A model is the table's rules, done the slow and plain way.
 type model struct {
-	charter   codec.Charter
+	spec      codec.ShardSpec
 	clients   []*modelClient // from the quietest
 	watermark uint64
 }
@@ -56,7 +56,7 @@ func (m *model) settle() {
 	for _, c := range m.clients {
 		maps.DeleteFunc(c.results, func(seq uint64, _ []byte) bool { return seq < c.floor })
 	}
-	for uint64(len(m.clients)) > m.charter.MaxClients || m.bytes() > m.charter.MaxResultBytes {
+	for uint64(len(m.clients)) > m.spec.MaxClients || m.bytes() > m.spec.MaxResultBytes {
 		m.watermark, m.clients = m.clients[0].index, m.clients[1:]
 	}
 }
@@ -86,8 +86,8 @@ func TestTableAgreesWithItsModelItsImageAndItsJournal(t *testing.T) {
 	verdicts := map[Verdict]int{}
 	for seed := range uint64(100) {
 		w := workload{Rand: rand.New(rand.NewPCG(seed, 0))}
-		m := model{charter: codec.Charter{MaxClients: 1 + w.Uint64N(9), MaxResultBytes: 100 << w.IntN(8)}}
-		table, ran := New(m.charter), map[[2]uint64]bool{}
+		m := model{spec: codec.ShardSpec{MaxClients: 1 + w.Uint64N(9), MaxResultBytes: 100 << w.IntN(8)}}
+		table, ran := New(m.spec), map[[2]uint64]bool{}
 		image, journal := table.Append(nil), []byte(nil)
 		for index := uint64(1); index < 100; index++ {
 			now := table.Clock(w.Int64N(1000))
@@ -120,7 +120,7 @@ func TestTableAgreesWithItsModelItsImageAndItsJournal(t *testing.T) {
 			table.Settle(index)
 			m.settle()
 
-			rebuilt := New(m.charter)
+			rebuilt := New(m.spec)
 			if rebuilt.Load(image) != nil || rebuilt.Replay(journal) != nil || !bytes.Equal(rebuilt.Append(nil), table.Append(nil)) {
 				t.Fatalf("seed %d, entry %d: the image and the journal do not give the table", seed, index)
 			}
@@ -140,7 +140,7 @@ func TestTableAgreesWithItsModelItsImageAndItsJournal(t *testing.T) {
 }
 
 func TestTheClockNeverGoesBack(t *testing.T) {
-	table, loaded := New(codec.Charter{}), New(codec.Charter{})
+	table, loaded := New(codec.ShardSpec{}), New(codec.ShardSpec{})
 	table.Clock(7)
 	if err := loaded.Load(table.Append(nil)); err != nil || table.Clock(3) != 7 || loaded.Clock(3) != 7 || loaded.Clock(8) != 8 {
 		t.Errorf("the clock went back, or stuck: %v", err)
@@ -148,20 +148,20 @@ func TestTheClockNeverGoesBack(t *testing.T) {
 }
 
 func TestACutImageOrJournalIsRefused(t *testing.T) {
-	charter := codec.Charter{MaxClients: 1, MaxResultBytes: 100}
-	table := New(charter)
+	spec := codec.ShardSpec{MaxClients: 1, MaxResultBytes: 100}
+	table := New(spec)
 	journal := AppendResult(AppendEntry(nil, 1, 1, 0, 1), shard.RequestID{Client: 1, Seq: 1}, []byte("result"))
 	if err := table.Replay(journal); err != nil {
 		t.Fatal(err)
 	}
 	for n := 1; n < len(journal); n++ {
-		if New(charter).Replay(journal[:n]) == nil {
+		if New(spec).Replay(journal[:n]) == nil {
 			t.Errorf("%d bytes of a journal were accepted", n)
 		}
 	}
 	const emptyTableBytes = 2
 	for image := table.Append(nil); len(image) > 0; {
-		if image = image[:len(image)-1]; len(image) != emptyTableBytes && New(charter).Load(image) == nil {
+		if image = image[:len(image)-1]; len(image) != emptyTableBytes && New(spec).Load(image) == nil {
 			t.Errorf("%d bytes of an image were accepted", len(image))
 		}
 	}

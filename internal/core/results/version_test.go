@@ -7,7 +7,7 @@ import (
 )
 
 func TestAppVersionNeverFallsAndSurvivesImagesAndJournals(t *testing.T) {
-	table, loaded := New(codec.Charter{}), New(codec.Charter{})
+	table, loaded := New(codec.ShardSpec{}), New(codec.ShardSpec{})
 	if table.Clock(5); string(table.Append(nil)) != "\x05\x00" {
 		t.Errorf("with no version the table is %x, which level 1 cannot read", table.Append(nil))
 	}

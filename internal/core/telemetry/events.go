@@ -29,15 +29,15 @@ type election struct {
 	preVoted bool
 }
 
-// Campaign must be told whenever a replica's [raft.Node.Campaigning] changes.
-func (w *Watch) Campaign(id shard.ID, n *raft.Node) {
+// Campaign must be told whenever a replica's [raft.Candidacy] changes.
+func (w *Watch) Campaign(id shard.ID, n Replica) {
 	r, e := w.recorder, w.elections[id]
 	now := r.Now()
 	if e == nil {
 		e = &election{began: now}
 		w.elections[id] = e
 	}
-	switch n.Campaigning() {
+	switch n.Raft().Candidacy {
 	case raft.PreVoting:
 		e.preVoted = true
 		return
@@ -46,8 +46,8 @@ func (w *Watch) Campaign(id shard.ID, n *raft.Node) {
 		return
 	}
 	delete(w.elections, id)
-	outcome, term := "lost", n.Term()
-	if n.Leading() {
+	outcome, term := "lost", n.Raft().Term
+	if n.Raft().Leading {
 		outcome = "won"
 	}
 	r.later(func() {
@@ -172,7 +172,7 @@ func (r *Recorder) SendSnapshot(m *codec.Message, parent *codec.Trace) (end func
 		return func(int64, error) {}
 	}
 	ctx, span := r.start(within(parent), "snapshot.send", r.Now(), nil, shardAttr(m.Shard), KeyPeer.String(r.name(m.To.Host)))
-	m.Marks = []codec.Mark{{Trace: *Encode(span.SpanContext())}}
+	m.Traced = []codec.TracedEntry{{Trace: *Encode(span.SpanContext())}}
 	id := m.Shard
 	return func(bytes int64, err error) {
 		span.SetAttributes(KeyBytes.Int64(bytes))
@@ -183,10 +183,10 @@ func (r *Recorder) SendSnapshot(m *codec.Message, parent *codec.Trace) (end func
 
 // SnapshotTrace returns the context that came with a snapshot, or nil.
 func SnapshotTrace(m *codec.Message) *codec.Trace {
-	if len(m.Marks) == 0 {
+	if len(m.Traced) == 0 {
 		return nil
 	}
-	return &m.Marks[0].Trace
+	return &m.Traced[0].Trace
 }
 
 // SnapshotStep begins "snapshot.receive" or "snapshot.restore" on the receiving

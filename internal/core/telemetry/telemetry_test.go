@@ -31,7 +31,7 @@ func TestTheHooksAllocateNothingForAnUnsampledWrite(t *testing.T) {
 		"unsampled": {Traces: sdktrace.NewTracerProvider(), Sample: func(shard.ID) bool { return false }},
 	} {
 		r := newRecorder(t, config)
-		w, carrier, node := r.NewWatch(), r.NewCarrier(0), new(raft.Node)
+		w, carrier, node := r.NewWatch(), r.NewCarrier(0), Replica(idleReplica{})
 		q, m, reply := &codec.Request{Shard: 1, Op: codec.OpWrite}, &codec.Message{Shard: 1}, &codec.Reply{Shard: 1}
 		var pulse *Pulse
 		var hold Hold
@@ -140,3 +140,8 @@ func TestTheRoundTripNeedsNoAgreementOfClocksAndGapsAreLosses(t *testing.T) {
 		t.Errorf("%d frames were lost", a.lost.Load())
 	}
 }
+
+// An idleReplica neither leads nor has a log.
+type idleReplica struct{ Replica }
+
+func (idleReplica) Raft() raft.Status { return raft.Status{} }

@@ -17,6 +17,13 @@ const (
 	filterSlots = 1 << 12
 )
 
+// A Replica is what telemetry reads of one.
+type Replica interface {
+	Raft() raft.Status
+	Log() *raft.Log
+	MinMatch() uint64
+}
+
 // A Watch follows the requests that one worker's replicas serve, and their
 // elections and changes. Only that worker may use it.
 type Watch struct {
@@ -61,7 +68,7 @@ type probe struct {
 
 // Serve must come just before a replica handles a request. The pulse is the
 // replica's to keep, and nil at first.
-func (w *Watch) Serve(pulse **Pulse, q *codec.Request, n *raft.Node) {
+func (w *Watch) Serve(pulse **Pulse, q *codec.Request, n Replica) {
 	p := *pulse
 	if p == nil || q.Trace != nil || p.sampled != w.window {
 		w.follow(pulse, q, n)
@@ -70,11 +77,11 @@ func (w *Watch) Serve(pulse **Pulse, q *codec.Request, n *raft.Node) {
 	p.requests++
 }
 
-func (w *Watch) follow(pulse **Pulse, q *codec.Request, n *raft.Node) {
+func (w *Watch) follow(pulse **Pulse, q *codec.Request, n Replica) {
 	// The context goes to followers beside the entry, so that the log stays lean.
 	context := q.Trace
 	q.Trace = nil
-	if q.Op == codec.OpChange && sampled(context) && n.Leading() {
+	if q.Op == codec.OpChange && sampled(context) && n.Raft().Leading {
 		w.requestChange(q.Shard, context)
 	}
 	if !isData(q.Op) || *pulse == nil && !w.addPulse(pulse, q.Shard, context != nil) {
@@ -94,9 +101,9 @@ func (w *Watch) follow(pulse **Pulse, q *codec.Request, n *raft.Node) {
 	if pr.arrived == 0 {
 		pr.arrived = w.recorder.Now()
 	}
-	if q.Op == codec.OpWrite && n.Leading() {
+	if q.Op == codec.OpWrite && n.Raft().Leading {
 		// The commands of a turn make the next entry.
-		pr.index = n.Last() + 1
+		pr.index = n.Log().Last() + 1
 		p.waiting = append(p.waiting, pr)
 		if context != nil && len(p.marks) < maxMarks {
 			p.marks = append(p.marks, pr)
@@ -137,7 +144,7 @@ func (p *Pulse) Sending(m *codec.Message) Riders {
 func (p *Pulse) mark(m *codec.Message) (riders Riders) {
 	for _, pr := range p.marks {
 		if pr.index > m.Prev.Index && pr.index <= m.Entries[len(m.Entries)-1].Index {
-			m.Marks = append(m.Marks, codec.Mark{Index: pr.index, Trace: *pr.trace})
+			m.Traced = append(m.Traced, codec.TracedEntry{Index: pr.index, Trace: *pr.trace})
 			riders.add(Rider{pr.trace, Send, p.shard, pr.proposed})
 		}
 	}
@@ -146,9 +153,9 @@ func (p *Pulse) mark(m *codec.Message) (riders Riders) {
 
 // Stepped must come after a replica has handled a message. Before that, its
 // log ended at last.
-func (w *Watch) Stepped(p *Pulse, m *codec.Message, n *raft.Node, last uint64) {
-	for i := range m.Marks {
-		if mark := &m.Marks[i]; m.Kind == raft.MsgAppend && mark.Index > last && mark.Index <= n.Last() {
+func (w *Watch) Stepped(p *Pulse, m *codec.Message, n Replica, last uint64) {
+	for i := range m.Traced {
+		if mark := &m.Traced[i]; m.Kind == raft.MsgAppend && mark.Index > last && mark.Index <= n.Log().Last() {
 			w.Log.add(Rider{&mark.Trace, FollowerSync, m.Shard, mark.Arrived})
 		}
 	}
@@ -156,33 +163,33 @@ func (w *Watch) Stepped(p *Pulse, m *codec.Message, n *raft.Node, last uint64) {
 }
 
 // Progress must come after a replica has heard from a host, or from its own disk.
-func (w *Watch) Progress(p *Pulse, n *raft.Node, from shard.HostID) {
+func (w *Watch) Progress(p *Pulse, n Replica, from shard.HostID) {
 	if p != nil && len(p.waiting)+len(p.marks) > 0 {
 		w.advance(p, n, from)
 	}
 }
 
-func (w *Watch) advance(p *Pulse, n *raft.Node, from shard.HostID) {
-	if !n.Leading() {
+func (w *Watch) advance(p *Pulse, n Replica, from shard.HostID) {
+	if !n.Raft().Leading {
 		p.waiting, p.marks = nil, nil
 		return
 	}
 	settled := 0
 	for _, pr := range p.waiting {
-		if pr.index > n.Durable() {
+		if pr.index > n.Log().Durable() {
 			break
 		}
 		if pr.synced == 0 {
 			pr.synced = w.recorder.Now()
 		}
-		if pr.index <= n.Commit() {
+		if pr.index <= n.Log().Commit() {
 			pr.ready, pr.decider = w.recorder.Now(), from
 			settled++
 		}
 	}
 	p.waiting = slices.Delete(p.waiting, 0, settled)
 	everywhere := 0
-	for everywhere < len(p.marks) && p.marks[everywhere].index <= n.Floor() {
+	for everywhere < len(p.marks) && p.marks[everywhere].index <= n.MinMatch() {
 		everywhere++
 	}
 	p.marks = slices.Delete(p.marks, 0, everywhere)

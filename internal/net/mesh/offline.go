@@ -30,10 +30,10 @@ func ReadStored(fs vfs.FS, dir, name string) (*Stored, error) {
 	return s, nil
 }
 
-// Secede writes, in another directory, the identity file of this host as the one
+// ForceNewCluster writes, in another directory, the identity file of this host as the one
 // founder of a new cluster. The other hosts stay on its list as removed, so that
 // one which returns is told to stop.
-func (s *Stored) Secede(fs vfs.FS, dir string) error {
+func (s *Stored) ForceNewCluster(fs vfs.FS, dir string) error {
 	st := s.state.clone()
 	for id, r := range s.state.members {
 		r.removed = id != st.id

@@ -277,7 +277,7 @@ func TestARecoveredHostKeepsWhatItPromised(t *testing.T) {
 			a.stop()
 			stored, err := ReadStored(a.disk, a.cfg.Dir, "a")
 			w.must(err)
-			w.must(errors.Join(stored.Secede(a.disk, a.cfg.Dir), a.restartWith(second)))
+			w.must(errors.Join(stored.ForceNewCluster(a.disk, a.cfg.Dir), a.restartWith(second)))
 			w.wantLevel(promised, byte(promised.Level), a)
 		})
 	}

@@ -106,7 +106,7 @@ func Run(ctx context.Context, dir string, accept bool, log *slog.Logger) (_ *Rep
 
 // build writes the new data directory, and reads nothing but files of the old.
 func build(ctx context.Context, stored *mesh.Stored, from, to string, log *slog.Logger) (_ *Report, err error) {
-	were, err := datadir.Secede(from, to, cluster.DirectoryID)
+	were, err := datadir.ForceNewCluster(from, to, cluster.DirectoryID)
 	if err != nil {
 		return nil, err
 	}

@@ -201,7 +201,7 @@ func (w *world) receive(name string, id shard.ID, kind raft.EntryKind, data []by
 		})
 	})
 	w.must(err)
-	entry := raft.Entry{Index: s.Base.Cut.Index + uint64(len(s.Entries)) + 1, Term: s.State.Term, Kind: kind, Data: data}
+	entry := raft.Entry{Index: s.Snapshot.Meta.Index + uint64(len(s.Entries)) + 1, Term: s.State.Term, Kind: kind, Data: data}
 	w.must(log.Write(codec.AppendRecord(nil, &codec.Record{Shard: id, Replica: s.Replica, State: s.State, Entries: []raft.Entry{entry}})))
 	w.must(log.Close())
 }

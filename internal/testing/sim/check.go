@@ -35,11 +35,11 @@ func (p *process) inspect() {
 }
 
 func (p *process) check(g *group, v *watch) {
-	n, h := v.replica.Node(), p.host
-	if n.Last() == 0 || h.world.err != nil {
+	n, h := v.replica, p.host
+	if n.Log().Last() == 0 || h.world.err != nil {
 		return
 	}
-	last := g.entries[n.CutAt(n.Last()).Position]
+	last := g.entries[n.Log().MetaAt(n.Log().Last()).Position]
 	if last != v.last || last == nil {
 		if last = g.checkLog(h, n); last == nil {
 			return
@@ -48,30 +48,30 @@ func (p *process) check(g *group, v *watch) {
 			h.world.reach(ConfigOverwritten)
 		}
 	}
-	if !sameConfig(n.Config(), last.config) {
-		g.failf(h, "effective configuration: it is %s, but the log's newest is %s", describe(n.Config()), describe(last.config))
+	if !sameConfig(n.Log().Config(), last.config) {
+		g.failf(h, "effective configuration: it is %s, but the log's newest is %s", describe(n.Log().Config()), describe(last.config))
 	}
 	g.kin.noteNaming(n)
-	if n.Commit() != v.commit {
+	if n.Log().Commit() != v.commit {
 		g.checkCommit(h, n, v)
 	}
-	if n.Leading() && v.leadTerm != n.Term() {
+	if n.Raft().Leading && v.leadTerm != n.Raft().Term {
 		g.checkLeader(h, n, last)
 	}
-	if last != v.last && n.First() < n.Base() {
-		if n.CatchingUp() {
+	if last != v.last && n.Log().Compacted() < n.Log().Evicted() {
+		if n.Raft().Leading {
 			h.world.reach(LogReadBack)
 		}
-		if on := n.CutAt((n.First() + n.Base()) / 2); g.entries[on.Position] == nil || !descends(last, g.entries[on.Position]) {
+		if on := n.Log().MetaAt((n.Log().Compacted() + n.Log().Evicted()) / 2); g.entries[on.Position] == nil || !descends(last, g.entries[on.Position]) {
 			g.failf(h, "log matching: the log on disk is said to hold %v", on.Position)
 		}
 	}
-	if n.Leading() && n.Asleep() && !v.asleep && !h.world.calm {
+	if n.Raft().Leading && n.Raft().Asleep && !v.asleep && !h.world.calm {
 		h.world.reach(ShardSlept)
 	}
-	*v = watch{replica: v.replica, last: last, commit: n.Commit(), asleep: n.Asleep()}
-	if n.Leading() {
-		v.leadTerm = n.Term()
+	*v = watch{replica: v.replica, last: last, commit: n.Log().Commit(), asleep: n.Raft().Asleep}
+	if n.Raft().Leading {
+		v.leadTerm = n.Raft().Term
 	}
 }
 
@@ -98,14 +98,14 @@ func sameConfig(a, b *raft.Config) bool {
 }
 
 // checkLog holds a log to log matching, and returns its last entry.
-func (g *group) checkLog(h *host, n *raft.Node) *entry {
-	base := n.CutAt(n.Base())
+func (g *group) checkLog(h *host, n *replica.Replica) *entry {
+	base := n.Log().MetaAt(n.Log().Evicted())
 	prev := g.entries[base.Position]
 	if prev == nil || !sameConfig(base.Config, prev.config) {
 		g.failf(h, "effective configuration: the base at %v has %s", base.Position, describe(base.Config))
 		return nil
 	}
-	for _, e := range n.Entries(n.Base(), n.Last()) {
+	for _, e := range n.Log().Entries(n.Log().Evicted(), n.Log().Last()) {
 		at, sum := raft.Position{Index: e.Index, Term: e.Term}, crc32.ChecksumIEEE(e.Data)+uint32(e.Kind)
 		known := g.entries[at]
 		if known == nil {
@@ -127,11 +127,11 @@ func (g *group) checkLog(h *host, n *raft.Node) *entry {
 }
 
 // checkChange checks a configuration that a leader has just appended.
-func (g *group) checkChange(h *host, n *raft.Node, e *entry) {
+func (g *group) checkChange(h *host, n *replica.Replica, e *entry) {
 	old, next := e.prev.config, e.config
 	kept := deciding(old)
 	switch {
-	case old.Index > n.Commit():
+	case old.Index > n.Log().Commit():
 		g.failf(h, "order of a change: %s was appended before %s had committed", describe(next), describe(old))
 	case !slices.Equal(voters(old, kept), voters(next, before)):
 		g.failf(h, "order of a change: %s cannot follow %s", describe(next), describe(old))
@@ -175,8 +175,8 @@ func voters(c *raft.Config, role func(raft.Member) raft.Role) (all []raft.Addr) 
 
 // checkCommit checks a commit index. The first replica to reach one is the leader
 // that decided it, since each is inspected before its frames leave.
-func (g *group) checkCommit(h *host, n *raft.Node, v *watch) {
-	e, known := g.entries[n.CutAt(n.Commit()).Position], g.lastCommitted()
+func (g *group) checkCommit(h *host, n *replica.Replica, v *watch) {
+	e, known := g.entries[n.Log().MetaAt(n.Log().Commit()).Position], g.lastCommitted()
 	switch {
 	case e.Index <= known.Index && g.committedAt(e.Index) == e:
 		return
@@ -221,17 +221,17 @@ func (g *group) quorumHolds(e *entry, config *raft.Config) bool {
 	})
 }
 
-func (g *group) checkLeader(h *host, n *raft.Node, last *entry) {
-	if other, taken := g.leaders[n.Term()]; taken {
-		g.failf(h, "one leader a term: term %d was already won by host %d", n.Term(), other.Host)
+func (g *group) checkLeader(h *host, n *replica.Replica, last *entry) {
+	if other, taken := g.leaders[n.Raft().Term]; taken {
+		g.failf(h, "one leader a term: term %d was already won by host %d", n.Raft().Term, other.Host)
 	}
-	g.leaders[n.Term()] = n.Self()
+	g.leaders[n.Raft().Term] = n.Raft().Self
 	e := g.lastCommitted()
-	for e.commitTerm > n.Term() {
+	for e.commitTerm > n.Raft().Term {
 		e = e.prev
 	}
 	if !descends(last, e) {
-		g.failf(h, "leader completeness: the leader of term %d lacks %v", n.Term(), e.Position)
+		g.failf(h, "leader completeness: the leader of term %d lacks %v", n.Raft().Term, e.Position)
 	}
 }
 
@@ -240,7 +240,7 @@ func (p *process) noteDurable() {
 	w := p.host.world
 	for i, v := range p.watches {
 		for e := v.last; e != nil; e = e.prev {
-			key := holding{v.replica.Node().Self(), e.Term}
+			key := holding{v.replica.Raft().Self, e.Term}
 			if w.groups[i].synced[key] >= e.Index {
 				break
 			}

@@ -51,14 +51,14 @@ func (g *group) canRecover(a raft.Addr, e *entry) bool {
 		return true
 	}
 	// Until a child has committed anything, a parent that is yet to carry out the split will do.
-	return e == g.split && g.kin.onDisk(h, a.Replica, e) && h.disk.shards[g.kin.spec.ID-1].Base.Cut.Index < e.Index
+	return e == g.split && g.kin.onDisk(h, a.Replica, e) && h.disk.shards[g.kin.spec.ID-1].Snapshot.Meta.Index < e.Index
 }
 
 // onDisk reports whether a replica's stored log reaches an entry, from a base that can be loaded.
 func (g *group) onDisk(h *host, id raft.ReplicaID, e *entry) bool {
 	s := &h.disk.shards[g.spec.ID-1]
-	base := s.Base.Cut.Index
-	switch saved := s.Base.Image; {
+	base := s.Snapshot.Meta.Index
+	switch saved := s.Snapshot.Image; {
 	case s.Kind != codec.RecordCheckpoint || s.Replica != id || base+uint64(len(s.Entries)) < e.Index:
 		return false
 	case base < e.Index && s.Entries[e.Index-base-1].Term != e.Term:
@@ -88,7 +88,7 @@ func (g *group) checkDestruction(h *host) {
 	}
 	c, s := g.lastCommitted().config, &h.disk.shards[g.spec.ID-1]
 	m, belongs := c.On(h.id)
-	started := s.Kind == codec.RecordCheckpoint && s.Replica == m.Replica && s.Base.Cut.Index != 0
+	started := s.Kind == codec.RecordCheckpoint && s.Replica == m.Replica && s.Snapshot.Meta.Index != 0
 	if belongs && (started || g.isChild && m.Replica < g.split.config.Next) {
 		g.failf(h, "removal: the data of replica %d is destroyed, and it is a member of %s", m.Replica, describe(c))
 	}

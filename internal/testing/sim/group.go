@@ -13,7 +13,7 @@ import (
 // A group is all that has ever been seen of one shard, on any host.
 type group struct {
 	world   *world
-	spec    codec.Spec
+	spec    codec.NewShard
 	padding int
 	// kin is its child or its parent. A child has no log until it is born.
 	kin     *group
@@ -63,7 +63,7 @@ type holding struct {
 func newGroup(w *world, id shard.ID) *group {
 	g := &group{
 		world: w, padding: pick(w, 0, 0, 400),
-		spec:    codec.Spec{ID: id, Kind: pick(w, inMemory, onDisk), Voters: w.someHosts(cmp.Or(w.tuning.voters, pick(w, 1, 2, 3, 3, 3)))},
+		spec:    codec.NewShard{ID: id, Kind: pick(w, inMemory, onDisk), Voters: w.someHosts(cmp.Or(w.tuning.voters, pick(w, 1, 2, 3, 3, 3)))},
 		leaders: make(map[uint64]raft.Addr), synced: make(map[holding]uint64),
 		history: []uint64{0}, counts: make(map[uint64]uint64), refused: make(map[uint64]bool),
 	}

@@ -93,7 +93,7 @@ func (w *world) await(goal string, obstacle func() string) {
 			h.process.engine.Peek(func(id shard.ID, r *replica.Replica) {
 				s := r.Status()
 				fmt.Fprintf(&views, "\n  shard %d on host %d: r%d term %d leader %d last %d commit %d applied %d asleep %v %s",
-					id, h.id, r.Node().Self().Replica, s.Term, s.Leader, s.Last, s.Commit, s.Applied, s.Asleep, describe(r.Node().Config()))
+					id, h.id, r.Raft().Self.Replica, s.Term, s.Leader, s.Last, s.Commit, s.Applied, s.Asleep, describe(r.Log().Config()))
 			})
 		}
 	}
@@ -152,7 +152,7 @@ func (g *group) unsettled() string {
 			}
 			continue
 		}
-		if r == nil || r.Node().Self() != member.Addr {
+		if r == nil || r.Raft().Self != member.Addr {
 			return fmt.Sprintf("host %d lacks its replica", h.id)
 		}
 		s := r.Status()

@@ -98,14 +98,14 @@ func (h *host) start() {
 		}
 	}
 	// An application creates its shards at every start.
-	var specs []codec.Spec
+	var specs []codec.NewShard
 	for _, g := range w.groups {
 		if !g.isChild && !g.removed {
 			specs = append(specs, g.spec)
 		}
 	}
 	p.engine.Create(specs, func(err error) {
-		if err != nil && !slices.ContainsFunc(specs, func(s codec.Spec) bool { return w.group(s.ID).removed }) {
+		if err != nil && !slices.ContainsFunc(specs, func(s codec.NewShard) bool { return w.group(s.ID).removed }) {
 			w.failf("host %d cannot create its shards: %v", h.id, err)
 		}
 	})

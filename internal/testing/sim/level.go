@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/internal/base/level"
-	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/replica"
 )
 
 // Until the level is raised, any host may be of the first release, or go back to it
@@ -77,9 +77,9 @@ func (w *world) atFirstLevel() bool {
 }
 
 // noteNaming looks at what a replica of a child's parent knows of the split.
-func (g *group) noteNaming(parent *raft.Node) {
-	if g.risk.early && !g.risk.unnamed && g.lastCommitted() == g.split && parent.Commit() >= g.split.Index {
-		known := parent.Splits(parent.Commit())
+func (g *group) noteNaming(parent *replica.Replica) {
+	if g.risk.early && !g.risk.unnamed && g.lastCommitted() == g.split && parent.Log().Commit() >= g.split.Index {
+		known := parent.Log().Splits(parent.Log().Commit())
 		g.risk.unnamed = len(known) == 0 || known[len(known)-1].Term != g.split.Term
 	}
 }

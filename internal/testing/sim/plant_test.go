@@ -34,8 +34,8 @@ var bugs = []bug{
 	}}},
 	{name: "J committed by the old side alone", edits: []edit{{
 		"raft/replication.go",
-		"	return marks.Reached()", `	if n.log.config().Phase == 2 {
-		marks = quorum.Marks{}
+		"	return marks.Reached()", `	if n.log.Config().Phase == 2 {
+		marks = quorum.Indexes{}
 		marks.Add(n.lead.sides&quorum.Old, own)
 		for i := range n.lead.followers {
 			marks.Add(n.lead.followers[i].sides&quorum.Old, mark(&n.lead.followers[i]))
@@ -49,7 +49,7 @@ var bugs = []bug{
 	}}},
 	{name: "no fall-back on overwrite", edits: []edit{{
 		"raft/log.go",
-		"for l.config().Index > index {", "for false {",
+		"for l.Config().Index > index {", "for false {",
 	}}},
 	{name: "a removed leader counting itself", edits: []edit{{
 		"raft/replication.go",
@@ -61,7 +61,7 @@ var bugs = []bug{
 	}}},
 	{name: "an acknowledgement before its sync", edits: []edit{{
 		"raft/follower.go",
-		"match := min(n.verified, n.log.stable)", "match := n.verified",
+		"match := min(n.verified, n.log.durable)", "match := n.verified",
 	}}},
 	{name: "a snapshot without the results table", edits: []edit{{
 		"results/encoding.go",
@@ -73,7 +73,7 @@ var bugs = []bug{
 	}}},
 	{name: "a higher replica ID taken as proof of removal", check: "removal", loses: true, edits: []edit{{
 		"engine/worker.go",
-		"msg.Kind.Founds():\n		w.askIfRemoved(m, msg.From)", "!m.Splitting():\n		w.remove(m, m.Node().Self().Replica)\n		m = nil",
+		"msg.Kind.CreatesReplica():\n		w.askIfRemoved(m, msg.From)", "!m.Splitting():\n		w.remove(m, m.Raft().Self.Replica)\n		m = nil",
 	}, {
 		"raft/node.go",
 		"f.since <= n.log.commit {", "true {",

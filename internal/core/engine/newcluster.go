@@ -20,14 +20,14 @@ const (
 	// termGap puts a recovered shard's terms, which are fencing tokens, past those
 	// of the elections that this host missed.
 	termGap = 1_000_000
-	// secedeBatchBytes is about how much of the new log is synced at once.
-	secedeBatchBytes = 4 << 20
+	// newLogBatchBytes is about how much of the new log is synced at once.
+	newLogBatchBytes = 4 << 20
 )
 
-// Secede reads the log of a stopped host, and writes one in another directory in
+// ForceNewCluster reads the log of a stopped host, and writes one in another directory in
 // which that host is the only member of every shard. The shards in without are left
 // out. It returns the replicas as they were, by ID.
-func Secede(fs vfs.FS, from, to string, host shard.HostID, without []shard.ID) (were []shard.Status, err error) {
+func ForceNewCluster(fs vfs.FS, from, to string, host shard.HostID, without []shard.ID) (were []shard.Status, err error) {
 	all, dir := replayed{}, filepath.Join(from, LogDir)
 	if err := wal.Read(fs, dir, uint64(host), all.fold(func(shard.ID) bool { return true }, math.MaxInt64)); err != nil {
 		return nil, err
@@ -46,8 +46,8 @@ func Secede(fs vfs.FS, from, to string, host shard.HostID, without []shard.ID) (
 		case s.Kind == codec.RecordUpdate:
 			return nil, fmt.Errorf("%s has lost the start of shard %d: recover from another host", dir, id)
 		case s.Kind == codec.RecordRemoval:
-			r.Base = &s.Base
-		case s.Kind == codec.RecordCheckpoint && s.Base.Cut.Index != 0:
+			r.Snapshot = &s.Snapshot
+		case s.Kind == codec.RecordCheckpoint && s.Snapshot.Meta.Index != 0:
 			were = append(were, describeStored(id, host, s))
 			r = alone(id, host, s)
 		case s.Replica != everyReplica:
@@ -56,7 +56,7 @@ func Secede(fs vfs.FS, from, to string, host shard.HostID, without []shard.ID) (
 		if slices.Contains(without, id) {
 			continue
 		}
-		if batch = codec.AppendRecord(batch, &r); len(batch) >= secedeBatchBytes {
+		if batch = codec.AppendRecord(batch, &r); len(batch) >= newLogBatchBytes {
 			if err := log.Write(batch); err != nil {
 				return nil, err
 			}
@@ -67,7 +67,7 @@ func Secede(fs vfs.FS, from, to string, host shard.HostID, without []shard.ID) (
 }
 
 func describeStored(id shard.ID, host shard.HostID, s *replica.Stored) shard.Status {
-	base, config := s.Base.Cut.Index, s.Base.Cut.Config
+	base, config := s.Snapshot.Meta.Index, s.Snapshot.Meta.Config
 	for _, e := range s.Entries {
 		if e.Config != nil {
 			config = e.Config
@@ -76,7 +76,7 @@ func describeStored(id shard.ID, host shard.HostID, s *replica.Stored) shard.Sta
 	last := base + uint64(len(s.Entries))
 	commit := min(max(s.State.Commit, base), last)
 	return shard.Status{
-		ID: id, Kind: s.Base.Charter.Kind, Host: host, Term: s.State.Term, Last: last, Commit: commit, Membership: config.Membership(commit),
+		ID: id, Kind: s.Snapshot.Spec.Kind, Host: host, Term: s.State.Term, Last: last, Commit: commit, Membership: config.Membership(commit),
 	}
 }
 
@@ -88,12 +88,12 @@ func alone(id shard.ID, host shard.HostID, s *replica.Stored) codec.Record {
 	only := func(c *raft.Config) *raft.Config {
 		return &raft.Config{Index: c.Index, Members: []raft.Member{self}, Next: max(c.Next, s.Replica+1), Level: c.Level}
 	}
-	s.Base.Cut.Config = only(s.Base.Cut.Config)
+	s.Snapshot.Meta.Config = only(s.Snapshot.Meta.Config)
 	for i, e := range s.Entries {
 		if e.Config != nil {
 			s.Entries[i].Config = only(e.Config)
 		}
 	}
-	state := raft.State{Term: s.State.Term + termGap, Commit: s.Base.Cut.Index + uint64(len(s.Entries))}
-	return codec.Record{Shard: id, Replica: s.Replica, Kind: codec.RecordCheckpoint, State: state, Base: &s.Base, Entries: s.Entries}
+	state := raft.HardState{Term: s.State.Term + termGap, Commit: s.Snapshot.Meta.Index + uint64(len(s.Entries))}
+	return codec.Record{Shard: id, Replica: s.Replica, Kind: codec.RecordCheckpoint, State: state, Snapshot: &s.Snapshot, Entries: s.Entries}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A Charter is what a shard is created with. It never changes.
-type Charter struct {
+// A ShardSpec is what a shard is created with. It never changes.
+type ShardSpec struct {
 	Kind   string
 	Params []byte
 	// MaxClients and MaxResultBytes bound the table of results. They travel
@@ -35,11 +35,11 @@ type Image struct {
 // with the table of results.
 func (i Image) Exists() bool { return len(i.Inline) > 0 || i.File != "" }
 
-// A Base is a shard's state as of one log index.
-type Base struct {
-	Charter Charter
-	Cut     raft.Cut
-	Image   Image
+// A Snapshot is a shard's state as of one log index.
+type Snapshot struct {
+	Spec  ShardSpec
+	Meta  raft.SnapshotMeta
+	Image Image
 	// Claim is the keys that must be reserved before Image is loaded, if any.
 	Claim []byte
 }
@@ -80,16 +80,16 @@ func unmarshalBounded(b []byte, m proto.Message, num protowire.Number, maxItems,
 	return unmarshal(b, m)
 }
 
-func baseToWire(b *Base) *wire.Base {
-	c := b.Charter
+func snapshotToWire(b *Snapshot) *wire.Base {
+	c := b.Spec
 	w := &wire.Base{
 		Charter: &wire.Charter{Kind: c.Kind, Params: c.Params, MaxClients: c.MaxClients, MaxResultBytes: c.MaxResultBytes},
-		Index:   b.Cut.Index,
-		Term:    b.Cut.Term,
+		Index:   b.Meta.Index,
+		Term:    b.Meta.Term,
 		Claim:   b.Claim,
 	}
-	if b.Cut.Index != 0 {
-		w.Config = configToWire(b.Cut.Config)
+	if b.Meta.Index != 0 {
+		w.Config = configToWire(b.Meta.Config)
 	}
 	if i := b.Image; i.Exists() {
 		w.Image = &wire.Image{Inline: i.Inline, File: i.File, FileBytes: i.FileBytes, FileCrc32C: i.FileCRC}
@@ -97,17 +97,17 @@ func baseToWire(b *Base) *wire.Base {
 	return w
 }
 
-func decodeBase(b []byte) (*Base, error) {
+func decodeSnapshot(b []byte) (*Snapshot, error) {
 	var w wire.Base
 	if err := unmarshalBounded(b, &w, 4, 1, maxMembersBytes); err != nil {
 		return nil, err
 	}
 	c, i := w.GetCharter(), w.GetImage()
-	base := &Base{
-		Charter: Charter{c.GetKind(), c.GetParams(), c.GetMaxClients(), c.GetMaxResultBytes()},
-		Cut:     raft.Cut{Position: raft.Position{Index: w.GetIndex(), Term: w.GetTerm()}},
-		Image:   Image{i.GetInline(), i.GetFile(), i.GetFileBytes(), i.GetFileCrc32C()},
-		Claim:   w.GetClaim(),
+	base := &Snapshot{
+		Spec:  ShardSpec{c.GetKind(), c.GetParams(), c.GetMaxClients(), c.GetMaxResultBytes()},
+		Meta:  raft.SnapshotMeta{Position: raft.Position{Index: w.GetIndex(), Term: w.GetTerm()}},
+		Image: Image{i.GetInline(), i.GetFile(), i.GetFileBytes(), i.GetFileCrc32C()},
+		Claim: w.GetClaim(),
 	}
 	if strings.ContainsAny(base.Image.File, `/\`) || w.GetConfig().GetIndex() > w.GetIndex() {
 		return nil, fmt.Errorf("%w: base at index %d", ErrMalformed, w.GetIndex())
@@ -116,7 +116,7 @@ func decodeBase(b []byte) (*Base, error) {
 		return base, nil
 	}
 	var err error
-	base.Cut.Config, err = configFromWire(w.GetConfig())
+	base.Meta.Config, err = configFromWire(w.GetConfig())
 	return base, err
 }
 

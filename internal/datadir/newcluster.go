@@ -14,8 +14,8 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// Secede is host.Recover for a caller that holds the lock of from.
-func Secede(from, to string, without ...shard.ID) ([]shard.Status, error) {
+// ForceNewCluster is host.Recover for a caller that holds the lock of from.
+func ForceNewCluster(from, to string, without ...shard.ID) ([]shard.Status, error) {
 	stored, err := mesh.ReadStored(vfs.OS, from, "")
 	switch {
 	case err != nil:
@@ -25,7 +25,7 @@ func Secede(from, to string, without ...shard.ID) ([]shard.Status, error) {
 	case Has(to, Identity) || !isEmpty(to, Log):
 		return nil, fmt.Errorf("%s holds a host already, or part of one: recover into an empty directory", to)
 	}
-	were, err := engine.Secede(vfs.OS, from, to, stored.Self.ID, without)
+	were, err := engine.ForceNewCluster(vfs.OS, from, to, stored.Self.ID, without)
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func Secede(from, to string, without ...shard.ID) ([]shard.Status, error) {
 		return nil, err
 	}
 	// The identity comes last, since no host opens a log without one.
-	return were, stored.Secede(vfs.OS, to)
+	return were, stored.ForceNewCluster(vfs.OS, to)
 }
 
 // Clone durably makes a folder with the files of another, if that exists.
