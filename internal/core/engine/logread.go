@@ -16,7 +16,7 @@ type logReads struct {
 }
 
 func (l *logReads) hasRoom(s *replica.Shared) bool {
-	return l.running < maxLogReads && s.Unapplied.Used() < s.Unapplied.Limit
+	return l.running < maxLogReads && !s.Unapplied.Spent()
 }
 
 // resume flushes the replicas that have waited longest, while there is room.

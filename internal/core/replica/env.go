@@ -146,6 +146,9 @@ func (b *Budget) Add(n int64) {
 // Used returns the bytes in use.
 func (b *Budget) Used() int64 { return b.used.Load() }
 
+// Spent reports whether the shards that are not stuck have used the whole budget.
+func (b *Budget) Spent() bool { return b.used.Load()-b.stuck.Load() >= b.Limit }
+
 // Share returns what one shard may use.
 func (b *Budget) Share() int64 { return b.Limit / 4 }
 

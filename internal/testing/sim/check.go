@@ -53,6 +53,9 @@ func (p *process) check(g *group, v *watch) {
 	}
 	g.kin.noteNaming(n)
 	if n.Log().Commit() != v.commit {
+		if n.Raft().Leading && !h.world.raised {
+			h.checkLevel("would answer", releasedStatus.check, v.replica.EncodeStatus())
+		}
 		g.checkCommit(h, n, v)
 	}
 	if n.Raft().Leading && v.leadTerm != n.Raft().Term {

@@ -75,6 +75,16 @@ var (
 	releasedChange = format{name: "change", fields: []field{opaque, opaque, boolean, number}}
 	releasedSplit  = format{name: "split", fields: []field{number, opaque}}
 
+	releasedStatus = format{name: "status", fields: []field{
+		number, opaque, fixed, fixed, number, number, number, number, boolean,
+		nested(releasedMembership.check), nested(releasedProgress.check), nested(releasedSide.check), nested(releasedSide.check), opaque,
+	}}
+	releasedMembership = format{name: "membership", fields: []field{
+		number, boolean, upTo(lastPhase), opaque, opaque, opaque, nested(releasedChange.check),
+	}}
+	releasedProgress = format{name: "progress", fields: []field{fixed, boolean, number, boolean, number}}
+	releasedSide     = format{name: "side", fields: []field{number, number}}
+
 	releasedBatch  = format{name: "batch", fields: []field{nested(releasedRecord.check)}}
 	releasedRecord = format{name: "record", fields: []field{
 		number, number, upTo(lastRecordKind), number, number, number, nested(releasedBase.check), number, nested(releasedEntry.check),

@@ -32,6 +32,8 @@ func TestTheFirstReleaseRefusesWhatItDoesNotKnow(t *testing.T) {
 		{frame, in(6, varint(3, 14)), "request has 14 in field 3"},
 		{frame, in(6, in(10, varint(5, 1))+varint(3, 7)), "change has field 5"},
 		{frame, in(7, varint(3, 18)), "reply has 18 in field 3"},
+		{releasedStatus.check, in(18, "Apply"), "status has field 18"},
+		{releasedStatus.check, in(11, varint(8, 1)), "progress has field 8"},
 		{batch, in(1, varint(3, 4)), "record has 4 in field 3"},
 		{batch, in(1, in(9, varint(2, 1)+in(4, varint(6, 2)))), "configuration has 2 in field 6"},
 		{checkReleasedMark, "\x02", "version 2"},
