@@ -438,7 +438,7 @@ func TestStuckLeadersLeaveSnapshotsToOtherShards(t *testing.T) {
 
 func TestStuckStateMachinesLeaveMemoryToOtherShards(t *testing.T) {
 	withFaultyJournal(t, false, func(t *testing.T, f apiFixture, fs *faults) {
-		a, large := f.Host("a"), make([]byte, 100<<10)
+		a, large := f.Host("a"), make([]byte, 120<<10)
 		f.ok(a.Create(f.ctx, host.Spec{ID: healthyShard, Kind: "journal", Voters: f.IDs("a")}))
 		for id := shard.ID(2); id < 10; id++ {
 			f.create(id, "journal")

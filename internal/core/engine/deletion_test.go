@@ -233,3 +233,25 @@ func TestNoCopyIsLeftOfARemovedShardOrALargeOneOrAtLevelOne(t *testing.T) {
 		})
 	}
 }
+
+func TestASnapshotWaitsForASplitThatAReplayHasYetToReach(t *testing.T) {
+	cl := newCluster(t, 3, smallMemory, func(c *engine.Config) { c.LogBytes = 64 << 20 })
+	a, b, c := cl.abc()
+	cl.create(plain, 1, 1, a, b, c)
+	a.fill(128<<10, 1)
+	noChild := func(m *codec.Message) bool { return m.Shard == 2 && m.To.Host == c.id }
+	cl.lose, c.stalled["job"] = noChild, true
+	cl.result(a.startSplit(plain))
+	a.fill(32<<10, 1)
+
+	c.restart()
+	c.stalled["job"] = true
+	cl.sever(c)
+	a.outrun(1)
+	cl.heal()
+	cl.lose = noChild
+	cl.tick(3 * timeout)
+	clear(c.stalled)
+	cl.within(timeout, "c has carried out the split", func() bool { return c.status(2).Last != 0 })
+	cl.agree(1, a.read(1).Count, a, c)
+}

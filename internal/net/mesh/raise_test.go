@@ -145,22 +145,25 @@ func TestAHostGoesBackBetweenTheRounds(t *testing.T) {
 	})
 }
 
-func TestAnOldHostJoinsBetweenTheRounds(t *testing.T) {
-	inWorld(t, func(w *world) {
-		a, b, c := w.upgradedTrio()
-		old := w.node("old", supporting(level.Oldest, through("c")))
-		w.part(old, a)
-		w.part(old, b)
-		// With no gossip, a can learn of the newcomer only from the promise of c.
-		for _, n := range []*node{a, b} {
-			n.mu.Lock()
-			n.handlers[routeGossip] = func(context.Context, shard.HostID, []byte) ([]byte, error) { return nil, nil }
-			n.mu.Unlock()
-		}
-		c.beforePromise(func() { old.joined() })
-		wantError(w, a.Raise(w.Context()), shard.ErrNeedsUpgrade, `host "old"`)
-		w.wantLevel(level.Oldest, 2, a, b, c)
-	})
+// Even a newcomer that supports the level could go back, until it too has promised.
+func TestAHostThatJoinsBetweenTheRoundsIsAskedToo(t *testing.T) {
+	for _, supports := range []level.Versions{level.Oldest, second} {
+		inWorld(t, func(w *world) {
+			a, b, c := w.upgradedTrio()
+			late := w.node("late", supporting(supports, through("c")))
+			w.part(late, a)
+			w.part(late, b)
+			// With no gossip, a can learn of the newcomer only from the promise of c.
+			for _, n := range []*node{a, b} {
+				n.mu.Lock()
+				n.handlers[routeGossip] = func(context.Context, shard.HostID, []byte) ([]byte, error) { return nil, nil }
+				n.mu.Unlock()
+			}
+			c.beforePromise(func() { late.joined() })
+			wantError(w, a.Raise(w.Context()), shard.ErrNeedsUpgrade, `host "late"`)
+			w.wantLevel(level.Oldest, 2, a, b, c)
+		})
+	}
 }
 
 func TestHostsThatAnExpelledOneAdmittedAreCaught(t *testing.T) {
