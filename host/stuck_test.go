@@ -440,12 +440,12 @@ func TestStuckStateMachinesLeaveMemoryToOtherShards(t *testing.T) {
 	withFaultyJournal(t, false, func(t *testing.T, f apiFixture, fs *faults) {
 		a, large := f.Host("a"), make([]byte, 120<<10)
 		f.ok(a.Create(f.ctx, host.Spec{ID: healthyShard, Kind: "journal", Voters: f.IDs("a")}))
-		for id := shard.ID(2); id < 10; id++ {
+		for id := shard.ID(2); id < 14; id++ {
 			f.create(id, "journal")
 			f.lead(id, "b")
 		}
 		fs.hang("Apply", "a")
-		for id := shard.ID(2); id < 10; id++ {
+		for id := shard.ID(2); id < 14; id++ {
 			for range 3 {
 				_, err := f.Host("b").Shard(id).Write(f.ctx, large)
 				f.ok(err)
