@@ -56,6 +56,10 @@ func TestDeletedDataLeavesTheDiskAndSplitsNoShard(t *testing.T) {
 		},
 		"move away": func(r *replica, _ vfs.FS) *replica { must(r.t, r.Destroy()); return r },
 		"delete and restart": func(r *replica, fs vfs.FS) *replica {
+			// Pebble itself would compact a table that is mostly tombstones.
+			for i := range 200 {
+				r.do(put(numbered(keys+i), strings.Repeat("0", valueBytes)))
+			}
 			deleteUpTo(r, keys)
 			must(r.t, r.db.Close())
 			return openReplica(r.t, testDB(r.t, fs), 1, allSlots)
