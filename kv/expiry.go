@@ -86,7 +86,7 @@ func (m *machine) reclaim(x *execution) error {
 				return nil
 			}
 			x.key = appendDataKey(x.key[:0], s.next, entry[slotKeyBytes+8:])
-			if err := errors.Join(m.dropIfExpired(x.key), m.delete(entry)); err != nil {
+			if err := errors.Join(m.dropIfExpired(x.key), m.delete(entry, 0)); err != nil {
 				return err
 			}
 			ok = it.Next()
@@ -101,8 +101,7 @@ func (m *machine) dropIfExpired(key []byte) error {
 	if err := m.getRecord(key, func(r record) { expired, size = r.expiredBy(m.clock), len(r.value) }); err != nil || !expired {
 		return err
 	}
-	m.deleted.addPair(key, size)
-	return errors.Join(m.putRecord(key, record{}, false), m.keyIndex.put(key[slotKeyBytes:], record{}))
+	return errors.Join(m.delete(key, size), m.keyIndex.put(key[slotKeyBytes:], record{}))
 }
 
 func (m *machine) scheduleSweep() {

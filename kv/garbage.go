@@ -225,15 +225,23 @@ func receive[T any](ctx context.Context, from <-chan T) bool {
 	}
 }
 
-// recount takes up the garbage from before the database was opened, by Pebble's
-// estimate of what each table's tombstones cover.
+// recount takes up the garbage from before the database was opened, from the
+// tombstones in each table. Those of the first release do not tell what they delete, and
+// count as a pair of the mean size.
 func (c *compactor) recount() error {
-	levels, err := c.db.pebble.SSTables()
-	for _, table := range slices.Concat(levels...) {
-		covered := table.TableStats.PointDeletionsBytesEstimate + table.TableStats.RangeDeletionsBytesEstimate
-		if covered == 0 {
+	levels, err := c.db.pebble.SSTables(pebble.WithProperties())
+	tables := slices.Concat(levels...)
+	var size, pairs uint64
+	for _, table := range tables {
+		size, pairs = size+table.Size, pairs+table.Properties.NumEntries-table.Properties.NumDeletions
+	}
+	for _, table := range tables {
+		p := table.Properties
+		if p.NumDeletions == 0 {
 			continue
 		}
+		covered := p.RawPointTombstoneKeySize + p.RawPointTombstoneValueSize + table.TableStats.RangeDeletionsBytesEstimate +
+			(p.NumPointDeletions()-p.NumSizedDeletions)*(size/max(pairs, 1))
 		overlapped := slices.DeleteFunc(slices.Clone(regions), func(r region) bool {
 			return r.end <= string(table.Smallest.UserKey) || string(table.Largest.UserKey) < r.start
 		})

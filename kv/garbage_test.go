@@ -55,6 +55,12 @@ func TestDeletedDataLeavesTheDiskAndSplitsNoShard(t *testing.T) {
 			return r
 		},
 		"move away": func(r *replica, _ vfs.FS) *replica { must(r.t, r.Destroy()); return r },
+		"flush and restart": func(r *replica, fs vfs.FS) *replica {
+			r.command(allSlots.appendTo([]byte{typeFlush}))
+			r.commit()
+			must(r.t, r.db.Close())
+			return openReplica(r.t, testDB(r.t, fs), 1, allSlots)
+		},
 		"delete and restart": func(r *replica, fs vfs.FS) *replica {
 			// Pebble itself would compact a table that is mostly tombstones.
 			for i := range 200 {

@@ -190,7 +190,7 @@ func (x *keyIndex) put(key []byte, r record) error {
 	switch {
 	case r.version == 0:
 		cache.remove(x.salt, key)
-		return x.staged.delete(stored)
+		return x.staged.delete(stored, 0)
 	case len(r.value) >= describedBytes:
 		cache.remove(x.salt, key)
 		e.version, e.size = r.version, len(r.value)

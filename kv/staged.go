@@ -89,7 +89,7 @@ func (s *staged) set(key, head, tail []byte) error {
 	return op.Finish()
 }
 
-// putRecord stages a record, or the key's deletion. It may keep a value that is owned.
+// putRecord stages a record. It may keep a value that is owned.
 func (s *staged) putRecord(key []byte, r record, owned bool) error {
 	if r.isLarge(owned) {
 		if s.large == nil {
@@ -101,9 +101,6 @@ func (s *staged) putRecord(key []byte, r record, owned bool) error {
 	if s.large != nil {
 		delete(s.large, string(key))
 	}
-	if r.version == 0 {
-		return s.writer().Delete(key, nil)
-	}
 	return s.setRecord(key, r)
 }
 
@@ -112,10 +109,14 @@ func (s *staged) setRecord(key []byte, r record) error {
 	return s.set(key, appendNumbers(head[:0], r.version, uint64(r.expires)), r.value)
 }
 
-// delete stages the deletion of a pair that has little or no value.
-func (s *staged) delete(key []byte) error {
-	s.deleted.addPair(key, 0)
-	return s.writer().Delete(key, nil)
+// delete stages the deletion of a pair. The tombstone keeps the size of its value, so
+// that the garbage can be counted again after a restart.
+func (s *staged) delete(key []byte, valueBytes int) error {
+	if s.large != nil {
+		delete(s.large, string(key))
+	}
+	s.deleted.addPair(key, valueBytes)
+	return s.writer().DeleteSized(key, uint32(valueBytes), nil)
 }
 
 // clear stages the deletion of everything under the slots.

@@ -292,13 +292,13 @@ func (x *execution) stage() error {
 	for i := range x.changes {
 		c := &x.changes[i]
 		x.key = appendDataKey(x.key[:0], x.slot, c.key)
-		if err := m.putRecord(x.key, c.record, c.owned); err != nil {
-			return err
-		}
+		var err error
 		if c.version == 0 {
-			m.deleted.addPair(x.key, c.stored.size)
+			err = m.delete(x.key, c.stored.size)
+		} else {
+			err = m.putRecord(x.key, c.record, c.owned)
 		}
-		if err := errors.Join(x.reindex(c), m.keyIndex.update(c)); err != nil {
+		if err := errors.Join(err, x.reindex(c), m.keyIndex.update(c)); err != nil {
 			return err
 		}
 		if c.version != 0 && c.expires == 0 {
@@ -319,7 +319,7 @@ func (x *execution) reindex(c *change) error {
 	}
 	if c.indexed != 0 {
 		x.key = appendExpiryKey(x.key[:0], x.slot, c.indexed, c.key)
-		if err := x.m.delete(x.key); err != nil {
+		if err := x.m.delete(x.key, 0); err != nil {
 			return err
 		}
 	}
