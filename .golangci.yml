@@ -93,6 +93,28 @@ linters:
             - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
+        directory:
+          files:
+            - "!$test"
+            - "${config-path}/cluster/internal/{directory,peers,placement}/**"
+          deny:
+            - {pkg: github.com/rafthost/raft-host/cluster/internal/controller, desc: it lies above}
+        below-directory:
+          files:
+            - "!$test"
+            - "${config-path}/cluster/internal/{peers,placement}/**"
+          deny:
+            - {pkg: github.com/rafthost/raft-host/cluster/internal/directory, desc: it lies above}
+        pure-placement:
+          files:
+            - "!$test"
+            - "${config-path}/cluster/internal/placement/**"
+          deny:
+            - {pkg: github.com/rafthost/raft-host/host, desc: a plan depends on its input alone}
+            - {pkg: github.com/rafthost/raft-host/cluster/internal/peers, desc: a plan depends on its input alone}
+            - {pkg: os, desc: a plan depends on its input alone}
+            - {pkg: time, desc: a plan depends on its input alone}
+            - {pkg: math/rand, desc: a plan depends on its input alone}
         host:
           files:
             - "!$test"

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/cluster/internal/directory"
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/router"
@@ -16,10 +17,9 @@ import (
 
 // DirectoryID is the directory's own shard. The shards of spaces count up from
 // 1, so shards made directly on the host should have ids above DirectoryID.
-const DirectoryID shard.ID = 1 << 52
+const DirectoryID shard.ID = directory.ID
 
 const (
-	directoryKind       = "cluster.directory"
 	defaultReplaceAfter = 5 * time.Minute
 	defaultMaxMoves     = 8
 	// maxReplicas is the most voters that a host lets a shard have.
@@ -82,7 +82,7 @@ func (cfg *Config) machines() (map[string]shard.Factory, error) {
 	if cfg.MaxMoves < 0 {
 		return nil, errors.New("MaxMoves cannot be negative")
 	}
-	spaces := []Space{{Kind: directoryKind, Machine: newDirectory}}
+	spaces := []Space{{Kind: directory.Kind, Machine: directory.NewMachine}}
 	for kind, machine := range cfg.Host.Machines {
 		spaces = append(spaces, Space{Kind: kind, Machine: machine})
 	}

@@ -11,5 +11,5 @@
 // The host that leads the directory keeps replicas and leaders even over the
 // hosts and spread over their zones, fills new hosts and replaces dead ones.
 // [Cluster.Plan] shows what it would do, and [Cluster.SetBalance],
-// [Cluster.SetReplicas], [Cluster.Drain] and [Cluster.Repair] steer it.
+// [Cluster.SetReplicas], [Cluster.Drain] and [Cluster.Repair] control it.
 package cluster

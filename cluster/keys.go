@@ -36,8 +36,8 @@ func (c *Cluster) Keys(kind string) *Keys {
 // Map returns this host's map of the space, or nil until the cluster is ready.
 // It costs an atomic load, and returns the same pointer until the map changes.
 func (k *Keys) Map() *router.Map {
-	if v := k.cluster.view.Load(); v != nil {
-		return v.maps[k.kind]
+	if v := k.cluster.directory.View(); v != nil {
+		return v.Maps[k.kind]
 	}
 	return nil
 }
@@ -47,12 +47,12 @@ func (k *Keys) Refresh(ctx context.Context) error {
 	if err := k.ready(ctx); err != nil {
 		return err
 	}
-	return k.cluster.refresh(ctx)
+	return k.cluster.directory.Refresh(ctx)
 }
 
 func (k *Keys) ready(ctx context.Context) error {
-	v, err := k.cluster.awaitView(ctx)
-	if err == nil && v.maps[k.kind] == nil {
+	v, err := k.cluster.directory.Await(ctx)
+	if err == nil && v.Maps[k.kind] == nil {
 		return errNoSpace(k.kind)
 	}
 	return err

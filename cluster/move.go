@@ -1,15 +1,13 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
 
-	"google.golang.org/protobuf/proto"
-
+	"github.com/rafthost/raft-host/cluster/internal/directory"
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/shard"
@@ -48,13 +46,13 @@ func (c *Cluster) StartMove(ctx context.Context, to shard.Change, ids ...shard.I
 
 func (c *Cluster) move(ctx context.Context, to shard.Change, ids []shard.ID, change func(host.Shard, context.Context, shard.Change) error) error {
 	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
-	if err := c.checkShards(ctx, ids); err != nil {
+	if err := c.directory.CheckShards(ctx, ids); err != nil {
 		return err
 	}
 	if err := c.checkMembers(to); err != nil || len(ids) == 0 {
 		return err
 	}
-	undo, err := c.assign(ctx, pins(to.Voters, to.Learners, ids))
+	undo, err := c.directory.Assign(ctx, pins(to.Voters, to.Learners, ids))
 	if err != nil {
 		return err
 	}
@@ -63,11 +61,11 @@ func (c *Cluster) move(ctx context.Context, to shard.Change, ids []shard.ID, cha
 	for i, a := range undo {
 		wg.Go(func() {
 			s := c.host.Shard(shard.ID(a.Shard))
-			err := c.preempt(ctx, s, a.Placement, to)
+			err := c.controller.Preempt(ctx, s, a.Placement, to)
 			if err == nil {
 				err = change(s, ctx, to)
 			}
-			if errors.Is(err, shard.ErrChangeUnderWay) && a.Placement.Moving && c.preempt(ctx, s, a.Placement, to) == nil {
+			if errors.Is(err, shard.ErrChangeUnderWay) && a.Placement.Moving && c.controller.Preempt(ctx, s, a.Placement, to) == nil {
 				err = change(s, ctx, to) // the controller began just after the first look
 			}
 			if err != nil {
@@ -83,34 +81,11 @@ func (c *Cluster) move(ctx context.Context, to shard.Change, ids []shard.ID, cha
 		}
 	}
 	if len(refused) > 0 {
-		if _, err := c.assign(ctx, refused); err != nil {
+		if _, err := c.directory.Assign(ctx, refused); err != nil {
 			c.log.Warn("The directory may still want a move that was refused", "shards", len(refused), "error", err)
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// preempt waits until a shard is out of the move that the controller marked in its
-// earlier placement, and cancels that if it can.
-func (c *Cluster) preempt(ctx context.Context, s host.Shard, earlier *directorypb.Placement, to shard.Change) error {
-	for earlier.Moving {
-		status, err := s.Status(ctx)
-		g := group{ShardStatus: ShardStatus{Status: status}, wanted: earlier}
-		switch m := status.Membership; {
-		case err != nil:
-			return err
-		case m.Phase == shard.Stable && m.Committed, m.Phase != shard.Stable && !g.underWay():
-			return nil
-		case g.underWay() && sameHosts(m.Target.Voters, to.Voters) && sameHosts(m.Target.Learners, to.Learners) && m.Target.Hold == to.Hold:
-			return nil
-		case m.Phase == shard.CatchUp:
-			_ = s.CancelChange(ctx) // if it has gone joint since, it ends by itself
-		}
-		if !c.sleep(ctx, c.tick/32) {
-			return cmp.Or(ctx.Err(), shard.ErrClosed)
-		}
-	}
-	return nil
 }
 
 // isRefusal reports that a shard will not go where it was asked to.
@@ -124,7 +99,7 @@ func isRefusal(err error) bool {
 // where it is.
 func (c *Cluster) CancelMove(ctx context.Context, id shard.ID) error {
 	ids := []shard.ID{id}
-	if err := c.checkShards(ctx, ids); err != nil {
+	if err := c.directory.CheckShards(ctx, ids); err != nil {
 		return err
 	}
 	if err := c.host.Shard(id).CancelChange(ctx); err != nil {
@@ -133,7 +108,7 @@ func (c *Cluster) CancelMove(ctx context.Context, id shard.ID) error {
 	status, err := c.host.Shard(id).Status(ctx)
 	// A shard that is changing again has been pinned by a later move.
 	if m := status.Membership; err == nil && m.Phase == shard.Stable {
-		_, err = c.assign(ctx, pins(m.Voters, m.Learners, ids))
+		_, err = c.directory.Assign(ctx, pins(m.Voters, m.Learners, ids))
 	}
 	if err != nil {
 		return fmt.Errorf("shard %d: the move is cancelled, but the directory may still want it: %w", id, err)
@@ -142,62 +117,12 @@ func (c *Cluster) CancelMove(ctx context.Context, id shard.ID) error {
 }
 
 func pins(voters, learners []shard.HostID, ids []shard.ID) []*directorypb.Assignment {
-	placement := &directorypb.Placement{Voters: hostNumbers(voters), Learners: hostNumbers(learners), Pinned: true}
+	placement := &directorypb.Placement{Voters: directory.HostNumbers(voters), Learners: directory.HostNumbers(learners), Pinned: true}
 	list := make([]*directorypb.Assignment, len(ids))
 	for i, id := range ids {
 		list[i] = &directorypb.Assignment{Shard: uint64(id), Placement: placement}
 	}
 	return list
-}
-
-// assign records placements, and returns the assignments that would undo them.
-func (c *Cluster) assign(ctx context.Context, list []*directorypb.Assignment) ([]*directorypb.Assignment, error) {
-	undo, err := c.assignIf(ctx, &directorypb.Assignments{List: list})
-	if err == nil {
-		c.announce(ctx)
-	}
-	return undo, err
-}
-
-func (c *Cluster) assignIf(ctx context.Context, changes *directorypb.Assignments) ([]*directorypb.Assignment, error) {
-	result, err := c.command(ctx, &directorypb.Command{Kind: &directorypb.Command_Assign{Assign: changes}})
-	if err != nil {
-		return nil, err
-	}
-	var undo directorypb.Assignments
-	if err := proto.Unmarshal(result, &undo); err != nil {
-		return nil, err
-	}
-	if err := c.fetch(ctx, c.host.Shard(DirectoryID).Read); err != nil {
-		c.log.Debug("The new map of shards is left to the next refresh", "error", err)
-	}
-	return undo.List, nil
-}
-
-func (c *Cluster) checkShards(ctx context.Context, ids []shard.ID) error {
-	v, err := c.awaitView(ctx)
-	if err != nil {
-		return err
-	}
-	known := v.shards()
-	for _, id := range ids {
-		if _, ok := slices.BinarySearch(known, id); !ok && id != DirectoryID {
-			return fmt.Errorf("shard %d: %w", id, shard.ErrNotFound)
-		}
-	}
-	return nil
-}
-
-// shards returns the ids of the spaces' shards in rising order.
-func (v *view) shards() []shard.ID {
-	var ids []shard.ID
-	for _, space := range v.directory.Spaces {
-		for _, s := range space.Shards {
-			ids = append(ids, shard.ID(s.Id))
-		}
-	}
-	slices.Sort(ids)
-	return ids
 }
 
 // checkMembers keeps a placement that no shard would accept out of the directory.

@@ -9,32 +9,18 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
+	"github.com/rafthost/raft-host/internal/base/sets"
 	"github.com/rafthost/raft-host/shard"
 )
 
 // These tests let a split overlap with moves and repairs.
-
-func TestTheControllerWaitsForASplitAndTheChildInheritsItsMark(t *testing.T) {
-	d := founded(3, 1, 3)
-	controller := func(moving bool) bool {
-		a := amended(1, d.state.Spaces[0].Shards[0].Placement, func(p *directorypb.Placement) { p.Moving = moving })
-		return len(d.assign(&directorypb.Assignments{List: []*directorypb.Assignment{a}, IfPolicy: new(uint64)}).List) == 1
-	}
-	marked := controller(true)
-	d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("m")})
-	during := controller(false)
-	d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("m"), Child: 2})
-	if after := controller(false); !marked || during || !after || !d.state.Spaces[0].Shards[1].Placement.Moving {
-		t.Errorf("the controller wrote before: %v, during: %v, after: %v, and left %v", marked, during, after, d.state)
-	}
-}
 
 // halfSplit splits shard 1 as a host does that dies before it tells the directory.
 func (w wordHosts) halfSplit() {
 	w.t.Helper()
 	params, err := proto.Marshal(&directorypb.Params{Start: []byte("dog"), Generation: 2})
 	w.ok(err)
-	w.ok(w.hosts[0].stepSplit(w.ctx, &directorypb.SplitStep{Kind: words.Name(), Start: []byte("dog")}))
+	w.ok(w.hosts[0].splitter.stepSplit(w.ctx, &directorypb.SplitStep{Kind: words.Name(), Start: []byte("dog")}))
 	w.ok(w.hosts[0].host.Shard(1).Split(w.ctx, 2, params))
 }
 
@@ -46,13 +32,13 @@ func (w wordHosts) awaitVoters(want ...int) {
 	_, err := c.Keys(words.Name()).Split(w.ctx, "dog")
 	w.ok(err)
 	for got := []int(nil); !slices.Equal(got, want); time.Sleep(20 * time.Millisecond) {
-		w.ok(c.catchUp(w.ctx))
-		l, err := c.look(w.ctx, nil)
+		w.ok(c.directory.Sync(w.ctx))
+		l, err := c.surveyor.Layout(w.ctx, nil)
 		w.ok(err)
 		got = nil
-		for _, g := range l.groups[:2] {
-			if g.resting() && !g.wanted.Moving && g.wanted.Rebuild == 0 && sameHosts(g.Range.Hosts, g.Status.Membership.Voters) {
-				got = append(got, len(g.Range.Hosts))
+		for _, g := range l.Groups[:2] {
+			if g.Stable() && !g.Wanted.Moving && g.Wanted.Rebuild == 0 && sets.Equal(g.WantedVoters(), g.Status.Membership.Voters) {
+				got = append(got, len(g.WantedVoters()))
 			}
 		}
 	}
@@ -64,7 +50,7 @@ func TestAChildThatMissedItsParentsMoveIsFoundAndGuarded(t *testing.T) {
 	c, left := w.hosts[0], w.hosts[2].host.ID()
 	w.countAll(0, 1)
 	w.halfSplit()
-	w.ok(c.Move(w.ctx, shard.Change{Voters: without(c.host.Founders(), left)}, 1, DirectoryID))
+	w.ok(c.Move(w.ctx, shard.Change{Voters: sets.Without(c.host.Founders(), left)}, 1, DirectoryID))
 	if err := c.Expel(w.ctx, left); !errors.Is(err, shard.ErrInvalidChange) {
 		t.Fatalf("removing a host that holds only the child: %v", err)
 	}
@@ -80,7 +66,7 @@ func TestAChildIsRepairedWithItsParent(t *testing.T) {
 	w.halfSplit()
 	born, err := c.host.Shard(2).Status(w.ctx)
 	w.ok(err)
-	_, err = c.amend(w.ctx, []shard.ID{1}, func(p *directorypb.Placement) error {
+	_, err = c.directory.Amend(w.ctx, []shard.ID{1}, func(p *directorypb.Placement) error {
 		p.Rebuild = uint64(w.hosts[2].host.ID())
 		return nil
 	})

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
+	"github.com/rafthost/raft-host/cluster/internal/directory"
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
+	"github.com/rafthost/raft-host/cluster/internal/peers"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
@@ -24,8 +24,8 @@ const (
 	versionGap = 1 << 32
 	// idGap skips the shard IDs that the old cluster may have given out unseen.
 	idGap = 1000
-	// settlePause paces the wait for the replicas to apply their logs.
-	settlePause = 10 * time.Millisecond
+	// applyPollInterval paces the wait for the replicas to apply their logs.
+	applyPollInterval = 10 * time.Millisecond
 	// releaseTimeout bounds the wait for a dropped replica to give up its keys.
 	releaseTimeout = time.Minute
 )
@@ -50,8 +50,9 @@ func Recover(ctx context.Context, cfg Config, held func(kind string) []router.Ra
 		return nil, Recovery{}, err
 	}
 	var r Recovery
-	if r.Failed, err = c.settle(ctx, held); err == nil {
-		r.Lost, err = c.refound(ctx, cfg, held)
+	b := &bootstrap{c.host, c.directory, cfg}
+	if r.Failed, err = b.awaitApplied(ctx, held); err == nil {
+		r.Lost, err = b.recreateDirectory(ctx, held)
 	}
 	if err != nil {
 		return nil, Recovery{}, errors.Join(err, c.host.Close())
@@ -60,15 +61,15 @@ func Recover(ctx context.Context, cfg Config, held func(kind string) []router.Ra
 	return c, r, nil
 }
 
-// settle waits until every replica has applied its log, and the children of its
+// awaitApplied waits until every replica has applied its log, and the children of its
 // splits theirs, and drops those that fail.
-func (c *Cluster) settle(ctx context.Context, held func(string) []router.Range) (failed []shard.Status, err error) {
-	if err := c.host.Ready(ctx); err != nil {
+func (b *bootstrap) awaitApplied(ctx context.Context, held func(string) []router.Range) (failed []shard.Status, err error) {
+	if err := b.host.Ready(ctx); err != nil {
 		return nil, err
 	}
-	// A child can be born behind one listing's back, but is in the next.
-	for settled, busy := -1, time.Now(); c.sleep(ctx, settlePause); {
-		replicas, err := c.host.Replicas(ctx)
+	// A listing can miss a child that is split off meanwhile, but the next has it.
+	for settled, busy := -1, time.Now(); peers.Sleep(ctx, b.host, applyPollInterval); {
+		replicas, err := b.host.Replicas(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -77,8 +78,8 @@ func (c *Cluster) settle(ctx context.Context, held func(string) []router.Range) 
 			switch {
 			case s.ID == DirectoryID || len(s.Membership.Voters) > 1:
 				return nil, errors.New("the data directory is not one that host.Recover wrote without cluster.DirectoryID")
-			case s.Failure != "" && c.spaces[s.Kind] != nil:
-				if err := c.host.Remove(ctx, s.ID); err != nil {
+			case s.Failure != "" && slices.ContainsFunc(b.cfg.Spaces, func(space Space) bool { return space.Kind == s.Kind }):
+				if err := b.host.Remove(ctx, s.ID); err != nil {
 					return nil, err
 				}
 				failed = append(failed, s)
@@ -86,26 +87,26 @@ func (c *Cluster) settle(ctx context.Context, held func(string) []router.Range) 
 				running[s.ID] = true
 			}
 		}
-		stray := c.strayHolder(held, running)
+		orphan := b.orphanedShard(held, running)
 		switch {
 		case len(running) < len(replicas):
 			settled, busy = -1, time.Now()
-		case stray != 0 && time.Since(busy) > releaseTimeout:
-			return nil, fmt.Errorf("shard %d has data here but no log: recover from another host", stray)
-		case stray != 0:
+		case orphan != 0 && time.Since(busy) > releaseTimeout:
+			return nil, fmt.Errorf("shard %d has data here but no log: recover from another host", orphan)
+		case orphan != 0:
 		case settled == len(replicas):
 			return failed, nil
 		default:
 			settled = len(replicas)
 		}
 	}
-	return nil, cmp.Or(ctx.Err(), c.host.Err(), shard.ErrClosed)
+	return nil, cmp.Or(ctx.Err(), b.host.Err(), shard.ErrClosed)
 }
 
-// strayHolder returns a shard that holds keys and does not run, or zero.
-func (c *Cluster) strayHolder(held func(string) []router.Range, running map[shard.ID]bool) shard.ID {
-	for kind := range c.spaces {
-		for _, r := range held(kind) {
+// orphanedShard returns a shard that holds keys and does not run, or zero.
+func (b *bootstrap) orphanedShard(held func(string) []router.Range, running map[shard.ID]bool) shard.ID {
+	for _, space := range b.cfg.Spaces {
+		for _, r := range held(space.Kind) {
 			if !running[r.Shard] {
 				return r.Shard
 			}
@@ -114,26 +115,26 @@ func (c *Cluster) strayHolder(held func(string) []router.Range, running map[shar
 	return 0
 }
 
-// refound creates the directory, and a shard for each run of keys that has none.
-func (c *Cluster) refound(ctx context.Context, cfg Config, held func(string) []router.Range) (lost map[string][]router.Range, err error) {
-	old, self := &directorypb.Directory{}, []shard.HostID{c.host.ID()}
-	if v := c.view.Load(); v != nil {
-		old = v.directory
+// recreateDirectory creates the directory, and a shard for each run of keys that has none.
+func (b *bootstrap) recreateDirectory(ctx context.Context, held func(string) []router.Range) (lost map[string][]router.Range, err error) {
+	old, self := &directorypb.Directory{}, []shard.HostID{b.host.ID()}
+	if v := b.directory.View(); v != nil {
+		old = v.State
 	}
-	d := &directorypb.Directory{Version: old.Version + versionGap, Open: true, Replicas: cmp.Or(old.Replicas, uint32(cfg.Replicas), defaultReplicas)}
+	d := &directorypb.Directory{Version: old.Version + versionGap, Open: true, Replicas: cmp.Or(old.Replicas, uint32(b.cfg.Replicas), defaultReplicas)}
 	here := func() *directorypb.Placement {
-		return &directorypb.Placement{Voters: hostNumbers(self), Version: d.Version}
+		return &directorypb.Placement{Voters: directory.HostNumbers(self), Version: d.Version}
 	}
 	d.Placement, d.NextShard = here(), max(old.NextShard, 1)
-	for _, s := range cfg.Spaces {
+	for _, s := range b.cfg.Spaces {
 		for _, r := range held(s.Kind) {
 			d.NextShard = max(d.NextShard, uint64(r.Shard)+1)
 		}
 	}
 	d.NextShard += idGap
 	lost = map[string][]router.Range{}
-	specs := []host.Spec{{ID: DirectoryID, Kind: directoryKind, Voters: self}}
-	for _, s := range cfg.Spaces {
+	specs := []host.Spec{{ID: DirectoryID, Kind: directory.Kind, Voters: self}}
+	for _, s := range b.cfg.Spaces {
 		ranges := withGaps(held(s.Kind))
 		space := &directorypb.Space{Kind: s.Kind}
 		for i := range ranges {
@@ -141,11 +142,7 @@ func (c *Cluster) refound(ctx context.Context, cfg Config, held func(string) []r
 			if r.Shard == 0 {
 				r.Shard, r.Generation = shard.ID(d.NextShard), 1
 				d.NextShard++
-				params, err := proto.Marshal(&directorypb.Params{Start: []byte(r.Start), End: []byte(r.End), Generation: r.Generation})
-				if err != nil {
-					return nil, err
-				}
-				specs, lost[s.Kind] = append(specs, host.Spec{ID: r.Shard, Kind: s.Kind, Params: params, Voters: self}), append(lost[s.Kind], *r)
+				specs, lost[s.Kind] = append(specs, host.Spec{ID: r.Shard, Kind: s.Kind, Params: paramsOf(*r), Voters: self}), append(lost[s.Kind], *r)
 			}
 			space.Shards = append(space.Shards, &directorypb.Shard{Id: uint64(r.Shard), Start: []byte(r.Start), Generation: r.Generation, Placement: here()})
 		}
@@ -154,13 +151,13 @@ func (c *Cluster) refound(ctx context.Context, cfg Config, held func(string) []r
 		}
 		d.Spaces = append(d.Spaces, space)
 	}
-	if err := c.host.Create(ctx, specs...); err != nil {
+	if err := b.host.Create(ctx, specs...); err != nil {
 		return nil, fmt.Errorf("creating the directory and the lost shards: %w", err)
 	}
-	if _, err := c.command(ctx, &directorypb.Command{Kind: &directorypb.Command_Found{Found: d}}); err != nil {
+	if _, err := b.directory.Write(ctx, &directorypb.Command{Kind: &directorypb.Command_Found{Found: d}}); err != nil {
 		return nil, err
 	}
-	return lost, c.install(d)
+	return lost, b.directory.Install(d)
 }
 
 // withGaps sorts ranges, and adds one with no shard for each run of keys between.

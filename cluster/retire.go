@@ -7,7 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rafthost/raft-host/cluster/internal/controller"
+	"github.com/rafthost/raft-host/cluster/internal/directory"
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
+	"github.com/rafthost/raft-host/cluster/internal/peers"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -18,7 +21,7 @@ import (
 // while the host is a member of shards that [host.Host.Create] made: the application
 // placed those, and moves them with [host.Shard.Change].
 func (c *Cluster) Drain(ctx context.Context, id shard.HostID) error {
-	if err := c.catchUp(ctx); err != nil {
+	if err := c.directory.Sync(ctx); err != nil {
 		return err
 	}
 	h, err := c.hostStatus(id)
@@ -37,21 +40,21 @@ func (c *Cluster) Drain(ctx context.Context, id shard.HostID) error {
 	if err := all.checkUnmanaged(h); err != nil || h.Draining {
 		return err
 	}
-	return c.setPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Drain{Drain: uint64(id)}})
+	return c.directory.SetPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Drain{Drain: uint64(id)}})
 }
 
 // CancelDrain lets a host take replicas again.
 func (c *Cluster) CancelDrain(ctx context.Context, id shard.HostID) error {
-	return c.setPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Undrain{Undrain: uint64(id)}})
+	return c.directory.SetPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Undrain{Undrain: uint64(id)}})
 }
 
 // LeftToDrain lists the shards that have a replica on a host, or may yet get one from a
 // move or a split under way. A drain is done when there are none. A shard that no live host
 // can describe is listed too. It needs the directory's quorum.
 func (c *Cluster) LeftToDrain(ctx context.Context, id shard.HostID) ([]shard.ID, error) {
-	// A child can be born, and its parent leave, behind the back of one survey. The next sees it.
+	// One survey can miss a child that is split off meanwhile, if its parent then leaves. The next sees it.
 	for range 2 {
-		if err := c.catchUp(ctx); err != nil {
+		if err := c.directory.Sync(ctx); err != nil {
 			return nil, err
 		}
 		h, err := c.hostStatus(id)
@@ -62,7 +65,7 @@ func (c *Cluster) LeftToDrain(ctx context.Context, id shard.HostID) ([]shard.ID,
 		if err != nil {
 			return nil, err
 		}
-		if _, answered := all.seen.byHost[id]; h.Live && !answered {
+		if _, answered := all.seen.ByHost[id]; h.Live && !answered {
 			return nil, fmt.Errorf("%w: host %s is up, but did not list its replicas", shard.ErrBusy, h.Name)
 		}
 		if left := all.leftOn(id); len(left) > 0 {
@@ -95,18 +98,18 @@ func (c *Cluster) Expel(ctx context.Context, id shard.HostID) error {
 	for _, g := range all.managed {
 		m, unseen := g.Status.Membership, g.Status.Host == 0
 		// A split's child has no placement at first, and then takes its parent's, which may be a move ahead of it.
-		mayHold := unseen && (g.wanted == nil || g.wanted.GetMoving() || slices.Contains(g.Range.Hosts, id))
+		mayHold := unseen && (g.Wanted == nil || g.Wanted.GetMoving() || slices.Contains(g.WantedVoters(), id))
 		switch {
 		case !isMember(m, id) && !mayHold:
 		case h.Live && !unseen:
-			return fmt.Errorf("%w: host %s is up and holds a replica of shard %d: drain it first", shard.ErrInvalidChange, h.Name, g.id())
+			return fmt.Errorf("%w: host %s is up and holds a replica of shard %d: drain it first", shard.ErrInvalidChange, h.Name, g.ID)
 		case !g.Status.OldSide.HasMajority() || m.Phase == shard.Joint && !g.Status.NewSide.HasMajority():
 			return fmt.Errorf("%w: shard %d has no quorum, and may need host %s to get one: bring hosts back, or recover the cluster",
-				shard.ErrInvalidChange, g.id(), h.Name)
+				shard.ErrInvalidChange, g.ID, h.Name)
 		}
 	}
 	for _, other := range c.Hosts() {
-		if _, answered := all.seen.byHost[other.ID]; c.ownKinds && !answered && (other.ID != id || other.Live) {
+		if _, answered := all.seen.ByHost[other.ID]; c.ownKinds && !answered && (other.ID != id || other.Live) {
 			return fmt.Errorf("%w: host %s did not list its replicas, and may have shards from Host.Create that need host %s: bring it back first",
 				shard.ErrInvalidChange, other.Name, h.Name)
 		}
@@ -116,44 +119,42 @@ func (c *Cluster) Expel(ctx context.Context, id shard.HostID) error {
 
 // An inventory is every shard that the directory or a live host knows of.
 type inventory struct {
-	seen sightings
+	seen controller.Survey
 	// managed are the directory, its shards, and the children of the splits that it has begun.
-	managed []*group
+	managed []*controller.Group
 	// unmanaged are the best views of the rest, by ID.
 	unmanaged []*shard.Status
 }
 
 func (c *Cluster) takeInventory(ctx context.Context) (*inventory, error) {
-	v, seen, err := c.survey(ctx)
+	v, seen, err := c.surveyor.Survey(ctx)
 	if err != nil {
 		return nil, err
 	}
 	all := newInventory(v, seen)
 	if len(all.unmanaged) > 0 {
 		// They may be the children of splits that this host's map lacks.
-		asking, cancel := context.WithTimeout(ctx, callTimeout/2)
+		asking, cancel := context.WithTimeout(ctx, peers.CallTimeout/2)
 		defer cancel()
-		if c.catchUp(asking) == nil {
-			all = newInventory(c.view.Load(), seen)
+		if c.directory.Sync(asking) == nil {
+			all = newInventory(c.directory.View(), seen)
 		}
 	}
 	return all, nil
 }
 
-func newInventory(v *view, seen sightings) *inventory {
-	all, rest := &inventory{seen: seen}, maps.Clone(seen.best)
+func newInventory(v *directory.View, seen controller.Survey) *inventory {
+	all, rest := &inventory{seen: seen}, maps.Clone(seen.Best)
 	add := func(id shard.ID, wanted *directorypb.Placement) {
-		all.managed = append(all.managed, &group{ShardStatus: seen.describe("", rangeAt(id, wanted), wanted), wanted: wanted})
+		all.managed = append(all.managed, seen.Group(id, wanted))
 		delete(rest, id)
 	}
-	for id, wanted := range v.placements() {
+	for id, wanted := range v.Placements() {
 		add(id, wanted)
 	}
-	for _, space := range v.directory.Spaces {
-		for _, s := range space.Shards {
-			if s.Split != nil {
-				add(shard.ID(s.Split.Child), nil)
-			}
+	for s := range directory.Shards(v.State) {
+		if s.Split != nil {
+			add(shard.ID(s.Split.Child), nil)
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(rest)) {
@@ -195,8 +196,8 @@ func (all *inventory) checkUnmanaged(h HostStatus) error {
 func (all *inventory) leftOn(id shard.HostID) []shard.ID {
 	var left []shard.ID
 	for _, g := range all.managed {
-		if g.Status.Host == 0 || mayInclude(g.Status.Membership, id) || slices.Contains(g.Range.Hosts, id) {
-			left = append(left, g.id())
+		if g.Status.Host == 0 || mayInclude(g.Status.Membership, id) || slices.Contains(g.WantedVoters(), id) {
+			left = append(left, g.ID)
 		}
 	}
 	for _, s := range all.unmanaged {
@@ -204,8 +205,8 @@ func (all *inventory) leftOn(id shard.HostID) []shard.ID {
 			left = append(left, s.ID)
 		}
 	}
-	for _, s := range all.seen.byHost[id] {
-		// A stopped replica may never hear that it was removed, and can bear no child.
+	for _, s := range all.seen.ByHost[id] {
+		// A stopped replica may never hear that it was removed, and cannot split.
 		if s.Failure == "" {
 			left = append(left, s.ID)
 		}

@@ -109,7 +109,7 @@ func TestADrainWaitsForTheChildOfASplitWhoseHostDied(t *testing.T) {
 		ctx, b, d := t.Context(), f.hosts["b"], f.on("d")[0]
 		f.ok(b.Move(ctx, shard.Change{Voters: f.on("def")}, 1))
 		// The parent splits and moves on, and the directory has not heard the end of the split.
-		f.ok(b.stepSplit(ctx, &directorypb.SplitStep{Kind: words.Name(), Start: []byte("dog")}))
+		f.ok(b.splitter.stepSplit(ctx, &directorypb.SplitStep{Kind: words.Name(), Start: []byte("dog")}))
 		params, err := proto.Marshal(&directorypb.Params{Start: []byte("dog"), Generation: 2})
 		f.ok(errors.Join(err, b.Host().Shard(1).Split(ctx, 2, params)))
 		f.ok(b.Move(ctx, shard.Change{Voters: f.on("abc")}, 1))

@@ -4,20 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
-	"sort"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/cluster/internal/directory"
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
+	"github.com/rafthost/raft-host/cluster/internal/peers"
+	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A split is recorded in the directory before the shard hears of it, and is struck
-// out only when it is done, or refused for good. Every step can be repeated, so
+// A split is recorded in the directory before the shard hears of it, and is cleared
+// only when it is done, or refused for good. Every step can be repeated, so
 // any host finishes what another began. The directory allows a shard one split at
 // a time, so a state machine tells a repeat by its generation. Between the shard's
 // entry and the directory's second step the parent refuses the child's keys, and
@@ -28,9 +30,17 @@ const (
 	maxSplitKey = 16 << 10
 	// splitTimeout bounds one attempt at a split that no caller waits for.
 	splitTimeout = 10 * time.Second
-	// weighInterval is how often a host asks whether its shards are oversized.
-	weighInterval = 10 * time.Second
+	// sizeCheckInterval is how often a host asks whether its shards are oversized.
+	sizeCheckInterval = 10 * time.Second
 )
+
+// A splitter takes splits through their steps.
+type splitter struct {
+	host      *host.Host
+	log       *slog.Logger
+	directory *directory.Client
+	spaces    map[string]*Keys
+}
 
 // Split makes a key the first of its shard, and returns that shard. The keys from
 // there on go to a new shard on the same hosts, while requests go on. The space's
@@ -46,27 +56,27 @@ func (k *Keys) Split(ctx context.Context, key string) (shard.ID, error) {
 	if err := k.ready(ctx); err != nil {
 		return 0, err
 	}
-	c := k.cluster
+	sp := k.cluster.splitter
 	for acted := false; ; acted = true {
-		err := c.catchUp(ctx)
+		err := sp.directory.Sync(ctx)
 		if err != nil && acted {
 			return 0, fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, err)
 		} else if err != nil {
 			return 0, err
 		}
-		space := spaceOf(c.view.Load().directory, k.kind)
-		i := holderOf(space, key)
+		space := directory.SpaceOf(sp.directory.View().State, k.kind)
+		i := directory.ShardIndex(space, key)
 		parent := space.Shards[i]
 		switch {
 		case string(parent.Start) == key:
 			if acted {
-				c.announce(ctx)
+				sp.directory.Announce(ctx)
 			}
 			return shard.ID(parent.Id), nil
 		case parent.Split == nil:
-			err = c.beginSplit(ctx, k.kind, key, shard.ID(parent.Id))
+			err = sp.beginSplit(ctx, k.kind, key, shard.ID(parent.Id))
 		default:
-			err = c.finishSplit(ctx, space, i)
+			err = sp.finishSplit(ctx, space, i)
 			if string(parent.Split.Start) != key && errors.Is(err, shard.ErrRejected) {
 				err = nil // another's split was in the way
 			}
@@ -77,42 +87,38 @@ func (k *Keys) Split(ctx context.Context, key string) (shard.ID, error) {
 	}
 }
 
-func (c *Cluster) beginSplit(ctx context.Context, kind, key string, parent shard.ID) error {
-	status, err := c.host.Shard(parent).Status(ctx)
+func (sp *splitter) beginSplit(ctx context.Context, kind, key string, parent shard.ID) error {
+	status, err := sp.host.Shard(parent).Status(ctx)
 	if err != nil {
 		return err
 	}
 	if phase := status.Membership.Phase; phase != shard.Stable {
 		return fmt.Errorf("shard %d cannot be split: %w, in phase %v", parent, shard.ErrChangeUnderWay, phase)
 	}
-	return c.stepSplit(ctx, &directorypb.SplitStep{Kind: kind, Start: []byte(key)})
+	return sp.stepSplit(ctx, &directorypb.SplitStep{Kind: kind, Start: []byte(key)})
 }
 
-func (c *Cluster) stepSplit(ctx context.Context, step *directorypb.SplitStep) error {
-	_, err := c.command(ctx, &directorypb.Command{Kind: &directorypb.Command_Split{Split: step}})
+func (sp *splitter) stepSplit(ctx context.Context, step *directorypb.SplitStep) error {
+	_, err := sp.directory.Write(ctx, &directorypb.Command{Kind: &directorypb.Command_Split{Split: step}})
 	return err
 }
 
 // finishSplit carries out the split that is recorded for a space's ith shard.
-func (c *Cluster) finishSplit(ctx context.Context, space *directorypb.Space, i int) error {
+func (sp *splitter) finishSplit(ctx context.Context, space *directorypb.Space, i int) error {
 	parent := space.Shards[i]
-	params := &directorypb.Params{Start: parent.Split.Start, Generation: parent.Generation + 1}
+	keys := router.Range{Start: string(parent.Split.Start), Generation: parent.Generation + 1}
 	if i+1 < len(space.Shards) {
-		params.End = space.Shards[i+1].Start
-	}
-	data, err := proto.Marshal(params)
-	if err != nil {
-		return err
+		keys.End = string(space.Shards[i+1].Start)
 	}
 	child := shard.ID(parent.Split.Child)
-	err = c.host.Shard(shard.ID(parent.Id)).Split(ctx, child, data)
-	if errors.Is(err, shard.ErrChangeUnderWay) && c.exists(ctx, child) {
+	err := sp.host.Shard(shard.ID(parent.Id)).Split(ctx, child, paramsOf(keys))
+	if errors.Is(err, shard.ErrChangeUnderWay) && sp.exists(ctx, child) {
 		err = nil // the change began after an earlier attempt had worked
 	}
 	refused := errors.Is(err, shard.ErrRejected)
 	if err == nil || refused {
-		step := &directorypb.SplitStep{Kind: space.Kind, Start: params.Start, Child: uint64(child), Refused: refused}
-		if err = errors.Join(err, c.stepSplit(ctx, step)); refused {
+		step := &directorypb.SplitStep{Kind: space.Kind, Start: parent.Split.Start, Child: uint64(child), Refused: refused}
+		if err = errors.Join(err, sp.stepSplit(ctx, step)); refused {
 			return err
 		}
 	}
@@ -122,56 +128,56 @@ func (c *Cluster) finishSplit(ctx context.Context, space *directorypb.Space, i i
 	return nil
 }
 
-func (c *Cluster) exists(ctx context.Context, id shard.ID) bool {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+func (sp *splitter) exists(ctx context.Context, id shard.ID) bool {
+	ctx, cancel := context.WithTimeout(ctx, peers.CallTimeout)
 	defer cancel()
-	_, err := c.host.Shard(id).Status(ctx)
+	_, err := sp.host.Shard(id).Status(ctx)
 	return err == nil
 }
 
-// tendSplits finishes the splits that others left, and begins those that are due.
-func (c *Cluster) tendSplits(ctx context.Context, spaces []Space) {
-	for weighed := time.Now(); c.sleep(ctx, refreshInterval); {
-		c.resumeSplits(ctx)
-		if time.Since(weighed) < weighInterval {
+// run finishes the splits that others left, and begins those that are due.
+func (sp *splitter) run(ctx context.Context, spaces []Space) {
+	for checked := time.Now(); peers.Sleep(ctx, sp.host, refreshInterval); {
+		sp.resumeSplits(ctx)
+		if time.Since(checked) < sizeCheckInterval {
 			continue
 		}
 		for _, space := range spaces {
-			if err := c.splitOversized(ctx, space); err != nil && ctx.Err() == nil {
-				c.log.Warn("A large shard was not split; trying again later", "error", err)
+			if err := sp.splitOversized(ctx, space); err != nil && ctx.Err() == nil {
+				sp.log.Warn("A large shard was not split; trying again later", "error", err)
 			}
 		}
-		weighed = time.Now()
+		checked = time.Now()
 	}
 }
 
-func (c *Cluster) splitOversized(ctx context.Context, space Space) error {
-	keys := c.Keys(space.Kind)
+func (sp *splitter) splitOversized(ctx context.Context, space Space) error {
+	keys := sp.spaces[space.Kind]
 	if space.Oversized == nil || keys.Map() == nil {
 		return nil
 	}
-	weigh := func(r router.Range) error {
+	check := func(r router.Range) error {
 		ctx, cancel := context.WithTimeout(ctx, splitTimeout)
 		defer cancel()
-		s := c.host.Shard(r.Shard)
+		s := sp.host.Shard(r.Shard)
 		key, err := space.Oversized(ctx, s, r)
 		if err != nil || key == "" {
 			return err
 		}
 		status, err := s.Status(ctx)
-		if err != nil || status.Leader != c.host.ID() || status.Membership.Phase != shard.Stable {
+		if err != nil || status.Leader != sp.host.ID() || status.Membership.Phase != shard.Stable {
 			return err
 		}
 		child, err := keys.Split(ctx, key)
 		if err == nil {
-			c.log.Info("Split a large shard", "shard", r.Shard, "child", child)
+			sp.log.Info("Split a large shard", "shard", r.Shard, "child", child)
 		}
 		return err
 	}
 	var errs []error
 	for _, r := range keys.Map().Ranges("", "") {
-		if slices.Contains(r.Hosts, c.host.ID()) {
-			if err := weigh(r); err != nil {
+		if slices.Contains(r.Hosts, sp.host.ID()) {
+			if err := check(r); err != nil {
 				errs = append(errs, &ShardError{r.Shard, err})
 			}
 		}
@@ -180,57 +186,19 @@ func (c *Cluster) splitOversized(ctx context.Context, space Space) error {
 }
 
 // resumeSplits finishes the recorded splits of shards that belong on this host.
-func (c *Cluster) resumeSplits(ctx context.Context) {
+func (sp *splitter) resumeSplits(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, splitTimeout)
 	defer cancel()
 	var g errgroup.Group
-	g.SetLimit(fanOut)
-	for _, space := range c.view.Load().directory.Spaces {
+	g.SetLimit(peers.FanOut)
+	for _, space := range sp.directory.View().State.Spaces {
 		for i, s := range space.Shards {
-			if s.Split != nil && slices.Contains(s.Placement.GetVoters(), uint64(c.host.ID())) {
-				g.Go(func() error { return c.finishSplit(ctx, space, i) })
+			if s.Split != nil && slices.Contains(s.Placement.GetVoters(), uint64(sp.host.ID())) {
+				g.Go(func() error { return sp.finishSplit(ctx, space, i) })
 			}
 		}
 	}
 	if err := g.Wait(); err != nil {
-		c.log.Debug("A split is not finished yet", "error", err)
+		sp.log.Debug("A split is not finished yet", "error", err)
 	}
-}
-
-func spaceOf(d *directorypb.Directory, kind string) *directorypb.Space {
-	for _, space := range d.Spaces {
-		if space.Kind == kind {
-			return space
-		}
-	}
-	return nil
-}
-
-func holderOf(space *directorypb.Space, key string) int {
-	return sort.Search(len(space.Shards), func(i int) bool { return string(space.Shards[i].Start) > key }) - 1
-}
-
-func (d *directory) split(step *directorypb.SplitStep) {
-	space := spaceOf(d.state, step.Kind)
-	if space == nil {
-		return
-	}
-	i := holderOf(space, string(step.Start))
-	parent := space.Shards[i]
-	switch {
-	case step.Child == 0 && parent.Split == nil && string(parent.Start) != string(step.Start):
-		parent.Split = &directorypb.Split{Child: d.state.NextShard, Start: step.Start}
-		d.state.NextShard++
-	case step.Child == 0 || step.Child != parent.Split.GetChild():
-		return
-	case step.Refused:
-		parent.Split = nil
-	default:
-		parent.Split = nil
-		parent.Generation++
-		child := &directorypb.Shard{Id: step.Child, Start: step.Start, Generation: parent.Generation, Placement: proto.CloneOf(parent.Placement)}
-		child.Placement.Version = d.state.Version + 1
-		space.Shards = slices.Insert(space.Shards, i+1, child)
-	}
-	d.state.Version++
 }

@@ -116,9 +116,9 @@ func (w wordHosts) countAll(via, want int) {
 }
 
 func (w wordHosts) starts(via int) (starts []string) {
-	d, err := w.hosts[via].query(w.ctx, w.hosts[via].host.Shard(DirectoryID).Read)
+	d, err := w.hosts[via].directory.Read(w.ctx)
 	w.ok(err)
-	w.ok(w.hosts[via].install(d))
+	w.ok(w.hosts[via].directory.Install(d))
 	for _, r := range w.hosts[via].Keys(words.Name()).Map().Ranges("", "") {
 		starts = append(starts, r.Start)
 	}
@@ -131,7 +131,7 @@ func TestAMachineThatOptsInIsSplitBySizeAndByKey(t *testing.T) {
 	w.countAll(0, 1)
 	for len(w.starts(0)) == 1 {
 		for _, c := range w.hosts {
-			w.ok(c.splitOversized(w.ctx, wordsSpace))
+			w.ok(c.splitter.splitOversized(w.ctx, wordsSpace))
 		}
 	}
 	w.countAll(1, 2)
@@ -152,14 +152,14 @@ func TestAnyHostFinishesASplitThatAnotherLeft(t *testing.T) {
 		w := openWords(t)
 		first := w.hosts[0]
 		w.countAll(0, 1)
-		w.ok(first.stepSplit(w.ctx, &directorypb.SplitStep{Kind: words.Name(), Start: []byte("dog")}))
+		w.ok(first.splitter.stepSplit(w.ctx, &directorypb.SplitStep{Kind: words.Name(), Start: []byte("dog")}))
 		if shardHeard {
 			params, err := proto.Marshal(&directorypb.Params{Start: []byte("dog"), Generation: 2})
 			w.ok(errors.Join(err, first.host.Shard(1).Split(w.ctx, 2, params)))
 		}
 		w.ok(first.Close())
 		for len(w.starts(1)) == 1 {
-			w.hosts[1].resumeSplits(w.ctx)
+			w.hosts[1].splitter.resumeSplits(w.ctx)
 		}
 		w.countAll(2, 2)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rafthost/raft-host/cluster/internal/peers"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -32,15 +33,15 @@ func (v Verdict) OK() bool {
 // Verify compares the replicas of the given shards, or with none given, of all
 // the spaces' shards. It does not need the directory.
 func (c *Cluster) Verify(ctx context.Context, ids ...shard.ID) ([]Verdict, error) {
-	if err := c.checkShards(ctx, ids); err != nil {
+	if err := c.directory.CheckShards(ctx, ids); err != nil {
 		return nil, err
 	}
 	if len(ids) == 0 {
-		ids = c.view.Load().shards()
+		ids = c.directory.View().ShardIDs()
 	}
 	verdicts := make([]Verdict, len(ids))
 	var g errgroup.Group
-	g.SetLimit(fanOut)
+	g.SetLimit(peers.FanOut)
 	for i, id := range ids {
 		g.Go(func() error {
 			sums, err := c.host.Shard(id).Checksums(ctx)

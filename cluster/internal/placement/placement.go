@@ -9,6 +9,9 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
+// ZoneLabel is the label that names a host's failure zone.
+const ZoneLabel = "zone"
+
 // A Duty is what a host should do with replicas.
 type Duty uint8
 

@@ -1,4 +1,4 @@
-package cluster
+package directory
 
 import (
 	"bytes"
@@ -47,9 +47,9 @@ func readMap(path string) (*directorypb.Directory, error) {
 	return d, nil
 }
 
-// checkMapFormat refuses the directory of a newer release. Any other fault of the
-// file is mended by fetching the map again.
-func checkMapFormat(dir string) error {
+// CheckMapFormat refuses the data directory of a newer release. Any other fault of the
+// file is repaired by fetching the map again.
+func CheckMapFormat(dir string) error {
 	if _, err := readMap(filepath.Join(dir, mapName)); errors.Is(err, errNewerMap) {
 		return err
 	}

@@ -1,4 +1,4 @@
-package cluster
+package controller
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rafthost/raft-host/cluster/internal/peers"
 	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -24,28 +25,29 @@ const (
 	defaultMinFreeBytes = 1 << 30
 )
 
-// diskWarnings has the time at which each host last said that it is low on disk.
-type diskWarnings struct {
+// Disks has the time at which each host last said that it is low on disk.
+type Disks struct {
+	*Config
 	mu    sync.Mutex
 	heard map[shard.HostID]time.Time
-	low   atomic.Pointer[[]shard.HostID] // nil when there is none
+	low   atomic.Pointer[[]shard.HostID] // It is nil when no host is low.
 }
 
-func (w *diskWarnings) note(id shard.HostID) {
+func (w *Disks) note(id shard.HostID) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.heard[id] = time.Now()
 	w.publish()
 }
 
-func (w *diskWarnings) expire(age time.Duration) {
+func (w *Disks) expire(age time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	maps.DeleteFunc(w.heard, func(_ shard.HostID, at time.Time) bool { return time.Since(at) > age })
 	w.publish()
 }
 
-func (w *diskWarnings) publish() {
+func (w *Disks) publish() {
 	if len(w.heard) == 0 {
 		w.low.Store(nil)
 		return
@@ -53,18 +55,16 @@ func (w *diskWarnings) publish() {
 	w.low.Store(new(slices.Collect(maps.Keys(w.heard))))
 }
 
-// LowOnDisk reports whether any of the hosts has less free space than its
-// [Config.MinFreeBytes]. Give it a range's Hosts before a write that would make
-// the shard grow. While no host is low, it costs an atomic load.
-func (c *Cluster) LowOnDisk(hosts ...shard.HostID) bool {
-	low := c.warnings.low.Load()
+// Low reports whether any of the hosts is low on disk.
+func (w *Disks) Low(hosts ...shard.HostID) bool {
+	low := w.low.Load()
 	return low != nil && slices.ContainsFunc(hosts, func(id shard.HostID) bool { return slices.Contains(*low, id) })
 }
 
-func (c *Cluster) checkDisk(ctx context.Context) {
-	was := c.LowOnDisk(c.host.ID())
-	free, size, err := vfs.Space(c.dir)
-	reserve := c.minFreeBytes
+func (w *Disks) check(ctx context.Context) {
+	was := w.Low(w.Host.ID())
+	free, size, err := vfs.Space(w.Dir)
+	reserve := w.MinFreeBytes
 	if reserve == 0 {
 		reserve = min(size/10, defaultMinFreeBytes)
 	}
@@ -73,18 +73,18 @@ func (c *Cluster) checkDisk(ctx context.Context) {
 	}
 	if err == nil && free < reserve {
 		if !was {
-			c.log.Warn("Low on disk: taking no replicas, and refusing growth", "free", free, "reserve", reserve)
+			w.Log.Warn("Low on disk: taking no replicas, and refusing growth", "free", free, "reserve", reserve)
 		}
-		c.warnings.note(c.host.ID())
-		c.tellAll(ctx, callLowDisk, c.tick)
+		w.note(w.Host.ID())
+		peers.CallAll(ctx, w.Host, callLowDisk, w.Tick, func([]byte) {})
 	}
-	c.warnings.expire(warningTicks * c.tick)
-	if was && !c.LowOnDisk(c.host.ID()) {
-		c.log.Info("No longer low on disk", "free", free)
+	w.expire(warningTicks * w.Tick)
+	if was && !w.Low(w.Host.ID()) {
+		w.Log.Info("No longer low on disk", "free", free)
 	}
 }
 
-func (c *Cluster) serveLowDisk(_ context.Context, from shard.HostID, _ []byte) ([]byte, error) {
-	c.warnings.note(from)
+func (w *Disks) serveWarning(_ context.Context, from shard.HostID, _ []byte) ([]byte, error) {
+	w.note(from)
 	return nil, nil
 }

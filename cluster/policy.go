@@ -6,18 +6,21 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rafthost/raft-host/cluster/internal/directory"
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
+	"github.com/rafthost/raft-host/cluster/internal/peers"
+	"github.com/rafthost/raft-host/internal/base/sets"
 	"github.com/rafthost/raft-host/shard"
 )
 
 // Balancing reports whether balancing is on, as it is in a new cluster.
-func (c *Cluster) Balancing() bool { return !c.policy().GetManual() }
+func (c *Cluster) Balancing() bool { return !c.directory.Policy().GetManual() }
 
 // SetBalance turns the automatic placement of replicas and leaders on or off.
 // While it is off, no host is filled or replaced, and no shard is resized. Moves
 // that have begun go on, and so do Drain, Expel and Repair.
 func (c *Cluster) SetBalance(ctx context.Context, on bool) error {
-	return c.setPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Manual{Manual: !on}})
+	return c.directory.SetPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Manual{Manual: !on}})
 }
 
 // SetReplicas changes how many voters a shard should have. Balancing then resizes
@@ -26,13 +29,13 @@ func (c *Cluster) SetReplicas(ctx context.Context, n int) error {
 	if n < 1 || n > maxReplicas {
 		return fmt.Errorf("%w: a shard has from 1 to %d replicas, not %d", shard.ErrInvalidChange, maxReplicas, n)
 	}
-	if err := c.catchUp(ctx); err != nil {
+	if err := c.directory.Sync(ctx); err != nil {
 		return err
 	}
 	if hosts := slices.DeleteFunc(c.Hosts(), func(h HostStatus) bool { return h.Draining }); n > len(hosts) && n > c.Replicas() {
 		return fmt.Errorf("%w: %d replicas need as many hosts, and there are %d", shard.ErrInvalidChange, n, len(hosts))
 	}
-	return c.setPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Replicas{Replicas: uint32(n)}})
+	return c.directory.SetPolicy(ctx, &directorypb.PolicyChange{Kind: &directorypb.PolicyChange_Replicas{Replicas: uint32(n)}})
 }
 
 func (c *Cluster) hostStatus(id shard.HostID) (HostStatus, error) {
@@ -52,7 +55,7 @@ func (c *Cluster) Repair(ctx context.Context, id shard.ID, at shard.HostID) erro
 	if err != nil {
 		return err
 	}
-	_, err = c.amend(ctx, []shard.ID{id}, func(p *directorypb.Placement) error {
+	_, err = c.directory.Amend(ctx, []shard.ID{id}, func(p *directorypb.Placement) error {
 		if p.Rebuild == uint64(at) {
 			return nil
 		}
@@ -63,13 +66,13 @@ func (c *Cluster) Repair(ctx context.Context, id shard.ID, at shard.HostID) erro
 		p.Rebuild, p.Moving = uint64(at), false
 		return err
 	})
-	for err == nil && c.view.Load().placement(id).GetRebuild() == uint64(at) {
-		if !c.sleep(ctx, c.tick/4) {
+	for err == nil && c.directory.View().Placement(id).GetRebuild() == uint64(at) {
+		if !peers.Sleep(ctx, c.host, c.controller.Tick/4) {
 			return fmt.Errorf("%w: the repair has begun and goes on: %w", shard.ErrOutcomeUnknown, cmp.Or(ctx.Err(), shard.ErrClosed))
 		}
-		_ = c.refresh(ctx) // the next try may fare better
+		_ = c.directory.Refresh(ctx) // the next try may fare better
 	}
-	if err == nil && !slices.Contains(c.view.Load().placement(id).GetVoters(), uint64(at)) {
+	if err == nil && !slices.Contains(c.directory.View().Placement(id).GetVoters(), uint64(at)) {
 		return fmt.Errorf("%w: the shard has left host %s", shard.ErrMembershipChanged, h.Name)
 	}
 	return err
@@ -84,7 +87,7 @@ func checkRepair(status shard.Status, p *directorypb.Placement, h HostStatus) er
 		}
 	}
 	// The controller unmarks a move some time after the shard has arrived.
-	arrived := m.Committed && sameHosts(m.Voters, hostIDs(p.Voters))
+	arrived := m.Committed && sets.Equal(m.Voters, directory.HostIDs(p.Voters))
 	switch {
 	case m.Phase != shard.Stable || p.Moving && !arrived || p.Rebuild != 0:
 		return shard.ErrChangeUnderWay
@@ -101,9 +104,9 @@ func checkRepair(status shard.Status, p *directorypb.Placement, h HostStatus) er
 // Lead makes a voter a shard's leader, and has balancing keep it so until
 // [Cluster.Unpin] or a move. Without the directory's quorum it only hands over.
 func (c *Cluster) Lead(ctx context.Context, id shard.ID, to shard.HostID) error {
-	pinning, cancel := context.WithTimeout(ctx, callTimeout/2)
+	pinning, cancel := context.WithTimeout(ctx, peers.CallTimeout/2)
 	defer cancel()
-	undo, err := c.amend(pinning, []shard.ID{id}, func(p *directorypb.Placement) error {
+	undo, err := c.directory.Amend(pinning, []shard.ID{id}, func(p *directorypb.Placement) error {
 		p.Leader = uint64(to)
 		return nil
 	})
@@ -112,7 +115,7 @@ func (c *Cluster) Lead(ctx context.Context, id shard.ID, to shard.HostID) error 
 	}
 	err = c.host.Shard(id).TransferLeadership(ctx, to)
 	if isRefusal(err) && len(undo) > 0 {
-		if _, err := c.assign(ctx, undo); err != nil {
+		if _, err := c.directory.Assign(ctx, undo); err != nil {
 			c.log.Warn("The directory may still want a leader that was refused", "shard", id, "error", err)
 		}
 	}
@@ -123,74 +126,14 @@ func (c *Cluster) Lead(ctx context.Context, id shard.ID, to shard.HostID) error 
 // given, it does so for all, and for the directory.
 func (c *Cluster) Unpin(ctx context.Context, ids ...shard.ID) error {
 	if len(ids) == 0 {
-		if err := c.catchUp(ctx); err != nil {
+		if err := c.directory.Sync(ctx); err != nil {
 			return err
 		}
-		ids = append(c.view.Load().shards(), DirectoryID)
+		ids = append(c.directory.View().ShardIDs(), DirectoryID)
 	}
-	_, err := c.amend(ctx, ids, func(p *directorypb.Placement) error {
+	_, err := c.directory.Amend(ctx, ids, func(p *directorypb.Placement) error {
 		p.Pinned, p.Leader = false, 0
 		return nil
 	})
 	return err
-}
-
-// amend changes part of some placements, starting over for those that another
-// changes meanwhile. It returns the assignments that would undo it.
-func (c *Cluster) amend(ctx context.Context, ids []shard.ID, change func(*directorypb.Placement) error) (undo []*directorypb.Assignment, err error) {
-	if err := cmp.Or(c.catchUp(ctx), c.checkShards(ctx, ids)); err != nil {
-		return nil, err
-	}
-	left := map[shard.ID]bool{}
-	for _, id := range ids {
-		left[id] = true
-	}
-	for len(left) > 0 {
-		var list []*directorypb.Assignment
-		for id, p := range c.view.Load().placements() {
-			if left[id] {
-				a := amended(id, p, func(p *directorypb.Placement) { err = change(p) })
-				if list = append(list, a); err != nil {
-					return undo, err
-				}
-			}
-		}
-		done, err := c.assign(ctx, list)
-		if err == nil {
-			err = c.catchUp(ctx)
-		}
-		if undo = append(undo, done...); err != nil {
-			return undo, err
-		}
-		for _, a := range done {
-			delete(left, shard.ID(a.Shard))
-		}
-	}
-	return undo, nil
-}
-
-func (c *Cluster) setPolicy(ctx context.Context, change *directorypb.PolicyChange) error {
-	if _, err := c.awaitView(ctx); err != nil {
-		return err
-	}
-	if _, err := c.command(ctx, &directorypb.Command{Kind: &directorypb.Command_Policy{Policy: change}}); err != nil {
-		return err
-	}
-	if err := c.catchUp(ctx); err != nil {
-		c.log.Debug("The new policy is left to the next refresh", "error", err)
-	}
-	c.announce(ctx)
-	return nil
-}
-
-// catchUp gives this host the directory as it is now, which takes its quorum.
-func (c *Cluster) catchUp(ctx context.Context) error {
-	if _, err := c.awaitView(ctx); err != nil {
-		return err
-	}
-	d, err := c.query(ctx, c.host.Shard(DirectoryID).Read)
-	if err != nil {
-		return err
-	}
-	return c.install(d)
 }
