@@ -1,5 +1,5 @@
 # Prometheus alert rules for raft-host. The thresholds suit the default settings
-# on solid-state disks. observability.md describes the metrics.
+# on solid-state disks. telemetry.md describes the metrics.
 groups:
   - name: raft-host
     rules:

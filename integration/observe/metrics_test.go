@@ -15,7 +15,7 @@ import (
 
 const (
 	alertRules = "../../docs/alerts.yml"
-	manual     = "../../docs/observability.md"
+	manual     = "../../docs/telemetry.md"
 )
 
 func promtool(t *testing.T, stdin string, args ...string) {
