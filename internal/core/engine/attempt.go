@@ -8,15 +8,15 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// flights maps the tokens of attempts in flight to their calls. A token is the
+// attempts maps the tokens of attempts in flight to their calls. A token is the
 // host's epoch, a slot's generation and the slot, so a late reply fits nothing.
-type flights struct {
+type attempts struct {
 	epoch uint16
-	slots []flight
+	slots []attemptSlot
 	free  []uint32
 }
 
-type flight struct {
+type attemptSlot struct {
 	call       *Call
 	generation uint32
 }
@@ -26,72 +26,72 @@ const (
 	slotMask = 1<<slotBits - 1
 )
 
-func (f *flights) token(slot uint32) uint64 {
+func (f *attempts) token(slot uint32) uint64 {
 	return uint64(f.epoch)<<(2*slotBits) | uint64(f.slots[slot].generation&slotMask)<<slotBits | uint64(slot)
 }
 
-// spareToken returns a token that fits no flight, since the budget for requests
+// spareToken returns a token that fits no attempt, since the budget for requests
 // keeps the slots far below the highest 256.
-func (f *flights) spareToken(n uint32) uint64 {
+func (f *attempts) spareToken(n uint32) uint64 {
 	return uint64(f.epoch)<<(2*slotBits) | uint64(n>>8)<<slotBits | (slotMask - uint64(n&0xff))
 }
 
-func (f *flights) open(c *Call) uint64 {
+func (f *attempts) open(c *Call) uint64 {
 	if n := len(f.free); n > 0 {
 		c.slot, f.free = f.free[n-1], f.free[:n-1]
 	} else {
-		c.slot, f.slots = uint32(len(f.slots)), append(f.slots, flight{})
+		c.slot, f.slots = uint32(len(f.slots)), append(f.slots, attemptSlot{})
 	}
 	f.slots[c.slot].call = c
 	return f.token(c.slot)
 }
 
-func (f *flights) find(token uint64) *Call {
+func (f *attempts) find(token uint64) *Call {
 	if slot := uint32(token & slotMask); int(slot) < len(f.slots) && f.token(slot) == token {
 		return f.slots[slot].call
 	}
 	return nil
 }
 
-func (f *flights) close(c *Call) {
-	f.slots[c.slot] = flight{generation: f.slots[c.slot].generation + 1}
+func (f *attempts) close(c *Call) {
+	f.slots[c.slot] = attemptSlot{generation: f.slots[c.slot].generation + 1}
 	f.free = append(f.free, c.slot)
 }
 
 // attempt sends a call to where its leader is thought to be.
-func (w *worker) attempt(c *Call) {
-	if c.askingKind = false; c.kind != "" && !w.checkKind(c) {
+func (r *router) attempt(c *Call) {
+	if c.askingKind = false; c.kind != "" && !r.checkKind(c) {
 		return
 	}
-	target := w.aim(c)
+	target := r.chooseTarget(c)
 	if target == 0 {
-		w.setBack(c, c.route.absence())
+		r.postpone(c, c.route.noTargetObstacle())
 		return
 	}
-	if !c.expose() {
-		w.drop(c)
+	if !c.markMayTakeEffect() {
+		r.drop(c)
 		return
 	}
 	q := codec.Request{Op: c.op, Command: codec.Command{Data: c.data}}
-	m := w.local(c.route)
+	m := r.local(c.route)
 	if c.detail != nil {
 		q.ID, q.Index = c.detail.ID, c.detail.Index
 	}
 	if c.op == codec.OpWrite {
-		q.Index = uint64(w.engine.config.AppVersion())
+		q.Index = uint64(r.w.engine.config.AppVersion())
 	}
 	switch {
 	case c.ordered():
-		w.identify(c, m, &q.Command)
-	case c.op == codec.OpRead && target != w.engine.config.Host && !c.tried && m != nil && m.Serving():
+		r.identify(c, m, &q.Command)
+	case c.op == codec.OpRead && target != r.w.self && !c.tried && m != nil && m.Serving():
 		// The leader gives only an index, and this host's replica does the reading.
 		q.Op, q.Data = codec.OpReadIndex, nil
 	}
-	w.launch(c, target, &q)
+	r.send(c, target, &q)
 }
 
 // identify gives a write the host's own identity.
-func (w *worker) identify(c *Call, m *member, cmd *codec.Command) {
+func (r *router) identify(c *Call, m *managedReplica, cmd *codec.Command) {
 	rt := c.route
 	// Until an attempt may have taken effect, each is as good as the first.
 	if !c.ambiguous {
@@ -101,150 +101,150 @@ func (w *worker) identify(c *Call, m *member, cmd *codec.Command) {
 	}
 	// The identity differs by shard, since a split's child inherits its parent's
 	// table but may be on another worker, whose sequence numbers are its own.
-	cmd.ID = shard.RequestID{Client: w.engine.client + 2*uint64(rt.id), Seq: c.seq, Floor: rt.writes.first.seq, Since: c.since}
+	cmd.ID = shard.RequestID{Client: r.w.engine.client + 2*uint64(rt.id), Seq: c.seq, Floor: rt.writes.first.seq, Since: c.since}
 	if c.prev != nil {
 		cmd.After = c.prev.seq
 	}
 }
 
-func (w *worker) launch(c *Call, target shard.HostID, q *codec.Request) {
-	rt, self := c.route, w.engine.config.Host
-	c.target, c.attemptOp, c.sentAt, c.tried = target, q.Op, uint32(w.ticks), true
+func (r *router) send(c *Call, target shard.HostID, q *codec.Request) {
+	rt, self := c.route, r.w.self
+	c.target, c.attemptOp, c.sentAt, c.tried = target, q.Op, uint32(r.w.ticks), true
 	if c.ordered() {
-		rt.flyingWrites++
+		rt.writesInFlight++
 	}
-	q.Shard, q.Caller = c.shard, codec.Caller{Host: self, Token: w.routes.flights.open(c)}
+	q.Shard, q.Caller = c.shard, codec.Caller{Host: self, Token: r.attempts.open(c)}
 	c.timing.Launch(q)
 	if target != self {
 		// A peer that is being removed may still count as live.
-		if l := w.link(target); l != nil {
-			q.Relay = rt.beyond != 0 && (c.detail == nil || c.detail.At == 0)
+		if l := r.w.links.to(target); l != nil {
+			q.Relay = rt.unreachableLeader != 0 && (c.detail == nil || c.detail.At == 0)
 			l.sendRequest(q)
 		}
-	} else if m := w.local(rt); m != nil {
-		w.serveAt(m, q)
+	} else if m := r.local(rt); m != nil {
+		r.w.serveAt(m, q)
 	} else {
-		w.serve(q)
+		r.w.serve(q)
 	}
 }
 
-// land ends a call's attempt.
-func (w *worker) land(c *Call) {
+// endAttempt ends a call's attempt.
+func (r *router) endAttempt(c *Call) {
 	rt := c.route
-	w.routes.flights.close(c)
+	r.attempts.close(c)
 	c.target = 0
 	if c.ordered() {
-		if rt.flyingWrites--; rt.flyingWrites == 0 && rt.held && rt.eager {
-			w.retry(rt)
+		if rt.writesInFlight--; rt.writesInFlight == 0 && rt.writesPaused && rt.retryAtOnce {
+			r.retry(rt)
 		}
 	}
 }
 
-// setBack leaves a call waiting for its next attempt.
-func (w *worker) setBack(c *Call, o obstacle) {
-	c.rebuff(o, w.diagnose(c.route))
-	c.route.held = c.route.held || c.ordered()
+// postpone leaves a call waiting for its next attempt.
+func (r *router) postpone(c *Call, o obstacle) {
+	c.noteObstacle(o, r.diagnose(c.route))
+	c.route.writesPaused = c.route.writesPaused || c.ordered()
 }
 
 // onReply handles the answer to an attempt. It may run inside a replica's
 // method, so it never changes one, except to read after a peer's answer.
-func (w *worker) onReply(r *codec.Reply) {
-	if r.Code == codec.CodeFields {
-		w.fields.learn(r)
+func (r *router) onReply(reply *codec.Reply) {
+	if reply.Code == codec.CodeFields {
+		r.w.fields.learn(reply)
 		return
 	}
-	c := w.routes.flights.find(r.Caller.Token)
-	if c == nil || c.shard != r.Shard {
-		w.relayReply(r)
+	c := r.attempts.find(reply.Caller.Token)
+	if c == nil || c.shard != reply.Shard {
+		r.w.relays.onReply(reply)
 		return
 	}
 	rt, from := c.route, c.target
-	w.land(c)
-	rt.index = max(rt.index, r.Index)
+	r.endAttempt(c)
+	rt.index = max(rt.index, reply.Index)
 	switch {
-	case c.askingKind && w.learnKind(c, r):
-	case r.Code == codec.CodeOK && c.attemptOp == codec.OpReadIndex:
-		w.readAt(c, r.Index)
-	case r.Code == codec.CodeOK:
-		rt.lostTicks, rt.complaints = 0, complaints{}
-		w.drop(c)
-		if from == w.engine.config.Host && c.op == codec.OpWrite {
-			r.Data = bytes.Clone(r.Data) // the original is in the table of results
+	case c.askingKind && r.learnKind(c, reply):
+	case reply.Code == codec.CodeOK && c.attemptOp == codec.OpReadIndex:
+		r.readAt(c, reply.Index)
+	case reply.Code == codec.CodeOK:
+		rt.leaderlessTicks, rt.refusals = 0, refusals{}
+		r.drop(c)
+		if from == r.w.self && c.op == codec.OpWrite {
+			reply.Data = bytes.Clone(reply.Data) // the original is in the table of results
 		}
-		c.finish(r.Data, r.Index, nil)
-	case r.Code == codec.CodeExpired && c.ordered() && !c.ambiguous:
-		w.setBack(c, noObstacle)
-		w.retryQuickly(rt)
-	case r.Code >= codec.CodeExpired || r.Code == codec.CodeNotHere && c.detail != nil && c.detail.At != 0:
-		w.drop(c)
-		c.finish(nil, r.Index, fmt.Errorf("shard %d: %w", c.shard, refusal(c, r)))
+		c.finish(reply.Data, reply.Index, nil)
+	case reply.Code == codec.CodeExpired && c.ordered() && !c.ambiguous:
+		r.postpone(c, noObstacle)
+		r.retryQuickly(rt)
+	case reply.Code >= codec.CodeExpired || reply.Code == codec.CodeNotHere && c.detail != nil && c.detail.At != 0:
+		r.drop(c)
+		c.finish(nil, reply.Index, fmt.Errorf("shard %d: %w", c.shard, refusalError(c, reply)))
 	default:
-		w.onSetback(c, from, r)
+		r.onRetryable(c, from, reply)
 	}
 }
 
-func (w *worker) readAt(c *Call, index uint64) {
-	if m := w.local(c.route); m != nil && index <= m.Log().Last() {
-		w.launch(c, w.engine.config.Host, &codec.Request{Op: codec.OpReadAt, Index: index, Command: codec.Command{Data: c.data}})
+func (r *router) readAt(c *Call, index uint64) {
+	if m := r.local(c.route); m != nil && index <= m.Log().Last() {
+		r.send(c, r.w.self, &codec.Request{Op: codec.OpReadAt, Index: index, Command: codec.Command{Data: c.data}})
 	} else {
 		// This replica is behind, so the leader had better do the reading.
-		w.attempt(c)
+		r.attempt(c)
 	}
 }
 
-func refusal(c *Call, r *codec.Reply) error {
+func refusalError(c *Call, reply *codec.Reply) error {
 	switch {
-	case r.Code == codec.CodeExpired && !c.ambiguous:
-		return &shard.ExpiredError{Index: r.Index}
-	case r.Code == codec.CodeExpired:
+	case reply.Code == codec.CodeExpired && !c.ambiguous:
+		return &shard.ExpiredError{Index: reply.Index}
+	case reply.Code == codec.CodeExpired:
 		return fmt.Errorf("%w: the shard no longer remembers whether the write ran", shard.ErrOutcomeUnknown)
-	case r.Code == codec.CodeNotHere && len(r.Data) == 0:
+	case reply.Code == codec.CodeNotHere && len(reply.Data) == 0:
 		return shard.ErrNotFound
-	case c.op.Mutates() && (c.ambiguous || r.Code == codec.CodeResultTooLarge):
-		return fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, r.Err())
+	case c.op.Mutates() && (c.ambiguous || reply.Code == codec.CodeResultTooLarge):
+		return fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, reply.Err())
 	}
-	return r.Err()
+	return reply.Err()
 }
 
-func (w *worker) onSetback(c *Call, from shard.HostID, r *codec.Reply) {
+func (r *router) onRetryable(c *Call, from shard.HostID, reply *codec.Reply) {
 	rt, o := c.route, noLeader
-	c.ambiguous = c.ambiguous || r.Code == codec.CodeUnknown
-	elsewhere := r.Code == codec.CodeUnknown || r.Code == codec.CodeNotLeader || r.Code == codec.CodeNotHere
+	c.ambiguous = c.ambiguous || reply.Code == codec.CodeUnknown
+	elsewhere := reply.Code == codec.CodeUnknown || reply.Code == codec.CodeNotLeader || reply.Code == codec.CodeNotHere
 	switch {
-	case r.Code == codec.CodeBusy || r.Code == codec.CodeOutOfOrder:
+	case reply.Code == codec.CodeBusy || reply.Code == codec.CodeOutOfOrder:
 		o = noRoom
-	case r.Code == codec.CodeNotHere && len(r.Data) > 0:
+	case reply.Code == codec.CodeNotHere && len(reply.Data) > 0:
 		o = failedReplica
-	case r.Code == codec.CodeNotHere && w.local(rt) == nil && rt.index == 0:
+	case reply.Code == codec.CodeNotHere && r.local(rt) == nil && rt.index == 0:
 		o = noReplica
 	}
-	rt.complaints.note(from, r, w.ticks)
-	w.setBack(c, o)
+	rt.refusals.note(from, reply, r.w.ticks)
+	r.postpone(c, o)
 	if !elsewhere || rt.leader != 0 && rt.leader != from {
 		return
 	}
-	rt.leader, rt.beyond = r.Leader, 0
-	if r.Leader != 0 && !w.live(r.Leader) && from != w.engine.config.Host {
-		rt.leader, rt.beyond = from, r.Leader
+	rt.leader, rt.unreachableLeader = reply.Leader, 0
+	if reply.Leader != 0 && !r.w.links.live(reply.Leader) && from != r.w.self {
+		rt.leader, rt.unreachableLeader = from, reply.Leader
 	}
-	m := w.local(rt)
-	if m != nil && m.Raft().Leader == from && from != w.engine.config.Host && !m.doubted {
-		m.doubted = true
-		w.rouseSoon(m)
+	m := r.local(rt)
+	if m != nil && m.Raft().Leader == from && from != r.w.self && !m.leaderInDoubt {
+		m.leaderInDoubt = true
+		r.w.waker.wakeSoon(m)
 	}
-	if r.Leader != 0 || m == nil {
-		w.retryQuickly(rt)
+	if reply.Leader != 0 || m == nil {
+		r.retryQuickly(rt)
 	}
 }
 
-// spareHops is how many quick retries a route gets in a tick, beyond one for each peer.
-const spareHops = 2
+// extraQuickRetries is how many quick retries a route gets in a tick, beyond one for each peer.
+const extraQuickRetries = 2
 
 // retryQuickly skips the wait for the next tick, a few times, so that hosts which
 // point at one another cannot keep a call spinning.
-func (w *worker) retryQuickly(rt *route) {
-	if !rt.eager && rt.hops < len(w.links)+spareHops {
-		rt.hops++
-		w.retry(rt)
+func (r *router) retryQuickly(rt *route) {
+	if !rt.retryAtOnce && rt.quickRetries < len(r.w.links.all)+extraQuickRetries {
+		rt.quickRetries++
+		r.retry(rt)
 	}
 }

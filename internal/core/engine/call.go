@@ -40,9 +40,9 @@ type Call struct {
 	ambiguous  bool // an earlier attempt may have taken effect
 
 	mu sync.Mutex
-	// exposed says that the call may have taken effect, as things stand.
-	exposed bool
-	done    bool
+	// mayHaveTakenEffect says that the call may have taken effect, as things stand.
+	mayHaveTakenEffect bool
+	done               bool
 	// obstacle is what has kept the call from an outcome.
 	obstacle obstacle
 	// diagnosis, unless nil, says what is wrong with the shard.
@@ -164,20 +164,20 @@ func (c *Call) Index() uint64 {
 	return c.index
 }
 
-// expose must come before each attempt that could take effect. It reports false
+// markMayTakeEffect must come before each attempt that could take effect. It reports false
 // if the caller has been told that the call is over.
-func (c *Call) expose() bool {
+func (c *Call) markMayTakeEffect() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.exposed = c.op.Mutates()
+	c.mayHaveTakenEffect = c.op.Mutates()
 	return !c.done
 }
 
-// rebuff notes that no attempt is in flight.
-func (c *Call) rebuff(o obstacle, d *diagnosis) {
+// noteObstacle notes that no attempt is in flight.
+func (c *Call) noteObstacle(o obstacle, d *diagnosis) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.exposed, c.obstacle, c.diagnosis = c.ambiguous && c.op.Mutates(), o, d
+	c.mayHaveTakenEffect, c.obstacle, c.diagnosis = c.ambiguous && c.op.Mutates(), o, d
 }
 
 func (c *Call) setDiagnosis(d *diagnosis) {
@@ -195,7 +195,7 @@ func (c *Call) abandon(cause error) {
 	} else if o != nil {
 		cause = fmt.Errorf("%w (%w)", cause, o)
 	}
-	if c.exposed {
+	if c.mayHaveTakenEffect {
 		cause = fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, cause)
 	}
 	c.end(nil, 0, fmt.Errorf("shard %d: %w", c.shard, cause))

@@ -16,25 +16,27 @@ import (
 // Shards sleep on through it, and no other host is involved.
 type collector struct {
 	running atomic.Bool
-	// cut is the first segment that the last collection left in use.
-	cut  atomic.Uint64
-	left atomic.Int32 // the workers that are still sweeping
+	// firstKept is the first segment that the last collection left in use.
+	firstKept atomic.Uint64
+	left      atomic.Int32 // the workers that are still sweeping
 	// liveBytes is what the last collection had to write. The log may grow by
 	// twice that besides Config.LogBytes, so that copying is a bounded share of
 	// all writing, however much state there is.
 	liveBytes atomic.Int64
-	// lastLook is the log as it was up to quietTicks ago.
-	lastLook wal.Extent
+	// lastExtent is the log as it was up to quietTicks ago.
+	lastExtent wal.Extent
 }
 
 const (
+	// checkpointsPerTick keeps a collection from crowding out requests and heartbeats.
+	checkpointsPerTick = 4000
 	// sweepWindow bounds a worker's checkpoints in progress, each of which may
 	// hold a view of a state machine.
 	sweepWindow = 256
 	// sweepRetryTicks is when a checkpoint that has not come is asked for again.
 	sweepRetryTicks = 2 * raft.ElectionTicks
-	// salvageTicks is when a replica's records are copied without its help.
-	salvageTicks = 30 * raft.ElectionTicks
+	// copyTicks is when a replica's records are copied without its help.
+	copyTicks = 30 * raft.ElectionTicks
 	// A log is quiet if it has grown by under one part in quietShare of Config.LogBytes
 	// in quietTicks.
 	quietTicks, quietShare = 20 * raft.ElectionTicks, 64
@@ -45,17 +47,17 @@ func (e *Engine) tickCollector() {
 	allowed := e.config.LogBytes
 	if e.ticks%quietTicks == 0 {
 		// A quiet log would otherwise hold deleted data, and its spare segments, for good.
-		if extent.Current == c.lastLook.Current && extent.Bytes-c.lastLook.Bytes < allowed/quietShare {
+		if extent.Current == c.lastExtent.Current && extent.Bytes-c.lastExtent.Bytes < allowed/quietShare {
 			allowed /= 8
 			e.dropSpareSegments()
 		}
-		c.lastLook = extent
+		c.lastExtent = extent
 	}
 	if c.running.Load() {
 		return
 	}
-	cut := max(extent.First, c.cut.Load())
-	if cut == extent.Current || extent.Bytes-e.log.wal.BytesBefore(cut) < allowed+2*c.liveBytes.Load() {
+	firstKept := max(extent.First, c.firstKept.Load())
+	if firstKept == extent.Current || extent.Bytes-e.log.wal.BytesBefore(firstKept) < allowed+2*c.liveBytes.Load() {
 		e.tickRelease(extent.First)
 		return
 	}
@@ -63,7 +65,7 @@ func (e *Engine) tickCollector() {
 	c.left.Store(int32(len(e.workers)))
 	c.liveBytes.Store(0)
 	for _, w := range e.workers {
-		w.inbox.post(func() { w.beginSweep(extent.Current) })
+		w.inbox.post(func() { w.sweep.begin(extent.Current) })
 	}
 }
 
@@ -78,119 +80,121 @@ func (e *Engine) dropSpareSegments() {
 	})
 }
 
-func (e *Engine) finishSweep(cut uint64, liveBytes int64) {
+func (e *Engine) finishSweep(firstKept uint64, liveBytes int64) {
 	c := &e.collector
 	c.liveBytes.Add(liveBytes)
 	if c.left.Add(-1) > 0 {
 		return
 	}
-	c.cut.Store(cut)
+	c.firstKept.Store(firstKept)
 	e.releaseSegments()
 }
 
 // A sweep is one worker's part of a collection.
 type sweep struct {
-	// cut is the first segment that stays, or zero when there is no sweep.
-	cut        uint64
+	w *worker
+	// allowance is how many more checkpoints may be asked for in this tick.
+	allowance int
+	// firstKept is the first segment that stays, or zero when there is no sweep.
+	firstKept  uint64
 	tombstones []shard.ID
-	todo       []*member
-	// asked holds the members that were asked for a checkpoint. Those that have
-	// yet to store one are marked swept, and pending counts them.
-	asked     []*member
+	todo       []*managedReplica
+	// asked holds the replicas that were asked for a checkpoint. Those that have
+	// yet to store one are marked awaitsCheckpoint, and pending counts them.
+	asked     []*managedReplica
 	pending   int
 	ticks     int
-	salvaging bool
+	copying   bool
 	liveBytes int64
 }
 
-func (w *worker) beginSweep(cut uint64) {
-	w.sweep = sweep{cut: cut, todo: slices.Clone(w.all), tombstones: slices.Sorted(maps.Keys(w.tombstones))}
+func (s *sweep) begin(firstKept uint64) {
+	s.firstKept, s.todo, s.tombstones = firstKept, slices.Clone(s.w.replicas.all), slices.Sorted(maps.Keys(s.w.replicas.tombstones))
 }
 
-func (w *worker) continueSweep() {
-	s, allowance := &w.sweep, &w.pacing.checkpoints
-	if s.cut == 0 {
+func (s *sweep) run() {
+	if s.firstKept == 0 {
 		return
 	}
-	for ; len(s.tombstones) > 0 && *allowance > 0; s.tombstones = s.tombstones[1:] {
+	for ; len(s.tombstones) > 0 && s.allowance > 0; s.tombstones = s.tombstones[1:] {
 		id := s.tombstones[0]
-		if t := w.tombstones[id]; t != nil && t.home < s.cut {
-			s.liveBytes += w.storeTombstone(id, t, nil)
-			*allowance--
+		if t := s.w.replicas.tombstones[id]; t != nil && t.checkpointSegment < s.firstKept {
+			s.liveBytes += s.w.replicas.storeTombstone(id, t, nil)
+			s.allowance--
 		}
 	}
-	for ; len(s.todo) > 0 && *allowance > 0 && s.pending < sweepWindow; s.todo = s.todo[1:] {
-		if m := s.todo[0]; !m.gone && m.home < s.cut {
-			m.swept, s.asked = true, append(s.asked, m)
+	for ; len(s.todo) > 0 && s.allowance > 0 && s.pending < sweepWindow; s.todo = s.todo[1:] {
+		if m := s.todo[0]; !m.gone && m.checkpointSegment < s.firstKept {
+			m.awaitsCheckpoint, s.asked = true, append(s.asked, m)
 			s.pending++
-			*allowance--
+			s.allowance--
 			m.Checkpoint()
 		}
 	}
-	if len(s.tombstones)+len(s.todo)+s.pending == 0 && !s.salvaging {
-		cut, liveBytes := s.cut, s.liveBytes
-		*s = sweep{}
+	if len(s.tombstones)+len(s.todo)+s.pending == 0 && !s.copying {
+		firstKept, liveBytes := s.firstKept, s.liveBytes
+		*s = sweep{w: s.w, allowance: s.allowance}
 		// A replica that was added in this turn has yet to record the checkpoint
 		// that takes over from its shard's tombstone.
-		w.flush()
-		w.afterSync(func() { w.engine.finishSweep(cut, liveBytes) })
+		s.w.flush()
+		s.w.log.afterSync(func() { s.w.engine.finishSweep(firstKept, liveBytes) })
 	}
 }
 
-// rehomed notes that a member no longer needs the old segments.
-func (w *worker) rehomed(m *member, bytes int64) {
-	if m.swept {
-		m.swept = false
-		w.sweep.pending--
-		w.sweep.liveBytes += bytes
+// noteCheckpoint notes that a replica no longer needs the old segments.
+func (s *sweep) noteCheckpoint(m *managedReplica, bytes int64) {
+	if m.awaitsCheckpoint {
+		m.awaitsCheckpoint = false
+		s.pending--
+		s.liveBytes += bytes
 	}
 }
 
-func (w *worker) tickSweep() {
-	s := &w.sweep
-	if s.cut == 0 {
+func (s *sweep) tick() {
+	s.allowance = checkpointsPerTick/s.w.engine.config.Workers + 1
+	if s.firstKept == 0 {
 		return
 	}
 	s.ticks++
-	s.asked = slices.DeleteFunc(s.asked, func(m *member) bool { return !m.swept })
-	var stuck []*member
+	s.asked = slices.DeleteFunc(s.asked, func(m *managedReplica) bool { return !m.awaitsCheckpoint })
+	var stuck []*managedReplica
 	for _, m := range s.asked {
-		// A replay that is merely long is awaited, since a salvage holds all its log in memory.
-		if !m.Running() || s.ticks%salvageTicks == 0 && (!m.Replaying() || m.Blocked()) {
+		// A replay that is merely long is awaited, since a copy holds all its log in memory.
+		if !m.Running() || s.ticks%copyTicks == 0 && (!m.Replaying() || m.Blocked()) {
 			stuck = append(stuck, m)
 		} else if s.ticks%sweepRetryTicks == 0 {
 			m.Checkpoint()
 		}
 	}
-	if len(stuck) > 0 && !s.salvaging {
-		w.salvage(stuck)
+	if len(stuck) > 0 && !s.copying {
+		s.copyFromLog(stuck)
 	}
 }
 
-// salvage reads some replicas' records back from the log and stores them anew,
+// copyFromLog reads some replicas' records back from the log and stores them anew,
 // so that a failed or stuck state machine does not pin the log of all.
-func (w *worker) salvage(stuck []*member) {
-	e, wanted, found := w.engine, make(map[shard.ID]bool), replayed{}
+func (s *sweep) copyFromLog(stuck []*managedReplica) {
+	e, wanted, found := s.w.engine, make(map[shard.ID]bool), replayed{}
 	for _, m := range stuck {
 		wanted[m.id] = true
 	}
 	finish := func(err error) {
-		w.sweep.salvaging = false
+		s.copying = false
 		if err != nil {
 			e.Stop(err)
 			return
 		}
 		for _, m := range stuck {
-			if s := found[m.id]; m.swept && s != nil {
-				m.CheckpointFromLog(&s.Stored)
+			if stored := found[m.id]; m.awaitsCheckpoint && stored != nil {
+				m.CheckpointFromLog(&stored.Stored)
 			}
 		}
 	}
-	w.sweep.salvaging = true
-	w.afterSync(func() {
+	s.copying = true
+	s.w.log.afterSync(func() {
 		e.shared.Jobs.Push(func() {
 			err := e.log.wal.Scan(found.fold(func(id shard.ID) bool { return wanted[id] }, math.MaxInt64))
-			w.inbox.post(func() { finish(err) })
+			s.w.inbox.post(func() { finish(err) })
 		})
 	})
 }

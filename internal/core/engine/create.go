@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"unicode/utf8"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
@@ -51,7 +50,7 @@ func (e *Engine) Create(specs []codec.NewShard, done func(error)) {
 			if e.workerFor(s.ID) != w {
 				continue
 			}
-			if err := w.create(s); first == nil {
+			if err := w.replicas.create(s); first == nil {
 				first = err
 			}
 		}
@@ -59,33 +58,33 @@ func (e *Engine) Create(specs []codec.NewShard, done func(error)) {
 	})
 }
 
-func (w *worker) create(s codec.NewShard) error {
-	c := &w.engine.config
+func (rs *replicaTable) create(s codec.NewShard) error {
+	c := &rs.w.engine.config
 	if err := CheckSpec(s); err != nil {
 		return err
 	}
-	if held, ok := w.holding(s.ID); ok {
+	if held, ok := rs.holding(s.ID); ok {
 		return held.Check(s)
 	}
 	first, _ := raft.FirstConfig(s.Voters)
 	self, ok := first.On(c.Host)
-	m := w.members[s.ID]
+	m := rs.byID[s.ID]
 	switch {
-	case !ok || w.tombstones[s.ID] != nil:
+	case !ok || rs.tombstones[s.ID] != nil:
 		return nil
 	case c.Factories[s.Kind] == nil:
 		return fmt.Errorf("shard %d: no state machine of kind %q is registered", s.ID, s.Kind)
 	case m == nil:
-		m = w.add(s.ID, self.Replica)
+		m = rs.add(s.ID, self.Replica)
 	case m.Raft().Self != self.Addr || !m.Running() || m.Spec().Kind != "":
 		return nil
 	}
 	// A request of level 1 leaves the limits to each founder.
-	limits := cmp.Or(s.Limits, w.engine.NewShardLimits())
+	limits := cmp.Or(s.Limits, rs.w.engine.NewShardLimits())
 	first.Level = limits.Level
-	m.Found(codec.ShardSpec{Kind: s.Kind, Params: s.Params, MaxClients: limits.MaxClients, MaxResultBytes: limits.MaxResultBytes}, first)
-	w.touch(m)
-	w.rouseSoon(m)
+	m.Bootstrap(codec.ShardSpec{Kind: s.Kind, Params: s.Params, MaxClients: limits.MaxClients, MaxResultBytes: limits.MaxResultBytes}, first)
+	rs.w.touch(m)
+	rs.w.waker.wakeSoon(m)
 	return nil
 }
 
@@ -117,10 +116,10 @@ func (h Holding) Check(s codec.NewShard) error {
 	return fmt.Errorf("%w: shard %d %s", shard.ErrIDTaken, s.ID, difference)
 }
 
-func (w *worker) holding(id shard.ID) (Holding, bool) {
-	h, m := Holding{Spec: codec.NewShard{ID: id}}, w.members[id]
+func (rs *replicaTable) holding(id shard.ID) (Holding, bool) {
+	h, m := Holding{Spec: codec.NewShard{ID: id}}, rs.byID[id]
 	if m == nil || m.Log().Last() == 0 {
-		h.Removed = w.tombstones[id].final()
+		h.Removed = rs.tombstones[id].final()
 		return h, h.Removed
 	}
 	spec, config := m.Spec(), m.Log().Config()
@@ -138,23 +137,16 @@ func (w *worker) holding(id shard.ID) (Holding, bool) {
 // Holdings calls done with those of the shards that this host has a log of, or has removed.
 // With nil for ids it lists them all. If the engine stops first, done is never called.
 func (e *Engine) Holdings(ids []shard.ID, done func([]Holding)) {
-	var mu sync.Mutex
 	var all []Holding
-	left := len(e.workers)
-	e.tellWorkers(func(w *worker) {
+	e.askWorkers(func(w *worker) {
 		mine := slices.DeleteFunc(slices.Clone(ids), func(id shard.ID) bool { return e.workerFor(id) != w })
 		if ids == nil {
-			mine = slices.AppendSeq(slices.Collect(maps.Keys(w.members)), maps.Keys(w.tombstones))
+			mine = slices.AppendSeq(slices.Collect(maps.Keys(w.replicas.byID)), maps.Keys(w.replicas.tombstones))
 		}
-		mu.Lock()
-		defer mu.Unlock()
 		for _, id := range mine {
-			if h, ok := w.holding(id); ok {
+			if h, ok := w.replicas.holding(id); ok {
 				all = append(all, h)
 			}
 		}
-		if left--; left == 0 {
-			done(all)
-		}
-	})
+	}, func() { done(all) })
 }

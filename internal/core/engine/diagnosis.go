@@ -42,8 +42,8 @@ func (d *diagnosis) explain(reason, obstacle error) error {
 	return &codec.RemoteError{Text: text, Cause: errors.Join(append([]error{reason, obstacle}, d.causes...)...)}
 }
 
-// A complaint is the text that came with a host's refusal of an attempt.
-type complaint struct {
+// A refusal is a host's reason for turning an attempt down.
+type refusal struct {
 	from shard.HostID
 	code codec.Code
 	text string
@@ -51,25 +51,25 @@ type complaint struct {
 }
 
 const (
-	// complaintTicks is how long a complaint counts.
-	complaintTicks = 3 * raft.ElectionTicks
-	// maxComplaintBytes bounds the text of one, which may quote the application.
-	maxComplaintBytes = 1 << 10
+	// refusalTicks is how long a refusal counts.
+	refusalTicks = 3 * raft.ElectionTicks
+	// maxRefusalBytes bounds the text of one, which may quote the application.
+	maxRefusalBytes = 1 << 10
 )
 
-// complaints are a route's evidence for its diagnosis.
-type complaints struct {
+// refusals are a route's evidence for its diagnosis.
+type refusals struct {
 	// latest has at most one for each host.
-	latest []complaint
+	latest []refusal
 	// diagnosis is nil if nothing is known to be wrong. It holds until the tick expires.
 	diagnosis *diagnosis
 	expires   uint64
 }
 
 // note takes a host's refusal, which replaces whatever that host said before.
-func (cs *complaints) note(from shard.HostID, r *codec.Reply, tick uint64) {
-	i := slices.IndexFunc(cs.latest, func(c complaint) bool { return c.from == from })
-	switch c := (complaint{from, r.Code, firstLine(string(r.Data)), tick}); {
+func (cs *refusals) note(from shard.HostID, r *codec.Reply, tick uint64) {
+	i := slices.IndexFunc(cs.latest, func(c refusal) bool { return c.from == from })
+	switch c := (refusal{from, r.Code, firstLine(string(r.Data)), tick}); {
 	case i < 0 && c.text == "":
 		return
 	case i < 0:
@@ -87,35 +87,35 @@ func (cs *complaints) note(from shard.HostID, r *codec.Reply, tick uint64) {
 
 // firstLine leaves out the stack that follows a panic's value.
 func firstLine(text string) string {
-	line, _, _ := strings.Cut(text[:min(len(text), maxComplaintBytes)], "\n")
+	line, _, _ := strings.Cut(text[:min(len(text), maxRefusalBytes)], "\n")
 	return line
 }
 
 // diagnose returns what is wrong with a route's shard, or nil. It looks once a tick,
 // and again when a host complains of something new.
-func (w *worker) diagnose(rt *route) *diagnosis {
-	cs := &rt.complaints
-	if w.ticks < cs.expires {
+func (r *router) diagnose(rt *route) *diagnosis {
+	cs := &rt.refusals
+	if r.w.ticks < cs.expires {
 		return cs.diagnosis
 	}
-	cs.latest = slices.DeleteFunc(cs.latest, func(c complaint) bool { return w.ticks-c.tick >= complaintTicks })
+	cs.latest = slices.DeleteFunc(cs.latest, func(c refusal) bool { return r.w.ticks-c.tick >= refusalTicks })
 	var d diagnosis
-	d.add(shard.ErrNoQuorum, w.missingQuorum(rt))
-	d.add(shard.ErrStuck, w.whereStuck(rt))
-	w.addFailures(&d, rt)
-	if len(d.findings) == 0 && rt.member == nil && rt.lostTicks >= raft.ElectionTicks {
-		d.add(nil, w.unreachableHosts())
+	d.add(shard.ErrNoQuorum, r.missingQuorum(rt))
+	d.add(shard.ErrStuck, r.whereStuck(rt))
+	r.addFailures(&d, rt)
+	if len(d.findings) == 0 && rt.replica == nil && rt.leaderlessTicks >= raft.ElectionTicks {
+		d.add(nil, r.unreachableHosts())
 	}
-	cs.diagnosis, cs.expires = nil, w.ticks+1
+	cs.diagnosis, cs.expires = nil, r.w.ticks+1
 	if len(d.findings) > 0 {
 		cs.diagnosis = &diagnosis{d.findings, d.causes}
 	}
 	return cs.diagnosis
 }
 
-// withCode returns the text of the latest complaint with a code, if there is one.
-func (cs *complaints) withCode(code codec.Code) string {
-	var latest complaint
+// withCode returns the text of the latest refusal with a code, if there is one.
+func (cs *refusals) withCode(code codec.Code) string {
+	var latest refusal
 	for _, c := range cs.latest {
 		if c.code == code && c.tick >= latest.tick {
 			latest = c
@@ -124,22 +124,22 @@ func (cs *complaints) withCode(code codec.Code) string {
 	return latest.text
 }
 
-func (w *worker) missingQuorum(rt *route) string {
-	if m := w.local(rt); m != nil && m.Log().Last() != 0 {
+func (r *router) missingQuorum(rt *route) string {
+	if m := r.local(rt); m != nil && m.Log().Last() != 0 {
 		return m.MissingQuorum()
 	}
-	return rt.complaints.withCode(codec.CodeNotLeader)
+	return rt.refusals.withCode(codec.CodeNotLeader)
 }
 
-func (w *worker) whereStuck(rt *route) string {
-	if text := rt.complaints.withCode(codec.CodeNotYet); text != "" {
+func (r *router) whereStuck(rt *route) string {
+	if text := rt.refusals.withCode(codec.CodeNotYet); text != "" {
 		return text
 	}
 	// A follower's hang is in the way only of the calls that wait on it. But if the
 	// leader has long been silent it may have hung too, and one of level 1 cannot say so.
-	if m := w.local(rt); m != nil && m.Blocked() {
-		waiting := m.Raft().Leading || rt.lostTicks >= raft.ElectionTicks
-		rt.others.each(func(c *Call) { waiting = waiting || c.target == w.engine.config.Host })
+	if m := r.local(rt); m != nil && m.Blocked() {
+		waiting := m.Raft().Leading || rt.leaderlessTicks >= raft.ElectionTicks
+		rt.others.each(func(c *Call) { waiting = waiting || c.target == r.w.self })
 		if waiting {
 			return m.WhereStuck()
 		}
@@ -148,18 +148,18 @@ func (w *worker) whereStuck(rt *route) string {
 }
 
 // addFailures names the replicas that have failed, together if for the same reason.
-func (w *worker) addFailures(d *diagnosis, rt *route) {
-	failures := slices.DeleteFunc(slices.Clone(rt.complaints.latest), func(c complaint) bool { return c.code != codec.CodeNotHere })
+func (r *router) addFailures(d *diagnosis, rt *route) {
+	failures := slices.DeleteFunc(slices.Clone(rt.refusals.latest), func(c refusal) bool { return c.code != codec.CodeNotHere })
 	// This host's own failure is no obstacle while the other members serve.
-	if m := rt.member; m != nil && !m.Running() &&
-		(len(failures) > 0 || rt.lostTicks >= raft.ElectionTicks || len(m.Log().Config().Members) == 1) {
-		failures = slices.DeleteFunc(failures, func(c complaint) bool { return c.from == w.engine.config.Host })
-		failures = append(failures, complaint{from: w.engine.config.Host, text: firstLine(m.Status().Failure)})
+	if m := rt.replica; m != nil && !m.Running() &&
+		(len(failures) > 0 || rt.leaderlessTicks >= raft.ElectionTicks || len(m.Log().Config().Members) == 1) {
+		failures = slices.DeleteFunc(failures, func(c refusal) bool { return c.from == r.w.self })
+		failures = append(failures, refusal{from: r.w.self, text: firstLine(m.Status().Failure)})
 	}
 	for len(failures) > 0 {
 		var hosts []shard.HostID
 		text := failures[0].text
-		failures = slices.DeleteFunc(failures, func(c complaint) bool {
+		failures = slices.DeleteFunc(failures, func(c refusal) bool {
 			if c.text == text {
 				hosts = append(hosts, c.from)
 			}
@@ -168,14 +168,14 @@ func (w *worker) addFailures(d *diagnosis, rt *route) {
 		if _, reason, ok := strings.Cut(text, ": "); ok {
 			text = reason // the call's error names the shard already
 		}
-		d.add(shard.ErrReplicaFailed, shard.ErrReplicaFailed.Error()+" on "+w.engine.shared.NameHosts(hosts...)+": "+text)
+		d.add(shard.ErrReplicaFailed, shard.ErrReplicaFailed.Error()+" on "+r.w.engine.shared.NameHosts(hosts...)+": "+text)
 	}
 }
 
 // unreachableHosts names the hosts that could not be asked for a shard with no replica here.
-func (w *worker) unreachableHosts() string {
+func (r *router) unreachableHosts() string {
 	var hosts []shard.HostID
-	for _, l := range w.links {
+	for _, l := range r.w.links.all {
 		if !l.peer.live() {
 			hosts = append(hosts, l.id)
 		}
@@ -183,5 +183,5 @@ func (w *worker) unreachableHosts() string {
 	if len(hosts) == 0 {
 		return ""
 	}
-	return "no leader answers, and " + w.engine.config.HostName(w.engine.config.Host) + " cannot reach " + w.engine.shared.NameHosts(hosts...)
+	return "no leader answers, and " + r.w.engine.config.HostName(r.w.self) + " cannot reach " + r.w.engine.shared.NameHosts(hosts...)
 }

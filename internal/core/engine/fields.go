@@ -56,7 +56,7 @@ func (p *fieldPoll) forget(host shard.HostID) {
 
 // admit reports whether a replica may take a write now. If not, the write is served
 // again later, or has been refused.
-func (p *fieldPoll) admit(m *member, q *codec.Request) bool {
+func (p *fieldPoll) admit(m *managedReplica, q *codec.Request) bool {
 	if m.Gathering() || !m.Raft().Leading || p.worker.engine.config.Level() == level.First {
 		return true
 	}
@@ -95,7 +95,7 @@ func (p *fieldPoll) resume() {
 
 // common returns the fields that all members are known to have. It is ready once a
 // quorum has answered, and the other live voters have had an election timeout to.
-func (p *fieldPoll) common(m *member, own msgpack.FieldSet) (fields msgpack.FieldSet, ready bool) {
+func (p *fieldPoll) common(m *managedReplica, own msgpack.FieldSet) (fields msgpack.FieldSet, ready bool) {
 	w, config := p.worker, m.Log().Config()
 	var before, after shard.Side
 	count := func(side *shard.Side, role raft.Role, answered bool) {
@@ -108,8 +108,8 @@ func (p *fieldPoll) common(m *member, own msgpack.FieldSet) (fields msgpack.Fiel
 	}
 	fields, ready = own, true
 	for _, member := range config.Members {
-		answered := member.Host == w.engine.config.Host
-		if l := w.link(member.Host); l != nil {
+		answered := member.Host == w.self
+		if l := w.links.to(member.Host); l != nil {
 			peer := p.ask(l, m.id, peerKind{member.Host, m.Spec().Kind, own})
 			fields, answered = fields.Intersect(peer.fields), peer.answered
 			if !answered && member.Before == raft.Voter && l.peer.live() && w.ticks-peer.firstAsked < raft.ElectionTicks {
@@ -135,14 +135,14 @@ func (p *fieldPoll) ask(l *link, id shard.ID, key peerKind) *peerFields {
 		return peer
 	}
 	if peer.lastAsked = w.ticks; l.peer.live() {
-		caller := codec.Caller{Host: w.engine.config.Host, Token: w.routes.flights.spareToken(0)}
+		caller := codec.Caller{Host: w.self, Token: w.router.attempts.spareToken(0)}
 		l.sendRequest(&codec.Request{Shard: id, Op: codec.OpFields, Caller: caller})
 	}
 	return peer
 }
 
 // answer tells a leader this replica's fields, if its state machine is open.
-func (p *fieldPoll) answer(m *member, q *codec.Request) {
+func (p *fieldPoll) answer(m *managedReplica, q *codec.Request) {
 	if fields, opened := m.CommandFields(); opened {
 		c := &p.worker.engine.config
 		p.worker.reply(&codec.Reply{Shard: q.Shard, Caller: q.Caller, Code: codec.CodeFields, Index: c.Epoch, Leader: c.Host, Data: []byte(fields)})
@@ -151,7 +151,7 @@ func (p *fieldPoll) answer(m *member, q *codec.Request) {
 
 // learn takes a peer's answer.
 func (p *fieldPoll) learn(r *codec.Reply) {
-	if m := p.worker.members[r.Shard]; m != nil {
+	if m := p.worker.replicas.byID[r.Shard]; m != nil {
 		own, _ := m.CommandFields()
 		if peer := p.known[peerKind{r.Leader, m.Spec().Kind, own}]; peer != nil && peer.epoch == r.Index {
 			peer.fields, peer.answered = msgpack.FieldSet(r.Data), true

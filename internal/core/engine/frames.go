@@ -7,7 +7,6 @@ import (
 
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
-	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
 )
@@ -29,21 +28,21 @@ func (e *Engine) NextFrame(id shard.HostID, lane transport.Lane, spare []byte) [
 	}
 	l := &p.lanes[lane]
 	for {
-		frame, sequence, cargo := l.next(spare)
+		frame, sequence, requests := l.next(spare)
 		if frame == nil {
 			return nil
 		}
 		if l.wanted.Load() {
 			l.wanted.Store(false)
 			for _, w := range e.workers {
-				w.inbox.poke()
+				w.inbox.wake()
 			}
 		}
 		// A host that cannot write its log must not keep its peers waiting on it.
 		if !e.log.stalled.Load() && e.Err() == nil {
 			codec.AppendHeader(frame[:FramePrefixBytes], codec.Header{Epoch: e.config.Epoch, ToEpoch: p.epoch.Load(), Sequence: sequence})
 			if lane == transport.Log {
-				l.carrier.Sent(cargo, frame[frameStart:], sequence)
+				l.tracer.Sent(requests, frame[frameStart:], sequence)
 			}
 			return frame
 		}
@@ -103,7 +102,7 @@ func (e *Engine) inboxLimit(lane transport.Lane) int64 {
 func (e *Engine) distribute(f *codec.Frame, worker int, lane transport.Lane, bytes int) {
 	in := &e.workers[worker].inbox
 	in.mu.Lock()
-	m := &in.mail
+	m := &in.input
 	before := len(m.messages) + len(m.requests) + len(m.replies)
 	if int64(m.frameBytes) < e.inboxLimit(lane) {
 		for i := range f.Messages {
@@ -142,7 +141,7 @@ func (e *Engine) ReceiveSnapshot(from shard.HostID, header []byte, r io.Reader) 
 		return errors.New("the stream's header is not a snapshot's")
 	}
 	m := f.Messages[0]
-	end := e.recorder.SnapshotStep("snapshot.receive", m.Shard, telemetry.SnapshotTrace(&m))
+	end := e.noteSnapshot(&m)
 	image, err := e.shared.SpoolImage(m.Shard, r)
 	end(err)
 	if err != nil {

@@ -7,7 +7,6 @@ import (
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/replica"
-	"github.com/rafthost/raft-host/shard"
 )
 
 const (
@@ -40,7 +39,7 @@ func (e *Engine) tickWatchdog() {
 		e.hangs.spares[pool].Store(int32(n))
 	}
 	if len(all) > 0 || e.hangs.found {
-		e.tellWorkers(func(w *worker) { w.health.noteHangs(w, all) })
+		e.tellWorkers(func(w *worker) { w.health.noteHangs(all) })
 	}
 	e.hangs.found = len(all) > 0
 }
@@ -54,71 +53,72 @@ func (e *Engine) HangsWhileStopping() []replica.Hang {
 
 // health is a worker's replicas whose state machines are stuck or have failed.
 type health struct {
+	w *worker
 	// stuck also holds those that have lately recovered.
-	stuck  []*stuckMember
-	failed []*member
+	stuck  []*stuckReplica
+	failed []*managedReplica
 	// nextFailed is the first of failed that has yet to send a notice in this round,
 	// which may end at the tick nextRound.
 	nextFailed int
 	nextRound  uint64
 }
 
-type stuckMember struct {
-	*member
+type stuckReplica struct {
+	*managedReplica
 	recovered bool
 	// These are the ticks at which each step is next due.
 	notify, handOver, rejoin uint64
 }
 
 // noteHangs takes all of the host's hangs, and acts on those of this worker's shards.
-func (h *health) noteHangs(w *worker, all []replica.Hang) {
-	current := make(map[*member]*replica.Hang)
+func (h *health) noteHangs(all []replica.Hang) {
+	current := make(map[*managedReplica]*replica.Hang)
 	for i := range all {
 		hang := &all[i]
-		if w.engine.workerFor(hang.Shard) != w {
+		if h.w.engine.workerFor(hang.Shard) != h.w {
 			continue
 		}
-		w.freeSendSlots(hang)
-		m := w.members[hang.Shard]
+		h.w.sends.reclaim(hang)
+		m := h.w.replicas.byID[hang.Shard]
 		if m == nil || !m.Owns(hang) || !m.Running() {
 			m = nil
 			if hang.New {
-				w.engine.config.Logger.Error("the state machine of a stopped replica is stuck", "shard", hang.Shard, "in", hang.Method)
+				h.w.engine.config.Logger.Error("the state machine of a stopped replica is stuck", "shard", hang.Shard, "in", hang.Method)
 			}
 		} else if current[m] == nil || hang.Blocking {
 			current[m] = hang
 		}
 		if hang.Blocking && (m == nil || !m.Raft().Leading) {
-			w.recallFromMachine(hang)
+			h.w.router.recallFromMachine(hang)
 		}
 	}
-	h.stuck = slices.DeleteFunc(h.stuck, func(s *stuckMember) bool {
-		switch hang := current[s.member]; {
+	h.stuck = slices.DeleteFunc(h.stuck, func(s *stuckReplica) bool {
+		switch hang := current[s.managedReplica]; {
 		case s.recovered:
 			return hang != nil // it starts afresh below
 		case hang == nil:
-			s.recovered, s.rejoin = true, w.ticks+(noticeRounds+1)*noticeTicks
+			s.recovered, s.rejoin = true, h.w.ticks+(noticeRounds+1)*noticeTicks
 			s.SetHang(nil)
 		}
 		return false
 	})
 	for i := range all {
-		m := w.members[all[i].Shard]
+		m := h.w.replicas.byID[all[i].Shard]
 		if current[m] != &all[i] {
 			continue
 		}
-		if m.Health(w.engine.config.Host) == codec.Healthy {
-			h.stuck = append(h.stuck, &stuckMember{member: m, handOver: w.ticks + handOverDelayTicks})
+		if m.Health(h.w.self) == codec.Healthy {
+			h.stuck = append(h.stuck, &stuckReplica{managedReplica: m, handOver: h.w.ticks + handOverDelayTicks})
 		}
 		m.SetHang(&all[i])
 	}
 }
 
-func (h *health) tick(w *worker) {
-	h.stuck = slices.DeleteFunc(h.stuck, func(s *stuckMember) bool { return !s.tick(w) })
-	if h.nextFailed == len(h.failed) && w.ticks >= h.nextRound {
-		h.failed = slices.DeleteFunc(h.failed, func(m *member) bool { return m.gone })
-		h.nextFailed, h.nextRound = 0, w.ticks+noticeTicks
+func (h *health) tick() {
+	h.stuck = slices.DeleteFunc(h.stuck, func(s *stuckReplica) bool { return !s.tick(h.w) })
+	if h.nextFailed == len(h.failed) && h.w.ticks >= h.nextRound {
+		h.failed = slices.DeleteFunc(h.failed, func(m *managedReplica) bool { return m.gone })
+		h.nextFailed, h.nextRound = 0, h.w.ticks+noticeTicks
 	}
 	round := noticeTicks + len(h.failed)/failureNoticesPerTick
 	for end := min(h.nextFailed+failureNoticesPerTick, len(h.failed)); h.nextFailed < end; h.nextFailed++ {
@@ -129,12 +129,12 @@ func (h *health) tick(w *worker) {
 }
 
 // tick reports whether the member needs more ticks.
-func (s *stuckMember) tick(w *worker) bool {
+func (s *stuckReplica) tick(w *worker) bool {
 	if s.recovered {
 		// By then its notices have expired. Its leader may be asleep, and must wake to
 		// see that it can hand leadership back.
 		if w.ticks >= s.rejoin {
-			w.rouse(s.member)
+			w.waker.wake(s.managedReplica)
 		}
 		return w.ticks < s.rejoin
 	}
@@ -147,7 +147,7 @@ func (s *stuckMember) tick(w *worker) bool {
 	}
 	if w.ticks >= s.handOver && s.HandOver(0) {
 		s.handOver = w.ticks + handOverRestTicks
-		w.touch(s.member)
+		w.touch(s.managedReplica)
 	}
 	return true
 }
@@ -157,27 +157,14 @@ func (s *stuckMember) tick(w *worker) bool {
 //
 // The query that is itself the hang is left to wait. It may only be slow, and if it
 // never returns it would stop each replica that it was sent to.
-func (w *worker) recallFromMachine(hang *replica.Hang) {
-	rt := w.routes.byShard[hang.Shard]
+func (r *router) recallFromMachine(hang *replica.Hang) {
+	rt := r.byShard[hang.Shard]
 	if rt == nil {
 		return
 	}
 	rt.each(func(c *Call) {
-		if c.target == w.engine.config.Host && c.attemptOp.NeedsMachine() && w.routes.flights.token(c.slot) != hang.Query {
-			w.recallAttempt(c)
-		}
-	})
-}
-
-// VisitShard calls fn on the shard's worker, with its replica or with nil, and with
-// whether the shard is known to have been removed as a whole.
-func (e *Engine) VisitShard(id shard.ID, fn func(r *replica.Replica, removed bool)) {
-	w := e.workerFor(id)
-	w.inbox.post(func() {
-		if m := w.members[id]; m != nil {
-			fn(m.Replica, false)
-		} else {
-			fn(nil, w.tombstones[id].final())
+		if c.target == r.w.self && c.attemptOp.NeedsMachine() && r.attempts.token(c.slot) != hang.Query {
+			r.recallAttempt(c)
 		}
 	})
 }

@@ -12,13 +12,13 @@ type inbox struct {
 	bell runq.Bell
 
 	mu     sync.Mutex
-	mail   mail
-	rung   bool // there is mail, and the bell has been rung for it
+	input  input
+	rung   bool // there is input, and the bell has been rung for it
 	closed bool
 }
 
-// mail is the input of one turn.
-type mail struct {
+// input is what a worker handles in one turn.
+type input struct {
 	tick     bool
 	funcs    []func()
 	messages []codec.Message
@@ -30,8 +30,8 @@ type mail struct {
 	callBytes  int64
 }
 
-func (m *mail) reset() {
-	*m = mail{
+func (m *input) reset() {
+	*m = input{
 		funcs: emptied(m.funcs), messages: emptied(m.messages), replies: emptied(m.replies),
 		requests: emptied(m.requests), calls: emptied(m.calls),
 	}
@@ -59,8 +59,8 @@ func (in *inbox) unlockAndRing() {
 	}
 }
 
-// poke asks for a turn with no mail, to look at the log and the peers' queues.
-func (in *inbox) poke() {
+// wake asks for a turn with no input, to look at the log and the peers' queues.
+func (in *inbox) wake() {
 	in.mu.Lock()
 	in.unlockAndRing()
 }
@@ -69,19 +69,19 @@ func (in *inbox) poke() {
 // fallen behind does not take its own delay for its peers' silence.
 func (in *inbox) postTick() {
 	in.mu.Lock()
-	in.mail.tick = true
+	in.input.tick = true
 	in.unlockAndRing()
 }
 
 func (in *inbox) post(fn func()) {
 	in.mu.Lock()
-	in.mail.funcs = append(in.mail.funcs, fn)
+	in.input.funcs = append(in.input.funcs, fn)
 	in.unlockAndRing()
 }
 
 func (in *inbox) postReplies(replies []codec.Reply) {
 	in.mu.Lock()
-	in.mail.replies = append(in.mail.replies, replies...)
+	in.input.replies = append(in.input.replies, replies...)
 	in.unlockAndRing()
 }
 
@@ -89,21 +89,21 @@ func (in *inbox) postReplies(replies []codec.Reply) {
 // engine is closed.
 func (in *inbox) postCall(c *Call, limit int64) bool {
 	in.mu.Lock()
-	open := !in.closed && in.mail.callBytes < limit
+	open := !in.closed && in.input.callBytes < limit
 	if open {
-		in.mail.callBytes += c.size()
-		in.mail.calls = append(in.mail.calls, c)
+		in.input.callBytes += c.size()
+		in.input.calls = append(in.input.calls, c)
 	}
 	in.unlockAndRing()
 	return open
 }
 
-// take swaps the waiting mail for m, which is empty. It reports whether a turn is due.
-func (in *inbox) take(m *mail) bool {
+// take swaps the waiting input for m, which is empty. It reports whether a turn is due.
+func (in *inbox) take(m *input) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	due := in.rung
-	in.mail, *m, in.rung = *m, in.mail, false
+	in.input, *m, in.rung = *m, in.input, false
 	return due
 }
 
@@ -112,5 +112,5 @@ func (in *inbox) close() []*Call {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.closed = true
-	return in.mail.calls
+	return in.input.calls
 }

@@ -44,9 +44,9 @@ func (k shardKind) matches(name string) bool {
 
 // checkKind reports whether a call may go to its shard. If not, it has refused the
 // call, or has spent the attempt on asking for the shard's kind.
-func (w *worker) checkKind(c *Call) bool {
+func (r *router) checkKind(c *Call) bool {
 	rt := c.route
-	m := w.local(rt)
+	m := r.local(rt)
 	if rt.kind.name == "" && m != nil {
 		rt.kind.name = m.Spec().Kind
 	}
@@ -54,7 +54,7 @@ func (w *worker) checkKind(c *Call) bool {
 		return true
 	}
 	if rt.kind.machine != nil {
-		w.drop(c)
+		r.drop(c)
 		c.finish(nil, rt.index, fmt.Errorf("shard %d is of kind %q, not %q: %w", c.shard, rt.kind.name, c.kind, shard.ErrUndecodable))
 		return false
 	}
@@ -62,45 +62,45 @@ func (w *worker) checkKind(c *Call) bool {
 	if rt.kind.name != "" {
 		q = codec.Request{Op: codec.OpReadStale, Command: codec.Command{Data: []byte(codec.KindQuery)}}
 	}
-	target := w.engine.config.Host
+	target := r.w.self
 	if m == nil || !m.Serving() || c.tried {
-		target = w.aim(c)
+		target = r.chooseTarget(c)
 	}
 	if target == 0 {
-		w.setBack(c, rt.absence())
+		r.postpone(c, rt.noTargetObstacle())
 		return false
 	}
 	// Later writes wait behind this one, as after a setback.
-	rt.held, c.askingKind = rt.held || c.ordered(), true
-	w.launch(c, target, &q)
+	rt.writesPaused, c.askingKind = rt.writesPaused || c.ordered(), true
+	r.send(c, target, &q)
 	return false
 }
 
 // learnKind takes the reply to checkKind's question, and reports whether that is all
 // there is to do with it.
-func (w *worker) learnKind(c *Call, r *codec.Reply) bool {
+func (r *router) learnKind(c *Call, reply *codec.Reply) bool {
 	rt := c.route
 	switch {
-	case c.attemptOp == codec.OpStatus && r.Code == codec.CodeOK:
-		status, err := codec.DecodeStatus(r.Data)
+	case c.attemptOp == codec.OpStatus && reply.Code == codec.CodeOK:
+		status, err := codec.DecodeStatus(reply.Data)
 		if err != nil || status.Kind == "" {
-			r.Code = codec.CodeNotYet
+			reply.Code = codec.CodeNotYet
 			return false
 		}
 		rt.kind.name = status.Kind
-	case c.attemptOp == codec.OpStatus && r.Code == codec.CodeNotLeader && c.op == codec.OpReadStale && !w.live(r.Leader):
+	case c.attemptOp == codec.OpStatus && reply.Code == codec.CodeNotLeader && c.op == codec.OpReadStale && !r.w.links.live(reply.Leader):
 		// In the first release only a leader tells, and a stale read must not need one.
 		c.kind = ""
-	case r.Code == codec.CodeOK || r.Code == codec.CodeQuery || r.Code == codec.CodeResultTooLarge:
-		names, typed := codec.DecodeKindNames(r.Data)
+	case reply.Code == codec.CodeOK || reply.Code == codec.CodeQuery || reply.Code == codec.CodeResultTooLarge:
+		names, typed := codec.DecodeKindNames(reply.Data)
 		rt.kind.machine = &machineKind{names, typed}
-	case r.Code == codec.CodeUnknown:
-		r.Code = codec.CodeNotLeader // the question has no effect to be in doubt about
+	case reply.Code == codec.CodeUnknown:
+		reply.Code = codec.CodeNotLeader // the question has no effect to be in doubt about
 		return false
 	default:
 		return false
 	}
-	w.setBack(c, noObstacle)
-	w.retry(rt)
+	r.postpone(c, noObstacle)
+	r.retry(rt)
 	return true
 }

@@ -41,10 +41,9 @@ type lane struct {
 	spare    [][]byte
 	sequence uint64
 	closed   bool
-	hold     telemetry.Hold
 
-	// carrier belongs to the one goroutine that takes the lane's frames.
-	carrier *telemetry.Carrier
+	// tracer belongs to the one goroutine that takes the lane's frames.
+	tracer *telemetry.BatchTracer
 
 	// received belongs to the one goroutine that delivers the lane's frames, and
 	// lastReceived is guarded by the peer's mutex.
@@ -55,12 +54,12 @@ type lane struct {
 }
 
 func (l *lane) init(e *Engine, to shard.HostID) {
-	l.engine, l.bell, l.carrier = e, runq.NewBell(), e.recorder.NewCarrier(to)
+	l.engine, l.bell, l.tracer = e, runq.NewBell(), e.recorder.NewBatchTracer(to)
 }
 
 // add queues a frame, as part of the last one if it fits, and returns an empty
 // frame in exchange.
-func (l *lane) add(frame []byte, riders ...telemetry.Rider) []byte {
+func (l *lane) add(frame []byte, timed ...telemetry.WaitingRequest) []byte {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed || l.bytes.Load() > laneLimitBytes {
@@ -70,11 +69,11 @@ func (l *lane) add(frame []byte, riders ...telemetry.Rider) []byte {
 	l.bell.Ring()
 	if all := l.frames.All(); len(all) > 0 && len(all[len(all)-1])+len(frame) <= frameBytes {
 		all[len(all)-1] = append(all[len(all)-1], frame[frameStart:]...)
-		l.board(riders)
+		l.trace(timed)
 		return frame[:frameStart]
 	}
 	l.frames.Push(frame)
-	l.board(riders)
+	l.trace(timed)
 	if n := len(l.spare); n > 0 {
 		frame, l.spare = l.spare[n-1], l.spare[:n-1]
 		return frame[:frameStart]
@@ -82,9 +81,9 @@ func (l *lane) add(frame []byte, riders ...telemetry.Rider) []byte {
 	return newFrame()
 }
 
-// board puts riders on the last frame.
-func (l *lane) board(riders telemetry.Riders) {
-	l.hold.Board(l.engine.recorder, l.sequence+uint64(l.frames.Len()), riders)
+// trace has timed requests wait for the last frame.
+func (l *lane) trace(timed telemetry.WaitingRequests) {
+	l.tracer.Add(l.sequence+uint64(l.frames.Len()), timed)
 }
 
 func (l *lane) count(n int) {
@@ -93,19 +92,19 @@ func (l *lane) count(n int) {
 }
 
 // next takes the oldest frame and its sequence number, or nil.
-func (l *lane) next(spare []byte) (frame []byte, sequence uint64, cargo telemetry.Cargo) {
+func (l *lane) next(spare []byte) (frame []byte, sequence uint64, requests telemetry.BatchRequests) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if cap(spare) >= frameStart && cap(spare) <= 4*frameBytes && len(l.spare) < spareFrames {
 		l.spare = append(l.spare, spare)
 	}
 	if l.frames.Len() == 0 {
-		return nil, 0, cargo
+		return nil, 0, requests
 	}
 	frame = l.frames.Pop()
 	l.count(frameStart - len(frame))
 	l.sequence++
-	return frame, l.sequence, l.hold.Unload(l.sequence)
+	return frame, l.sequence, l.tracer.Take(l.sequence)
 }
 
 // hasRoom reports whether entries may join a queue that will have so many more

@@ -17,24 +17,56 @@ type link struct {
 	id     shard.HostID
 	peer   *peer
 	frames [2][]byte
-	// riders are the timed requests in the frame for the log lane.
-	riders telemetry.Riders
+	// timed are the timed requests in the frame for the log lane.
+	timed telemetry.WaitingRequests
 	// blocked are the leaders that wait for room on the log lane, in turn.
-	blocked runq.FIFO[*member]
-	waiting map[*member]bool
+	blocked runq.FIFO[*managedReplica]
+	waiting map[*managedReplica]bool
 }
 
-func (w *worker) findLink(id shard.HostID) (int, bool) {
-	return slices.BinarySearchFunc(w.links, id, func(l *link, id shard.HostID) int { return cmp.Compare(l.id, id) })
+// peerLinks are a worker's links, ordered by their peers' IDs.
+type peerLinks struct {
+	w   *worker
+	all []*link
+}
+
+func (ls *peerLinks) send(m *codec.Message, timed ...telemetry.WaitingRequest) {
+	if l := ls.to(m.To.Host); l != nil {
+		l.timed = append(l.timed, timed...)
+		l.send(m)
+	}
+}
+
+func (ls *peerLinks) silence(h shard.HostID) int {
+	if h == ls.w.self {
+		return 0
+	}
+	if l := ls.to(h); l != nil {
+		return int(l.peer.silence.Load())
+	}
+	return raft.ElectionTicks
+}
+
+func (ls *peerLinks) live(h shard.HostID) bool { return ls.silence(h) < raft.ElectionTicks }
+
+func (ls *peerLinks) ifLive(h shard.HostID) shard.HostID {
+	if ls.live(h) {
+		return h
+	}
+	return 0
+}
+
+func (ls *peerLinks) find(id shard.HostID) (int, bool) {
+	return slices.BinarySearchFunc(ls.all, id, func(l *link, id shard.HostID) int { return cmp.Compare(l.id, id) })
 }
 
 // fewLinks is up to where a plain scan beats a binary search.
 const fewLinks = 16
 
-func (w *worker) link(id shard.HostID) *link {
-	links := w.links
+func (ls *peerLinks) to(id shard.HostID) *link {
+	links := ls.all
 	if len(links) > fewLinks {
-		i, _ := w.findLink(id)
+		i, _ := ls.find(id)
 		links = links[i:min(i+1, len(links))]
 	}
 	for _, l := range links {
@@ -45,16 +77,16 @@ func (w *worker) link(id shard.HostID) *link {
 	return nil
 }
 
-func (w *worker) addLink(p *peer) {
-	i, _ := w.findLink(p.id)
-	l := &link{id: p.id, peer: p, frames: [2][]byte{newFrame(), newFrame()}, waiting: make(map[*member]bool)}
-	w.links = slices.Insert(w.links, i, l)
+func (ls *peerLinks) add(p *peer) {
+	i, _ := ls.find(p.id)
+	l := &link{id: p.id, peer: p, frames: [2][]byte{newFrame(), newFrame()}, waiting: make(map[*managedReplica]bool)}
+	ls.all = slices.Insert(ls.all, i, l)
 }
 
-func (w *worker) removeLink(id shard.HostID) {
-	w.fields.forget(id)
-	if i, ok := w.findLink(id); ok {
-		w.links = slices.Delete(w.links, i, i+1)
+func (ls *peerLinks) remove(id shard.HostID) {
+	ls.w.fields.forget(id)
+	if i, ok := ls.find(id); ok {
+		ls.all = slices.Delete(ls.all, i, i+1)
 	}
 }
 
@@ -72,7 +104,7 @@ func (l *link) send(m *codec.Message) {
 }
 
 func (l *link) sendRequest(q *codec.Request) {
-	l.riders.Forward(q)
+	l.timed.Forward(q)
 	l.put(transport.Log, codec.AppendRequest(l.frames[transport.Log], q))
 }
 
@@ -89,11 +121,11 @@ func (l *link) put(lane transport.Lane, frame []byte) {
 
 // queue hands a frame to the peer's lane, and returns an empty one.
 func (l *link) queue(lane transport.Lane, frame []byte) []byte {
-	var riders telemetry.Riders
+	var timed telemetry.WaitingRequests
 	if lane == transport.Log {
-		riders, l.riders = l.riders, nil
+		timed, l.timed = l.timed, nil
 	}
-	return l.peer.lanes[lane].add(frame, riders...)
+	return l.peer.lanes[lane].add(frame, timed...)
 }
 
 // flush ends a turn. It reports whether blocked leaders could go on at once.
@@ -115,7 +147,7 @@ func (l *link) hasRoom() bool {
 
 // claimRoom reports whether a leader may send entries now. If not, it is flushed
 // again when its turn comes.
-func (l *link) claimRoom(m *member) bool {
+func (l *link) claimRoom(m *managedReplica) bool {
 	if l.hasRoom() {
 		return true
 	}
@@ -126,15 +158,15 @@ func (l *link) claimRoom(m *member) bool {
 	return false
 }
 
-// unblockLinks lets the leaders that have waited longest use the room that there
+// unblock lets the leaders that have waited longest use the room that there
 // is, ahead of those with fresh entries.
-func (w *worker) unblockLinks() {
-	for _, l := range w.links {
+func (ls *peerLinks) unblock() {
+	for _, l := range ls.all {
 		for n := l.blocked.Len(); n > 0 && l.hasRoom(); n-- {
 			m := l.blocked.Pop()
 			delete(l.waiting, m)
 			m.Flush()
-			w.touch(m)
+			ls.w.touch(m)
 		}
 	}
 }

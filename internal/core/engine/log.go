@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"github.com/rafthost/raft-host/internal/base/runq"
-	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"github.com/rafthost/raft-host/internal/core/wal"
@@ -35,10 +34,9 @@ type logWriter struct {
 	mu      sync.Mutex
 	filling batch
 	sealDue bool
-	hold    telemetry.Hold
 
-	writing batch // the stage's own, as is carrier
-	carrier *telemetry.Carrier
+	writing batch // the stage's own, as is tracer
+	tracer  *telemetry.BatchTracer
 	synced  atomic.Uint64
 	stalled atomic.Bool
 
@@ -57,7 +55,7 @@ type batch struct {
 }
 
 func newLogWriter(e *Engine, log *wal.Log) *logWriter {
-	return &logWriter{engine: e, wal: log, bell: runq.NewBell(), prepareBell: runq.NewBell(), filling: batch{number: 1, at: new(wal.Batch)}, carrier: e.recorder.NewCarrier(0)}
+	return &logWriter{engine: e, wal: log, bell: runq.NewBell(), prepareBell: runq.NewBell(), filling: batch{number: 1, at: new(wal.Batch)}, tracer: e.recorder.NewBatchTracer(0)}
 }
 
 // A slot is where records lie, or will once they are written.
@@ -82,8 +80,8 @@ func (l *logWriter) append(w *worker, records []byte) (_ slot, spare []byte) {
 	if n := len(b.waiters); n == 0 || b.waiters[n-1] != w {
 		b.waiters = append(b.waiters, w)
 	}
-	l.hold.Board(l.engine.recorder, b.number, w.watch.Log)
-	w.watch.Log = nil
+	l.tracer.Add(b.number, w.observer.Log)
+	w.observer.Log = nil
 	l.mu.Unlock()
 	l.bell.Ring()
 	return place, emptiedBuffer(records)
@@ -117,7 +115,7 @@ func (l *logWriter) write() bool {
 	l.engine.shared.Unsynced.Add(-int64(len(b.records)))
 	l.synced.Store(b.number)
 	for _, w := range b.waiters {
-		w.inbox.poke()
+		w.inbox.wake()
 	}
 	l.report(b, began, ended)
 	if l.wal.NeedsPrepare() {
@@ -153,78 +151,5 @@ func (l *logWriter) tick() {
 	}
 	if stalled := l.waited >= stallTicks; l.stalled.Swap(stalled) != stalled {
 		l.engine.config.Logger.Warn("the log's disk has changed state", "stalled", stalled)
-	}
-}
-
-// A journal is a worker's side of the log.
-type journal struct {
-	records []byte // those of this turn
-	// waiting is what to do as records become durable, oldest first. The last
-	// fresh of them are of this turn, and have no batch yet.
-	waiting runq.FIFO[durable]
-	fresh   int
-}
-
-type durable struct {
-	slot
-	member *member
-	// first is the index from which a member's record replaces its entries, or zero.
-	// bytes is the record's size, if it has any.
-	first uint64
-	bytes uint32
-	seq   uint64
-	then  func()
-}
-
-// record queues a record, and returns its size.
-func (w *worker) record(r *codec.Record, d durable) int64 {
-	j := &w.journal
-	before := len(j.records)
-	j.records = codec.AppendRecord(j.records, r)
-	if d.first, d.offset = r.FirstReplaced(), uint32(before); len(r.Entries) > 0 {
-		d.bytes = uint32(len(j.records) - before)
-	}
-	if d.seq != 0 || d.first != 0 || d.then != nil {
-		j.waiting.Push(d)
-		j.fresh++
-	}
-	return int64(len(j.records) - before)
-}
-
-// afterSync calls fn once all that the worker has recorded so far is durable.
-func (w *worker) afterSync(fn func()) {
-	w.journal.waiting.Push(durable{then: fn})
-	w.journal.fresh++
-}
-
-func (w *worker) flushJournal() {
-	j := &w.journal
-	if len(j.records) == 0 && j.fresh == 0 {
-		return
-	}
-	var place slot
-	place, j.records = w.engine.log.append(w, j.records)
-	all := j.waiting.All()
-	for i := len(all) - j.fresh; i < len(all); i++ {
-		all[i].slot = slot{place.batch, place.at, place.offset + all[i].offset}
-	}
-	j.fresh = 0
-}
-
-func (w *worker) noteSyncs() {
-	j, synced := &w.journal, w.engine.log.synced.Load()
-	for j.waiting.Len() > j.fresh && j.waiting.Front().batch <= synced {
-		d := j.waiting.Pop()
-		if d.first != 0 {
-			d.member.Stored(d.first, wal.Part{Batch: *d.at, Offset: d.offset, Bytes: d.bytes})
-		}
-		if d.seq != 0 && d.member.Running() {
-			d.member.Synced(d.seq)
-			w.watch.Progress(d.member.pulse, d.member, w.engine.config.Host)
-			w.touch(d.member)
-		}
-		if d.then != nil {
-			d.then()
-		}
 	}
 }

@@ -11,8 +11,9 @@ const maxLogReads = 2
 
 // logReads lets a worker's replicas take turns at reading entries back from the log.
 type logReads struct {
+	w       *worker
 	running int
-	waiting runq.FIFO[*member]
+	waiting runq.FIFO[*managedReplica]
 }
 
 func (l *logReads) hasRoom(s *replica.Shared) bool {
@@ -20,7 +21,8 @@ func (l *logReads) hasRoom(s *replica.Shared) bool {
 }
 
 // resume flushes the replicas that have waited longest, while there is room.
-func (l *logReads) resume(w *worker) {
+func (l *logReads) resume() {
+	w := l.w
 	for n := l.waiting.Len(); n > 0 && l.hasRoom(w.engine.shared); n-- {
 		m := l.waiting.Pop()
 		m.awaitsLogRead = false
@@ -29,8 +31,8 @@ func (l *logReads) resume(w *worker) {
 	}
 }
 
-func (p *port) ReadLog(plan func() replica.LogRead, done func(replica.LogRead, []raft.Entry, error)) bool {
-	l, e, m := &p.worker.logReads, p.worker.engine, p.member
+func (p *workerAdapter) ReadLog(plan func() replica.LogRead, done func(replica.LogRead, []raft.Entry, error)) bool {
+	l, e, m := &p.worker.logReads, p.worker.engine, p.replica
 	if !l.hasRoom(e.shared) {
 		if !m.awaitsLogRead {
 			m.awaitsLogRead = true
@@ -51,7 +53,7 @@ func (p *port) ReadLog(plan func() replica.LogRead, done func(replica.LogRead, [
 }
 
 // noteOutpaced warns once when a follower turns out to be catching up too slowly.
-func (w *worker) noteOutpaced(m *member) {
+func (w *worker) noteOutpaced(m *managedReplica) {
 	follower := m.Outpaced().Host
 	if c := &w.engine.config; follower != 0 && !m.outpaced {
 		c.Logger.Warn("a replica cannot catch up, because its shard is written faster than it is copied: raise the snapshot rate, write less or split the shard",

@@ -51,7 +51,7 @@ func ForceNewCluster(fs vfs.FS, from, to string, host shard.HostID, without []sh
 			were = append(were, describeStored(id, host, s))
 			r = alone(id, host, s)
 		case s.Replica != everyReplica:
-			continue // a vote or a floor, which bound this host only to its old peers
+			continue // a vote or a tombstone, which bound this host only to its old peers
 		}
 		if slices.Contains(without, id) {
 			continue

@@ -43,9 +43,9 @@ type peer struct {
 	mu      sync.Mutex
 	upTicks int
 	// difference is the latest between the peer's digest and follows, seen in so
-	// many beats. pursued is the last one for which shards were woken.
-	difference, pursued uint64
-	beats               int
+	// many beats. investigated is the last one for which shards were woken.
+	difference, investigated uint64
+	beats                    int
 }
 
 func (p *peer) live() bool { return p.silence.Load() < raft.ElectionTicks }
@@ -97,7 +97,7 @@ func (e *Engine) AddPeer(id shard.HostID) {
 		p.lanes[i].init(e, id)
 	}
 	for _, w := range e.workers {
-		w.inbox.post(func() { w.addLink(p) })
+		w.inbox.post(func() { w.links.add(p) })
 	}
 	peers = slices.Insert(slices.Clone(peers), i, p)
 	e.peers.Store(&peers)
@@ -121,8 +121,8 @@ func (e *Engine) RemovePeer(id shard.HostID) {
 		p.lanes[i].close()
 	}
 	e.tellWorkers(func(w *worker) {
-		w.peerDown(id)
-		w.removeLink(id)
+		w.waker.peerDown(id)
+		w.links.remove(id)
 	})
 }
 
@@ -138,12 +138,6 @@ func (e *Engine) Resigned(id shard.HostID) bool {
 		return p.leaving.Load()
 	}
 	return id == e.config.Host && e.leaving.Load()
-}
-
-func (e *Engine) tellWorkers(news func(*worker)) {
-	for _, w := range e.workers {
-		w.inbox.post(func() { news(w) })
-	}
 }
 
 func (e *Engine) beat(p *peer) {
@@ -162,7 +156,7 @@ func (e *Engine) tickPeer(p *peer) {
 	case silence < raft.ElectionTicks:
 		if p.upTicks++; p.upTicks == steadyTicks {
 			p.steady.Store(true)
-			e.tellWorkers((*worker).rebalance)
+			e.tellWorkers(func(w *worker) { w.balancer.considerAll() })
 		}
 	case silence == raft.ElectionTicks:
 		e.config.Logger.Warn("peer has fallen silent", "peer", e.config.HostName(p.id))
@@ -177,7 +171,7 @@ func (e *Engine) tickPeer(p *peer) {
 func (e *Engine) peerDown(p *peer) {
 	p.upTicks = 0
 	p.steady.Store(false)
-	e.tellWorkers(func(w *worker) { w.peerDown(p.id) })
+	e.tellWorkers(func(w *worker) { w.waker.peerDown(p.id) })
 }
 
 // heard notes a frame's header, and reports false for a frame from before the
@@ -200,7 +194,7 @@ func (e *Engine) heard(p *peer, h codec.Header) bool {
 	if !wasLive {
 		e.config.Logger.Info("peer is live", "peer", e.config.HostName(p.id), "epoch", h.Epoch)
 		e.beat(p)
-		e.tellWorkers(func(w *worker) { w.peerUp(p.id) })
+		e.tellWorkers(func(w *worker) { w.waker.peerUp(p.id) })
 	}
 	return true
 }
@@ -211,13 +205,13 @@ func (e *Engine) heard(p *peer, h codec.Header) bool {
 func (e *Engine) compareSleepers(p *peer, theirs uint64) {
 	switch difference := theirs ^ p.follows.Load(); {
 	case difference == 0:
-		p.difference, p.beats, p.pursued = 0, 0, 0
-	case difference == p.pursued:
+		p.difference, p.beats, p.investigated = 0, 0, 0
+	case difference == p.investigated:
 		// It has been looked into, and the fault is on the peer's side.
 	case difference == p.difference:
 		if p.beats++; p.beats == doubtBeats {
-			p.pursued, p.beats = difference, 0
-			e.doubt(p.id, difference)
+			p.investigated, p.beats = difference, 0
+			e.suspect(p.id, difference)
 		}
 	case p.beats > 0:
 		p.beats-- // a value that keeps coming back outlasts the passing ones

@@ -10,6 +10,7 @@ import (
 // relays are the requests that a worker has passed on for hosts that are cut off
 // from a leader but not from this host. A request is passed on once at most.
 type relays struct {
+	w    *worker
 	open map[uint64]relayed // by token
 	last uint32
 }
@@ -28,9 +29,9 @@ const (
 	relayTicks = 4 * attemptTicks
 )
 
-// relay passes a request on to the leader, and reports whether it did.
-func (w *worker) relay(q *codec.Request, leader shard.HostID) bool {
-	r, l := &w.relays, w.link(leader)
+// forward passes a request on to the leader, and reports whether it did.
+func (r *relays) forward(q *codec.Request, leader shard.HostID) bool {
+	l := r.w.links.to(leader)
 	if l == nil || !l.peer.live() || leader == q.Caller.Host || len(r.open) >= maxRelays {
 		return false
 	}
@@ -38,36 +39,36 @@ func (w *worker) relay(q *codec.Request, leader shard.HostID) bool {
 		r.open = make(map[uint64]relayed)
 	}
 	r.last++
-	token := w.routes.flights.spareToken(r.last)
-	r.open[token] = relayed{q.Shard, q.Caller, leader, w.ticks}
+	token := r.w.router.attempts.spareToken(r.last)
+	r.open[token] = relayed{q.Shard, q.Caller, leader, r.w.ticks}
 	q.Caller.Token, q.Relay = token, false
 	l.sendRequest(q)
 	return true
 }
 
-// relayReply passes a reply back, if it answers a relayed request.
-func (w *worker) relayReply(reply *codec.Reply) {
-	if r, ok := w.relays.open[reply.Caller.Token]; ok && r.shard == reply.Shard {
-		delete(w.relays.open, reply.Caller.Token)
-		reply.Caller = r.caller
-		w.reply(reply)
+// onReply passes a reply back, if it answers a relayed request.
+func (r *relays) onReply(reply *codec.Reply) {
+	if q, ok := r.open[reply.Caller.Token]; ok && q.shard == reply.Shard {
+		delete(r.open, reply.Caller.Token)
+		reply.Caller = q.caller
+		r.w.reply(reply)
 	}
 }
 
-func (w *worker) expireRelays() {
-	w.failRelays(func(r relayed) bool { return w.ticks-r.tick >= relayTicks })
+func (r *relays) tick() {
+	r.fail(func(q relayed) bool { return r.w.ticks-q.tick >= relayTicks })
 }
 
-// failRelays tells the callers of some relayed requests that no answer will come.
-func (w *worker) failRelays(lost func(relayed) bool) {
+// fail tells the callers of some relayed requests that no answer will come.
+func (r *relays) fail(lost func(relayed) bool) {
 	var tokens []uint64
-	for token, r := range w.relays.open {
-		if lost(r) {
+	for token, q := range r.open {
+		if lost(q) {
 			tokens = append(tokens, token)
 		}
 	}
 	slices.Sort(tokens)
 	for _, token := range tokens {
-		w.relayReply(&codec.Reply{Shard: w.relays.open[token].shard, Caller: codec.Caller{Token: token}, Code: codec.CodeUnknown})
+		r.onReply(&codec.Reply{Shard: r.open[token].shard, Caller: codec.Caller{Token: token}, Code: codec.CodeUnknown})
 	}
 }

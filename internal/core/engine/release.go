@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"sync"
-
 	"github.com/rafthost/raft-host/internal/core/raft"
 )
 
@@ -15,7 +13,7 @@ import (
 const freeSpaceShare = 4
 
 func (e *Engine) tickRelease(first uint64) {
-	if c := &e.collector; first < c.cut.Load() && e.ticks%raft.ElectionTicks == 0 {
+	if c := &e.collector; first < c.firstKept.Load() && e.ticks%raft.ElectionTicks == 0 {
 		c.running.Store(true)
 		e.releaseSegments()
 	}
@@ -25,13 +23,13 @@ func (e *Engine) tickRelease(first uint64) {
 // then lets the next collection begin.
 func (e *Engine) releaseSegments() {
 	e.shared.Jobs.Push(func() {
-		cut, room := e.collector.cut.Load(), e.config.CatchUpBytes
+		firstKept, room := e.collector.firstKept.Load(), e.config.CatchUpBytes
 		if room > 0 && e.config.FreeBytes != nil {
 			if free, err := e.config.FreeBytes(); err == nil {
 				room = min(room, free/freeSpaceShare)
 			}
 		}
-		e.oldestNeeded(e.log.wal.OldestWithin(room, cut), cut, func(keep uint64) {
+		e.oldestNeeded(e.log.wal.OldestWithin(room, firstKept), firstKept, func(keep uint64) {
 			e.shared.Jobs.Push(func() {
 				if err := e.log.wal.Release(keep); err != nil {
 					e.config.Logger.Warn("cannot release old log segments", "error", err)
@@ -43,22 +41,14 @@ func (e *Engine) releaseSegments() {
 }
 
 // oldestNeeded has every replica give up its entries before one segment. It calls done
-// with the oldest segment that any of them still needs, or at most with cut.
-func (e *Engine) oldestNeeded(giveUpBefore, cut uint64, done func(segment uint64)) {
-	var mu sync.Mutex
-	oldest, left := cut, len(e.workers)
-	e.tellWorkers(func(w *worker) {
-		needed := cut
-		for _, m := range w.all {
+// with the oldest segment that any of them still needs, or at most with firstKept.
+func (e *Engine) oldestNeeded(giveUpBefore, firstKept uint64, done func(segment uint64)) {
+	oldest := firstKept
+	e.askWorkers(func(w *worker) {
+		for _, m := range w.replicas.all {
 			if segment := m.OldestSegment(giveUpBefore); segment != 0 {
-				needed = min(needed, segment)
+				oldest = min(oldest, segment)
 			}
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		oldest = min(oldest, needed)
-		if left--; left == 0 {
-			done(oldest)
-		}
-	})
+	}, func() { done(oldest) })
 }

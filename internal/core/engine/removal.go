@@ -35,17 +35,17 @@ func (r *removals) add(id shard.ID, state *raft.FinalState) {
 
 // noteRemoval must come in the same turn as the shard's final tombstone, so that the
 // replica acknowledges nothing that its final state lacks.
-func (w *worker) noteRemoval(id shard.ID) {
+func (rs *replicaTable) noteRemoval(id shard.ID) {
 	var state raft.FinalState
-	switch m, t := w.members[id], w.tombstones[id]; {
+	switch m, t := rs.byID[id], rs.tombstones[id]; {
 	case m != nil:
 		state = m.FinalState()
 	case t.final():
 		return
 	case t != nil:
-		state.Deleted = t.floor
+		state.Deleted = t.highest
 	}
-	w.engine.removals.add(id, &state)
+	rs.w.engine.removals.add(id, &state)
 }
 
 // Remove deletes shards from this host for good, and calls done as Create does.
@@ -53,7 +53,7 @@ func (e *Engine) Remove(ids []shard.ID, done func(error)) {
 	e.onEachWorker(done, func(w *worker) error {
 		for _, id := range ids {
 			if e.workerFor(id) == w {
-				w.removeShard(id)
+				w.replicas.removeShard(id)
 			}
 		}
 		return nil

@@ -20,7 +20,7 @@ type replayed map[shard.ID]*replayedShard
 
 type replayedShard struct {
 	replica.Stored
-	home uint64
+	checkpointSegment uint64
 }
 
 // fold returns a function that adds a batch's records, for the shards that pass a test.
@@ -38,7 +38,7 @@ func (all replayed) fold(wanted func(shard.ID) bool, memoryBytes int64) func(wal
 				all[r.Shard] = s
 			}
 			if r.Kind != codec.RecordUpdate {
-				s.home = uint64(at.Segment)
+				s.checkpointSegment = uint64(at.Segment)
 			}
 			held -= s.Bytes()
 			err := s.Fold(r, wal.Part{Batch: at, Offset: uint32(from), Bytes: uint32(to - from)})
@@ -77,10 +77,10 @@ func (e *Engine) restart() error {
 		return err
 	}
 	for _, id := range ids {
-		e.workerFor(id).revive(id, all[id])
+		e.workerFor(id).replicas.restore(id, all[id])
 	}
 	for _, w := range e.workers {
-		w.inbox.poke()
+		w.inbox.wake()
 	}
 	return nil
 }
@@ -103,21 +103,21 @@ func (e *Engine) removeStrayImages(all replayed) error {
 	return e.shared.FindRemovedCopies(names)
 }
 
-func (w *worker) revive(id shard.ID, s *replayedShard) {
-	m := newMember(w, id)
+func (rs *replicaTable) restore(id shard.ID, s *replayedShard) {
+	m := newManagedReplica(rs.w, id)
 	if s.Kind == codec.RecordCheckpoint {
-		m.Replica, m.home = replica.Restart(w.engine.shared, &m.port, id, &s.Stored), s.home
-		w.enrol(m)
-		w.rouseSoon(m)
+		m.Replica, m.checkpointSegment = replica.Restart(rs.w.engine.shared, &m.workerAdapter, id, &s.Stored), s.checkpointSegment
+		rs.insert(m)
+		rs.w.waker.wakeSoon(m)
 		return
 	}
-	t := &tombstone{floor: s.Replica, home: s.home}
-	w.tombstones[id] = t
+	t := &tombstone{highest: s.Replica, checkpointSegment: s.checkpointSegment}
+	rs.tombstones[id] = t
 	if t.final() {
-		w.engine.removals.add(id, nil)
+		rs.w.engine.removals.add(id, nil)
 	}
 	if s.Kind == codec.RecordRemoval {
-		t.purging = &s.Snapshot.Spec
-		replica.Purge(w.engine.shared, &m.port, id, &s.Stored, w.purged(id, t))
+		t.undestroyed = &s.Snapshot.Spec
+		replica.DestroyStored(rs.w.engine.shared, &m.workerAdapter, id, &s.Stored, rs.onDestroyed(id, t))
 	}
 }

@@ -63,51 +63,59 @@ func (t *sendTurns) give(to shard.HostID) (next sendWaiter, ok bool) {
 	return next, false
 }
 
-func (p *port) WhenSendSlot(to shard.HostID, start func(free func())) {
+// sendSlots bound the snapshots that a worker sends at once, and so the views of state
+// machines that are open for them.
+type sendSlots struct {
+	w       *worker
+	free    int
+	begun   map[*managedReplica][]shard.HostID // the peers for which each replica holds slots
+	waiting runq.FIFO[func()]
+}
+
+func (p *workerAdapter) WhenSendSlot(to shard.HostID, start func(free func())) {
 	w := p.worker
 	begin := func() {
-		w.sendsBegun[p.member] = append(w.sendsBegun[p.member], to)
+		w.sends.begun[p.replica] = append(w.sends.begun[p.replica], to)
 		start(func() { p.freeSendSlot(to) })
 	}
 	if w.engine.sendTurns.take(to, sendWaiter{w, begin}) {
-		w.sendWaiters.Push(begin)
+		w.sends.waiting.Push(begin)
 	}
 }
 
-// freeSendSlots takes back the slots of a member whose state machine is stuck. Its
+// reclaim takes back the slots of a replica whose state machine is stuck. Its
 // snapshots may never end, and other shards would wait for them.
-func (w *worker) freeSendSlots(hang *replica.Hang) {
-	for m := range w.sendsBegun {
-		for m.Owns(hang) && len(w.sendsBegun[m]) > 0 {
-			m.freeSendSlot(w.sendsBegun[m][0])
+func (s *sendSlots) reclaim(hang *replica.Hang) {
+	for m := range s.begun {
+		for m.Owns(hang) && len(s.begun[m]) > 0 {
+			m.freeSendSlot(s.begun[m][0])
 		}
 	}
 }
 
-func (p *port) freeSendSlot(to shard.HostID) {
-	begun := p.worker.sendsBegun
-	i := slices.Index(begun[p.member], to)
+func (p *workerAdapter) freeSendSlot(to shard.HostID) {
+	begun := p.worker.sends.begun
+	i := slices.Index(begun[p.replica], to)
 	if i < 0 {
 		return // it was taken back
 	}
-	if begun[p.member] = slices.Delete(begun[p.member], i, i+1); len(begun[p.member]) == 0 {
-		delete(begun, p.member)
+	if begun[p.replica] = slices.Delete(begun[p.replica], i, i+1); len(begun[p.replica]) == 0 {
+		delete(begun, p.replica)
 	}
-	p.worker.sendSlots++
+	p.worker.sends.free++
 	switch next, ok := p.worker.engine.sendTurns.give(to); {
 	case !ok:
 	case next.worker == p.worker:
-		p.worker.sendWaiters.Push(next.start)
+		p.worker.sends.waiting.Push(next.start)
 	default:
-		next.worker.inbox.post(func() { next.worker.sendWaiters.Push(next.start) })
+		next.worker.inbox.post(func() { next.worker.sends.waiting.Push(next.start) })
 	}
 }
 
-// startSends starts the snapshots whose turn has come. The slots bound the views
-// of state machines that are open for them.
-func (w *worker) startSends() {
-	for w.sendSlots > 0 && w.sendWaiters.Len() > 0 {
-		w.sendSlots--
-		w.sendWaiters.Pop()()
+// start starts the snapshots whose turn has come.
+func (s *sendSlots) start() {
+	for s.free > 0 && s.waiting.Len() > 0 {
+		s.free--
+		s.waiting.Pop()()
 	}
 }

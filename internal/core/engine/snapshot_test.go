@@ -44,7 +44,7 @@ func cutInstall(t *testing.T, f flavour, install, recovery int) (installCut, rec
 	cl.sever(b)
 	a.write(1)
 	latest := a.write(1)
-	a.replica(1).Shed()
+	a.replica(1).FreeMemory()
 
 	wasCut := b.cutPowerAt(install)
 	cl.heal()
@@ -86,7 +86,7 @@ func TestF21AnIdleLeaderRepairsAFollowerAndOnlyThenSleeps(t *testing.T) {
 	if kept := a.Usage().Retained; kept == 0 || kept > a.config.MemoryBytes/4 {
 		t.Errorf("the leader keeps %d bytes for a dead follower", kept)
 	}
-	a.replica(1).Shed()
+	a.replica(1).FreeMemory()
 
 	cl.lose = isSnapshot
 	c.start()

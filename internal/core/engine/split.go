@@ -4,68 +4,78 @@ import (
 	"errors"
 
 	"github.com/rafthost/raft-host/internal/core/replica"
+	"github.com/rafthost/raft-host/shard"
 )
 
-// A birth is a split's child that its parent is waiting for.
-type birth struct {
+// splitChildren starts the children of splits, each on the worker that will run it.
+type splitChildren struct {
+	w *worker
+	// waiting are tried again at the next tick.
+	waiting []pendingChild
+	// destroying holds the shards whose part of their parent's state is being destroyed.
+	destroying map[shard.ID]bool
+}
+
+// A pendingChild is one that its parent is waiting for.
+type pendingChild struct {
 	replica.Child
 	done func(error)
 }
 
-func (p *port) CreateChild(b replica.Child, done func(error)) {
-	w := p.worker.engine.workerFor(b.ID)
-	w.inbox.post(func() { w.bear(birth{b, done}) })
+func (p *workerAdapter) CreateChild(child replica.Child, done func(error)) {
+	w := p.worker.engine.workerFor(child.ID)
+	w.inbox.post(func() { w.children.start(pendingChild{child, done}) })
 }
 
-// bear starts a child, unless the shard has got here first by another way.
-func (w *worker) bear(b birth) {
-	id, shared := b.ID, w.engine.shared
-	self, belongs := b.Snapshot.Meta.Config.On(w.engine.config.Host)
-	m, t := w.members[id], w.tombstones[id]
+// start starts a child, unless the shard has got here first by another way.
+func (cs *splitChildren) start(child pendingChild) {
+	id, shared := child.ID, cs.w.engine.shared
+	self, belongs := child.Snapshot.Meta.Config.On(cs.w.self)
+	m, t := cs.w.replicas.byID[id], cs.w.replicas.tombstones[id]
 	switch {
 	case m != nil && m.Log().Last() != 0:
 		// Its own restore replaces whatever the parent left it.
-		shared.DiscardImage(b.Snapshot.Image)
+		shared.DiscardImage(child.Snapshot.Image)
 	case belongs && m != nil && !m.Running() && m.Raft().Self == self.Addr:
 		// The child is still a member here, so its part must stay. The parent stops too,
 		// and carries out the split again after a restart.
-		shared.DiscardImage(b.Snapshot.Image)
-		b.done(errors.New(m.Status().Failure))
+		shared.DiscardImage(child.Snapshot.Image)
+		child.done(errors.New(m.Status().Failure))
 		return
 	case belongs && t == nil && (m == nil || m.Raft().Self == self.Addr):
 		if m == nil {
-			m = w.add(id, self.Replica)
+			m = cs.w.replicas.add(id, self.Replica)
 		}
-		m.Inherit(b.Snapshot)
-		w.touch(m)
-		w.rouseSoon(m)
-	case t != nil && t.purging != nil || m != nil && m.Reserving() || w.disowning[id]:
-		w.births = append(w.births, b)
+		m.BootstrapChild(child.Snapshot)
+		cs.w.touch(m)
+		cs.w.waker.wakeSoon(m)
+	case t != nil && t.undestroyed != nil || m != nil && m.Reserving() || cs.destroying[id]:
+		cs.waiting = append(cs.waiting, child)
 		return
 	default:
-		shared.DiscardImage(b.Snapshot.Image)
-		w.disown(b)
+		shared.DiscardImage(child.Snapshot.Image)
+		cs.destroy(child)
 		return
 	}
-	w.flush()
-	w.afterSync(func() { b.done(nil) })
+	cs.w.flush()
+	cs.w.log.afterSync(func() { child.done(nil) })
 }
 
-// disown destroys the part that a parent left for a replica that is gone, or never
+// destroy destroys the part that a parent left for a replica that is gone, or never
 // was. Until then the shard takes no messages here. It needs no record: after a
 // crash the parent asks again.
-func (w *worker) disown(b birth) {
-	w.disowning[b.ID] = true
-	replica.Purge(w.engine.shared, &newMember(w, b.ID).port, b.ID, &replica.Stored{Snapshot: b.Snapshot}, func(err error) {
-		delete(w.disowning, b.ID)
-		b.done(err)
+func (cs *splitChildren) destroy(child pendingChild) {
+	cs.destroying[child.ID] = true
+	replica.DestroyStored(cs.w.engine.shared, &newManagedReplica(cs.w, child.ID).workerAdapter, child.ID, &replica.Stored{Snapshot: child.Snapshot}, func(err error) {
+		delete(cs.destroying, child.ID)
+		child.done(err)
 	})
 }
 
-func (w *worker) retryBirths() {
-	waiting := w.births
-	w.births = nil
-	for _, b := range waiting {
-		w.bear(b)
+func (cs *splitChildren) tick() {
+	waiting := cs.waiting
+	cs.waiting = nil
+	for _, child := range waiting {
+		cs.start(child)
 	}
 }

@@ -1,18 +1,25 @@
 package engine
 
 import (
-	"sync"
-
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"github.com/rafthost/raft-host/transport"
 )
 
+// The engine tells telemetry what happens at these points, and never acts on what it says:
+//
+//	a call is made and ends              Call.timing
+//	a replica gets or answers a request  ShardObserver.Serve and Replied
+//	a message or a sync advances it      ShardObserver.Stepped and Progress
+//	a turn or a tick ends                ShardObserver.EndTurn and Tick
+//	a sync or a frame carries requests   BatchTracer
+//	a frame or a snapshot arrives, a campaign moves on, an event occurs: the hooks below
+
 // Recorder returns the engine's telemetry.
 func (e *Engine) Recorder() *telemetry.Recorder { return e.recorder }
 
-// noteFrame measures a frame from a peer, and stamps its requests and marks with
+// noteFrame measures a frame from a peer, and stamps its requests and traced entries with
 // the time of arrival. The caller holds p.mu.
 func (e *Engine) noteFrame(p *peer, l *lane, f *codec.Frame) {
 	now := e.recorder.Now()
@@ -34,41 +41,34 @@ func (e *Engine) noteFrame(p *peer, l *lane, f *codec.Frame) {
 // report comes after the workers have been told of the sync, so as not to delay them.
 func (l *logWriter) report(b *batch, began, ended telemetry.Instant) {
 	l.mu.Lock()
-	cargo := l.hold.Unload(b.number)
+	requests := l.tracer.Take(b.number)
 	l.mu.Unlock()
-	l.carrier.Synced(cargo, b.records, began, ended)
+	l.tracer.Synced(requests, b.records, began, ended)
 }
 
-func (w *worker) noteCampaign(m *member) {
+func (w *worker) noteCampaign(m *managedReplica) {
 	if c := m.Raft().Candidacy; c != m.candidacy {
 		m.candidacy = c
-		w.watch.Campaign(m.id, m)
+		w.observer.Campaign(m.id, m)
 	}
 }
 
 func (w *worker) noteEvent(e replica.Event) {
 	if e.Kind == replica.LeaderChanged && e.Leader != 0 {
-		w.watch.LeaderFound()
+		w.observer.LeaderFound()
 	}
 	if e.Kind == replica.LeaderChanged || e.Kind == replica.MembershipChanged {
-		w.watch.Configured(e.Shard, e.Leader, e.Config, e.Commit)
+		w.observer.Configured(e.Shard, e.Leader, e.Config, e.Commit)
 	}
 }
 
 // Activity calls done, on a worker, with the replicas that have lately served
 // requests. If the engine stops first, done is never called.
 func (e *Engine) Activity(done func([]telemetry.Activity)) {
-	var mu sync.Mutex
 	var all []telemetry.Activity
-	left := len(e.workers)
-	e.tellWorkers(func(w *worker) {
-		mu.Lock()
-		defer mu.Unlock()
-		all = w.watch.AppendActivity(all)
-		if left--; left == 0 {
-			done(all)
-		}
-	})
+	e.askWorkers(func(w *worker) {
+		all = w.observer.AppendActivity(all)
+	}, func() { done(all) })
 }
 
 // Reading returns the engine's metrics, but for the counts of replicas.
@@ -86,4 +86,9 @@ func (e *Engine) Reading() telemetry.Reading {
 		r.Peers = append(r.Peers, telemetry.PeerReading{ID: p.id, Live: p.live(), QueuedBytes: queued, Stats: &p.stats})
 	}
 	return r
+}
+
+// noteSnapshot begins the span of a snapshot's arrival, which end ends.
+func (e *Engine) noteSnapshot(m *codec.Message) (end func(error)) {
+	return e.recorder.SnapshotStep("snapshot.receive", m.Shard, telemetry.SnapshotTrace(m))
 }

@@ -12,66 +12,65 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A worker owns a share of the host's shards. Only its inbox is shared.
+// A worker runs a share of the host's shards on one goroutine. It takes turns, and in
+// each it passes its input to the parts below, which own all its state. Only its inbox
+// is shared.
 type worker struct {
-	engine *Engine
-	inbox  inbox
-	mail   mail
-	random *rand.Rand
-	ticks  uint64
-	watch  *telemetry.Watch
+	engine   *Engine
+	self     shard.HostID
+	inbox    inbox
+	input    input
+	random   *rand.Rand
+	ticks    uint64
+	observer *telemetry.ShardObserver
 
-	members    map[shard.ID]*member
-	tombstones map[shard.ID]*tombstone
-	// all holds the members in an order that does not depend on a map's.
-	all []*member
-	// awake are the members to tick, and touched those to flush in this turn.
-	awake, touched []*member
+	// awake are the replicas to tick, touched those to flush in this turn, and
+	// scheduled the state machines to run after it.
+	awake, touched []*managedReplica
+	scheduled      []*replica.Machine
 
-	links     []*link // by peer ID
-	routes    routes
-	relays    relays
-	fields    fieldPoll
-	journal   journal
-	logReads  logReads
-	scheduled []*replica.Machine
-	pacing    pacing
-	sweep     sweep
-	health    health
+	replicas replicaTable
+	children splitChildren
+	waker    waker
+	balancer balancer
+	health   health
 
-	// births wait for the next tick, and disowning holds the shards whose
-	// inheritance is being destroyed.
-	births    []birth
-	disowning map[shard.ID]bool
+	router router
+	relays relays
+	fields fieldPoll
+	links  peerLinks
+	sends  sendSlots
 
-	sendSlots   int
-	sendsBegun  map[*member][]shard.HostID // the peers for which each member holds slots
-	sendWaiters runq.FIFO[func()]
+	log      logBuffer
+	logReads logReads
+	sweep    sweep
 }
 
 func newWorker(e *Engine, random *rand.Rand) *worker {
-	w := &worker{
-		engine: e, random: random, watch: e.recorder.NewWatch(),
-		members: make(map[shard.ID]*member), tombstones: make(map[shard.ID]*tombstone),
-		disowning: make(map[shard.ID]bool), sendSlots: 2 * e.config.Senders, sendsBegun: make(map[*member][]shard.HostID),
-	}
+	w := &worker{engine: e, self: e.config.Host, random: random, observer: e.recorder.NewShardObserver()}
 	w.inbox.bell = runq.NewBell()
+	w.replicas = replicaTable{w: w, byID: make(map[shard.ID]*managedReplica), tombstones: make(map[shard.ID]*tombstone)}
+	w.children = splitChildren{w: w, destroying: make(map[shard.ID]bool)}
+	w.router = router{w: w, byShard: make(map[shard.ID]*route), hints: make(map[shard.ID]leaderHint), attempts: attempts{epoch: uint16(e.config.Epoch)}}
+	w.sends = sendSlots{w: w, free: 2 * e.config.Senders, begun: make(map[*managedReplica][]shard.HostID)}
 	w.fields = newFieldPoll(w)
-	w.routes.init(e.config.Epoch)
-	w.refillAllowances()
+	w.waker.w, w.balancer.w, w.health.w, w.relays.w, w.links.w, w.log.w, w.logReads.w, w.sweep.w = w, w, w, w, w, w, w, w
+	w.waker.tick()
+	w.balancer.tick()
 	return w
 }
 
-// turn is the worker's stage. News comes before requests, so that they act on it.
+// turn is the worker's stage. It handles syncs and messages before requests, so that
+// those meet the latest state, and then flushes each replica that it has touched once.
 func (w *worker) turn() bool {
-	m := &w.mail
+	m := &w.input
 	if !w.inbox.take(m) {
 		return false
 	}
 	for _, fn := range m.funcs {
 		fn()
 	}
-	w.noteSyncs()
+	w.log.noteSyncs()
 	for i := range m.messages {
 		w.step(&m.messages[i])
 	}
@@ -84,37 +83,38 @@ func (w *worker) turn() bool {
 	for i := range m.requests {
 		w.serve(&m.requests[i])
 	}
-	w.countRequests()
+	w.router.countRequests()
 	for _, c := range m.calls {
-		w.accept(c)
+		w.router.accept(c)
 	}
-	w.watch.Took(len(m.calls))
+	w.observer.Took(len(m.calls))
 	m.reset()
 
-	w.unblockLinks()
-	w.logReads.resume(w)
-	w.pace()
-	w.continueSweep()
-	for len(w.touched) > 0 || len(w.routes.due) > 0 {
-		w.resumeRoutes()
+	w.links.unblock()
+	w.logReads.resume()
+	w.waker.run()
+	w.balancer.run()
+	w.sweep.run()
+	for len(w.touched) > 0 || len(w.router.due) > 0 {
+		w.router.retryDue()
 		w.flush()
 	}
-	w.countRequests()
-	w.startSends()
-	w.watch.EndTurn()
-	w.handOn()
+	w.router.countRequests()
+	w.sends.start()
+	w.observer.EndTurn()
+	w.emit()
 	return true
 }
 
 func (w *worker) tick() {
 	w.ticks++
-	w.watch.Tick()
+	w.observer.Tick()
 	awake := w.awake[:0]
 	for _, m := range w.awake {
 		if m.ticking = m.Running() && !m.Raft().Asleep; m.ticking {
 			awake = append(awake, m)
 			if m.Tick() {
-				w.considerHandOver(m)
+				w.balancer.consider(m)
 				w.noteOutpaced(m)
 				w.touch(m)
 			}
@@ -122,18 +122,19 @@ func (w *worker) tick() {
 	}
 	clear(w.awake[len(awake):])
 	w.awake = awake
-	w.refillAllowances()
-	w.health.tick(w)
+	w.waker.tick()
+	w.balancer.tick()
+	w.health.tick()
 	w.fields.resume()
-	w.tickRoutes()
-	w.expireRelays()
-	w.tickSweep()
-	w.retryBirths()
-	w.shedLog()
+	w.router.tick()
+	w.relays.tick()
+	w.sweep.tick()
+	w.children.tick()
+	w.replicas.freeMemory()
 }
 
-// touch has a member flushed before the turn ends.
-func (w *worker) touch(m *member) {
+// touch has a replica flushed before the turn ends.
+func (w *worker) touch(m *managedReplica) {
 	if !m.touched {
 		m.touched = true
 		w.touched = append(w.touched, m)
@@ -141,15 +142,15 @@ func (w *worker) touch(m *member) {
 }
 
 func (w *worker) flush() {
-	for i := 0; i < len(w.touched); i++ { //nolint:intrange // a flush can touch more members
+	for i := 0; i < len(w.touched); i++ { //nolint:intrange // a flush can touch more replicas
 		m := w.touched[i]
 		m.touched = false
 		m.Flush()
 		w.noteCampaign(m)
 		switch n := m.Raft(); {
 		case m.gone:
-		case n.Removed && !m.Splitting():
-			w.remove(m, n.Self.Replica)
+		case n.Removed && !m.HasPendingSplit():
+			w.replicas.remove(m, n.Self.Replica)
 		case !m.ticking && !n.Asleep && m.Running():
 			m.ticking = true
 			w.awake = append(w.awake, m)
@@ -158,45 +159,45 @@ func (w *worker) flush() {
 	w.touched = emptied(w.touched)
 }
 
-// handOn passes the turn's output to the other stages. Peers come first, since
-// their way is the longest.
-func (w *worker) handOn() {
-	for _, l := range w.links {
+// emit passes the turn's output to the other stages. Peers come first, since
+// their answers take longest.
+func (w *worker) emit() {
+	for _, l := range w.links.all {
 		if l.flush() {
-			w.inbox.poke()
+			w.inbox.wake()
 		}
 	}
-	w.flushJournal()
+	w.log.flush()
 	if len(w.scheduled) > 0 {
 		w.engine.shared.Apply.Push(w.scheduled...)
 		w.scheduled = emptied(w.scheduled)
 	}
 }
 
-// step routes a protocol message to its replica, which it may bring into being.
+// step routes a protocol message to its replica, which the message may create.
 func (w *worker) step(msg *codec.Message) {
-	m, to := w.members[msg.Shard], msg.To.Replica
+	m, to := w.replicas.byID[msg.Shard], msg.To.Replica
 	switch {
 	case to == everyReplica && msg.Kind == raft.MsgRemoved:
-		w.removeShard(msg.Shard)
+		w.replicas.removeShard(msg.Shard)
 		return
-	case w.disowning[msg.Shard]:
+	case w.children.destroying[msg.Shard]:
 		m = nil
 	case m != nil && to > m.Raft().Self.Replica && msg.Kind.CreatesReplica():
-		w.askIfRemoved(m, msg.From)
+		w.replicas.askIfRemoved(m, msg.From)
 	case m == nil:
-		m = w.addFor(msg)
+		m = w.replicas.addFor(msg)
 	}
 	switch {
 	case m == nil || to != 0 && to != m.Raft().Self.Replica:
 	case m.Running():
 		last := m.Log().Last()
 		m.Step(msg)
-		w.watch.Stepped(m.pulse, msg, m, last)
+		w.observer.Stepped(m.stats, msg, m, last)
 		w.touch(m)
 		return
 	case msg.Kind == raft.MsgRemoved:
-		w.remove(m, to)
+		w.replicas.remove(m, to)
 	}
 	if msg.Snapshot != nil {
 		w.engine.shared.DiscardImage(msg.Snapshot.Image)
@@ -205,68 +206,44 @@ func (w *worker) step(msg *codec.Message) {
 
 // serve passes a request to the local replica.
 func (w *worker) serve(q *codec.Request) {
-	if m := w.members[q.Shard]; m != nil && m.Running() {
-		if !q.Relay || !w.relay(q, m.Raft().Leader) {
+	if m := w.replicas.byID[q.Shard]; m != nil && m.Running() {
+		if !q.Relay || !w.relays.forward(q, m.Raft().Leader) {
 			w.serveAt(m, q)
 		}
 		return
 	}
 	reply := codec.Reply{Shard: q.Shard, Caller: q.Caller, Code: codec.CodeNotHere}
-	if m := w.members[q.Shard]; m != nil {
+	if m := w.replicas.byID[q.Shard]; m != nil {
 		reply.Data = []byte(m.Status().Failure)
-	} else if w.tombstones[q.Shard].final() {
+	} else if w.replicas.tombstones[q.Shard].final() {
 		reply.Code, reply.Data = codec.CodeGone, []byte(shard.ErrNotFound.Error()+": it was removed")
 	}
 	w.reply(&reply)
 }
 
-func (w *worker) serveAt(m *member, q *codec.Request) {
+func (w *worker) serveAt(m *managedReplica, q *codec.Request) {
 	if q.Op == codec.OpFields {
 		w.fields.answer(m, q)
 		return
 	}
 	if q.Op != codec.OpReadStale {
-		w.hurry(m)
+		w.waker.wakeIfLeaderless(m)
 	}
 	if q.Op == codec.OpWrite && !w.fields.admit(m, q) {
 		return
 	}
-	w.watch.Serve(&m.pulse, q, m)
+	w.observer.Serve(&m.stats, q, m)
 	m.Handle(q)
 	w.touch(m)
 }
 
 // reply sends a reply on its way, which may end at this worker.
 func (w *worker) reply(r *codec.Reply) {
-	w.watch.Replied(r)
-	if r.Caller.Host == w.engine.config.Host {
-		w.onReply(r)
-	} else if l := w.link(r.Caller.Host); l != nil {
+	w.observer.Replied(r)
+	if r.Caller.Host == w.self {
+		w.router.onReply(r)
+	} else if l := w.links.to(r.Caller.Host); l != nil {
 		l.sendReply(r)
-	}
-}
-
-// shedLog keeps the log in memory within the host's budget, at the cost of the
-// members that are furthest behind.
-func (w *worker) shedLog() {
-	budget := &w.engine.shared.Retained
-	if budget.Used() <= budget.Limit {
-		return
-	}
-	var total, holders int64
-	for _, m := range w.all {
-		if spare := m.Spare(); spare > 0 && m.Running() {
-			total, holders = total+spare, holders+1
-		}
-	}
-	if total*int64(len(w.engine.workers)) < budget.Limit/16 {
-		return // the memory is spent on entries that must stay, and followers would pay for nothing
-	}
-	for _, m := range w.all {
-		if spare := m.Spare(); spare > 0 && m.Running() && spare*holders >= total {
-			m.Shed()
-			w.touch(m)
-		}
 	}
 }
 
@@ -276,16 +253,16 @@ func (w *worker) failCalls() {
 	for _, c := range w.inbox.close() {
 		c.abandon(cause)
 	}
-	w.abandonRoutes(cause)
+	w.router.abandonAll(cause)
 }
 
 func (w *worker) close() error {
 	w.failCalls()
 	var errs []error
-	for _, m := range w.all {
+	for _, m := range w.replicas.all {
 		errs = append(errs, m.Close())
 	}
-	for _, t := range w.tombstones {
+	for _, t := range w.replicas.tombstones {
 		if t.leftover != nil {
 			errs = append(errs, t.leftover.Close())
 		}

@@ -2,7 +2,7 @@ package raft
 
 import "slices"
 
-// A follower that lacks entries which the leader has trimmed from memory is caught up
+// A follower that lacks entries which the leader has evicted from memory is caught up
 // from the leader's disk, for as long as the disk holds them. Only after that does it
 // need a snapshot (§7). Evicted entries are committed, so they never change.
 

@@ -1,9 +1,21 @@
-// Package raft is the protocol of one replica: Raft with PreVote, the quorum
-// check, ReadIndex, leadership transfer, and the paper's joint consensus, in
-// which a configuration takes effect when it is appended.
+// Package raft is the protocol of one replica. Section numbers such as §5.2 are those
+// of the extended Raft paper (Ongaro and Ousterhout, 2014), and "thesis" is Ongaro's
+// dissertation of the same year.
 //
-// The package has no I/O, clock, goroutine, global randomness or map. A [Node]
-// is driven by its owner:
+//	election.go     votes (§5.2, §5.4.1), PreVote (thesis §9.6), leader stickiness (thesis §4.2.3)
+//	leader.go       a leader's term, and its check for a quorum (thesis §6.2)
+//	replication.go  sending entries and committing them (§5.3, §5.4.2)
+//	follower.go     receiving entries (§5.3)
+//	membership.go   joint consensus (§6), whose configurations are in config.go
+//	log.go          the log, and with it the configuration in effect
+//	snapshot.go     installing snapshots (§7); catchup.go avoids them where it can
+//	read.go         linearizable reads (thesis §6.4)
+//	transfer.go     leadership transfer (thesis §3.10)
+//	storage.go      what must be durable before a message may be sent (Figure 2)
+//	sleep.go, split.go, removal.go   what many shards on one host need beyond the paper
+//
+// The package has no I/O, clock, goroutine or global randomness. A [Node] is driven by
+// its owner:
 //
 //	Step, Tick, Propose, …   tell it what happened
 //	Flush                    lets a leader send what has piled up

@@ -7,8 +7,8 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A campaign is a node's bid to lead: first a PreVote, which changes no state
-// anywhere, and then the vote itself.
+// A campaign is a node's bid to lead. It begins with a PreVote, which changes no state
+// anywhere, so that a node which cannot win does not raise the term (thesis §9.6).
 type campaign struct {
 	pre     bool
 	ballots []ballot
@@ -23,17 +23,18 @@ const (
 	// earlyRetryTicks is when a campaign that did not wait for its timer is
 	// repeated, in case the voters had not yet noticed the leader's death.
 	earlyRetryTicks = 3
-	// leaderStickinessTicks is how long after its host was heard a leader is defended. It
-	// is a little short of the timeout, since hosts tick out of step.
+	// leaderStickinessTicks is how long after the leader's host was heard a node ignores
+	// candidates. It is a little short of the timeout, since hosts tick out of step.
 	leaderStickinessTicks = ElectionTicks - 2
 	// askLeaderTicks is when a follower asks after a silent leader on a live host. The
-	// leader may be asleep, and its word of that lost.
+	// leader may be asleep, and its message that says so lost.
 	askLeaderTicks = ElectionTicks - 3
-	// removalCheckTimeouts is how long a replica goes without a leader before it asks
-	// every host whether it still belongs to the shard.
+	// removalCheckTimeouts is how many election timeouts a replica goes without a leader
+	// before it asks every host whether it still belongs to the shard.
 	removalCheckTimeouts = 3
 )
 
+// resetTimer draws a random timeout, which makes split votes rare (§5.2).
 func (n *Node) resetTimer() {
 	n.elapsed, n.timeout = 0, ElectionTicks+n.env.Random(ElectionTicks)
 }
@@ -48,15 +49,15 @@ func (n *Node) tickElection() {
 	n.stepDown()
 	n.resetTimer()
 	n.leaderlessTimeouts++
-	hopeless := !n.liveQuorum()
-	if hopeless || n.leaderlessTimeouts%removalCheckTimeouts == 0 || n.log.Config() == noConfig {
+	noQuorum := !n.liveQuorum()
+	if noQuorum || n.leaderlessTimeouts%removalCheckTimeouts == 0 || n.log.Config() == noConfig {
 		n.send(Addr{}, Message{Kind: MsgWake})
 	}
 	switch {
-	case hopeless && n.leaderlessTimeouts >= removalCheckTimeouts:
+	case noQuorum && n.leaderlessTimeouts >= removalCheckTimeouts:
 		// Only a host's return can help, and PeerUp reports that.
 		n.asleep = true
-	case hopeless:
+	case noQuorum:
 	case n.electable():
 		n.startPreVote()
 	default:
@@ -66,7 +67,7 @@ func (n *Node) tickElection() {
 
 // electable reports whether the node may campaign. One that the newest
 // configuration drops may, until that commits: it could be the only holder of
-// that entry, and then nobody else can win.
+// that entry, and then nobody else can win (thesis §4.2.2).
 func (n *Node) electable() bool {
 	return !n.restoring && !n.removed &&
 		(n.log.Config().votes(n.self) || n.log.configAt(n.log.commit).votes(n.self))
@@ -104,7 +105,7 @@ func (n *Node) startPreVote() {
 	n.countVotes()
 }
 
-// standForElection enters the next term. The requests wait for the sync too:
+// standForElection enters the next term and votes for itself (§5.2). The requests wait for the sync:
 // otherwise the node could win a term, forget it in a crash, and win it again.
 func (n *Node) standForElection(transfer bool) {
 	n.enterTerm(n.term + 1)
@@ -125,7 +126,7 @@ func (n *Node) sendToVoters(send func(Addr, Message), msg Message) {
 
 // hasLiveLeader reports whether a leader other than the candidate is believed alive.
 // Ignoring candidates then keeps a removed or half-connected replica from
-// unseating it.
+// unseating it (§6, thesis §4.2.3).
 func (n *Node) hasLiveLeader(candidate Addr) bool {
 	switch {
 	case n.lead != nil:
@@ -136,8 +137,12 @@ func (n *Node) hasLiveLeader(candidate Addr) bool {
 	return n.elapsed < ElectionTicks && n.env.Silence(n.leader.Host) < leaderStickinessTicks
 }
 
-// onVoteRequest does not look at the configuration: a learner may have been
-// promoted without knowing it, and the candidate may be news to this replica.
+// onVoteRequest grants at most one vote in a term (§5.2), and only to a candidate whose
+// log is at least as up to date as this one (§5.4.1). The reply waits until the vote is
+// durable, so that a restart cannot lead to a second one.
+//
+// It does not look at the configuration (thesis §4.1): a learner may have been promoted
+// without knowing it, and this replica may not have heard of the candidate yet.
 func (n *Node) onVoteRequest(m *Message) {
 	free := m.Term > n.term || n.vote == m.From.Replica || n.vote == 0 && n.leader == Addr{}
 	upToDate := m.Last.covers(n.log.lastPosition())
@@ -153,7 +158,7 @@ func (n *Node) onVoteRequest(m *Message) {
 		return
 	case grant:
 		if n.candidacy() == PreVoting && m.Term > n.term && m.From == n.preferredLeader() && m.Last == n.log.lastPosition() {
-			n.campaign = nil // equals that both went on would split the vote
+			n.campaign = nil // two equal candidates that both went on would split the vote
 		}
 		n.send(m.From, Message{Kind: MsgPreVoteReply, Term: m.Term, Granted: true})
 	default:
@@ -182,6 +187,8 @@ func (n *Node) onVoteReply(m *Message) {
 	}
 }
 
+// countVotes needs a majority of each side of a joint configuration (§6). The node's own
+// vote counts only once it is durable.
 func (n *Node) countVotes() {
 	c, config := n.campaign, n.log.Config()
 	var tally quorum.Tally

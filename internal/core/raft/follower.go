@@ -2,6 +2,9 @@ package raft
 
 import "fmt"
 
+// onAppend is the receiver's side of AppendEntries (§5.3). It takes entries only if the
+// log holds the one before them, which keeps the Log Matching Property, and it never
+// overwrites a committed entry.
 func (n *Node) onAppend(m *Message) {
 	l := &n.log
 	// Committed entries are the same in every later leader's log.

@@ -27,6 +27,7 @@ type leadership struct {
 	transfer transfer
 }
 
+// becomeLeader appends an empty entry, so that the leader learns what is committed (§8).
 func (n *Node) becomeLeader() {
 	start := n.log.Last() + 1
 	n.campaign, n.leader, n.leaderlessTimeouts = nil, n.self, 0
@@ -96,6 +97,7 @@ func (n *Node) addressable(f *follower) bool {
 	return f.since <= n.log.commit && n.live(f.Host)
 }
 
+// tickLeader steps down if no quorum has answered for an election timeout (thesis §6.2).
 func (n *Node) tickLeader() {
 	l := n.lead
 	for i := range l.followers {

@@ -33,10 +33,10 @@ type Log struct {
 var noConfig = &Config{}
 
 // reset drops the whole log in favour of a snapshot.
-func (l *Log) reset(cut SnapshotMeta) {
-	l.evicted, l.entries, l.configs, l.evictedBytes = cut.Position, nil, []*Config{cut.Config}, 0
-	l.compacted, l.termEnds = cut.Position, nil
-	l.commit, l.written = cut.Index, cut.Index
+func (l *Log) reset(meta SnapshotMeta) {
+	l.evicted, l.entries, l.configs, l.evictedBytes = meta.Position, nil, []*Config{meta.Config}, 0
+	l.compacted, l.termEnds = meta.Position, nil
+	l.commit, l.written = meta.Index, meta.Index
 }
 
 // Last returns the index of the last entry.

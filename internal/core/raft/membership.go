@@ -6,7 +6,8 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A change of members is three entries, each appended only once the one before
+// A change of members is joint consensus (§6), with a phase before it in which newcomers
+// catch up (thesis §4.2.1). It is three entries, each appended only once the one before
 // it has committed:
 //
 //	catch-up   records the target, and adds the newcomers as learners
@@ -95,7 +96,8 @@ func (n *Node) mayReconfigure() error {
 	return nil
 }
 
-// advanceChange takes the next step of a change, when its time has come.
+// advanceChange takes the next step of a change, but never before the present
+// configuration has committed. So the old and the new voters can never decide apart (§6).
 func (n *Node) advanceChange() {
 	c := n.log.Config()
 	if c.Index > n.log.commit {
@@ -194,7 +196,7 @@ func (n *Node) onRemoved(m *Message) {
 }
 
 // stepDownAsNonVoter ends the term of a leader that is no longer a voter, now that this has
-// committed. It names a successor, to spare the shard an election timeout.
+// committed. It names a successor, to spare the shard an election timeout (§6).
 func (n *Node) stepDownAsNonVoter() {
 	if f := n.successor(); f != nil {
 		n.sendHeartbeat(f)

@@ -15,7 +15,7 @@ type Addr struct {
 type Position struct{ Index, Term uint64 }
 
 // covers reports whether a log that ends at p is at least as up to date as one
-// that ends at q.
+// that ends at q (§5.4.1).
 func (p Position) covers(q Position) bool {
 	return p.Term > q.Term || p.Term == q.Term && p.Index >= q.Index
 }
@@ -81,7 +81,7 @@ const (
 type Message struct {
 	Kind         MessageKind
 	Granted      bool // the vote is given
-	Transfer     bool // the election was ordered by a leader, so loyalty to it yields
+	Transfer     bool // the election was ordered by a leader, so leader stickiness yields
 	Pinned       bool // an operator chose the next leader, so balancing leaves it be
 	From, To     Addr
 	Term         uint64

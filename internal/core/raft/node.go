@@ -56,9 +56,9 @@ type HardState struct {
 type Stored struct {
 	State    HardState
 	Snapshot SnapshotMeta
-	// Splits are the committed splits up to Base, as Node.Splits gave them.
+	// Splits are the committed splits up to Snapshot, as Node.Splits gave them.
 	Splits []Position
-	// Evicted stands for committed entries after Base that stay on disk. It holds their
+	// Evicted stands for committed entries after Snapshot that stay on disk. It holds their
 	// configurations and splits, and the last of each term.
 	Evicted []Entry
 	Entries []Entry
@@ -209,7 +209,7 @@ func (n *Node) impossible(m *Message) bool {
 	return m.Kind.fromLeader() && n.lead != nil && m.Term == n.term || len(m.Entries) > 0 && m.Prev.Index < Origin.Index
 }
 
-// checkTerm applies the rules on terms, and reports whether the message is still
+// checkTerm applies the rules on terms (§5.1), and reports whether the message is still
 // to be handled.
 func (n *Node) checkTerm(m *Message) bool {
 	seeksVote := m.Kind == MsgPreVote || m.Kind == MsgVote

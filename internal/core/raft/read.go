@@ -3,7 +3,7 @@ package raft
 import "github.com/rafthost/raft-host/shard"
 
 // reads numbers a leader's rounds of heartbeats. A quorum's answers to a round
-// show that no later leader existed when the round was sent.
+// show that no later leader existed when the round was sent (§8, thesis §6.4).
 type reads struct {
 	sent, confirmed uint64
 	wanted          bool

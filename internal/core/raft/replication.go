@@ -12,7 +12,7 @@ const (
 	stallTicks = 2
 )
 
-// A mode is how the leader feeds a follower.
+// A mode is how the leader brings a follower up to date.
 type mode uint8
 
 const (
@@ -120,7 +120,7 @@ func (n *Node) sendHeartbeat(f *follower) {
 }
 
 // tickFollower keeps a follower from timing out, and repairs lost messages.
-// New commit indexes ride on appends, or wait for this heartbeat.
+// New commit indexes go with appends, or wait for this heartbeat.
 func (n *Node) tickFollower(f *follower) {
 	if !f.appended || f.silent > 1 || f.told < n.commitFor(f) || f.round < n.lead.reads.sent {
 		n.sendHeartbeat(f)
@@ -167,6 +167,8 @@ func (n *Node) onAccept(f *follower, match uint64) {
 	n.advanceCommit()
 }
 
+// onReject looks further back for where the logs agree (§5.3). If that is before the
+// log on disk, the follower needs a snapshot (§7).
 func (n *Node) onReject(f *follower, m *Message) {
 	if f.mode == copying || m.Prev.Index <= f.match || f.mode == probing && m.Prev.Index != f.next-1 {
 		return // an answer to an earlier question
@@ -180,25 +182,25 @@ func (n *Node) onReject(f *follower, m *Message) {
 	n.env.SendSnapshot(f.Addr)
 }
 
-// advanceCommit commits what a quorum durably holds. The leader counts only
-// what it has synced itself, and only on the sides that it belongs to.
+// advanceCommit commits what a quorum durably holds (§5.3). The leader counts only
+// what it has synced itself (thesis §10.2.1), and only on the sides that it belongs to (§6).
 func (n *Node) advanceCommit() {
 	index := n.reached(n.log.durable, func(f *follower) uint64 { return f.match })
 	// An older term's entry can be on a majority and still be overwritten, so
-	// it commits only along with one of this term.
+	// it commits only along with one of this term (§5.4.2, Figure 8).
 	if index >= n.lead.start {
 		n.commitTo(index)
 	}
 	n.advanceChange()
 }
 
-// reached returns the highest mark that a quorum has reached.
-func (n *Node) reached(own uint64, mark func(*follower) uint64) uint64 {
-	var marks quorum.Indexes
-	marks.Add(n.lead.sides, own)
+// reached returns the highest index, or read round, that a quorum has reached.
+func (n *Node) reached(own uint64, indexOf func(*follower) uint64) uint64 {
+	var indexes quorum.Indexes
+	indexes.Add(n.lead.sides, own)
 	for i := range n.lead.followers {
 		f := &n.lead.followers[i]
-		marks.Add(f.sides, mark(f))
+		indexes.Add(f.sides, indexOf(f))
 	}
-	return marks.Reached()
+	return indexes.Reached()
 }

@@ -2,14 +2,16 @@ package raft
 
 import "github.com/rafthost/raft-host/shard"
 
-// A node that is asleep is not ticked. There are three ways to sleep:
+// With many shards on a host most are idle, and their heartbeats would be most of its
+// work. So an idle node sleeps, which means that it is not ticked. Three kinds do:
 //
-//   - a leader whose live followers are level;
-//   - a follower that such a leader told to, and which now takes the heartbeat
-//     between their hosts for the leader's;
+//   - a leader whose live followers hold its whole log;
+//   - a follower that such a leader told to sleep, and which now takes the one heartbeat
+//     between their two hosts for the leader's;
 //   - a node with no leader, which waits for its turn to look for one.
 //
-// Sleep only puts timers off, so a mistake here costs time and never safety.
+// Any request or message wakes a node. Sleep only puts timers off, and no safety rule
+// depends on a timer, so a mistake here costs time and never data.
 
 // sleepTicks is how long a leader is idle before it sleeps.
 const sleepTicks = 3
@@ -33,9 +35,9 @@ func (n *Node) sleepIfCaughtUp() bool {
 	return true
 }
 
-// level reports whether a follower lacks nothing. One that hoards log which all
-// now hold must first be heard awake: if it slept on, and the news were lost,
-// nothing would show it.
+// caughtUp reports whether a follower may be told to sleep. One that keeps spare log for
+// a member which has since caught up must first be heard awake: if it slept on, and that
+// news were lost, it would keep the log for good.
 func (n *Node) caughtUp(f *follower) bool {
 	last := n.log.Last()
 	return f.match == last && (!f.keepsSpareLog || n.MinMatch() < last)

@@ -1,21 +1,21 @@
 package raft
 
-// onSnapshot replaces the log, unless it already holds the cut: then the entries
+// onSnapshot replaces the log, unless it already holds the snapshot's last entry (§7): then the entries
 // after it may have been acknowledged, and are kept.
 func (n *Node) onSnapshot(m *Message) {
-	cut := *m.SnapshotMeta
-	if cut.Index > n.log.commit && !n.log.holds(cut.Position) {
-		if n.commitSplits(cut.Position, m.Splits) {
+	meta := *m.SnapshotMeta
+	if meta.Index > n.log.commit && !n.log.holds(meta.Position) {
+		if n.commitSplits(meta.Position, m.Splits) {
 			return // the leader sends another, and by then the split has been carried out
 		}
 		n.rollBackDurable(n.log.commit)
-		n.log.learnSplits(m.Splits, cut.Index)
-		n.log.reset(cut)
+		n.log.learnSplits(m.Splits, meta.Index)
+		n.log.reset(meta)
 		n.requireReset()
 		n.restoring = true
-		n.removed = n.removed || cut.Config.dropped(n.self)
+		n.removed = n.removed || meta.Config.dropped(n.self)
 	}
-	n.commitTo(cut.Index)
+	n.commitTo(meta.Index)
 	n.verified, n.ackOwed = max(n.verified, n.log.commit), true
 }
 

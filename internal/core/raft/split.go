@@ -14,7 +14,7 @@ import (
 // to a snapshot or to its own removal.
 //
 // Such a replica may never have heard that the entry committed, and whoever could
-// tell it may have trimmed its log or taken a snapshot since. Every replica therefore
+// tell it may have compacted its log or taken a snapshot since. Every replica therefore
 // remembers where its shard's committed splits were, and passes that on with each
 // snapshot and each notice of removal.
 

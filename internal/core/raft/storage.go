@@ -12,14 +12,15 @@ type Write struct {
 	Entries []Entry
 }
 
-// disk tracks the writes that are not yet durable.
+// disk tracks the writes that are not yet durable. The paper has a server store its state
+// before it answers (Figure 2). Here the node goes on meanwhile, and only its answers wait.
 //
 // A write is known by its sequence number, because its last term and index can
 // recur: three leaders may put X, Y and X again at one index, and the sync of
 // the first X says nothing of the third.
 type disk struct {
 	taken, synced uint64
-	// barrier is the write that holds the current term, vote and base. Nothing
+	// barrier is the write that holds the current term, vote and snapshot. Nothing
 	// is promised to another replica before it is durable.
 	barrier  uint64
 	reset    bool

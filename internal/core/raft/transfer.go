@@ -7,8 +7,8 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A transfer hands leadership to another voter. The leader takes no proposals
-// meanwhile, so that the other can draw level.
+// A transfer hands leadership to another voter (thesis §3.10). The leader takes no proposals
+// meanwhile, so that the other can catch up.
 type transfer struct {
 	to     Addr // zero when there is none
 	pinned bool
@@ -71,7 +71,7 @@ func (n *Node) BetterLeader() shard.HostID {
 }
 
 // successor returns the reachable voter with the longest log. Among equals it
-// is the preferred. Those that have let more transfers fail come last.
+// is the preferred leader. Those that have let more transfers fail come last.
 func (n *Node) successor() *follower {
 	var best *follower
 	preferred := n.preferredLeader()
@@ -109,7 +109,7 @@ func (n *Node) tickTransfer() {
 	n.continueTransfer(n.lead.follower(t.to))
 }
 
-// onTimeoutNow skips the PreVote, which hasLiveLeader voters would ignore. A message
+// onTimeoutNow skips the PreVote, which voters with a live leader would ignore. A message
 // that comes after its transfer was given up costs an election and nothing
 // else, since reads rest on no lease.
 func (n *Node) onTimeoutNow(m *Message) {

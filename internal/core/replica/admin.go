@@ -9,6 +9,14 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
+// admin carries out the requests that change a shard's members or its leader.
+type admin struct {
+	r       *Replica
+	awaited []awaited
+	// transferAfter is the tick before which no further transfer may begin in transferTerm.
+	transferAfter, transferTerm uint64
+}
+
 // awaited is a request that is answered when an entry commits.
 type awaited struct {
 	caller codec.Caller
@@ -19,62 +27,59 @@ type awaited struct {
 const maxAwaited = 64
 
 // awaitCommit has propose append a request's entry, and answers once that commits.
-func (r *Replica) awaitCommit(caller codec.Caller, propose func() (index uint64, err error)) error {
-	if len(r.extra().awaited) >= maxAwaited {
+func (a *admin) awaitCommit(caller codec.Caller, propose func() (index uint64, err error)) error {
+	if len(a.awaited) >= maxAwaited {
 		return shard.ErrBusy
 	}
 	index, err := propose()
 	if err == nil {
-		r.rare.awaited = append(r.rare.awaited, awaited{caller, index})
+		a.awaited = append(a.awaited, awaited{caller, index})
 	}
 	return err
 }
 
-func (r *Replica) beginChange(q *codec.Request) (uint64, error) {
-	if r.Raft().Leading && r.splitAhead() {
+func (a *admin) beginChange(q *codec.Request) (uint64, error) {
+	if a.r.Raft().Leading && a.r.optional.splits.pending() {
 		return 0, raft.ErrNotYet
 	}
 	change, err := codec.DecodeChange(q.Data)
 	if err != nil {
 		return 0, err
 	}
-	return r.node.BeginChange(change)
+	return a.r.node.BeginChange(change)
 }
 
 // endChange finishes or cancels a change. A retry must not end a later change than
 // its caller saw, so the request names the configuration.
-func (r *Replica) endChange(q *codec.Request) (uint64, error) {
-	if c := r.Log().Config(); q.Index != 0 && q.Index != c.Index && r.Raft().Leading {
+func (a *admin) endChange(q *codec.Request) (uint64, error) {
+	if c := a.r.Log().Config(); q.Index != 0 && q.Index != c.Index && a.r.Raft().Leading {
 		return 0, fmt.Errorf("%w: the shard has moved on, and is %v since index %d", shard.ErrWrongPhase, c.Phase, c.Index)
 	}
 	if q.Op == codec.OpCancel {
-		return r.node.CancelChange()
+		return a.r.node.CancelChange()
 	}
-	return r.node.FinishChange()
+	return a.r.node.FinishChange()
 }
 
-// settleAwaited goes by the term and not by leadership, since the commit of a
+// answerCommitted goes by the term and not by leadership, since the commit of a
 // final configuration may be what ended that.
-func (r *Replica) settleAwaited() {
-	if r.rare == nil || r.Raft().Term != r.leadTerm {
+func (a *admin) answerCommitted() {
+	if a.r.Raft().Term != a.r.leadTerm {
 		return
 	}
-	r.rare.awaited = slices.DeleteFunc(r.rare.awaited, func(a awaited) bool {
-		if a.index <= r.Log().Commit() {
-			r.answer(a.caller, a.index, nil)
+	a.awaited = slices.DeleteFunc(a.awaited, func(q awaited) bool {
+		if q.index <= a.r.Log().Commit() {
+			a.r.answer(q.caller, q.index, nil)
 		}
-		return a.index <= r.Log().Commit()
+		return q.index <= a.r.Log().Commit()
 	})
 }
 
-func (r *Replica) abandonAwaited() {
-	if r.rare == nil {
-		return
+func (a *admin) abandon() {
+	for _, q := range a.awaited {
+		a.r.refuse(q.caller, errLost)
 	}
-	for _, a := range r.rare.awaited {
-		r.refuse(a.caller, errLost)
-	}
-	r.rare.awaited = nil
+	a.awaited = nil
 }
 
 // transferRestTicks is the time from one transfer to the next in a term. A
@@ -83,22 +88,22 @@ func (r *Replica) abandonAwaited() {
 const transferRestTicks = 4 * raft.ElectionTicks
 
 // transfer succeeds only on the new leader, which the caller's retries reach.
-func (r *Replica) transfer(q *codec.Request) error {
-	to, x := shard.HostID(q.Index), r.extra()
-	if err := r.checkFitToLead(to); err != nil {
+func (a *admin) transfer(q *codec.Request) error {
+	to := shard.HostID(q.Index)
+	if err := a.r.health.checkFitToLead(to); err != nil {
 		return err
 	}
-	resting := r.leadTerm != 0 && x.transferTerm == r.leadTerm && r.worker.Ticks() < x.transferAfter
-	if m, _ := r.Log().Config().On(to); resting && to != r.shared.Host && m.Before == raft.Voter {
+	resting := a.r.leadTerm != 0 && a.transferTerm == a.r.leadTerm && a.r.worker.Ticks() < a.transferAfter
+	if m, _ := a.r.Log().Config().On(to); resting && to != a.r.shared.Host && m.Before == raft.Voter {
 		return raft.ErrNotYet
 	}
-	if err := r.node.Transfer(to, true); err != nil {
+	if err := a.r.node.Transfer(to, true); err != nil {
 		return err
 	}
-	if to == r.shared.Host {
-		r.answer(q.Caller, r.Log().Commit(), nil)
+	if to == a.r.shared.Host {
+		a.r.answer(q.Caller, a.r.Log().Commit(), nil)
 		return nil
 	}
-	x.transferTerm, x.transferAfter = r.leadTerm, r.worker.Ticks()+transferRestTicks
+	a.transferTerm, a.transferAfter = a.r.leadTerm, a.r.worker.Ticks()+transferRestTicks
 	return raft.ErrNotYet
 }

@@ -18,7 +18,7 @@ type Scratch struct {
 	replies  []codec.Reply
 	// journal is the changes to the table of results since the last commit.
 	journal, mark []byte
-	watch         watch
+	monitor       callMonitor
 }
 
 type verdict struct {
@@ -27,14 +27,14 @@ type verdict struct {
 }
 
 func (m *Machine) apply(e *raft.Entry, callers []codec.Caller, s *Scratch) error {
-	cut := raft.SnapshotMeta{Position: raft.Position{Index: e.Index, Term: e.Term}, Config: m.cut.Config}
+	meta := raft.SnapshotMeta{Position: raft.Position{Index: e.Index, Term: e.Term}, Config: m.reached.Config}
 	switch e.Kind {
 	case raft.EntryEmpty, raft.EntryChecksum:
 	case raft.EntryConfig:
 		if err := checkLevel(e.Config); err != nil {
 			return err
 		}
-		cut.Config = e.Config
+		meta.Config = e.Config
 	case raft.EntryCommands:
 		if err := m.applyCommands(e, callers, s); err != nil {
 			return fmt.Errorf("applying entry %d: %w", e.Index, err)
@@ -42,7 +42,7 @@ func (m *Machine) apply(e *raft.Entry, callers []codec.Caller, s *Scratch) error
 	default:
 		return fmt.Errorf("entry %d is of kind %d, which this release does not know: upgrade this host", e.Index, e.Kind)
 	}
-	m.moveTo(cut)
+	m.moveTo(meta)
 	m.marks.due = true
 	return nil
 }
@@ -124,10 +124,10 @@ func (m *Machine) query(query []byte, caller codec.Caller, s *Scratch) {
 	if caller.Host == m.shared.Host {
 		token = caller.Token
 	}
-	s.watch.query.Store(token)
-	s.watch.enter(methodQuery)
+	s.monitor.query.Store(token)
+	s.monitor.enter(methodQuery)
 	data, err := m.answer(query)
-	reply := codec.Reply{Shard: m.info.ID, Caller: caller, Index: m.cut.Index, Data: data}
+	reply := codec.Reply{Shard: m.info.ID, Caller: caller, Index: m.reached.Index, Data: data}
 	if err != nil {
 		reply.Code, reply.Data = codec.CodeQuery, fmt.Appendf(nil, "%v: %v", shard.ErrQuery, err)
 	}

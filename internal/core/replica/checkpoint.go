@@ -7,10 +7,12 @@ import (
 	"github.com/rafthost/raft-host/internal/core/raft"
 )
 
-// A checkpoint is a log record that holds all of a replica's state, so that its
-// earlier records can be dropped. This describes the latest.
-type checkpoint struct {
-	// index is where the checkpoint's base stands, and image is its image.
+// checkpoints writes a replica's records to the log, and installs snapshots. A checkpoint
+// is a record with all of the replica's state: a snapshot and the entries after it. Once
+// it is durable the earlier records can be dropped.
+type checkpoints struct {
+	r *Replica
+	// index and image are those of the latest checkpoint's snapshot.
 	index uint64
 	image codec.Image
 	claim []byte
@@ -33,89 +35,88 @@ type checkpoint struct {
 // replica's checkpoint can be copied forward without asking its state machine.
 const keepInlineBytes = 256
 
-func (r *Replica) base() codec.Snapshot {
-	return codec.Snapshot{Spec: r.spec, Meta: r.Log().MetaAt(r.disk.index), Image: r.disk.image, Claim: r.disk.claim}
+func (c *checkpoints) snapshot() codec.Snapshot {
+	return codec.Snapshot{Spec: c.r.spec, Meta: c.r.Log().MetaAt(c.index), Image: c.image, Claim: c.claim}
 }
 
-func (r *Replica) replaceImage(index uint64, image codec.Image) {
-	if r.disk.image.File != "" {
-		r.disk.replaced = append(r.disk.replaced, r.disk.image)
+func (c *checkpoints) replaceImage(index uint64, image codec.Image) {
+	if c.image.File != "" {
+		c.replaced = append(c.replaced, c.image)
 	}
-	r.disk.index, r.disk.image, r.disk.claim, r.disk.forgotten = index, image, nil, false
+	c.index, c.image, c.claim, c.forgotten = index, image, nil, false
 }
 
-func (r *Replica) forgetLargeInline() {
-	if len(r.disk.image.Inline) > keepInlineBytes {
-		r.disk.image, r.disk.forgotten = codec.Image{}, true
+func (c *checkpoints) forgetLargeInline() {
+	if len(c.image.Inline) > keepInlineBytes {
+		c.image, c.forgotten = codec.Image{}, true
 	}
 }
 
 // dropImage deletes a file behind any restore that has yet to read it.
-func (r *Replica) dropImage(image codec.Image) {
+func (c *checkpoints) dropImage(image codec.Image) {
 	if image.File != "" {
-		r.machine.enqueueFunc(func() { r.shared.DiscardImage(image) })
+		c.r.machine.enqueueFunc(func() { c.r.shared.DiscardImage(image) })
 	}
 }
 
 // store queues what the protocol needs written.
-func (r *Replica) store() {
-	w, ok := r.node.TakeWrite()
+func (c *checkpoints) store() {
+	w, ok := c.r.node.TakeWrite()
 	switch {
 	case !ok:
 	case w.Reset:
-		r.storeCheckpoint(r.base(), w.Entries, w.Seq)
+		c.storeCheckpoint(c.snapshot(), w.Entries, w.Seq)
 	default:
-		r.worker.Store(codec.Record{Shard: r.id, Replica: r.Raft().Self.Replica, State: w.State, Entries: w.Entries}, w.Seq, nil)
+		c.r.worker.Store(codec.Record{Shard: c.r.id, Replica: c.r.Raft().Self.Replica, State: w.State, Entries: w.Entries}, w.Seq, nil)
 	}
 }
 
-func (r *Replica) storeCheckpoint(base codec.Snapshot, entries []raft.Entry, seq uint64) {
+func (c *checkpoints) storeCheckpoint(snapshot codec.Snapshot, entries []raft.Entry, seq uint64) {
 	var then func()
-	if replaced := r.disk.replaced; replaced != nil {
+	if replaced := c.replaced; replaced != nil {
 		then = func() {
 			for _, image := range replaced {
-				r.dropImage(image)
+				c.dropImage(image)
 			}
 		}
 	}
-	r.disk.replaced = nil
+	c.replaced = nil
 	record := codec.Record{
-		Shard: r.id, Replica: r.Raft().Self.Replica, Kind: codec.RecordCheckpoint,
-		State: r.node.HardState(), Snapshot: &base, Entries: entries,
+		Shard: c.r.id, Replica: c.r.Raft().Self.Replica, Kind: codec.RecordCheckpoint,
+		State: c.r.node.HardState(), Snapshot: &snapshot, Entries: entries,
 	}
-	if r.shared.Level() >= codec.SplitsLevel {
-		record.Splits = r.Log().Splits(base.Meta.Index)
+	if c.r.shared.Level() >= codec.SplitsLevel {
+		record.Splits = c.r.Log().Splits(snapshot.Meta.Index)
 	}
-	r.worker.Store(record, seq, then)
+	c.r.worker.Store(record, seq, then)
 }
 
-// rewrite stores the present base again, with the log that follows it.
-func (r *Replica) rewrite() {
-	r.storeCheckpoint(r.base(), r.Log().Entries(r.disk.index, r.Log().Last()), 0)
+// rewrite stores the present snapshot again, with the log that follows it.
+func (c *checkpoints) rewrite() {
+	c.storeCheckpoint(c.snapshot(), c.r.Log().Entries(c.index, c.r.Log().Last()), 0)
 }
 
 // Checkpoint has a checkpoint stored, now or soon, without waking the shard. If
 // the disk is full or the state machine is stuck none comes, and the caller may
 // ask again or turn to CheckpointFromLog.
 //
-// The base moves up to the applied index, once a state machine on disk has
+// The snapshot moves up to the applied index, once a state machine on disk has
 // synced that far, or one in memory has been saved.
-func (r *Replica) Checkpoint() {
-	d := &r.disk
+func (c *checkpoints) Checkpoint() {
 	switch {
-	case r.stopped || d.checkpointing != 0 || r.Replaying():
+	case c.r.stopped || c.checkpointing != 0 || c.r.Replaying():
 		return
-	case r.handed < d.index || r.handed == d.index && !d.forgotten && d.image.File == "":
-		r.rewrite()
+	case c.r.queued < c.index || c.r.queued == c.index && !c.forgotten && c.image.File == "":
+		c.rewrite()
 		return
 	}
-	index, m, kept := r.handed, r.machine, codec.Image{}
-	if index == d.index {
-		kept = d.image
+	index, m, kept := c.r.queued, c.r.machine, codec.Image{}
+	if index == c.index {
+		kept = c.image
 	}
-	d.checkpointing = index
+	c.checkpointing = index
 	done := func(image codec.Image, ok bool) {
-		r.worker.Post(func() { r.finishCheckpoint(index, image, ok, image.File == kept.File) })
+		c.r.worker.Post(func() { c.finishCheckpoint(index, image, ok, image.File == kept.File) })
 	}
 	m.enqueueFunc(func() {
 		switch {
@@ -124,8 +125,8 @@ func (r *Replica) Checkpoint() {
 		case kept.Exists():
 			done(kept, true)
 		default:
-			m.lendView(r.shared.Jobs, func(v *view) {
-				image, err := r.shared.saveImage(r.id, v)
+			m.takeView(c.r.shared.Jobs, func(v *view) {
+				image, err := c.r.shared.saveImage(c.r.id, v)
 				done(image, err == nil)
 			})
 		}
@@ -134,49 +135,49 @@ func (r *Replica) Checkpoint() {
 
 func (m *Machine) sync(index uint64, done func(ok bool)) {
 	durable := m.durable
-	m.lend()
+	m.beginUse()
 	m.shared.Jobs.Push(func() {
-		defer m.giveBack()
+		defer m.endUse()
 		done(m.guard(func() error {
-			return wrap("syncing the state machine", m.watched(JobPool, methodSync, func() error { return durable.Sync(index) }))
+			return wrap("syncing the state machine", m.monitored(JobPool, methodSync, func() error { return durable.Sync(index) }))
 		}))
 	})
 }
 
 // finishCheckpoint stores a checkpoint whose image is ready. With reused, any
 // file in the image is the one that the last checkpoint had.
-func (r *Replica) finishCheckpoint(index uint64, image codec.Image, ok, reused bool) {
-	current := r.disk.checkpointing == index
+func (c *checkpoints) finishCheckpoint(index uint64, image codec.Image, ok, reused bool) {
+	current := c.checkpointing == index
 	if current {
-		r.disk.checkpointing = 0
+		c.checkpointing = 0
 	}
-	if !current || !ok || r.stopped {
+	if !current || !ok || c.r.stopped {
 		if !reused {
-			r.shared.DiscardImage(image)
+			c.r.shared.DiscardImage(image)
 		}
 		return
 	}
 	if image.File == "" || !reused {
-		r.replaceImage(index, image)
+		c.replaceImage(index, image)
 	}
-	r.rewrite()
+	c.rewrite()
 	if image.Exists() {
-		r.preferSnapshot(image.FileBytes + int64(len(image.Inline)))
+		c.r.retention.preferSnapshot(image.FileBytes + int64(len(image.Inline)))
 	}
-	r.forgetLargeInline()
+	c.forgetLargeInline()
 }
 
 // CheckpointFromLog stores a checkpoint without the state machine's help, from the
 // replica's records as read back from the log.
-func (r *Replica) CheckpointFromLog(old *Stored) {
-	n, base := r.node, old.Snapshot.Meta.Index
-	if old.Replica != n.Status().Self.Replica || base != r.disk.index || base+uint64(len(old.Entries)) < n.Log().Evicted() {
+func (c *checkpoints) CheckpointFromLog(old *Stored) {
+	n, snapshot := c.r.node, old.Snapshot.Meta.Index
+	if old.Replica != n.Status().Self.Replica || snapshot != c.index || snapshot+uint64(len(old.Entries)) < n.Log().Evicted() {
 		return // the replica has moved on since they were read
 	}
-	inMemory := max(base, n.Log().Evicted())
-	trimmed := old.Entries[:inMemory-base]
+	inMemory := max(snapshot, n.Log().Evicted())
+	trimmed := old.Entries[:inMemory-snapshot]
 	if len(trimmed) > 0 && trimmed[len(trimmed)-1].Term != n.Log().MetaAt(inMemory).Term {
 		return // they end in entries that have since been overwritten
 	}
-	r.storeCheckpoint(old.Snapshot, slices.Concat(trimmed, n.Log().Entries(inMemory, n.Log().Last())), 0)
+	c.storeCheckpoint(old.Snapshot, slices.Concat(trimmed, n.Log().Entries(inMemory, n.Log().Last())), 0)
 }

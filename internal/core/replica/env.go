@@ -30,7 +30,7 @@ type Worker interface {
 	// Notify reports an event.
 	Notify(e Event)
 	// Observer returns the worker's telemetry.
-	Observer() *telemetry.Watch
+	Observer() *telemetry.ShardObserver
 }
 
 // Peers is a replica's way to other hosts. Most of it is as in [raft.Env].

@@ -22,6 +22,7 @@ import (
 
 // health is what a replica knows of its own state machine and the other members'.
 type health struct {
+	r       *Replica
 	hang    *Hang // nil unless its own is stuck
 	notices []notice
 }
@@ -37,43 +38,34 @@ type notice struct {
 func (r *Replica) Owns(h *Hang) bool { return h.machine == r.machine }
 
 // SetHang says in which call the state machine is stuck, or with nil that it is not.
-func (r *Replica) SetHang(h *Hang) {
-	was := r.hang()
-	r.extra().health.hang = h
+func (hs *health) SetHang(h *Hang) {
+	was := hs.hang
+	hs.hang = h
 	switch {
-	case r.stopped:
+	case hs.r.stopped:
 	case was == nil && h != nil:
-		r.notify(Event{Kind: Stuck, Err: fmt.Errorf("shard %d: %w in %s", r.id, shard.ErrStuck, h.Method)})
+		hs.r.notify(Event{Kind: Stuck, Err: fmt.Errorf("shard %d: %w in %s", hs.r.id, shard.ErrStuck, h.Method)})
 	case was != nil && h == nil:
-		r.notify(Event{Kind: Recovered})
+		hs.r.notify(Event{Kind: Recovered})
 	}
-}
-
-func (r *Replica) hang() *Hang {
-	if r.rare == nil {
-		return nil
-	}
-	return r.rare.health.hang
 }
 
 // Blocked reports whether the state machine is stuck, and takes no step meanwhile.
-func (r *Replica) Blocked() bool {
-	h := r.hang()
+func (hs *health) Blocked() bool {
+	h := hs.hang
 	return h != nil && h.Blocking
 }
 
 // Health returns what is known of the member on a host, which may be this one.
-func (r *Replica) Health(h shard.HostID) codec.Health {
-	switch self := h == r.shared.Host; {
-	case self && r.failure != nil:
+func (hs *health) Health(h shard.HostID) codec.Health {
+	switch self := h == hs.r.shared.Host; {
+	case self && hs.r.failure != nil:
 		return codec.Failed
-	case self && r.hang() != nil:
+	case self && hs.hang != nil:
 		return codec.Stuck
-	case r.rare == nil:
-		return codec.Healthy
 	}
-	for _, n := range r.rare.health.notices {
-		if m, _ := r.Log().Config().On(h); m.Addr == n.from && r.worker.Ticks() < n.expires {
+	for _, n := range hs.notices {
+		if m, _ := hs.r.Log().Config().On(h); m.Addr == n.from && hs.r.worker.Ticks() < n.expires {
 			return n.health
 		}
 	}
@@ -82,41 +74,38 @@ func (r *Replica) Health(h shard.HostID) codec.Health {
 
 // SendHealth tells the other members that this replica is stuck or has failed. They
 // believe it for the given number of ticks.
-func (r *Replica) SendHealth(ticks int) {
-	if r.shared.Level() == level.First {
+func (hs *health) SendHealth(ticks int) {
+	if hs.r.shared.Level() == level.First {
 		return
 	}
-	notice := codec.Message{Shard: r.id, Health: r.Health(r.shared.Host), HealthTicks: uint32(ticks)}
-	for _, m := range r.Log().Config().Members {
-		if m.Host != r.shared.Host && r.worker.Silence(m.Host) < raft.ElectionTicks {
+	notice := codec.Message{Shard: hs.r.id, Health: hs.Health(hs.r.shared.Host), HealthTicks: uint32(ticks)}
+	for _, m := range hs.r.Log().Config().Members {
+		if m.Host != hs.r.shared.Host && hs.r.worker.Silence(m.Host) < raft.ElectionTicks {
 			// It names no replica, since this one's configuration may be out of date.
-			notice.Message = raft.Message{Kind: raft.MsgResign, From: r.Raft().Self, To: raft.Addr{Host: m.Host}}
-			r.worker.Send(notice)
+			notice.Message = raft.Message{Kind: raft.MsgResign, From: hs.r.Raft().Self, To: raft.Addr{Host: m.Host}}
+			hs.r.worker.Send(notice)
 		}
 	}
 }
 
-func (r *Replica) noteHealth(m *codec.Message) {
-	r.forgetHealth(m.From.Host)
-	h := &r.extra().health
-	h.notices = append(h.notices, notice{m.From, m.Health, r.worker.Ticks() + uint64(m.HealthTicks)})
+func (hs *health) note(m *codec.Message) {
+	hs.forget(m.From.Host)
+	hs.notices = append(hs.notices, notice{m.From, m.Health, hs.r.worker.Ticks() + uint64(m.HealthTicks)})
 }
 
-// forgetHealth drops the notice from a host, which may have restarted.
-func (r *Replica) forgetHealth(h shard.HostID) {
-	if x := r.rare; x != nil {
-		x.health.notices = slices.DeleteFunc(x.health.notices, func(n notice) bool { return n.from.Host == h })
-	}
+// forget drops the notice from a host, which may have restarted.
+func (hs *health) forget(h shard.HostID) {
+	hs.notices = slices.DeleteFunc(hs.notices, func(n notice) bool { return n.from.Host == h })
 }
 
-// describeHealth adds to a status what the protocol cannot see. To the protocol, a
+// describe adds to a status what the protocol cannot see. To the protocol, a
 // sleeping follower is reachable for as long as its host is.
-func (r *Replica) describeHealth(s *shard.Status) {
-	if h := r.hang(); h != nil {
+func (hs *health) describe(s *shard.Status) {
+	if h := hs.hang; h != nil {
 		s.StuckIn = h.Method
 	}
-	for i, m := range r.Log().Config().Members {
-		p, health := &s.Members[i], r.Health(m.Host)
+	for i, m := range hs.r.Log().Config().Members {
+		p, health := &s.Members[i], hs.Health(m.Host)
 		p.Stuck = health == codec.Stuck
 		if health != codec.Failed || !p.Reachable {
 			continue
@@ -133,48 +122,48 @@ func (r *Replica) describeHealth(s *shard.Status) {
 
 // WhereStuck says in which call and on which hosts the shard's state machine is
 // stuck. This replica's must be.
-func (r *Replica) WhereStuck() string {
-	text := fmt.Sprintf("%v in %s on %s", shard.ErrStuck, r.hang().Method, r.shared.NameHosts(r.shared.Host))
+func (hs *health) WhereStuck() string {
+	text := fmt.Sprintf("%v in %s on %s", shard.ErrStuck, hs.hang.Method, hs.r.shared.NameHosts(hs.r.shared.Host))
 	var others []shard.HostID
-	for _, m := range r.Log().Config().Members {
-		if m.Host != r.shared.Host && r.Health(m.Host) == codec.Stuck {
+	for _, m := range hs.r.Log().Config().Members {
+		if m.Host != hs.r.shared.Host && hs.Health(m.Host) == codec.Stuck {
 			others = append(others, m.Host)
 		}
 	}
 	if len(others) > 0 {
-		text += ", and also on " + r.shared.NameHosts(others...)
+		text += ", and also on " + hs.r.shared.NameHosts(others...)
 	}
 	return text
 }
 
 // checkFitToLead refuses to hand leadership to a member that could not use it.
-func (r *Replica) checkFitToLead(h shard.HostID) error {
-	switch health := r.Health(h); {
-	case !r.Raft().Leading || h == r.shared.Host:
+func (hs *health) checkFitToLead(h shard.HostID) error {
+	switch health := hs.Health(h); {
+	case !hs.r.Raft().Leading || h == hs.r.shared.Host:
 	case health == codec.Stuck:
-		return fmt.Errorf("%w on %s", shard.ErrStuck, r.shared.NameHosts(h))
+		return fmt.Errorf("%w on %s", shard.ErrStuck, hs.r.shared.NameHosts(h))
 	case health == codec.Failed:
-		return fmt.Errorf("%w on %s", shard.ErrReplicaFailed, r.shared.NameHosts(h))
+		return fmt.Errorf("%w on %s", shard.ErrReplicaFailed, hs.r.shared.NameHosts(h))
 	}
 	return nil
 }
 
 // MissingQuorum says which voters the shard lacks for a quorum, as this replica sees
 // it. It is empty if the shard has a leader, or enough voters to elect one.
-func (r *Replica) MissingQuorum() string {
-	if r.Raft().Leader != 0 || len(r.Log().Config().Members) == 0 {
+func (hs *health) MissingQuorum() string {
+	if hs.r.Raft().Leader != 0 || len(hs.r.Log().Config().Members) == 0 {
 		return ""
 	}
-	s := r.Status()
+	s := hs.r.Status()
 	joint := s.Membership.Phase == shard.Joint
 	if s.OldSide.HasMajority() && (!joint || s.NewSide.HasMajority()) {
 		return ""
 	}
 	var unreachable, failed []shard.HostID
-	for i, m := range r.Log().Config().Members {
+	for i, m := range hs.r.Log().Config().Members {
 		switch votes := m.Before == raft.Voter || joint && m.After == raft.Voter; {
 		case !votes || s.Members[i].Reachable:
-		case r.Health(m.Host) == codec.Failed:
+		case hs.Health(m.Host) == codec.Failed:
 			failed = append(failed, m.Host)
 		default:
 			unreachable = append(unreachable, m.Host)
@@ -182,10 +171,10 @@ func (r *Replica) MissingQuorum() string {
 	}
 	var reasons []string
 	if len(unreachable) > 0 {
-		reasons = append(reasons, r.shared.HostName(r.shared.Host)+" cannot reach "+r.shared.NameHosts(unreachable...))
+		reasons = append(reasons, hs.r.shared.HostName(hs.r.shared.Host)+" cannot reach "+hs.r.shared.NameHosts(unreachable...))
 	}
 	if len(failed) > 0 {
-		reasons = append(reasons, "the replica has stopped on "+r.shared.NameHosts(failed...))
+		reasons = append(reasons, "the replica has stopped on "+hs.r.shared.NameHosts(failed...))
 	}
 	return fmt.Sprintf("%v: %s", shard.ErrNoQuorum, strings.Join(reasons, ", and "))
 }

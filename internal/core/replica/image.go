@@ -74,7 +74,7 @@ func (s *Shared) SpoolImage(id shard.ID, r io.Reader) (codec.Image, error) {
 // saveImage stores a view, inline if it is small.
 func (s *Shared) saveImage(id shard.ID, v *view) (codec.Image, error) {
 	var f *imageFile
-	out := spill{limit: s.InlineBytes, open: func() (_ io.Writer, err error) {
+	out := spillWriter{limit: s.InlineBytes, open: func() (_ io.Writer, err error) {
 		f, err = s.createImage(id)
 		return f, err
 	}}
@@ -102,27 +102,27 @@ func (s *Shared) DiscardImage(image codec.Image) {
 
 // load replaces the state with an image. A file is checked whole first, so that
 // the state machine never sees damaged bytes.
-func (m *Machine) load(base codec.Snapshot) error {
-	if err := checkLevel(base.Meta.Config); err != nil {
+func (m *Machine) load(snapshot codec.Snapshot) error {
+	if err := checkLevel(snapshot.Meta.Config); err != nil {
 		return err
 	}
-	if base.Image.File == "" {
-		return m.loadFrom(bytes.NewReader(base.Image.Inline), base)
+	if snapshot.Image.File == "" {
+		return m.loadFrom(bytes.NewReader(snapshot.Image.Inline), snapshot)
 	}
-	path := filepath.Join(m.shared.ImageDir, base.Image.File)
+	path := filepath.Join(m.shared.ImageDir, snapshot.Image.File)
 	f, err := m.shared.FS.Open(path)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = f.Close() }() // it was only read
-	contents := func() io.Reader { return hostReader{m.shared, io.NewSectionReader(f, 0, base.Image.FileBytes)} }
+	contents := func() io.Reader { return hostReader{m.shared, io.NewSectionReader(f, 0, snapshot.Image.FileBytes)} }
 	sum := crc32.New(castagnoli)
 	if n, err := io.Copy(sum, contents()); err != nil {
 		return err
-	} else if n != base.Image.FileBytes || sum.Sum32() != base.Image.FileCRC {
+	} else if n != snapshot.Image.FileBytes || sum.Sum32() != snapshot.Image.FileCRC {
 		return fmt.Errorf("%s is damaged: move the shard off this host and back to rebuild the replica", path)
 	}
-	return m.loadFrom(bufio.NewReaderSize(contents(), int(min(bufferBytes, base.Image.FileBytes))), base)
+	return m.loadFrom(bufio.NewReaderSize(contents(), int(min(bufferBytes, snapshot.Image.FileBytes))), snapshot)
 }
 
 // A hostReader fails once the host stops.
@@ -143,7 +143,7 @@ type byteReader interface {
 	io.ByteReader
 }
 
-func (m *Machine) loadFrom(r byteReader, base codec.Snapshot) error {
+func (m *Machine) loadFrom(r byteReader, snapshot codec.Snapshot) error {
 	size, err := binary.ReadUvarint(r)
 	if err != nil {
 		return err
@@ -152,14 +152,14 @@ func (m *Machine) loadFrom(r byteReader, base codec.Snapshot) error {
 	if _, err := io.CopyN(&table, r, int64(size)); err != nil {
 		return err
 	}
-	m.watch.enter(methodRestore)
+	m.monitor.enter(methodRestore)
 	if err := errors.Join(m.table.Load(table.Bytes()), m.open()); err != nil {
 		return err
 	}
-	if err := m.state.Restore(watchedReader{r, m.watch}); err != nil {
+	if err := m.state.Restore(monitoredReader{r, m.monitor}); err != nil {
 		return err
 	}
-	m.moveTo(base.Meta)
+	m.moveTo(snapshot.Meta)
 	if m.durable == nil {
 		return nil
 	}

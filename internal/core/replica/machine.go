@@ -33,10 +33,10 @@ type Machine struct {
 	mu        sync.Mutex
 	incoming  steps
 	scheduled bool // it is in the run queue, running or paused
-	// loans counts the views and syncs that use the state machine from other
-	// goroutines. whenReturned is a job that waits for them all.
-	loans        int
-	whenReturned func()
+	// uses counts the views and syncs that use the state machine from other
+	// goroutines. whenUnused is a job that waits for them all.
+	uses       int
+	whenUnused func()
 
 	// The rest belongs to whoever runs the machine.
 	current              steps
@@ -44,9 +44,9 @@ type Machine struct {
 	state                shard.StateMachine // nil until opened, and once closed
 	durable              shard.Durable      // the same, if it is on disk
 	table                *results.Table
-	cut                  raft.SnapshotMeta
+	reached              raft.SnapshotMeta // the last entry that was applied
 	marks                marks
-	watch                *watch // of the turn or job in progress
+	monitor              *callMonitor // of the turn or job in progress
 }
 
 type steps struct {
@@ -130,7 +130,7 @@ func (m *Machine) Run(scratch *Scratch) {
 		m.mu.Unlock()
 		m.nextStep, m.nextCaller = 0, 0
 	}
-	m.watch = m.beginWatch(&scratch.watch, ApplyPool)
+	m.monitor = m.beginMonitor(&scratch.monitor, ApplyPool)
 	var done int64
 	var pause func()
 	for pause == nil && done < turnBytes && m.nextStep < len(m.current.list) {
@@ -146,7 +146,7 @@ func (m *Machine) Run(scratch *Scratch) {
 		*s = step{}
 	}
 	m.commit(scratch)
-	m.endWatch()
+	m.endMonitor()
 	m.backlog.Add(-done)
 	m.shared.Unapplied.Add(-done)
 	if len(scratch.replies) > 0 {
@@ -166,7 +166,7 @@ func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) {
 	code := codec.CodeUnknown
 	switch s.kind {
 	case stepEntry:
-		m.watch.enter(methodApply)
+		m.monitor.enter(methodApply)
 		m.guard(func() error { return m.apply(&s.entry, callers, scratch) })
 		if m.stagedMuch() {
 			m.commit(scratch)
@@ -177,7 +177,7 @@ func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) {
 		code = codec.CodeNotHere
 	default:
 		m.commit(scratch)
-		m.watch.enter(methodOpen) // unless the step says otherwise
+		m.monitor.enter(methodOpen) // unless the step says otherwise
 		s.run()
 	}
 	// Callers are left over only if the state machine has failed.
@@ -209,17 +209,17 @@ func (m *Machine) resume() {
 func (m *Machine) asJob(job func()) (start func()) {
 	return func() {
 		m.shared.Jobs.Push(func() {
-			m.watch = m.beginWatch(new(watch), JobPool)
+			m.monitor = m.beginMonitor(new(callMonitor), JobPool)
 			job()
-			m.endWatch()
+			m.endMonitor()
 			m.resume()
 		})
 	}
 }
 
-func (m *Machine) endWatch() {
-	m.watch.end()
-	m.watch = nil
+func (m *Machine) endMonitor() {
+	m.monitor.end()
+	m.monitor = nil
 }
 
 // guard runs application code, unless the machine has failed. An error or a
@@ -265,34 +265,34 @@ func (m *Machine) open() error {
 }
 
 // begin opens the state machine of a new shard.
-func (m *Machine) begin(cut raft.SnapshotMeta) error {
+func (m *Machine) begin(meta raft.SnapshotMeta) error {
 	if err := m.open(); err != nil {
 		return err
 	}
 	if index, err := m.loadMarks(); err != nil || index != 0 {
 		return errors.Join(errors.New("the state machine of a new replica already holds data"), err)
 	}
-	m.moveTo(cut)
+	m.moveTo(meta)
 	return m.mustReserve(m.claim())
 }
 
-func (m *Machine) moveTo(cut raft.SnapshotMeta) {
-	m.cut = cut
-	m.applied.Store(cut.Index)
+func (m *Machine) moveTo(meta raft.SnapshotMeta) {
+	m.reached = meta
+	m.applied.Store(meta.Index)
 }
 
-func (m *Machine) lend() {
+func (m *Machine) beginUse() {
 	m.mu.Lock()
-	m.loans++
+	m.uses++
 	m.mu.Unlock()
 }
 
-func (m *Machine) giveBack() {
+func (m *Machine) endUse() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.loans--; m.loans == 0 && m.whenReturned != nil {
-		m.whenReturned()
-		m.whenReturned = nil
+	if m.uses--; m.uses == 0 && m.whenUnused != nil {
+		m.whenUnused()
+		m.whenUnused = nil
 	}
 }
 
@@ -300,7 +300,7 @@ func (m *Machine) giveBack() {
 func (m *Machine) destroy(done func(error)) {
 	job := m.asJob(func() {
 		m.failed.Store(true)
-		m.watch.enter(methodDestroy)
+		m.monitor.enter(methodDestroy)
 		err := protect(func() error {
 			if err := m.open(); err != nil || m.durable == nil {
 				return err
@@ -311,11 +311,11 @@ func (m *Machine) destroy(done func(error)) {
 		m.worker.Post(func() { done(err) })
 	})
 	m.enqueuePause(func() {
-		m.lend()
+		m.beginUse()
 		m.mu.Lock()
-		m.whenReturned = job
+		m.whenUnused = job
 		m.mu.Unlock()
-		m.giveBack()
+		m.endUse()
 	})
 }
 
@@ -325,6 +325,6 @@ func (m *Machine) close() error {
 	if !ok {
 		return nil
 	}
-	m.watch.enter(noMethod)
-	return m.watched(JobPool, methodClose, func() error { return protect(closer.Close) })
+	m.monitor.enter(noMethod)
+	return m.monitored(JobPool, methodClose, func() error { return protect(closer.Close) })
 }

@@ -35,7 +35,7 @@ const (
 // commit stores what the state machine has staged.
 func (m *Machine) commit(s *Scratch) {
 	if m.durable != nil && m.marks.due {
-		m.watch.enter(methodCommit)
+		m.monitor.enter(methodCommit)
 		m.guard(func() (err error) {
 			s.mark, err = m.commitMark(s.mark[:0], s.journal)
 			return err
@@ -51,7 +51,7 @@ func (m *Machine) commitMark(b, journal []byte) ([]byte, error) {
 		k.next = 0
 	}
 	b = binary.LittleEndian.AppendUint64(append(b, markVersion), uint64(m.shared.Host))
-	for _, v := range []uint64{uint64(m.self), uint64(k.next), m.cut.Index} {
+	for _, v := range []uint64{uint64(m.self), uint64(k.next), m.reached.Index} {
 		b = binary.AppendUvarint(b, v)
 	}
 	if k.next == 0 {
@@ -59,8 +59,8 @@ func (m *Machine) commitMark(b, journal []byte) ([]byte, error) {
 	} else {
 		b = append(b, journal...)
 	}
-	if err := m.durable.Commit(shard.Mark{Index: m.cut.Index, Slot: k.next, Data: b}); err != nil {
-		return b, fmt.Errorf("committing entry %d: %w", m.cut.Index, err)
+	if err := m.durable.Commit(shard.Mark{Index: m.reached.Index, Slot: k.next, Data: b}); err != nil {
+		return b, fmt.Errorf("committing entry %d: %w", m.reached.Index, err)
 	}
 	k.due, k.next = false, k.next+1
 	return b, nil

@@ -20,9 +20,11 @@ func (e nodeEnv) Send(m raft.Message) {
 	e.Worker.Send(msg)
 }
 
-func (e nodeEnv) SendSnapshot(to raft.Addr) { e.r.sendSnapshot(to) }
+func (e nodeEnv) SendSnapshot(to raft.Addr) { e.r.ensureOptional().sender.send(to) }
 
-func (e nodeEnv) ReadEntries(to raft.Addr, after uint64) bool { return e.r.readEntries(to, after) }
+func (e nodeEnv) ReadEntries(to raft.Addr, after uint64) bool {
+	return e.r.retention.readEntries(to, after)
+}
 
 func (e nodeEnv) Leaving(h shard.HostID) bool {
 	return e.r.Health(h) != codec.Healthy || e.Worker.Leaving(h)
@@ -36,7 +38,7 @@ func (r *Replica) CheckLeader() { r.node.CheckLeader() }
 
 // PeerDown tells of a host that is silent or has restarted. True asks for CheckLeader.
 func (r *Replica) PeerDown(h shard.HostID) bool {
-	r.forgetHealth(h)
+	r.health.forget(h)
 	return r.node.PeerDown(h)
 }
 

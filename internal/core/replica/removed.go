@@ -103,7 +103,7 @@ func (s *Shared) ExpireRemovedCopies() {
 // room. A failure costs only the copy.
 func (m *Machine) keepCopy() {
 	s := m.shared
-	if s.Removed.KeepFor == 0 || s.Level() == level.First || m.failed.Load() || m.cut.Index <= raft.Origin.Index {
+	if s.Removed.KeepFor == 0 || s.Level() == level.First || m.failed.Load() || m.reached.Index <= raft.Origin.Index {
 		return
 	}
 	room := s.Removed.room()
@@ -127,7 +127,7 @@ func (m *Machine) keepCopy() {
 		return
 	}
 	expires := s.Now().Add(s.Removed.KeepFor).Unix()
-	name := fmt.Sprintf(removedName, m.info.ID, m.cut.Index, expires)
+	name := fmt.Sprintf(removedName, m.info.ID, m.reached.Index, expires)
 	if s.FS.Rename(filepath.Join(s.ImageDir, image.File), filepath.Join(s.ImageDir, name)) != nil {
 		s.RemoveImage(image)
 		return

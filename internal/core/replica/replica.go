@@ -2,33 +2,35 @@ package replica
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A Replica is the half of a replica that its worker owns.
+// A Replica is the half of a replica that its worker owns. It drives the Raft node,
+// feeds the machine, and leaves each other concern to one of its parts.
 type Replica struct {
 	id     shard.ID
 	shared *Shared
 	worker Worker
 	node   *raft.Node
 
-	// spec and machine are unset until the replica has a base.
+	// spec and machine are unset while the replica has no log.
 	spec    codec.ShardSpec
 	machine *Machine
-	// handed is the last entry given to the machine.
-	handed uint64
-
-	// leadTerm is the term in which the requests below were admitted, or zero.
+	// queued is the last entry that was queued for the machine.
+	queued uint64
+	// leadTerm is the term in which the waiting requests were admitted, or zero.
 	leadTerm uint64
-	writes   writes
-	reads    reads
-	rare     *rare
 
-	disk checkpoint
-	kept retention
+	writes writes
+	reads  reads
+	checkpoints
+	retention
+	health
+	optional *optional
 
 	seen    seen
 	stopped bool
@@ -43,49 +45,45 @@ type seen struct {
 	committed bool
 }
 
-// rare is state that most replicas never need.
-type rare struct {
-	awaited   []awaited
-	sendings  []*sending
-	checksums []checksum
-	health    health
+// optional holds the parts that most replicas never need, so that an idle one is small.
+type optional struct {
+	admin     admin
+	sender    snapshotSender
+	checksums checksums
+	splits    splits
 	// imageTrace is that of the snapshot which waits to be restored.
 	imageTrace *codec.Trace
-	// transferAfter is the tick before which no further transfer may begin.
-	transferAfter, transferTerm uint64
-	// splits counts those that the machine has been given and has not finished.
-	splits int
 	// reserving is set while a snapshot waits for its keys.
 	reserving bool
-	// graceUntil is the tick before which a split's child sends no snapshot.
-	graceUntil uint64
 }
 
-// New returns a replica with no log, which Found or a leader's snapshot starts off.
+// New returns a replica with no log, which Bootstrap or a leader's snapshot starts off.
 func New(shared *Shared, w Worker, id shard.ID, self raft.ReplicaID) *Replica {
 	r := &Replica{id: id, shared: shared, worker: w}
-	r.setNode(raft.NewEmptyNode(nodeEnv{w, r}, raft.Addr{Replica: self, Host: shared.Host}, uint64(id)))
+	r.init(raft.NewEmptyNode(nodeEnv{w, r}, raft.Addr{Replica: self, Host: shared.Host}, uint64(id)))
 	return r
 }
 
-func (r *Replica) setNode(n *raft.Node) {
+// init gives a replica its node, and its parts their replica.
+func (r *Replica) init(n *raft.Node) {
 	r.node = n
+	r.writes.r, r.reads.r, r.checkpoints.r, r.retention.r, r.health.r = r, r, r, r, r
 	r.seen.config, r.seen.committed = n.Log().Config(), n.Log().Config().Index <= n.Log().Commit()
 }
 
-// Found makes a replica that has no log one of its shard's first members.
-func (r *Replica) Found(spec codec.ShardSpec, first *raft.Config) {
+// Bootstrap makes a replica that has no log one of its shard's first members.
+func (r *Replica) Bootstrap(spec codec.ShardSpec, first *raft.Config) {
 	start := raft.SnapshotMeta{Position: raft.Origin, Config: first}
 	r.node.Bootstrap(start)
-	r.adopt(spec)
-	r.handed, r.disk.index = raft.Origin.Index, raft.Origin.Index
+	r.createMachine(spec)
+	r.queued, r.checkpoints.index = raft.Origin.Index, raft.Origin.Index
 	m := r.machine
 	m.enqueueFunc(func() {
 		m.guard(func() error { return m.begin(start) })
 	})
 }
 
-func (r *Replica) adopt(spec codec.ShardSpec) {
+func (r *Replica) createMachine(spec codec.ShardSpec) {
 	if r.machine == nil {
 		r.spec = spec
 		r.machine = newMachine(r.shared, r.worker, r.id, r.Raft().Self.Replica, spec)
@@ -108,25 +106,25 @@ func (r *Replica) Running() bool { return !r.stopped }
 
 // Serving reports whether the state machine can answer a query without a long wait.
 func (r *Replica) Serving() bool {
-	return !r.stopped && r.handed != 0 && r.handed >= r.Log().Evicted() && !r.disk.restoring && !r.Blocked()
+	return !r.stopped && r.queued != 0 && r.queued >= r.Log().Evicted() && !r.checkpoints.restoring && !r.Blocked()
 }
 
-func (r *Replica) extra() *rare {
-	if r.rare == nil {
-		r.rare = new(rare)
+func (r *Replica) ensureOptional() *optional {
+	if r.optional == nil {
+		r.optional = &optional{admin: admin{r: r}, sender: snapshotSender{r: r}, checksums: checksums{r: r}, splits: splits{r: r}}
 	}
-	return r.rare
+	return r.optional
 }
 
 // Step handles a protocol message.
 func (r *Replica) Step(m *codec.Message) {
 	switch {
 	case m.Health != codec.Healthy:
-		r.noteHealth(m)
-	case m.Kind == raft.MsgTimeoutNow && r.hang() != nil:
+		r.health.note(m)
+	case m.Kind == raft.MsgTimeoutNow && r.health.hang != nil:
 		// The leader has not heard that this replica is stuck, and will give the transfer up.
 	case m.Kind == raft.MsgSnapshot:
-		r.offer(m)
+		r.checkpoints.offer(m)
 	case len(m.Entries) == 0 || r.canTake(m.Entries):
 		r.node.Step(&m.Message)
 	}
@@ -159,11 +157,9 @@ func (r *Replica) unapplied() int64 {
 // follower that keeps its leader does not.
 func (r *Replica) Tick() bool {
 	r.node.Tick()
-	r.cancelSendings(func(s *sending) bool {
-		r.node.SnapshotProgress(s.to, s.progress())
-		m, _ := r.Log().Config().On(s.to.Host)
-		return m.Addr != s.to || r.worker.Silence(s.to.Host) >= raft.ElectionTicks
-	})
+	if r.optional != nil {
+		r.optional.sender.tick()
+	}
 	return r.Raft().Leading || r.Raft().Leader == 0
 }
 
@@ -177,17 +173,23 @@ func (r *Replica) Flush() {
 		r.fail(err)
 		return
 	}
-	r.settleAwaited()
+	r.answerCommitted()
 	r.noteLeadership()
-	r.propose()
+	r.writes.propose()
 	r.node.Flush()
-	r.store()
+	r.checkpoints.store()
 	r.feedMachine()
-	r.releaseReads()
-	r.trim()
+	r.reads.release()
+	r.retention.trim()
 	r.report()
 	if r.Raft().Asleep {
 		r.shrink()
+	}
+}
+
+func (r *Replica) answerCommitted() {
+	if r.optional != nil {
+		r.optional.admin.answerCommitted()
 	}
 }
 
@@ -200,41 +202,55 @@ func (r *Replica) noteLeadership() {
 	if term == r.leadTerm {
 		return
 	}
-	r.abandonWrites()
-	r.abandonReads(&r.reads.unconfirmed)
-	r.abandonAwaited()
-	r.cancelSendings(func(*sending) bool { return true })
+	r.writes.abandon()
+	r.reads.abandon(&r.reads.unconfirmed)
+	if r.optional != nil {
+		r.optional.admin.abandon()
+		r.optional.sender.cancel(func(*sending) bool { return true })
+	}
 	r.leadTerm = term
 }
 
 // feedMachine gives the machine the entries that are committed and durable.
 func (r *Replica) feedMachine() {
 	through := r.Log().Appliable()
-	if r.handed < r.disk.index {
-		if through < r.disk.index {
+	if r.queued < r.checkpoints.index {
+		if through < r.checkpoints.index {
 			return
 		}
-		r.restore()
+		r.checkpoints.restore()
 	}
-	if r.handed < r.Log().Evicted() {
-		r.replay()
-	} else if r.handed < through {
-		r.hand(r.Log().Entries(r.handed, through))
+	if r.queued < r.Log().Evicted() {
+		r.retention.replay()
+	} else if r.queued < through {
+		r.queueEntries(r.Log().Entries(r.queued, through))
 	}
 }
 
-func (r *Replica) hand(entries []raft.Entry) {
+// queueEntries queues committed entries for the machine, with their callers if they wait here.
+func (r *Replica) queueEntries(entries []raft.Entry) {
 	for _, e := range entries {
-		r.handEntry(e)
+		callers := r.writes.callersOf(e.Index)
+		if e.Kind == raft.EntrySplit {
+			r.ensureOptional().splits.queue(e, slices.Clone(callers))
+		} else {
+			r.machine.enqueueEntry(e, callers)
+		}
+		if e.Kind == raft.EntryChecksum {
+			r.ensureOptional().checksums.start(e.Index)
+		}
+		if len(callers) > 0 {
+			r.writes.dropOldest()
+		}
 	}
-	r.handed += uint64(len(entries))
+	r.queued += uint64(len(entries))
 }
 
 func (r *Replica) report() {
 	n := r.node
 	if leader := n.Status().Leader; leader != r.seen.leader || leader != 0 && n.Status().Term != r.seen.term {
 		r.seen.leader, r.seen.term = leader, n.Status().Term
-		r.abandonReads(&r.reads.confirmed)
+		r.reads.abandon(&r.reads.confirmed)
 		r.notify(Event{Kind: LeaderChanged})
 	}
 	if c := n.Log().Config(); c != r.seen.config || !r.seen.committed && c.Index <= n.Log().Commit() {
@@ -254,7 +270,7 @@ func (r *Replica) notify(e Event) {
 
 // shrink frees the buffers of a replica that has gone to sleep.
 func (r *Replica) shrink() {
-	r.kept.index.extents.Shrink()
+	r.retention.index.extents.Shrink()
 	r.writes.shrink()
 	r.reads.unconfirmed.Shrink()
 	r.reads.confirmed.Shrink()
@@ -273,8 +289,10 @@ func (r *Replica) Status() shard.Status {
 	if r.failure != nil {
 		s.Failure = r.failure.Error()
 	}
-	r.describeSendings(s.Members)
-	r.describeHealth(&s)
+	if r.optional != nil {
+		r.optional.sender.describe(s.Members)
+	}
+	r.health.describe(&s)
 	return s
 }
 
@@ -283,20 +301,20 @@ func (r *Replica) fail(err error) {
 	if r.stopped {
 		return
 	}
-	r.store() // CheckpointFromLog needs the log on disk to end as the one in memory does
+	r.checkpoints.store() // CheckpointFromLog needs the log on disk to end as the one in memory does
 	r.stop()
 	r.failure = fmt.Errorf("shard %d: %w", r.id, err)
 	r.notify(Event{Kind: Failed, Err: r.failure})
 }
 
 func (r *Replica) stop() {
-	r.settleAwaited()
+	r.answerCommitted()
 	r.node.Halt()
 	r.noteLeadership()
-	r.abandonReads(&r.reads.confirmed)
+	r.reads.abandon(&r.reads.confirmed)
 	r.report()
 	r.stopped = true
-	r.account(0, 0)
+	r.retention.account(0, 0)
 }
 
 // Remove stops a replica that has left its shard.
@@ -314,7 +332,7 @@ func (r *Replica) Destroy(keepCopy bool, done func(error)) {
 		done(nil)
 		return
 	}
-	r.dropImage(r.disk.image)
+	r.checkpoints.dropImage(r.checkpoints.image)
 	if keepCopy {
 		r.machine.enqueuePause(r.machine.asJob(r.machine.keepCopy))
 	}

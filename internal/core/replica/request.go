@@ -20,25 +20,25 @@ func (r *Replica) Handle(q *codec.Request) {
 	var err error
 	switch q.Op {
 	case codec.OpWrite:
-		err = r.write(q)
+		err = r.writes.add(q)
 	case codec.OpRead, codec.OpReadIndex:
-		err = r.read(q)
+		err = r.reads.add(q)
 	case codec.OpReadStale, codec.OpReadAt:
-		err = r.readHere(q)
+		err = r.reads.addLocal(q)
 	case codec.OpStatus:
 		err = r.status(q)
 	case codec.OpChange:
-		err = r.awaitCommit(q.Caller, func() (uint64, error) { return r.beginChange(q) })
+		err = r.ensureOptional().admin.awaitCommit(q.Caller, func() (uint64, error) { return r.ensureOptional().admin.beginChange(q) })
 	case codec.OpFinish, codec.OpCancel:
-		err = r.awaitCommit(q.Caller, func() (uint64, error) { return r.endChange(q) })
+		err = r.ensureOptional().admin.awaitCommit(q.Caller, func() (uint64, error) { return r.ensureOptional().admin.endChange(q) })
 	case codec.OpChecksum:
-		err = r.awaitCommit(q.Caller, func() (uint64, error) { return r.node.Propose(raft.EntryChecksum, nil) })
+		err = r.ensureOptional().admin.awaitCommit(q.Caller, func() (uint64, error) { return r.node.Propose(raft.EntryChecksum, nil) })
 	case codec.OpSplit:
-		err = r.proposeSplit(q)
+		err = r.ensureOptional().splits.propose(q)
 	case codec.OpTransfer:
-		err = r.transfer(q)
+		err = r.ensureOptional().admin.transfer(q)
 	case codec.OpChecksumAt:
-		err = r.checksumAt(q)
+		err = r.ensureOptional().checksums.answer(q)
 	default:
 		err = fmt.Errorf("operation %d is unknown to this release", q.Op)
 	}

@@ -41,9 +41,9 @@ func (s *Stored) Fold(r *codec.Record, at wal.Part) error {
 	if len(r.Entries) == 0 {
 		return nil
 	}
-	first, base, trimmed := r.Entries[0].Index, s.Snapshot.Meta.Index, s.trimmedThrough()
-	if first <= base || first > s.last()+1 {
-		return fmt.Errorf("shard %d has entry %d after a log of %d to %d", r.Shard, first, base, s.last())
+	first, snapshot, trimmed := r.Entries[0].Index, s.Snapshot.Meta.Index, s.trimmedThrough()
+	if first <= snapshot || first > s.last()+1 {
+		return fmt.Errorf("shard %d has entry %d after a log of %d to %d", r.Shard, first, snapshot, s.last())
 	}
 	s.index.add(first, at)
 	// A record may repeat entries that are committed, but never changes them.
@@ -105,21 +105,21 @@ func (s *Stored) splitAt(index uint64) (raft.Entry, bool) {
 // Restart brings a stored replica back. It opens the state machine, since one
 // on disk knows how much of the log is applied. If that fails, so has the replica.
 func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
-	base, state := s.Snapshot.Meta.Index, s.State
+	snapshot, state := s.Snapshot.Meta.Index, s.State
 	last := s.last()
 	var m *Machine
 	var applied uint64
 	var err error
-	if base != 0 {
+	if snapshot != 0 {
 		m = newMachine(shared, w, id, s.Replica, s.Snapshot.Spec)
 		applied, err = m.reopen(s.Snapshot, last)
 		state.Commit = max(state.Commit, applied)
 	}
 	r := &Replica{id: id, shared: shared, worker: w}
-	r.setNode(raft.NewNode(nodeEnv{w, r}, raft.Addr{Replica: s.Replica, Host: shared.Host}, uint64(id),
+	r.init(raft.NewNode(nodeEnv{w, r}, raft.Addr{Replica: s.Replica, Host: shared.Host}, uint64(id),
 		raft.Stored{State: state, Snapshot: s.Snapshot.Meta, Splits: s.Splits, Evicted: s.Evicted, Entries: s.Entries}))
-	r.spec, r.machine, r.kept.index = s.Snapshot.Spec, m, s.index
-	r.disk = checkpoint{index: base, image: s.Snapshot.Image, claim: s.Snapshot.Claim, replayed: last}
+	r.spec, r.machine, r.retention.index = s.Snapshot.Spec, m, s.index
+	r.checkpoints = checkpoints{r: r, index: snapshot, image: s.Snapshot.Image, claim: s.Snapshot.Claim, replayed: last}
 	if m == nil {
 		return r
 	}
@@ -129,20 +129,20 @@ func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 		m.failed.Store(true)
 		r.fail(err)
 	case applied != 0:
-		r.handed = applied
+		r.queued = applied
 		m.moveTo(r.Log().MetaAt(applied))
-		r.forgetLargeInline()
+		r.checkpoints.forgetLargeInline()
 		if split, ok := s.splitAt(applied); ok {
-			r.handSplit(split, nil)
+			r.ensureOptional().splits.queue(split, nil)
 		}
 	}
 	return r
 }
 
 // reopen returns the index that the state machine is at, or zero if it must be
-// restored from the base's image.
-func (m *Machine) reopen(base codec.Snapshot, last uint64) (applied uint64, err error) {
-	if err := checkLevel(base.Meta.Config); err != nil {
+// restored from the snapshot's image.
+func (m *Machine) reopen(snapshot codec.Snapshot, last uint64) (applied uint64, err error) {
+	if err := checkLevel(snapshot.Meta.Config); err != nil {
 		return 0, err
 	}
 	err = protect(func() (err error) {
@@ -156,19 +156,19 @@ func (m *Machine) reopen(base codec.Snapshot, last uint64) (applied uint64, err 
 		return 0, err
 	case applied > last:
 		return 0, fmt.Errorf("the state machine is at index %d, but the log ends at %d: the log was lost or rolled back", applied, last)
-	case applied >= base.Meta.Index:
+	case applied >= snapshot.Meta.Index:
 		return applied, nil
-	case base.Image.Exists():
-		return 0, protect(func() error { return m.mustReserve(base.Claim) })
-	case base.Meta.Position == raft.Origin:
+	case snapshot.Image.Exists():
+		return 0, protect(func() error { return m.mustReserve(snapshot.Claim) })
+	case snapshot.Meta.Position == raft.Origin:
 		return raft.Origin.Index, protect(func() error { return m.mustReserve(m.claim()) })
 	}
-	return 0, fmt.Errorf("the state machine is at index %d, but had synced %d: its data was lost or rolled back", applied, base.Meta.Index)
+	return 0, fmt.Errorf("the state machine is at index %d, but had synced %d: its data was lost or rolled back", applied, snapshot.Meta.Index)
 }
 
-// Purge destroys the data of a replica whose removal a restart interrupted, and
+// DestroyStored destroys the data of a replica whose removal a restart interrupted, and
 // then calls done on the worker.
-func Purge(shared *Shared, w Worker, id shard.ID, s *Stored, done func(error)) {
+func DestroyStored(shared *Shared, w Worker, id shard.ID, s *Stored, done func(error)) {
 	if s.Snapshot.Spec.Kind == "" {
 		done(nil)
 		return

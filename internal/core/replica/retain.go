@@ -14,6 +14,7 @@ import (
 
 // retention is a replica's account of the entries that it keeps.
 type retention struct {
+	r     *Replica
 	index logIndex
 	// retained and uncommitted are this replica's parts of the host's budgets.
 	retained, uncommitted int64
@@ -23,85 +24,84 @@ type retention struct {
 
 // Stored reports that a record is durable, which replaces the entries from first on.
 // The part is zero if it has no entries.
-func (r *Replica) Stored(first uint64, part wal.Part) { r.kept.index.add(first, part) }
+func (k *retention) Stored(first uint64, part wal.Part) { k.index.add(first, part) }
 
 // trim drops the entries that nobody needs, and from memory those that do not fit.
-func (r *Replica) trim() {
-	n, floor := r.node, r.node.MinMatch()
-	if r.Spare() > r.shared.Retained.Share() {
-		r.Shed()
+func (k *retention) trim() {
+	n, floor := k.r.node, k.r.node.MinMatch()
+	if k.SpareBytes() > k.r.shared.Retained.Share() {
+		k.FreeMemory()
 	} else {
-		n.Evict(min(r.trimmable(), floor))
+		n.Evict(min(k.evictable(), floor))
 	}
-	if !r.shared.KeepsLogOnDisk {
+	if !k.r.shared.KeepsLogOnDisk {
 		floor = n.Log().Evicted()
 	}
-	r.forget(floor)
+	k.compact(floor)
 	var uncommitted int64
 	if n.Status().Leading {
-		uncommitted = n.Log().BytesAfter(r.handed)
+		uncommitted = n.Log().BytesAfter(k.r.queued)
 	}
-	r.account(n.Log().BytesAfter(0)+r.kept.index.memoryBytes(), uncommitted)
+	k.account(n.Log().BytesAfter(0)+k.index.memoryBytes(), uncommitted)
 }
 
-func (r *Replica) trimmable() uint64 {
-	if r.disk.checkpointing != 0 {
-		return min(r.handed, r.disk.checkpointing)
+func (k *retention) evictable() uint64 {
+	if k.r.checkpoints.checkpointing != 0 {
+		return min(k.r.queued, k.r.checkpoints.checkpointing)
 	}
-	return r.handed
+	return k.r.queued
 }
 
-// forget gives up the entries on disk through an index, but for those that the state
+// compact gives up the entries on disk through an index, but for those that the state
 // machine has yet to be given.
-func (r *Replica) forget(index uint64) {
-	n, x := r.node, &r.kept.index
-	index = max(n.Log().Compacted(), min(index, r.reached()))
+func (k *retention) compact(index uint64) {
+	n, x := k.r.node, &k.index
+	index = max(n.Log().Compacted(), min(index, k.r.reached()))
 	x.dropThrough(index, n.Log().Durable())
 	n.Compact(max(min(index, n.Log().Evicted()), x.before(0, n.Log().Evicted())))
 }
 
 // reached returns the last entry that the state machine has been given, or will get
 // from the checkpoint's image.
-func (r *Replica) reached() uint64 { return max(r.handed, r.disk.index) }
+func (r *Replica) reached() uint64 { return max(r.queued, r.checkpoints.index) }
 
 // Replaying reports whether the state machine has yet to be given entries that a restart
 // left on disk.
-func (r *Replica) Replaying() bool { return r.reached() < r.Log().Evicted() }
+func (k *retention) Replaying() bool { return k.r.reached() < k.r.Log().Evicted() }
 
-// Spare returns the bytes of memory that are used only for slower members.
-func (r *Replica) Spare() int64 {
-	spare := r.Log().BytesAfter(0) - r.Log().BytesAfter(r.trimmable())
-	if r.Log().Compacted() < r.Log().Evicted() {
-		spare += r.kept.index.memoryBytes()
+// SpareBytes returns the bytes of memory that are used only for slower members.
+func (k *retention) SpareBytes() int64 {
+	spare := k.r.Log().BytesAfter(0) - k.r.Log().BytesAfter(k.evictable())
+	if k.r.Log().Compacted() < k.r.Log().Evicted() {
+		spare += k.index.memoryBytes()
 	}
 	return spare
 }
 
-// Shed drops the spare entries from memory. If there are none, or the index of those
+// FreeMemory drops the spare entries from memory. If there are none, or the index of those
 // on disk has grown large, it gives up the older half of that.
-func (r *Replica) Shed() {
-	n, x := r.node, &r.kept.index
-	if r.trimmable() <= n.Log().Evicted() || x.memoryBytes() > r.shared.Retained.Share()/2 {
-		r.forget(x.before(x.extents.Len()/2+1, n.Log().Evicted()))
+func (k *retention) FreeMemory() {
+	n, x := k.r.node, &k.index
+	if k.evictable() <= n.Log().Evicted() || x.memoryBytes() > k.r.shared.Retained.Share()/2 {
+		k.compact(x.before(x.extents.Len()/2+1, n.Log().Evicted()))
 	}
-	n.Evict(r.trimmable())
+	n.Evict(k.evictable())
 }
 
-func (r *Replica) account(retained, uncommitted int64) {
-	k := &r.kept
-	r.shared.Retained.Add(retained - k.retained)
-	r.shared.Uncommitted.Add(uncommitted - k.uncommitted)
+func (k *retention) account(retained, uncommitted int64) {
+	k.r.shared.Retained.Add(retained - k.retained)
+	k.r.shared.Uncommitted.Add(uncommitted - k.uncommitted)
 	k.retained, k.uncommitted = retained, uncommitted
 }
 
 // OldestSegment first gives up the entries that lie before a segment of the log. It
 // returns the oldest segment in which the replica still keeps any, or zero.
-func (r *Replica) OldestSegment(giveUpBefore uint64) uint64 {
-	x := &r.kept.index
+func (k *retention) OldestSegment(giveUpBefore uint64) uint64 {
+	x := &k.index
 	if n := x.inSegmentsBefore(giveUpBefore); n > 0 {
-		r.forget(x.before(n, r.Log().Durable()))
+		k.compact(x.before(n, k.r.Log().Durable()))
 	}
-	if r.stopped || x.extents.Len() == 0 {
+	if k.r.stopped || x.extents.Len() == 0 {
 		return 0
 	}
 	return uint64(x.extents.Front().Segment)
@@ -109,40 +109,40 @@ func (r *Replica) OldestSegment(giveUpBefore uint64) uint64 {
 
 // preferSnapshot gives up the log on disk once it is larger than a snapshot, unless a
 // follower is being caught up from it, or will be when its snapshot has arrived.
-func (r *Replica) preferSnapshot(snapshotBytes int64) {
-	if r.kept.index.diskBytes > snapshotBytes && !r.node.CatchingUp() {
-		r.forget(r.Log().Evicted())
+func (k *retention) preferSnapshot(snapshotBytes int64) {
+	if k.index.diskBytes > snapshotBytes && !k.r.node.CatchingUp() {
+		k.compact(k.r.Log().Evicted())
 	}
 }
 
 // readEntries reads entries back for a follower, as [raft.Env] asks.
-func (r *Replica) readEntries(to raft.Addr, after uint64) bool {
-	plan := func() LogRead { return r.kept.index.plan(after, r.Log().Evicted()) }
-	return r.worker.ReadLog(plan, func(read LogRead, entries []raft.Entry, err error) {
+func (k *retention) readEntries(to raft.Addr, after uint64) bool {
+	plan := func() LogRead { return k.index.plan(after, k.r.Log().Evicted()) }
+	return k.r.worker.ReadLog(plan, func(read LogRead, entries []raft.Entry, err error) {
 		if err != nil {
 			// The follower will get a snapshot. Damage shows again at the next start.
-			r.forget(max(read.through, after+1))
+			k.compact(max(read.through, after+1))
 			entries = nil
 		}
-		r.node.EntriesRead(to, entries)
+		k.r.node.EntriesRead(to, entries)
 	})
 }
 
 // replay gives the state machine the next of the entries that a restart left on disk.
 // It has one read at a time in memory.
-func (r *Replica) replay() {
-	if r.kept.replaying {
+func (k *retention) replay() {
+	if k.replaying {
 		return
 	}
-	plan := func() LogRead { return r.kept.index.plan(r.handed, r.Log().Evicted()) }
-	r.kept.replaying = r.worker.ReadLog(plan, func(read LogRead, entries []raft.Entry, err error) {
+	plan := func() LogRead { return k.index.plan(k.r.queued, k.r.Log().Evicted()) }
+	k.replaying = k.r.worker.ReadLog(plan, func(read LogRead, entries []raft.Entry, err error) {
 		switch {
-		case r.stopped || r.handed != read.after || r.handed < r.disk.index: // a snapshot came first
+		case k.r.stopped || k.r.queued != read.after || k.r.queued < k.r.checkpoints.index: // a snapshot came first
 		case err == nil:
-			r.hand(entries)
+			k.r.queueEntries(entries)
 		case slices.Equal(plan().parts, read.parts):
-			r.fail(fmt.Errorf("reading entry %d back from the log: %w", r.handed+1, err))
+			k.r.fail(fmt.Errorf("reading entry %d back from the log: %w", k.r.queued+1, err))
 		} // Otherwise a collection has moved the entries.
-		r.machine.enqueueFunc(func() { r.worker.Post(func() { r.kept.replaying = false }) })
+		k.r.machine.enqueueFunc(func() { k.r.worker.Post(func() { k.replaying = false }) })
 	})
 }

@@ -17,7 +17,7 @@ import (
 // written out on another goroutine while the machine goes on.
 type view struct {
 	machine  *Machine
-	cut      raft.SnapshotMeta
+	meta     raft.SnapshotMeta
 	table    []byte
 	claim    []byte
 	snapshot shard.Snapshot
@@ -30,15 +30,15 @@ var errFailed = errors.New("the replica has failed")
 // withView takes a view after the steps now queued, and passes it to a job on
 // the given pool. The view is nil if the machine has failed.
 func (m *Machine) withView(pool *runq.Queue[func()], job func(*view)) {
-	m.enqueueFunc(func() { m.lendView(pool, job) })
+	m.enqueueFunc(func() { m.takeView(pool, job) })
 }
 
-func (m *Machine) lendView(pool *runq.Queue[func()], job func(*view)) {
-	v := &view{machine: m, cut: m.cut}
+func (m *Machine) takeView(pool *runq.Queue[func()], job func(*view)) {
+	v := &view{machine: m, meta: m.reached}
 	if pool == m.shared.Sends {
 		v.pool = SendPool
 	}
-	m.watch.enter(methodSnapshot)
+	m.monitor.enter(methodSnapshot)
 	if !m.guard(func() (err error) {
 		v.claim = m.claim()
 		v.snapshot, err = m.state.Snapshot()
@@ -48,11 +48,11 @@ func (m *Machine) lendView(pool *runq.Queue[func()], job func(*view)) {
 		return
 	}
 	v.table = codec.AppendSized(nil, m.table.Append(nil))
-	m.lend()
+	m.beginUse()
 	pool.Push(func() {
-		defer m.giveBack()
+		defer m.endUse()
 		job(v)
-		err := protect(func() error { return m.watched(v.pool, methodCloseSnapshot, v.snapshot.Close) })
+		err := protect(func() error { return m.monitored(v.pool, methodCloseSnapshot, v.snapshot.Close) })
 		m.guard(func() error { return wrap("closing a snapshot", err) })
 	})
 }
@@ -70,8 +70,8 @@ func (v *view) writeTo(ctx context.Context, w io.Writer) error {
 	if v == nil {
 		return errFailed
 	}
-	out := &watchedWriter{ctx: ctx, w: w, watch: v.machine.beginWatch(new(watch), v.pool)}
-	defer out.watch.end()
+	out := &monitoredWriter{ctx: ctx, w: w, monitor: v.machine.beginMonitor(new(callMonitor), v.pool)}
+	defer out.monitor.end()
 	if _, err := out.Write(v.table); err != nil {
 		return err
 	}
@@ -87,18 +87,18 @@ func (v *view) writeTo(ctx context.Context, w io.Writer) error {
 	return out.err
 }
 
-// A watchedWriter remembers its first error, and fails once its context ends. Each
+// A monitoredWriter remembers its first error, and fails once its context ends. Each
 // write counts as progress, and the time spent in one is not the state machine's.
-type watchedWriter struct {
-	ctx   context.Context
-	w     io.Writer
-	watch *watch
-	err   error
+type monitoredWriter struct {
+	ctx     context.Context
+	w       io.Writer
+	monitor *callMonitor
+	err     error
 }
 
-func (w *watchedWriter) Write(p []byte) (n int, err error) {
-	w.watch.enter(noMethod)
-	defer w.watch.enter(methodWriteSnapshot)
+func (w *monitoredWriter) Write(p []byte) (n int, err error) {
+	w.monitor.enter(noMethod)
+	defer w.monitor.enter(methodWriteSnapshot)
 	if w.err == nil {
 		w.err = w.ctx.Err()
 	}
@@ -108,9 +108,9 @@ func (w *watchedWriter) Write(p []byte) (n int, err error) {
 	return n, w.err
 }
 
-// A spill gathers an image in memory, and turns to another writer if it
+// A spillWriter gathers an image in memory, and turns to another writer if it
 // outgrows a limit.
-type spill struct {
+type spillWriter struct {
 	limit  int
 	open   func() (io.Writer, error)
 	inline []byte
@@ -119,7 +119,7 @@ type spill struct {
 
 const bufferBytes = 64 << 10
 
-func (s *spill) Write(p []byte) (int, error) {
+func (s *spillWriter) Write(p []byte) (int, error) {
 	if s.out == nil {
 		if len(s.inline)+len(p) <= s.limit {
 			s.inline = append(s.inline, p...)
@@ -138,8 +138,8 @@ func (s *spill) Write(p []byte) (int, error) {
 	return s.out.Write(p)
 }
 
-// fill writes a view through the spill.
-func (s *spill) fill(ctx context.Context, v *view) error {
+// fill writes a view through the writer.
+func (s *spillWriter) fill(ctx context.Context, v *view) error {
 	if err := v.writeTo(ctx, s); err != nil || s.out == nil {
 		return err
 	}

@@ -71,8 +71,8 @@ var methods = [...]struct {
 // number bounds the memory in use, so they are given longer.
 var heldTicks = [Pools]int{ApplyPool: raft.ElectionTicks, JobPool: 10 * raft.ElectionTicks, SendPool: 10 * raft.ElectionTicks}
 
-// A watch shows the watchdog what one goroutine is doing in a state machine.
-type watch struct {
+// A callMonitor shows the watchdog what one goroutine is doing in a state machine.
+type callMonitor struct {
 	machine *Machine
 	pool    Pool
 	// state is the method in the low byte, and above it a count that rises with
@@ -87,60 +87,60 @@ type watch struct {
 	ticks    int // for which state has equalled seen
 }
 
-// enter notes that a call begins. A nil watch ignores it.
-func (w *watch) enter(m method) {
+// enter notes that a call begins. A nil monitor ignores it.
+func (w *callMonitor) enter(m method) {
 	if w != nil {
 		w.state.Store((w.state.Load()>>8+1)<<8 | uint64(m))
 	}
 }
 
-// A watchedReader counts each read as progress.
-type watchedReader struct {
+// A monitoredReader counts each read as progress.
+type monitoredReader struct {
 	byteReader
-	watch *watch
+	monitor *callMonitor
 }
 
-func (r watchedReader) Read(p []byte) (int, error) {
-	r.watch.state.Add(1 << 8)
+func (r monitoredReader) Read(p []byte) (int, error) {
+	r.monitor.state.Add(1 << 8)
 	return r.byteReader.Read(p)
 }
 
-func (r watchedReader) ReadByte() (byte, error) {
-	r.watch.state.Add(1 << 8)
+func (r monitoredReader) ReadByte() (byte, error) {
+	r.monitor.state.Add(1 << 8)
 	return r.byteReader.ReadByte()
 }
 
 // A Watchdog finds the calls into state machines that do not return. It knows only
 // the goroutines that are in one now, so an idle shard costs it nothing.
 type Watchdog struct {
-	mu      sync.Mutex
-	watches []*watch
+	mu       sync.Mutex
+	monitors []*callMonitor
 }
 
-func (m *Machine) beginWatch(w *watch, pool Pool) *watch {
+func (m *Machine) beginMonitor(w *callMonitor, pool Pool) *callMonitor {
 	d := &m.shared.Watchdog
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	w.machine, w.pool, w.position, w.ticks = m, pool, len(d.watches), 0
-	d.watches = append(d.watches, w)
+	w.machine, w.pool, w.position, w.ticks = m, pool, len(d.monitors), 0
+	d.monitors = append(d.monitors, w)
 	return w
 }
 
-func (w *watch) end() {
+func (w *callMonitor) end() {
 	w.enter(noMethod)
 	d := &w.machine.shared.Watchdog
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	n := len(d.watches) - 1
-	last := d.watches[n]
-	last.position, d.watches[w.position] = w.position, last
-	d.watches[n] = nil
-	d.watches, w.machine = d.watches[:n], nil
+	n := len(d.monitors) - 1
+	last := d.monitors[n]
+	last.position, d.monitors[w.position] = w.position, last
+	d.monitors[n] = nil
+	d.monitors, w.machine = d.monitors[:n], nil
 }
 
-// watched runs one call under a watch of its own.
-func (m *Machine) watched(pool Pool, method method, call func() error) error {
-	w := m.beginWatch(new(watch), pool)
+// monitored runs one call under a monitor of its own.
+func (m *Machine) monitored(pool Pool, method method, call func() error) error {
+	w := m.beginMonitor(new(callMonitor), pool)
 	defer w.end()
 	w.enter(method)
 	return call()
@@ -166,7 +166,7 @@ type Hang struct {
 func (d *Watchdog) Tick() (hangs []Hang, spares [Pools]int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, w := range d.watches {
+	for _, w := range d.monitors {
 		state := w.state.Load()
 		in := method(state)
 		if state != w.seen || in == noMethod {

@@ -1,8 +1,6 @@
 package replica
 
 import (
-	"slices"
-
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
@@ -21,6 +19,7 @@ const (
 // writes are a leader's commands on their way to the state machine. All that
 // arrive in one turn share an entry, so the protocol's cost is paid once for them.
 type writes struct {
+	r *Replica
 	// gathered are the commands of the entry to come.
 	gathered      []codec.Command
 	gatheredBytes int64
@@ -41,14 +40,14 @@ func (w *writes) shrink() {
 	w.proposed.Shrink()
 }
 
-func (r *Replica) write(q *codec.Request) error {
-	if err := r.node.Accepting(); err != nil {
+func (w *writes) add(q *codec.Request) error {
+	if err := w.r.node.Accepting(); err != nil {
 		return err
 	}
-	w, s := &r.writes, r.shared
+	s := w.r.shared
 	size := int64(len(q.Data)) + commandOverhead
-	if !s.Uncommitted.Admits(r.Log().BytesAfter(r.handed)+w.gatheredBytes, size) ||
-		!s.Unapplied.Admits(r.unapplied(), size) || !s.Unsynced.Admits(0, size) {
+	if !s.Uncommitted.Admits(w.r.Log().BytesAfter(w.r.queued)+w.gatheredBytes, size) ||
+		!s.Unapplied.Admits(w.r.unapplied(), size) || !s.Unsynced.Admits(0, size) {
 		return shard.ErrBusy
 	}
 	w.gathered = append(w.gathered, q.Command)
@@ -56,24 +55,23 @@ func (r *Replica) write(q *codec.Request) error {
 	// The caller may have heard of a rise before this host.
 	w.versions.App = max(w.versions.App, uint32(q.Index))
 	if w.gatheredBytes += size; w.gatheredBytes >= entryBytes {
-		r.propose()
+		w.propose()
 	}
 	return nil
 }
 
 // propose turns the gathered commands into an entry. Those bytes go to the log,
 // to every follower and to the state machine.
-func (r *Replica) propose() {
-	w := &r.writes
+func (w *writes) propose() {
 	if len(w.gathered) == 0 {
 		return
 	}
-	w.versions.App = max(w.versions.App, r.shared.AppVersion())
+	w.versions.App = max(w.versions.App, w.r.shared.AppVersion())
 	data := make([]byte, 0, entryHeadBytes+int64(len(w.versions.Fields))+w.gatheredBytes)
-	data = codec.AppendVersionedCommands(data, r.shared.Now().UnixMicro(), w.versions, w.gathered)
-	index, err := r.node.Propose(raft.EntryCommands, data)
+	data = codec.AppendVersionedCommands(data, w.r.shared.Now().UnixMicro(), w.versions, w.gathered)
+	index, err := w.r.node.Propose(raft.EntryCommands, data)
 	if err != nil {
-		r.refuseGathered(err)
+		w.refuseGathered(err)
 		return
 	}
 	w.proposed.Push(proposal{index, len(w.gathered)})
@@ -82,12 +80,11 @@ func (r *Replica) propose() {
 }
 
 // refuseGathered gives back the commands that never reached the log.
-func (r *Replica) refuseGathered(err error) {
-	w := &r.writes
+func (w *writes) refuseGathered(err error) {
 	all := w.callers.All()
 	proposed := all[:len(all)-len(w.gathered)]
 	for _, c := range all[len(proposed):] {
-		r.refuse(c, err)
+		w.r.refuse(c, err)
 	}
 	w.gathered, w.gatheredBytes, w.callers = nil, 0, runq.FIFO[codec.Caller]{}
 	for _, c := range proposed {
@@ -95,31 +92,30 @@ func (r *Replica) refuseGathered(err error) {
 	}
 }
 
-// abandonWrites tells callers at once that their entries' fate is out of this
+// abandon tells callers at once that their entries' fate is out of this
 // replica's hands. They retry, and the table of results sorts it out.
-func (r *Replica) abandonWrites() {
-	r.refuseGathered(raft.ErrNotLeader)
-	for _, c := range r.writes.callers.All() {
-		r.refuse(c, errLost)
+func (w *writes) abandon() {
+	w.refuseGathered(raft.ErrNotLeader)
+	for _, c := range w.callers.All() {
+		w.r.refuse(c, errLost)
 	}
-	r.writes = writes{}
+	*w = writes{r: w.r}
 }
 
-// handEntry gives the machine a committed entry, with its callers if they wait here.
-func (r *Replica) handEntry(e raft.Entry) {
-	w := &r.writes
-	var n int
-	if w.proposed.Len() > 0 && w.proposed.Front().index == e.Index {
-		n = w.proposed.Pop().commands
+// callersOf returns the callers of a committed entry's commands, if they wait here. The
+// slice is valid until the next change.
+func (w *writes) callersOf(index uint64) []codec.Caller {
+	if w.proposed.Len() == 0 || w.proposed.Front().index != index {
+		return nil
 	}
-	switch callers := w.callers.All()[:n]; e.Kind {
-	case raft.EntrySplit:
-		r.handSplit(e, slices.Clone(callers))
-	case raft.EntryChecksum:
-		r.machine.enqueueEntry(e, callers)
-		r.startChecksum(e.Index)
-	default:
-		r.machine.enqueueEntry(e, callers)
-	}
-	w.callers.Drop(n)
+	return w.callers.All()[:w.proposed.Front().commands]
+}
+
+// dropOldest forgets the entry whose callers the state machine has taken over.
+func (w *writes) dropOldest() { w.callers.Drop(w.proposed.Pop().commands) }
+
+// addCaller has a request answered when the state machine reaches its entry.
+func (w *writes) addCaller(index uint64, c codec.Caller) {
+	w.callers.Push(c)
+	w.proposed.Push(proposal{index, 1})
 }

@@ -30,12 +30,12 @@ type election struct {
 }
 
 // Campaign must be told whenever a replica's [raft.Candidacy] changes.
-func (w *Watch) Campaign(id shard.ID, n Replica) {
-	r, e := w.recorder, w.elections[id]
+func (o *ShardObserver) Campaign(id shard.ID, n Replica) {
+	r, e := o.recorder, o.elections[id]
 	now := r.Now()
 	if e == nil {
 		e = &election{began: now}
-		w.elections[id] = e
+		o.elections[id] = e
 	}
 	switch n.Raft().Candidacy {
 	case raft.PreVoting:
@@ -45,7 +45,7 @@ func (w *Watch) Campaign(id shard.ID, n Replica) {
 		e.voting = now
 		return
 	}
-	delete(w.elections, id)
+	delete(o.elections, id)
 	outcome, term := "lost", n.Raft().Term
 	if n.Raft().Leading {
 		outcome = "won"
@@ -82,35 +82,35 @@ type change struct {
 // The last phase lasts until the final configuration has committed.
 var phaseNames = [...]string{shard.CatchUp: "reconfigure.catch_up", shard.Joint: "reconfigure.joint", shard.Stable: "reconfigure.final"}
 
-func (w *Watch) requestChange(id shard.ID, t *codec.Trace) {
-	if c := w.changes[id]; c == nil || !c.begun {
-		w.changes[id] = &change{trace: t, since: w.recorder.Now()}
+func (o *ShardObserver) requestChange(id shard.ID, t *codec.Trace) {
+	if c := o.changes[id]; c == nil || !c.begun {
+		o.changes[id] = &change{trace: t, since: o.recorder.Now()}
 	}
 }
 
 // expireChanges forgets the requests that were refused, or had nothing to change.
-func (w *Watch) expireChanges(now Instant) {
-	maps.DeleteFunc(w.changes, func(_ shard.ID, c *change) bool { return !c.begun && between(c.since, now) > time.Second })
+func (o *ShardObserver) expireChanges(now Instant) {
+	maps.DeleteFunc(o.changes, func(_ shard.ID, c *change) bool { return !c.begun && between(c.since, now) > time.Second })
 }
 
 // ChangeTrace returns the context of a shard's reconfiguration, if it is traced.
-func (w *Watch) ChangeTrace(id shard.ID) *codec.Trace {
-	if c := w.changes[id]; c != nil && c.span != nil {
+func (o *ShardObserver) ChangeTrace(id shard.ID) *codec.Trace {
+	if c := o.changes[id]; c != nil && c.span != nil {
 		return c.trace
 	}
 	return nil
 }
 
 // LeaderFound counts a replica's learning of a new leader.
-func (w *Watch) LeaderFound() { w.recorder.leaderChanges.Add(1) }
+func (o *ShardObserver) LeaderFound() { o.recorder.leaderChanges.Add(1) }
 
 // Configured must be told whenever a replica's leader or configuration changes.
-func (w *Watch) Configured(id shard.ID, leader shard.HostID, config *raft.Config, commit uint64) {
-	r, c := w.recorder, w.changes[id]
+func (o *ShardObserver) Configured(id shard.ID, leader shard.HostID, config *raft.Config, commit uint64) {
+	r, c := o.recorder, o.changes[id]
 	leading, done := leader == r.self, config.Phase == shard.Stable && config.Index <= commit
 	if c == nil || !c.begun {
 		if leading && config.Phase != shard.Stable && r.tracer != nil {
-			w.changes[id] = r.beginChange(id, c, config.Membership(commit))
+			o.changes[id] = r.beginChange(id, c, config.Membership(commit))
 		}
 		return
 	}
@@ -119,7 +119,7 @@ func (w *Watch) Configured(id shard.ID, leader shard.HostID, config *raft.Config
 		return
 	}
 	if over {
-		delete(w.changes, id)
+		delete(o.changes, id)
 	}
 	ended := *c
 	if c.phase, c.since = config.Phase, now; c.span == nil {

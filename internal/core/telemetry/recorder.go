@@ -7,8 +7,8 @@
 // pays a nil check at each hook.
 //
 //	Timing   a request, on the host where it was made
-//	Watch    a worker's requests, elections and changes, on the serving host
-//	Cargo    the timed requests in one sync or one frame
+//	ShardObserver    a worker's requests, elections and changes, on the serving host
+//	BatchRequests    the timed requests in one sync or one frame
 //
 // The hooks only note times. What they leave in a bounded queue, [Recorder.Start]'s
 // goroutine hands to the providers, so no exporter can hold up a worker. The package reads

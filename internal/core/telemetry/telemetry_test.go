@@ -31,27 +31,26 @@ func TestTheHooksAllocateNothingForAnUnsampledWrite(t *testing.T) {
 		"unsampled": {Traces: sdktrace.NewTracerProvider(), Sample: func(shard.ID) bool { return false }},
 	} {
 		r := newRecorder(t, config)
-		w, carrier, node := r.NewWatch(), r.NewCarrier(0), Replica(idleReplica{})
+		w, tracer, node := r.NewShardObserver(), r.NewBatchTracer(0), Replica(idleReplica{})
 		q, m, reply := &codec.Request{Shard: 1, Op: codec.OpWrite}, &codec.Message{Shard: 1}, &codec.Reply{Shard: 1}
-		var pulse *Pulse
-		var hold Hold
+		var stats *ShardStats
 		// One run is many writes and ticks, so that a rare allocation is not rounded away.
 		allocations := testing.AllocsPerRun(1, func() {
 			for range 1000 {
 				timing := r.Begin(context.Background(), q.Op, q.Shard, 16)
 				timing.Launch(q)
-				w.Serve(&pulse, q, node)
+				w.Serve(&stats, q, node)
 				w.EndTurn()
-				hold.Board(r, 1, pulse.Sending(m))
-				carrier.Synced(hold.Unload(1), nil, 1, 2)
-				w.Stepped(pulse, m, node, 0)
+				tracer.Add(1, stats.Sending(m))
+				tracer.Synced(tracer.Take(1), nil, 1, 2)
+				w.Stepped(stats, m, node, 0)
 				w.Replied(reply)
 				timing.End(nil)
 				w.Tick()
 			}
 		})
-		if allocations != 0 || pulse.Rate == 0 {
-			t.Errorf("%s: %v allocations in 1,000 writes, at a rate of %v", name, allocations, pulse.Rate)
+		if allocations != 0 || stats.Rate == 0 {
+			t.Errorf("%s: %v allocations in 1,000 writes, at a rate of %v", name, allocations, stats.Rate)
 		}
 	}
 }
@@ -67,12 +66,11 @@ func TestAStageNamesTheShardThatFilledTheSyncAheadOfIt(t *testing.T) {
 		return records
 	}
 	request := &codec.Trace{0: 1, 16: 1, 24: 1}
-	var hold Hold
-	carrier := r.NewCarrier(0)
-	hold.Board(r, 3, Riders{{request, LeaderSync, 1, 25}})
-	carrier.Synced(hold.Unload(1), batch(0, 900), 10, 20) // over before the request came
-	carrier.Synced(hold.Unload(2), batch(0, 0, 500), 20, 30)
-	carrier.Synced(hold.Unload(3), batch(700, 1, 2, 3, 4, 5, 6, 7, 8, 9), 30, 40)
+	tracer := r.NewBatchTracer(0)
+	tracer.Add(3, WaitingRequests{{request, LeaderSync, 1, 25}})
+	tracer.Synced(tracer.Take(1), batch(0, 900), 10, 20) // over before the request came
+	tracer.Synced(tracer.Take(2), batch(0, 0, 500), 20, 30)
+	tracer.Synced(tracer.Take(3), batch(700, 1, 2, 3, 4, 5, 6, 7, 8, 9), 30, 40)
 	stop()
 
 	if len(spans.Ended()) != 2 {
@@ -105,19 +103,19 @@ func TestAStuckProviderCostsOnlyABoundedQueue(t *testing.T) {
 }
 
 func TestAFullTableKeepsTheSlowestAndTheBusiest(t *testing.T) {
-	w := newRecorder(t, Config{}).NewWatch()
-	pulses := make([]*Pulse, maxPulses+1)
-	for i := range pulses {
-		if added := w.addPulse(&pulses[i], shard.ID(i), false); added != (i < maxPulses) {
-			t.Fatalf("pulse %d: added is %v", i, added)
+	w := newRecorder(t, Config{}).NewShardObserver()
+	stats := make([]*ShardStats, maxStats+1)
+	for i := range stats {
+		if added := w.addStats(&stats[i], shard.ID(i), false); added != (i < maxStats) {
+			t.Fatalf("stats %d: added is %v", i, added)
 		}
 	}
-	slow, busy := &pulses[maxPulses-1], &pulses[maxPulses-2]
+	slow, busy := &stats[maxStats-1], &stats[maxStats-2]
 	(*slow).Quorum, (*busy).requests = time.Second, 1000
 	for range windowTicks {
 		w.Tick()
 	}
-	if n := len(w.AppendActivity(nil)); n != maxPulses/2 || *slow == nil || *busy == nil || pulses[maxPulses-3] != nil {
+	if n := len(w.AppendActivity(nil)); n != maxStats/2 || *slow == nil || *busy == nil || stats[maxStats-3] != nil {
 		t.Errorf("the table kept %d, the slowest as %v and the busiest as %v", n, *slow, *busy)
 	}
 }

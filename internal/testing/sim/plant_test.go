@@ -34,14 +34,14 @@ var bugs = []bug{
 	}}},
 	{name: "J committed by the old side alone", edits: []edit{{
 		"raft/replication.go",
-		"	return marks.Reached()", `	if n.log.Config().Phase == 2 {
-		marks = quorum.Indexes{}
-		marks.Add(n.lead.sides&quorum.Old, own)
+		"	return indexes.Reached()", `	if n.log.Config().Phase == 2 {
+		indexes = quorum.Indexes{}
+		indexes.Add(n.lead.sides&quorum.Old, own)
 		for i := range n.lead.followers {
-			marks.Add(n.lead.followers[i].sides&quorum.Old, mark(&n.lead.followers[i]))
+			indexes.Add(n.lead.followers[i].sides&quorum.Old, indexOf(&n.lead.followers[i]))
 		}
 	}
-	return marks.Reached()`,
+	return indexes.Reached()`,
 	}}},
 	{name: "N appended before J commits", edits: []edit{{
 		"raft/membership.go",
@@ -53,7 +53,7 @@ var bugs = []bug{
 	}}},
 	{name: "a removed leader counting itself", edits: []edit{{
 		"raft/replication.go",
-		"marks.Add(n.lead.sides, own)", "marks.Add(max(n.lead.sides, quorum.Old), own)",
+		"indexes.Add(n.lead.sides, own)", "indexes.Add(max(n.lead.sides, quorum.Old), own)",
 	}}},
 	{name: "an older term committed by count", edits: []edit{{
 		"raft/replication.go",
@@ -69,18 +69,18 @@ var bugs = []bug{
 	}}},
 	{name: "a read without confirmation", edits: []edit{{
 		"replica/read.go",
-		"rd.Round > r.node.ConfirmedRound() || ", "",
+		"rd.Round > rs.r.node.ConfirmedRound() || ", "",
 	}}},
 	{name: "a higher replica ID taken as proof of removal", check: "removal", loses: true, edits: []edit{{
 		"engine/worker.go",
-		"msg.Kind.CreatesReplica():\n		w.askIfRemoved(m, msg.From)", "!m.Splitting():\n		w.remove(m, m.Raft().Self.Replica)\n		m = nil",
+		"msg.Kind.CreatesReplica():\n		w.replicas.askIfRemoved(m, msg.From)", "!m.HasPendingSplit():\n		w.replicas.remove(m, m.Raft().Self.Replica)\n		m = nil",
 	}, {
 		"raft/node.go",
 		"f.since <= n.log.commit {", "true {",
 	}}},
 	{name: "a snapshot that skips a split", check: "recoverability", loses: true, edits: []edit{{
 		"raft/snapshot.go",
-		"if n.commitSplits(cut.Position, m.Splits) {", "if false {",
+		"if n.commitSplits(meta.Position, m.Splits) {", "if false {",
 	}}},
 	{name: "a field of level 2 sent at level 1", check: "level: host . sends", edits: []edit{{
 		"codec/split.go",

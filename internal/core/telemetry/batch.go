@@ -15,49 +15,43 @@ import (
 const (
 	// namedShards is how many shards the span of a sync or a frame names.
 	namedShards = 8
-	// maxRiders bounds the timed requests that wait for a stalled disk or peer.
-	maxRiders = 1 << 14
+	// maxWaiting bounds the timed requests that wait for a stalled disk or peer.
+	maxWaiting = 1 << 14
 	// framesPerSample is how many frames go by for each whose size is recorded.
 	framesPerSample = 16
 )
 
-// A Rider is a timed request that waits for a sync or a frame.
-type Rider struct {
+// A WaitingRequest is a timed request that waits for a sync or a frame.
+type WaitingRequest struct {
 	trace *codec.Trace
 	stage Stage
 	shard shard.ID
-	// since is zero when the wait begins with the boarding.
+	// since is when the request began to wait. Zero means when it was added to the batch.
 	since Instant
 }
 
-// Riders are the timed requests in some bytes.
-type Riders []Rider
+// WaitingRequests are the timed requests in some bytes.
+type WaitingRequests []WaitingRequest
 
-func (rs *Riders) add(r Rider) { *rs = append(*rs, r) }
+func (rs *WaitingRequests) add(r WaitingRequest) { *rs = append(*rs, r) }
 
 // Forward adds a request on its way to another host, if it is timed.
-func (rs *Riders) Forward(q *codec.Request) {
+func (rs *WaitingRequests) Forward(q *codec.Request) {
 	if q.Trace != nil {
-		rs.add(Rider{q.Trace, Forward, q.Shard, q.Arrived})
+		rs.add(WaitingRequest{q.Trace, Forward, q.Shard, q.Arrived})
 	}
 }
 
-// A Hold keeps the riders of a numbered series of syncs, or of frames. Its
-// owner's lock guards it.
-type Hold struct {
-	riders []boarded
-	traced int // how many of them are
-}
-
-type boarded struct {
-	Rider
+type numberedRequest struct {
+	WaitingRequest
 	number uint64
 }
 
-// Board puts riders on the sync or the frame with a number, which never falls.
-func (h *Hold) Board(r *Recorder, number uint64, riders Riders) {
-	for _, rd := range riders {
-		if len(h.riders) >= maxRiders {
+// Add notes the requests that wait for the sync or the frame with a number, which never falls.
+func (c *BatchTracer) Add(number uint64, timed WaitingRequests) {
+	r := c.recorder
+	for _, rd := range timed {
+		if len(c.timed) >= maxWaiting {
 			r.dropped.Add(1)
 			continue
 		}
@@ -65,52 +59,58 @@ func (h *Hold) Board(r *Recorder, number uint64, riders Riders) {
 			rd.since = r.Now()
 		}
 		if sampled(rd.trace) {
-			h.traced++
+			c.traced++
 		}
-		h.riders = append(h.riders, boarded{rd, number})
+		c.timed = append(c.timed, numberedRequest{rd, number})
 	}
 }
 
-// Cargo is the riders of one sync or frame.
-type Cargo struct {
-	riders []boarded
-	// traced is set if a traced request rides in it, or waits behind it.
+// BatchRequests is the timed requests of one sync or frame.
+type BatchRequests struct {
+	timed []numberedRequest
+	// traced is set if a traced request is in it, or waits behind it.
 	traced bool
 }
 
-// Unload takes the riders of the sync or the frame that has just ended.
-func (h *Hold) Unload(number uint64) Cargo {
-	c, n := Cargo{traced: h.traced > 0}, 0
-	for ; n < len(h.riders) && h.riders[n].number <= number; n++ {
-		if sampled(h.riders[n].trace) {
-			h.traced--
+// Take takes the timed requests of the sync or the frame that has just ended.
+func (c *BatchTracer) Take(number uint64) BatchRequests {
+	taken, n := BatchRequests{traced: c.traced > 0}, 0
+	for ; n < len(c.timed) && c.timed[n].number <= number; n++ {
+		if sampled(c.timed[n].trace) {
+			c.traced--
 		}
 	}
-	if c.riders, h.riders = h.riders[:n:n], h.riders[n:]; len(h.riders) == 0 {
-		h.riders = nil
+	if taken.timed, c.timed = c.timed[:n:n], c.timed[n:]; len(c.timed) == 0 {
+		c.timed = nil
 	}
-	return c
+	return taken
 }
 
-// A Carrier reports the syncs of a log, or the frames to one peer. Only the
-// goroutine that makes them may use it.
-type Carrier struct {
+// A BatchTracer reports the syncs of a log, or the frames to one peer, and how long
+// requests waited for each. Its owner's lock guards Add and Take. Only the goroutine
+// that makes the syncs or frames may call the rest.
+type BatchTracer struct {
+	timed  []numberedRequest
+	traced int // how many of them are
+
 	recorder *Recorder
 	peer     shard.HostID // zero for the log
 	tally    map[shard.ID]int64
-	// ahead are the last trips for which some traced request waited. They
+	// ahead are the last batches for which some traced request waited. They
 	// belong to the recorder's goroutine.
-	ahead []*trip
+	ahead []*batch
 }
 
-// tripsAhead bounds how far back a neighbour is looked for.
-const tripsAhead = 8
+// batchesAhead bounds how far back a neighbour is looked for.
+const batchesAhead = 8
 
-// NewCarrier returns the carrier of the frames to a peer, or with zero of the log.
-func (r *Recorder) NewCarrier(peer shard.HostID) *Carrier { return &Carrier{recorder: r, peer: peer} }
+// NewBatchTracer returns the tracer of the frames to a peer, or with zero of the log.
+func (r *Recorder) NewBatchTracer(peer shard.HostID) *BatchTracer {
+	return &BatchTracer{recorder: r, peer: peer}
+}
 
-// A trip is one sync or frame.
-type trip struct {
+// A batch is one sync or frame.
+type batch struct {
 	start, end Instant
 	bytes      int64
 	shards     int
@@ -127,44 +127,44 @@ func heavierFirst(a, b share) int {
 }
 
 // Synced reports a batch of records whose write began at start and has just ended.
-func (c *Carrier) Synced(cargo Cargo, records []byte, start, end Instant) {
+func (c *BatchTracer) Synced(requests BatchRequests, records []byte, start, end Instant) {
 	if m := c.recorder.meters; m != nil && len(records) > 0 {
 		m.syncs.Record(context.Background(), between(start, end).Seconds())
 		m.batches.Record(context.Background(), int64(len(records)))
 	}
-	c.carry(cargo, records, trip{start: start, end: end})
+	c.report(requests, records, batch{start: start, end: end})
 }
 
 // Sent reports a frame, without its header, that is being given to the transport.
-func (c *Carrier) Sent(cargo Cargo, body []byte, sequence uint64) {
+func (c *BatchTracer) Sent(requests BatchRequests, body []byte, sequence uint64) {
 	if m := c.recorder.meters; m != nil && sequence%framesPerSample == 0 {
 		m.frames.Record(context.Background(), int64(len(body)))
 	}
-	if cargo.traced || len(cargo.riders) > 0 {
-		// A frame's span is its wait in the queue, as far as a rider saw it.
-		t := trip{end: c.recorder.Now()}
+	if requests.traced || len(requests.timed) > 0 {
+		// A frame's span is its wait in the queue, as far as a request saw it.
+		t := batch{end: c.recorder.Now()}
 		t.start = t.end
-		for _, rd := range cargo.riders {
+		for _, rd := range requests.timed {
 			t.start = min(t.start, rd.since)
 		}
-		c.carry(cargo, body, t)
+		c.report(requests, body, t)
 	}
 }
 
-func (c *Carrier) carry(cargo Cargo, body []byte, t trip) {
-	if !cargo.traced && len(cargo.riders) == 0 {
+func (c *BatchTracer) report(requests BatchRequests, body []byte, t batch) {
+	if !requests.traced && len(requests.timed) == 0 {
 		return
 	}
 	kept := new(t)
-	if cargo.traced && c.recorder.tracer != nil {
-		c.weigh(kept, body)
+	if requests.traced && c.recorder.tracer != nil {
+		c.measureShares(kept, body)
 	}
-	c.recorder.later(func() { c.emit(kept, cargo.riders) })
+	c.recorder.later(func() { c.emit(kept, requests.timed) })
 }
 
-// weigh finds the shards that filled a trip. It reads the bytes again, so that
-// trips for which no trace waits need no accounts.
-func (c *Carrier) weigh(t *trip, body []byte) {
+// measureShares finds the shards that filled a batch. It reads the bytes again, so that
+// batches for which no trace waits need no accounts.
+func (c *BatchTracer) measureShares(t *batch, body []byte) {
 	if c.tally == nil {
 		c.tally = make(map[shard.ID]int64)
 	}
@@ -182,20 +182,20 @@ func (c *Carrier) weigh(t *trip, body []byte) {
 	clear(c.tally)
 }
 
-func (c *Carrier) emit(t *trip, riders []boarded) {
+func (c *BatchTracer) emit(t *batch, timed []numberedRequest) {
 	r := c.recorder
 	if t.shards > 0 {
-		c.ahead = append(slices.Delete(c.ahead, 0, len(c.ahead)/tripsAhead), t)
+		c.ahead = append(slices.Delete(c.ahead, 0, len(c.ahead)/batchesAhead), t)
 	}
-	shared := c.emitShared(t, riders)
-	for _, rd := range riders {
+	shared := c.emitShared(t, timed)
+	for _, rd := range timed {
 		var attrs []attribute.KeyValue
 		if sampled(rd.trace) {
 			attrs = append(make([]attribute.KeyValue, 0, 4), KeyBytes.Int64(0))
 			if c.peer != 0 {
 				attrs = append(attrs, KeyPeer.String(r.name(c.peer)))
 			}
-			total, n := c.neighbour(rd.Rider)
+			total, n := c.neighbour(rd.WaitingRequest)
 			if attrs[0] = KeyBytes.Int64(total); n.shard != 0 {
 				attrs = append(attrs, KeyNeighbour.Int64(int64(n.shard)), KeyNeighbourBytes.Int64(n.bytes))
 			}
@@ -204,11 +204,11 @@ func (c *Carrier) emit(t *trip, riders []boarded) {
 	}
 }
 
-// emitShared emits the trip's own span, and returns the link to it.
-func (c *Carrier) emitShared(t *trip, riders []boarded) []trace.Link {
+// emitShared emits the batch's own span, and returns the link to it.
+func (c *BatchTracer) emitShared(t *batch, timed []numberedRequest) []trace.Link {
 	r := c.recorder
 	var links []trace.Link
-	for _, rd := range riders {
+	for _, rd := range timed {
 		if sampled(rd.trace) {
 			links = append(links, trace.Link{SpanContext: decode(rd.trace)})
 		}
@@ -231,9 +231,9 @@ func (c *Carrier) emitShared(t *trip, riders []boarded) []trace.Link {
 	return []trace.Link{{SpanContext: span.SpanContext()}}
 }
 
-// neighbour returns the bytes of the trips that ended while a rider waited, its
+// neighbour returns the bytes of the batches that ended while a request waited, its
 // own included, and the other shard with the most of them.
-func (c *Carrier) neighbour(rd Rider) (total int64, heaviest share) {
+func (c *BatchTracer) neighbour(rd WaitingRequest) (total int64, heaviest share) {
 	others := make([]share, 0, 2*namedShards)
 	for _, t := range c.ahead {
 		if t.end < rd.since {
