@@ -24,6 +24,10 @@ const (
 	maxWindowBytes     = 8 << 20
 	maxStreams         = 256
 	idleTimeout        = 15 * time.Second
+	// packetBytes is the size that every path must carry (RFC 9000, section 14).
+	// quic-go can discover a larger one but never lowers it again, so a connection
+	// would stall when its route moves into a tunnel.
+	packetBytes = 1200
 )
 
 // Config holds a transport's options. The zero value is ready to use.
@@ -100,6 +104,8 @@ func (c Config) Listen(addr string, id *identity.Identity) (*Transport, error) {
 func quicConfig(handshakeSilence time.Duration) *quicgo.Config {
 	return &quicgo.Config{
 		HandshakeIdleTimeout:       handshakeSilence,
+		InitialPacketSize:          packetBytes,
+		DisablePathMTUDiscovery:    true,
 		MaxIdleTimeout:             idleTimeout,
 		InitialStreamReceiveWindow: initialWindowBytes,
 		MaxStreamReceiveWindow:     maxWindowBytes,

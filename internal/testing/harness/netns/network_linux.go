@@ -1,6 +1,6 @@
 // Package netns builds a network of Linux network namespaces for tests and
-// benchmarks, and drops its packets with nftables. The network has no link or
-// route to the machine's own.
+// benchmarks, and drops or delays its packets. The network has no link or route to
+// the machine's own.
 package netns
 
 import (
@@ -20,6 +20,8 @@ type Network struct {
 	// Hub holds the bridge. Its own traffic is never dropped.
 	Hub      *Namespace
 	Machines []*Machine
+
+	forwarder *forwarder // nil until SetLink
 }
 
 // A Machine is a namespace with a loopback interface and one address on the bridge.
@@ -95,6 +97,9 @@ func (n *Network) addMachine() error {
 
 // Close lets go of the namespaces.
 func (n *Network) Close() {
+	if n.forwarder != nil {
+		n.forwarder.close()
+	}
 	_ = n.Hub.file.Close() // nothing was written
 	for _, m := range n.Machines {
 		_ = m.file.Close()
@@ -125,7 +130,7 @@ func (m *Machine) Drop(percent int, from ...*Machine) error {
 	return err
 }
 
-// Counts is what became of the packets from the machines that Drop named.
+// Counts is what became of the packets that met a fault.
 type Counts struct{ Passed, Dropped int }
 
 // Counts reads the counters of m's fault.
