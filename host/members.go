@@ -20,7 +20,9 @@ type Member struct {
 	Addr string
 	// Labels are its [Config.Labels], as of its latest start.
 	Labels map[string]string
-	// Live reports whether this host has heard from it within the election timeout.
+	// Live reports whether this host has heard from it within the election timeout,
+	// and can reach it at Addr. This host itself is live unless its peers answer it and
+	// none can dial it.
 	Live bool
 	// Removed reports that it was expelled, or that a new host took over its name.
 	Removed bool
@@ -53,7 +55,7 @@ func (h *Host) Members() []Member {
 	for _, m := range h.mesh.Members() {
 		all = append(all, Member{
 			ID: m.ID, Name: m.Name, Addr: m.Addr, Labels: m.Labels,
-			Live: !m.Removed && h.engine.Live(m.ID), Removed: m.Removed, Resigned: h.engine.Resigned(m.ID),
+			Live: !m.Removed && h.engine.Live(m.ID) && h.mesh.Reachable(m.ID), Removed: m.Removed, Resigned: h.engine.Resigned(m.ID),
 			Version: m.Release, MaxLevel: m.Supports.Level, AppVersion: m.Supports.App, MinLevel: m.Promised.Level,
 		})
 	}

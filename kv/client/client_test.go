@@ -168,6 +168,14 @@ func TestWritesFollowTheLeaderWithinTheirCluster(t *testing.T) {
 	}
 }
 
+func TestWritesFindALeaderThatSwappedAddressesWithAnotherHost(t *testing.T) {
+	f := newFakeCluster(t, 7, 7, 7)
+	f.staleAddrs.Store(&[]string{f.addrs[0], f.addrs[2], f.addrs[1]})
+	if !reachesSecondHost(t, f, 100_000) {
+		t.Error("writes never went to the leader")
+	}
+}
+
 func TestErrorsBeforeSendingDenyAnyEffect(t *testing.T) {
 	f := newFakeCluster(t, 7)
 	c := f.client()

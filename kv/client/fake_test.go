@@ -31,6 +31,8 @@ type fakeCluster struct {
 	addrs  []string // by host, from 1
 	// greeting, once set, is that of the first host.
 	greeting atomic.Pointer[pb.PipelineResponse]
+	// staleAddrs, once set, is given in place of addrs in the next routes.
+	staleAddrs atomic.Pointer[[]string]
 }
 
 // A write is one attempt that has reached a host.
@@ -140,7 +142,11 @@ func (h *fakeHost) read(call *pb.Call) *pb.Reply {
 	}
 	routes := &pb.RoutesResponse{Version: 1}
 	var hosts []uint64
-	for i, addr := range h.fake.addrs {
+	addrs := h.fake.addrs
+	if stale := h.fake.staleAddrs.Swap(nil); stale != nil {
+		addrs = *stale
+	}
+	for i, addr := range addrs {
 		hosts = append(hosts, uint64(i+1))
 		routes.Addresses = append(routes.Addresses, &pb.RoutesResponse_Address{Host: uint64(i + 1), ApiAddress: addr})
 	}

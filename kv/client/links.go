@@ -48,7 +48,8 @@ type links struct {
 
 // A dial is the history of one address.
 type dial struct {
-	busy     bool // connecting or connected
+	busy     bool         // connecting or connected
+	host     shard.HostID // that answers there, while connected
 	failures int
 	failedAt time.Time
 	err      apiconv.RemoteError
@@ -160,6 +161,9 @@ func (ls *links) pickOther(host shard.HostID) (*link, <-chan struct{}, error) {
 		return nil, nil, ErrClosed
 	}
 	if addr := ls.addresses[host]; addr != "" {
+		if d := ls.dials[addr]; d != nil && d.host != 0 && d.host != host {
+			ls.doubtRoutes() // another host has taken its address
+		}
 		ls.dial(addr, maxRedial)
 	} else if host != 0 {
 		ls.doubtRoutes()
@@ -251,7 +255,7 @@ func (ls *links) serve(l *link, addr string, d *dial) error {
 			return err
 		}
 		l.cluster, l.host, d.failures, ls.lastError = res.GetCluster(), shard.HostID(res.GetHost()), 0, nil
-		ls.up = append(ls.up, l)
+		d.host, ls.up = l.host, append(ls.up, l)
 		ls.announce()
 		return nil
 	})

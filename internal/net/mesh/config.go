@@ -46,8 +46,8 @@ type Config struct {
 	// Transport is closed by Close.
 	Transport transport.Transport
 	// Founders maps each founder's name to its address. Join lists addresses
-	// of members. With neither, the host founds a cluster alone. Both are
-	// ignored once it belongs to one.
+	// of members. With neither, the host founds a cluster alone. Once it belongs
+	// to one, both only give addresses at which to look for members that moved.
 	Founders map[string]string
 	Join     []string
 	// Timeout is the election timeout, one second by default.

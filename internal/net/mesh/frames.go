@@ -46,7 +46,11 @@ func (p *peer) send(lane transport.Lane) {
 	s := sender{peer: p, lane: lane, outgoing: p.m.endpoint.Outgoing(p.id, lane)}
 	var retry backoff
 	for p.life.Err() == nil {
-		if l, err := p.connect(p.life, lane, meshpb.Purpose_PURPOSE_FRAMES); err != nil {
+		l, err := p.connect(p.life, lane, meshpb.Purpose_PURPOSE_FRAMES)
+		if lane == transport.Control {
+			p.noteDial(err)
+		}
+		if err != nil {
 			// Frames are repeated by their owners, and a dead peer must hold no memory.
 			s.drain()
 		} else {
@@ -118,6 +122,7 @@ func (p *peer) receive(l *link) error {
 		older.end()
 	}
 	p.inbound[lane] = l
+	p.reach.dialledIn()
 	p.mu.Unlock()
 	select {
 	case p.delivering[lane] <- struct{}{}:

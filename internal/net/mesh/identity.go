@@ -39,35 +39,37 @@ var (
 
 func (c Config) identityPath() string { return filepath.Join(c.Dir, identityName) }
 
-// boot loads or makes the host's state, and stores it under a new epoch.
-func boot(cfg Config) (st *state, fresh bool, err error) {
+// boot loads or makes the host's state, and stores it under a new epoch. It also
+// returns the host's record from its last run, which is zero in a new directory.
+func boot(cfg Config) (st *state, former record, err error) {
 	st, err = load(cfg)
-	if fresh = errors.Is(err, fs.ErrNotExist); fresh {
+	if errors.Is(err, fs.ErrNotExist) {
 		st = &state{id: shard.HostID(random()), agreed: level.Oldest, members: map[shard.HostID]record{}}
 	} else if err != nil {
-		return nil, false, err
+		return nil, former, err
 	}
 	if st.cluster == 0 {
 		if err := cfg.checkEntry(); err != nil {
-			return nil, false, err
+			return nil, former, err
 		}
 	}
-	self := st.self()
+	former = st.self()
+	self := former
 	self.supports, self.release, self.promised = cfg.Supports, cfg.Release, self.promised.Max(level.Oldest)
 	if !self.supports.Covers(self.promised) {
-		return nil, false, fmt.Errorf("%s needs %v, and this program supports only %v: a host cannot go back once its cluster was founded or upgraded that far",
+		return nil, former, fmt.Errorf("%s needs %v, and this program supports only %v: a host cannot go back once its cluster was founded or upgraded that far",
 			cfg.Dir, self.promised, self.supports)
 	}
 	self.id, self.name, self.labels = st.id, cfg.Name, cfg.Labels
 	self.epoch, self.boot = self.epoch+1, random()
 	if self.addr, err = cfg.address(self.addr); err != nil {
-		return nil, false, err
+		return nil, former, err
 	}
 	st.put(self)
 	if err := cfg.FS.MkdirAll(cfg.Dir); err != nil {
-		return nil, false, fmt.Errorf("making the data directory: %w", err)
+		return nil, former, fmt.Errorf("making the data directory: %w", err)
 	}
-	return st, fresh, store(cfg, st)
+	return st, former, store(cfg, st)
 }
 
 // random never returns zero.

@@ -59,12 +59,14 @@ type Endpoint interface {
 // A Mesh is one host's side of a cluster's connections. Its methods are safe
 // for concurrent use.
 type Mesh struct {
-	cfg      Config
-	id       shard.HostID
-	epoch    uint64
-	fresh    bool
-	endpoint Endpoint
-	log      *quietLog
+	cfg   Config
+	id    shard.HostID
+	epoch uint64
+	fresh bool
+	// formerAddr is what the host advertised in its last run, if any.
+	formerAddr string
+	endpoint   Endpoint
+	log        *quietLog
 
 	// open ends at Close. active ends at a failure too: a failed host still
 	// answers handshakes, so that the other side can log why.
@@ -78,6 +80,7 @@ type Mesh struct {
 	failed     chan error
 	failOnce   sync.Once
 	founding   foundingView
+	missing    signal // a peer cannot be reached
 	localCalls callBudgets
 	agreed     atomic.Pointer[level.Versions]
 
@@ -98,12 +101,13 @@ func Open(cfg Config) (*Mesh, error) {
 	if err != nil {
 		return nil, err
 	}
-	st, fresh, err := boot(cfg)
+	st, former, err := boot(cfg)
 	if err != nil {
 		return nil, err
 	}
 	m := &Mesh{
-		cfg: cfg, id: st.id, epoch: st.self().epoch, fresh: fresh, state: st,
+		cfg: cfg, id: st.id, epoch: st.self().epoch, fresh: former.id == 0, formerAddr: former.addr, state: st,
+		missing:    newSignal(),
 		log:        newQuietLog(cfg.Logger),
 		ready:      make(chan struct{}),
 		updating:   make(turn, 1),
@@ -141,12 +145,14 @@ func (m *Mesh) Start(e Endpoint) {
 		m.updating.take()
 		m.publish(st)
 		m.updating.give()
+		m.missing.raise() // a dial to an old address may take seconds to fail
 	case st.cluster == 0 && len(m.cfg.Join) > 0:
 		m.running.Go(m.join)
 	default:
 		m.running.Go(m.found)
 	}
 	m.running.Go(m.acceptLoop)
+	m.running.Go(m.search)
 }
 
 // Ready waits until the host has founded or joined its cluster. It returns a

@@ -35,7 +35,8 @@ type peer struct {
 	wake       [len(frameLanes)]signal        // cuts a sender's back-off short
 	delivering [len(frameLanes)]chan struct{} // holds a token while a receiver runs
 	connected  atomic.Bool                    // the control lane is up
-	news       signal                         // there may be records to gossip
+	reach      reach
+	news       signal // there may be records to gossip
 
 	callBudgets
 
@@ -85,6 +86,7 @@ func (p *peer) observe(r record) {
 		p.endBoot()
 	}
 	p.epoch, p.addr = r.epoch, r.addr
+	p.reach.set(false, false, false)
 	p.boot, p.endBoot = context.WithCancel(p.life)
 	p.newSession()
 }
@@ -178,19 +180,27 @@ func (p *peer) connect(ctx context.Context, lane transport.Lane, purpose meshpb.
 				return nil, err
 			}
 			return p.adopt(conn, theirs.GetFrom().GetEpoch(), agreed)
-		case refusedFor(err, meshpb.Reason_REASON_REMOVED) && p.life.Err() == nil:
-			self := p.m.current().self()
-			self.removed = true
-			return nil, errors.Join(err, p.m.learn(self))
-		case refusedFor(err, meshpb.Reason_REASON_OLD_COPY):
-			p.m.updating.take()
-			p.m.retire(err)
-			p.m.updating.give()
-			return nil, err
+		case refusedFor(err, meshpb.Reason_REASON_REMOVED, meshpb.Reason_REASON_OLD_COPY):
+			return nil, p.heed(err)
 		case boot.Err() == nil || ctx.Err() != nil || p.life.Err() != nil:
 			return nil, err
 		}
 	}
+}
+
+// heed stops this host if the peer's refusal is for good, and returns the refusal.
+func (p *peer) heed(refusal error) error {
+	switch {
+	case refusedFor(refusal, meshpb.Reason_REASON_REMOVED) && p.life.Err() == nil:
+		self := p.m.current().self()
+		self.removed = true
+		return errors.Join(refusal, p.m.learn(self))
+	case refusedFor(refusal, meshpb.Reason_REASON_OLD_COPY):
+		p.m.updating.take()
+		defer p.m.updating.give()
+		p.m.retire(refusal)
+	}
+	return refusal
 }
 
 // A link is a connection that closes when its context ends.

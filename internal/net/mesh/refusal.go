@@ -123,6 +123,7 @@ func (m *Mesh) checkFounder(st *state, h *meshpb.Hello) *meshpb.Refusal {
 type refusedError struct {
 	// reason is set only if the peer refused, and is who it should be.
 	reason meshpb.Reason
+	by     record // who refused, if the peer did
 	text   string
 }
 
@@ -144,7 +145,7 @@ func (m *Mesh) refusing(conn transport.Conn, peer *meshpb.Hello, r *meshpb.Refus
 // refusedBy logs a peer's refusal of this host.
 func (m *Mesh) refusedBy(conn transport.Conn, peer *meshpb.Hello, r *meshpb.Refusal, believed bool) error {
 	name, text := m.logRefusal("refused by a peer", conn, peer, r)
-	err := &refusedError{text: fmt.Sprintf("refused by host %q at %s: %s", name, conn.RemoteAddr(), text)}
+	err := &refusedError{by: recordOf(peer.GetFrom()), text: fmt.Sprintf("refused by host %q at %s: %s", name, conn.RemoteAddr(), text)}
 	if believed || r.GetReason() == meshpb.Reason_REASON_VERSION {
 		err.reason = r.GetReason()
 	}
@@ -153,6 +154,9 @@ func (m *Mesh) refusedBy(conn transport.Conn, peer *meshpb.Hello, r *meshpb.Refu
 
 func (m *Mesh) logRefusal(msg string, conn transport.Conn, peer *meshpb.Hello, r *meshpb.Refusal) (name, text string) {
 	name, text = plain(peer.GetFrom().GetName(), maxNameBytes), plain(r.GetText(), maxRefusalBytes)
+	if peer.GetPurpose() == meshpb.Purpose_PURPOSE_PROBE && peer.GetFrom().GetBoot() == m.current().self().boot {
+		return name, text // this host's search has led back to it, by another name for its address
+	}
 	m.log.warn(name+r.GetReason().String(), msg, "peer", name, "addr", conn.RemoteAddr(), "why", text)
 	return name, text
 }
