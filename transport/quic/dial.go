@@ -27,6 +27,8 @@ const (
 type route struct {
 	peer netip.AddrPort
 	bulk bool
+	// stripe is zero but for the further sessions of the bulk lane.
+	stripe int
 }
 
 // An attempt is one handshake. Its results are set before done is closed.
@@ -47,8 +49,11 @@ func (t *Transport) Dial(ctx context.Context, addr string, lane transport.Lane) 
 		for {
 			silent := false
 			for _, peer := range peers {
-				var c transport.Conn
-				if c, err = t.dialRoute(ctx, route{peer, lane == transport.Bulk}, lane); err == nil {
+				var c *conn
+				if c, err = t.dialRoute(ctx, route{peer: peer, bulk: lane == transport.Bulk}, requestLane(lane)); err == nil {
+					if lane == transport.Bulk && c.session.hasStripes() {
+						return t.newSplitConn(c, peer), nil
+					}
 					return c, nil
 				}
 				if ctx.Err() != nil {
@@ -112,7 +117,7 @@ func (t *Transport) resolve(ctx context.Context, addr string) ([]netip.AddrPort,
 // dialRoute opens a stream on the route's session. An old session that fails
 // to answer, as when the peer has restarted, is replaced. It is not closed,
 // since it may only be slow and other streams may be using it.
-func (t *Transport) dialRoute(ctx context.Context, r route, lane transport.Lane) (transport.Conn, error) {
+func (t *Transport) dialRoute(ctx context.Context, r route, greet greeting) (*conn, error) {
 	for {
 		a, old, err := t.attemptFor(r)
 		if err != nil {
@@ -130,7 +135,7 @@ func (t *Transport) dialRoute(ctx context.Context, r route, lane transport.Lane)
 		if old {
 			request = a.session.requestAgain
 		}
-		c, err := request(ctx, lane)
+		c, err := request(ctx, greet)
 		if err == nil || ctx.Err() != nil {
 			return c, err
 		}

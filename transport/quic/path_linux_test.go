@@ -1,14 +1,9 @@
 package quic
 
 import (
-	"bytes"
 	"errors"
-	"io"
-	"math/rand/v2"
 	"testing"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/rafthost/raft-host/internal/testing/harness/netns"
 	"github.com/rafthost/raft-host/transport"
@@ -59,36 +54,13 @@ func TestAPathWithASmallMTU(t *testing.T) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func connect(t *testing.T, from, to *Transport, lane transport.Lane) (dialled, accepted transport.Conn) {
-	t.Helper()
-	dialled, err := from.Dial(t.Context(), to.Addr(), lane)
-	must(t, err)
-	accepted, err = to.Accept(t.Context())
-	must(t, err)
-	return dialled, accepted
-}
-
-// pass sends random bytes, and requires that they arrive.
-func pass(t *testing.T, from, to transport.Conn, size int) {
-	t.Helper()
-	sent, got := make([]byte, size), make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{byte(size)}).Read(sent)
-	defer time.AfterFunc(time.Minute, func() { from.Close(); to.Close() }).Stop()
-	var writing errgroup.Group
-	writing.Go(func() error {
-		_, err := from.Write(sent)
-		return err
+func TestABulkStreamOnALossyLongLinkSpreadsOut(t *testing.T) {
+	t.Parallel()
+	_, a, b := overLink(t, netns.Link{RTT: 20 * time.Millisecond, Loss: 0.02})
+	x, y := connect(t, a, b, transport.Bulk)
+	await(t, "stripes", func() bool {
+		pass(t, x, y, 200_000)
+		return y.(*mergeConn).stripeCount() > 1
 	})
-	_, err := io.ReadFull(to, got)
-	must(t, errors.Join(err, writing.Wait()))
-	if !bytes.Equal(got, sent) {
-		t.Fatal("the bytes changed on their way")
-	}
+	pass(t, x, y, 500_000)
 }

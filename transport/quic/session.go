@@ -2,6 +2,7 @@ package quic
 
 import (
 	"context"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,7 @@ type session struct {
 	packets  *packetCounters
 	quic     *quicgo.Conn
 	open     atomic.Int32 // streams that this side has not closed
+	width    widthControl // of the bulk streams that this side opens
 }
 
 // keepAlive holds the session open while this side uses it, and returns once
@@ -61,14 +63,24 @@ func (s *session) verify() error {
 	return s.endpoint.Identity.Verify(s.quic.ConnectionState().TLS)
 }
 
-func (s *session) request(ctx context.Context, lane transport.Lane) (transport.Conn, error) {
+// A greeting says what a new stream is for, and waits for the peer to accept it.
+type greeting func(*conn) error
+
+func requestLane(lane transport.Lane) greeting {
+	return func(c *conn) error {
+		defer c.setLane(lane)
+		return peerlink.RequestLane(c, lane)
+	}
+}
+
+func (s *session) request(ctx context.Context, greet greeting) (*conn, error) {
 	stream, err := s.quic.OpenStream()
 	if err != nil {
 		return nil, err
 	}
 	c := s.newConn(stream)
 	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
-	err = peerlink.RequestLane(c, lane)
+	err = greet(c)
 	if !stop() {
 		return nil, ctx.Err()
 	}
@@ -76,35 +88,47 @@ func (s *session) request(ctx context.Context, lane transport.Lane) (transport.C
 		_ = c.Close()
 		return nil, err
 	}
-	c.setLane(lane)
 	return c, nil
 }
 
 // requestAgain is request on a session that may have died unnoticed.
-func (s *session) requestAgain(ctx context.Context, lane transport.Lane) (transport.Conn, error) {
+func (s *session) requestAgain(ctx context.Context, greet greeting) (*conn, error) {
 	if err := s.verify(); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, reuseSilence+3*s.quic.ConnectionStats().MinRTT)
 	defer cancel()
-	return s.request(ctx, lane)
+	return s.request(ctx, greet)
 }
 
-func (s *session) grant(stream *quicgo.Stream) {
+// grant answers a new stream's greeting. If it is a stripe, grant returns at its end.
+func (s *session) grant(stream *quicgo.Stream, merges *mergeTable) {
 	c := s.newConn(stream)
-	if s.verify() != nil {
+	_ = stream.SetDeadline(time.Now().Add(peerlink.HandshakeTimeout))
+	role := make([]byte, 1)
+	if _, err := io.ReadFull(c, role); err != nil || s.verify() != nil {
 		_ = c.Close() // the peer tries a new handshake, which explains any refusal
 		return
 	}
-	_ = stream.SetDeadline(time.Now().Add(peerlink.HandshakeTimeout))
-	lane, err := peerlink.GrantLane(c)
+	var granted transport.Conn = c
+	switch {
+	case !s.hasStripes():
+	case role[0] == roleFirstStripe, role[0] == roleStripe:
+		merges.serveStripe(c, role[0])
+		return
+	case transport.Lane(role[0]) == transport.Bulk:
+		if merged, err := merges.add(c); err == nil { // or else its stripes are refused
+			granted = merged
+		}
+	}
+	lane, err := peerlink.EchoLane(c, role[0])
 	if err != nil {
-		_ = c.Close()
+		_ = granted.Close()
 		return
 	}
 	_ = stream.SetDeadline(time.Time{})
 	c.setLane(lane)
-	s.endpoint.Deliver(c)
+	s.endpoint.Deliver(granted)
 }
 
 type conn struct {

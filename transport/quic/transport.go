@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,6 +50,7 @@ type Transport struct {
 	handshakes atomic.Int32 // incoming, under way
 	tasks      sync.WaitGroup
 	close      func() error
+	merges     mergeTable
 
 	mu    sync.Mutex
 	dials map[route]*attempt
@@ -81,6 +83,8 @@ func (c Config) Listen(addr string, id *identity.Identity) (*Transport, error) {
 		return nil, err
 	}
 	t := &Transport{endpoint: endpoint, packets: counters, socket: packets.(*net.UDPConn), dials: map[route]*attempt{}}
+	t.merges.conns = map[stripeToken]*mergeConn{}
+	endpoint.TLS.NextProtos = slices.Insert(endpoint.TLS.NextProtos, 0, stripesProtocol)
 	t.close = sync.OnceValue(t.shutDown)
 	// A key that outlasts a restart lets us tell peers at once that their
 	// connections are gone. Hosts must not share it, or one could be made to
@@ -161,7 +165,16 @@ func (t *Transport) acceptStreams(s *session) {
 		if err != nil {
 			return
 		}
-		t.tasks.Go(func() { s.grant(stream) })
+		t.tasks.Go(func() { s.grant(stream, &t.merges) })
+	}
+}
+
+// spawn runs a task that Close waits for, unless the transport is closed already.
+func (t *Transport) spawn(task func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.endpoint.Life.Err() == nil {
+		t.tasks.Go(task)
 	}
 }
 

@@ -1,12 +1,16 @@
 package quic
 
 import (
+	"bytes"
 	"errors"
+	"io"
 	"log/slog"
+	"math/rand/v2"
 	"testing"
 	"time"
 
 	quicgo "github.com/quic-go/quic-go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rafthost/raft-host/internal/net/peerlink"
 	"github.com/rafthost/raft-host/transport"
@@ -33,7 +37,44 @@ func dial(t *testing.T, from, to *Transport, lane transport.Lane) *conn {
 	if err != nil {
 		t.Fatal(err)
 	}
+	if split, ok := c.(*splitConn); ok {
+		return split.conn
+	}
 	return c.(*conn)
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func connect(t *testing.T, from, to *Transport, lane transport.Lane) (dialled, accepted transport.Conn) {
+	t.Helper()
+	dialled, err := from.Dial(t.Context(), to.Addr(), lane)
+	must(t, err)
+	accepted, err = to.Accept(t.Context())
+	must(t, err)
+	return dialled, accepted
+}
+
+// pass sends random bytes, and requires that they arrive.
+func pass(t *testing.T, from, to transport.Conn, size int) {
+	t.Helper()
+	sent, got := make([]byte, size), make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{byte(size)}).Read(sent)
+	defer time.AfterFunc(time.Minute, func() { from.Close(); to.Close() }).Stop()
+	var writing errgroup.Group
+	writing.Go(func() error {
+		_, err := from.Write(sent)
+		return err
+	})
+	_, err := io.ReadFull(to, got)
+	must(t, errors.Join(err, writing.Wait()))
+	if !bytes.Equal(got, sent) {
+		t.Fatal("the bytes changed on their way")
+	}
 }
 
 func TestOnlyBulkHasItsOwnConnection(t *testing.T) {

@@ -121,11 +121,16 @@ func GrantLane(stream io.ReadWriter) (transport.Lane, error) {
 	if _, err := io.ReadFull(stream, b); err != nil {
 		return 0, err
 	}
-	lane := transport.Lane(b[0])
+	return EchoLane(stream, b[0])
+}
+
+// EchoLane is the rest of GrantLane, once the request has been read.
+func EchoLane(stream io.Writer, request byte) (transport.Lane, error) {
+	lane := transport.Lane(request)
 	if lane > transport.Bulk {
 		return 0, fmt.Errorf("unknown %v", lane)
 	}
-	_, err := stream.Write(b)
+	_, err := stream.Write([]byte{request})
 	return lane, err
 }
 
