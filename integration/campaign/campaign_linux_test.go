@@ -24,7 +24,7 @@ import (
 )
 
 var (
-	allFaults = []string{kill, pause, partition, move, split, drain}
+	allFaults = []string{kill, pause, partition, longLink, move, split, drain}
 
 	length    = flag.Duration("campaign", 0, "run the campaign, with so long of faults on each transport")
 	maxRound  = flag.Duration("round", 3*time.Minute, "how long one cluster is used")
@@ -62,10 +62,10 @@ func TestCampaign(t *testing.T) {
 			t.Fatalf("-faults: %q is not one of %v", kind, allFaults)
 		}
 	}
-	if slices.Contains(faults, partition) {
+	if needsNetwork(faults) {
 		network, err := netns.New(1)
 		if err != nil {
-			t.Fatalf("%v\nTo run without partitions, give -faults kill,pause,move,split,drain", err)
+			t.Fatalf("%v\nTo run without faults of the network, give -faults kill,pause,move,split,drain", err)
 		}
 		network.Close()
 	}
@@ -112,7 +112,7 @@ type round struct {
 	*workload
 	faults  []string
 	cluster *harness.Cluster
-	network *netns.Network // nil without partitions
+	network *netns.Network // nil without faults of the network
 	// evidence is a directory that outlasts a failure.
 	evidence string
 	runs     map[string][]*harness.Process // by host
@@ -130,7 +130,7 @@ func newRound(t *testing.T, transport string, seed uint64, faults []string) *rou
 	r.evidence, err = os.MkdirTemp("", "raft-host-campaign-") //nolint:usetesting // it may outlast the test
 	must(t, err)
 	t.Cleanup(r.keepEvidence)
-	if slices.Contains(faults, partition) {
+	if needsNetwork(faults) {
 		r.network = r.cluster.Isolate(hostNames...)
 	}
 	r.cluster.Found(hostNames...)

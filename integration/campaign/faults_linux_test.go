@@ -17,9 +17,12 @@ const (
 	kill      = "kill"
 	pause     = "pause"
 	partition = "partition"
+	longLink  = "longlink"
 
 	// Faults last from well under an election timeout to many, and often overlap.
 	maxFault, maxGap = 5 * time.Second, 4 * time.Second
+	// A long link lasts so many times as long, for copies and other faults to meet it.
+	longLinkFactor = 3
 )
 
 // A fault is one that is in force.
@@ -45,7 +48,7 @@ func (n *nemesis) run(ctx context.Context) {
 	var deck []string
 	for ctx.Err() == nil && !n.t.Failed() {
 		if len(deck) == 0 {
-			deck = []string{kill, kill, pause, partition, partition}
+			deck = []string{kill, kill, pause, partition, partition, longLink}
 			n.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		}
 		if slices.Contains(n.faults, deck[0]) {
@@ -70,13 +73,13 @@ func (n *nemesis) inflict(kind string) {
 	// Mostly one host is hit, and now and then all.
 	victims := order[:[]int{1, 1, 1, 1, 1, 2, 2, len(order)}[n.random.IntN(8)]]
 	f := fault{kind: kind}
-	if kind != partition {
+	if kind == kill || kind == pause {
 		for _, i := range victims {
 			f.hosts = append(f.hosts, n.cluster.Hosts[i])
 		}
 	}
 	n.mend(func(old fault) bool {
-		return kind == partition && old.kind == partition ||
+		return f.hosts == nil && old.kind == kind ||
 			slices.ContainsFunc(old.hosts, func(h *harness.Host) bool { return slices.Contains(f.hosts, h) })
 	})
 	n.awaitBeat()
@@ -89,6 +92,9 @@ func (n *nemesis) inflict(kind string) {
 		f.mend = n.pause(f.hosts)
 	case partition:
 		f.text, f.mend = n.part(order)
+	case longLink:
+		f.ends = time.Now().Add(longLinkFactor * time.Until(f.ends))
+		f.text, f.mend = "between all hosts", n.lengthen()
 	}
 	n.active = append(n.active, f)
 }
@@ -171,6 +177,20 @@ func (n *nemesis) part(order []int) (text string, mend func() bool) {
 		}
 		return dropped
 	}
+}
+
+// lengthen puts the long link between all hosts. It counts only if packets took it.
+func (n *nemesis) lengthen() (mend func() bool) {
+	before := n.network.LinkCounts()
+	must(n.t, n.network.SetLink(netns.LongLink))
+	return func() bool {
+		must(n.t, n.network.SetLink(netns.Link{}))
+		return n.network.LinkCounts().Passed > before.Passed
+	}
+}
+
+func needsNetwork(faults []string) bool {
+	return slices.Contains(faults, partition) || slices.Contains(faults, longLink)
 }
 
 func namesOf(hosts []int) string {
