@@ -35,7 +35,9 @@ var commands = []command{
 	{"redis", "redis-benchmark on three hosts beside one Redis that syncs", redisCommand},
 	{"soak", "heap, disk and throughput over a long run, then overload", soakCommand},
 	{"tracing", "the cost of tracing, when off and at 1%", tracingCommand},
-	{"transports", "QUIC beside TCP, clean and under packet loss", transportsCommand},
+	{"transports", "writes on QUIC beside TCP, under packet loss and on a long link", transportsCommand},
+	{"longlink", "a snapshot on QUIC beside TCP, over links with delay, loss and a bottleneck", longLinkCommand},
+	{"compression", "what compressing a snapshot gains and costs", compressionCommand},
 }
 
 // env is what every command shares.
@@ -108,7 +110,7 @@ func run(ctx context.Context, args []string, out, log io.Writer) (err error) {
 func usage() error {
 	var b strings.Builder
 	for _, c := range commands {
-		fmt.Fprintf(&b, "\n  %-10s %s", c.name, c.summary)
+		fmt.Fprintf(&b, "\n  %-11s %s", c.name, c.summary)
 	}
 	return fmt.Errorf("give a command, and --help after it for its flags:%s", &b)
 }

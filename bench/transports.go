@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"path/filepath"
@@ -36,7 +37,8 @@ func transportsCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 		if err != nil {
 			return err
 		}
-		rows, card := table{{"transport", "packets lost", "in flight", "writes a second", "p50", "p99"}}, newScorecard()
+		long := netns.LongLink
+		rows, card := table{{"transport", "round trip", "packets lost", "in flight", "writes a second", "p50", "p99"}}, newScorecard()
 		for _, kind := range []string{"quic", "tcp"} {
 			if err := e.fresh(func(dir string) error {
 				c := &bridgedCluster{network: network, program: program, dir: dir, transport: kind}
@@ -44,14 +46,14 @@ func transportsCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 				if err := c.found(ctx); err != nil {
 					return err
 				}
-				for _, lossPercent := range []int{0, *loss} {
+				for _, p := range []path{{}, {lossPercent: *loss}, {rtt: long.RTT}, {long.RTT, int(100 * long.Loss)}} {
 					for _, n := range clients {
-						e.progress("%s, %d%% loss, %d in flight", kind, lossPercent, n)
-						r, lost, err := c.measure(ctx, lossPercent, n, *d)
+						e.progress("%s, %v, %d%% loss, %d in flight", kind, p.rtt, p.lossPercent, n)
+						r, lost, err := c.measure(ctx, p, n, *d)
 						if err != nil {
 							return err
 						}
-						rows.add(kind, percent(lost), fmt.Sprint(n), fmt.Sprintf("%.0f", r.PerSecond),
+						rows.add(kind, p.rtt.String(), percent(lost), fmt.Sprint(n), fmt.Sprintf("%.0f", r.PerSecond),
 							fmt.Sprintf("%.2f ms", r.P50Millis), fmt.Sprintf("%.2f ms", r.P99Millis))
 					}
 				}
@@ -64,6 +66,16 @@ func transportsCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 		}
 		return card.printAfter(e.out, rows)
 	}
+}
+
+// A path is what is added to the way between hosts.
+type path struct {
+	rtt         time.Duration
+	lossPercent int
+}
+
+func (p path) apply(network *netns.Network) error {
+	return errors.Join(network.SetLink(netns.Link{RTT: p.rtt}), network.Lose(p.lossPercent))
 }
 
 // A bridgedCluster is a "raft-host serve" process on each machine of a network.
@@ -89,7 +101,7 @@ func (c *bridgedCluster) found(ctx context.Context) error {
 			return err
 		}
 	}
-	_, _, err := c.measure(ctx, 0, 64, time.Second) // to warm up
+	_, _, err := c.measure(ctx, path{}, 64, time.Second) // to warm up
 	return err
 }
 
@@ -112,8 +124,8 @@ func (c *bridgedCluster) start(ctx context.Context, i int) error {
 
 // measure runs "raft-host bench" on the hub, and also returns the share of the
 // packets between hosts that was dropped meanwhile.
-func (c *bridgedCluster) measure(ctx context.Context, lossPercent, clients int, d time.Duration) (r kvload.Report, lost float64, _ error) {
-	if err := c.network.Lose(lossPercent); err != nil {
+func (c *bridgedCluster) measure(ctx context.Context, p path, clients int, d time.Duration) (r kvload.Report, lost float64, _ error) {
+	if err := p.apply(c.network); err != nil {
 		return r, 0, err
 	}
 	client := prepare(ctx, c.program, "bench", "--json", "--endpoints", c.network.Machines[0].IP+":7400",
@@ -138,7 +150,7 @@ func (c *bridgedCluster) measure(ctx context.Context, lossPercent, clients int, 
 // restart kills the last host and starts it again, on a clean network. It returns
 // the time until the others have heard from the new process.
 func (c *bridgedCluster) restart(ctx context.Context) (time.Duration, error) {
-	if err := c.network.Lose(0); err != nil {
+	if err := (path{}).apply(c.network); err != nil {
 		return 0, err
 	}
 	last := len(c.hosts) - 1
