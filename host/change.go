@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rafthost/raft-host/internal/base/sets"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/engine"
 	"github.com/rafthost/raft-host/shard"
@@ -43,22 +44,18 @@ func (s Shard) Change(ctx context.Context, c shard.Change) error {
 // changeEnded looks at a committed configuration from the change's start or later.
 func changeEnded(m shard.Membership, c shard.Change) (bool, error) {
 	switch {
-	case m.Phase != shard.Stable && sameHosts(m.Target.Voters, c.Voters) && sameHosts(m.Target.Learners, c.Learners):
+	case m.Phase != shard.Stable && sets.Equal(m.Target.Voters, c.Voters) && sets.Equal(m.Target.Learners, c.Learners):
 		return m.Phase == shard.Joint && c.Hold, nil
 	case m.Phase == shard.Stable && hasMembers(m, c),
-		m.Phase == shard.CatchUp && sameHosts(m.Voters, c.Voters),
-		m.Phase == shard.Joint && sameHosts(m.Outgoing, c.Voters):
+		m.Phase == shard.CatchUp && sets.Equal(m.Voters, c.Voters),
+		m.Phase == shard.Joint && sets.Equal(m.Outgoing, c.Voters):
 		return true, nil // and another change may have begun since
 	}
 	return true, fmt.Errorf("%w: the change was cancelled, or another has followed it", shard.ErrMembershipChanged)
 }
 
 func hasMembers(m shard.Membership, c shard.Change) bool {
-	return sameHosts(m.Voters, c.Voters) && sameHosts(m.Learners, c.Learners)
-}
-
-func sameHosts(a, b []shard.HostID) bool {
-	return len(a) == len(b) && !slices.ContainsFunc(a, func(h shard.HostID) bool { return !slices.Contains(b, h) })
+	return sets.Equal(m.Voters, c.Voters) && sets.Equal(m.Learners, c.Learners)
 }
 
 // StartChange returns once the change is committed as the shard's target. It then
@@ -109,7 +106,7 @@ func (s Shard) FinishChange(ctx context.Context) error {
 // CancelChange gives up a change that is still in catch-up.
 func (s Shard) CancelChange(ctx context.Context) error {
 	return s.endChange(ctx, codec.OpCancel, func(before, after shard.Membership) bool {
-		return sameHosts(after.Voters, before.Voters) && !hasMembers(after, before.Target)
+		return sets.Equal(after.Voters, before.Voters) && !hasMembers(after, before.Target)
 	})
 }
 

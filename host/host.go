@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/core/engine"
 	"github.com/rafthost/raft-host/internal/core/raft"
@@ -266,16 +267,12 @@ func (h *Host) await(ctx context.Context, start func(done func(error))) error {
 
 // poll calls try until it is done or fails, with pauses that grow to a heartbeat.
 func (h *Host) poll(ctx context.Context, try func() (done bool, err error)) error {
-	for pause := h.heartbeat() / 32; ; pause = min(2*pause, h.heartbeat()) {
+	for attempt := 0; ; attempt++ {
 		if done, err := try(); done || err != nil {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-h.engine.Done():
-			return h.engine.Err()
+		if !backoff.SleepUnless(ctx, backoff.Delay(attempt, h.heartbeat()/32, h.heartbeat()), h.engine.Done()) {
+			return cmp.Or(ctx.Err(), h.engine.Err())
 		}
 	}
 }

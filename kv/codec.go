@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/rafthost/raft-host/internal/base/cursor"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/router"
 )
@@ -79,63 +80,50 @@ func bit(set bool) byte {
 
 // A decoder yields zeros after its first error. The bytes that it returns are
 // part of its input.
-type decoder struct {
-	rest []byte
-	err  error
+type decoder struct{ cursor.Cursor }
+
+func newDecoder(b []byte) decoder { return decoder{cursor.New(b)} }
+
+func (d *decoder) err() error {
+	if d.Err() != nil {
+		return errMalformed
+	}
+	return nil
 }
 
 func (d *decoder) require(ok bool) bool {
 	if !ok {
-		d.rest, d.err = nil, errMalformed
+		d.Fail(errMalformed)
 	}
 	return ok
 }
 
-func (d *decoder) take(n uint64) []byte {
-	if !d.require(n <= uint64(len(d.rest))) {
-		return nil
-	}
-	b := d.rest[:n:n]
-	d.rest = d.rest[n:]
-	return b
-}
-
 func (d *decoder) byte() byte {
-	if b := d.take(1); b != nil {
+	if b := d.Take(1); b != nil {
 		return b[0]
 	}
 	return 0
 }
 
-func (d *decoder) number() uint64 {
-	v, n := binary.Uvarint(d.rest)
-	if !d.require(n > 0) {
-		return 0
-	}
-	d.rest = d.rest[n:]
-	return v
-}
-
 func (d *decoder) signed() int64 {
-	v := d.number()
+	v := d.Uint()
 	return int64(v>>1) ^ -int64(v&1)
 }
 
 func (d *decoder) upTo(limit int) int {
-	if n := d.number(); d.require(n <= uint64(limit)) {
+	if n := d.Uint(); d.require(n <= uint64(limit)) {
 		return int(n)
 	}
 	return 0
 }
 
-func (d *decoder) flag() bool    { return d.byte() != 0 }
-func (d *decoder) bytes() []byte { return d.take(d.number()) }
-func (d *decoder) time() int64   { return int64(d.number()) }
-func (d *decoder) slot() int     { return d.upTo(ops.Slots - 1) }
+func (d *decoder) flag() bool  { return d.byte() != 0 }
+func (d *decoder) time() int64 { return int64(d.Uint()) }
+func (d *decoder) slot() int   { return d.upTo(ops.Slots - 1) }
 
 func (d *decoder) finish() error {
-	d.require(len(d.rest) == 0)
-	return d.err
+	d.require(!d.More())
+	return d.err()
 }
 
 // A view is how a query treats keys that expire between the shard's clock and
@@ -191,13 +179,13 @@ func encodeTxn(t *ops.Txn, v view) []byte {
 func (d *decoder) txn(t *ops.Txn) (slot int, err error) {
 	t.Partial, t.Guards, t.Ops = d.flag(), t.Guards[:0], t.Ops[:0]
 	for range d.upTo(ops.MaxOps) {
-		t.Guards = append(t.Guards, ops.Guard{Test: ops.Test(d.byte()), N: d.number(), Key: d.bytes()})
+		t.Guards = append(t.Guards, ops.Guard{Test: ops.Test(d.byte()), N: d.Uint(), Key: d.Bytes()})
 	}
 	for range d.upTo(ops.MaxOps) {
 		t.Ops = append(t.Ops, ops.Op{
 			Kind: ops.Kind(d.byte()), If: ops.Condition(d.byte()), Return: d.flag(),
 			Expiry: ops.Expiry{Mode: ops.ExpiryMode(d.byte()), Millis: d.signed()},
-			N:      d.signed(), End: d.signed(), Key: d.bytes(), Value: d.bytes(),
+			N:      d.signed(), End: d.signed(), Key: d.Bytes(), Value: d.Bytes(),
 		})
 	}
 	if err := d.finish(); err != nil {
@@ -214,7 +202,7 @@ func appendResult(b []byte, r *ops.Result) []byte {
 func (d *decoder) result() ops.Result {
 	return ops.Result{
 		Err: ops.Refusal(d.byte()), Found: d.flag(), Changed: d.flag(),
-		Version: d.number(), N: d.signed(), Expires: d.time(), Value: d.bytes(),
+		Version: d.Uint(), N: d.signed(), Expires: d.time(), Value: d.Bytes(),
 	}
 }
 
@@ -222,7 +210,7 @@ func (d *decoder) result() ops.Result {
 func (d *decoder) status() error {
 	switch status := d.byte(); status {
 	case statusOK:
-		return d.err
+		return d.err()
 	case statusWrongRange:
 		return router.ErrWrongRange
 	case statusOverdue:
@@ -230,7 +218,7 @@ func (d *decoder) status() error {
 	case statusNoRoom:
 		return errNoRoom
 	case statusRefused:
-		refusal, guard, version := ops.Refusal(d.byte()), d.upTo(ops.MaxOps), d.number()
+		refusal, guard, version := ops.Refusal(d.byte()), d.upTo(ops.MaxOps), d.Uint()
 		if err := d.finish(); err != nil {
 			return err
 		} else if refusal == ops.ErrGuard {

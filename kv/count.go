@@ -93,9 +93,9 @@ func (q *countQuery) encode(kind byte, v view) []byte {
 }
 
 func (d *decoder) countQuery(kind byte) countQuery {
-	q := countQuery{span: d.span(), stored: d.bytes()}
+	q := countQuery{span: d.span(), stored: d.Bytes()}
 	if kind == typeCountRange {
-		q.keys = ops.Range{Prefix: d.bytes(), From: d.bytes(), End: d.bytes()}
+		q.keys = ops.Range{Prefix: d.Bytes(), From: d.Bytes(), End: d.Bytes()}
 	}
 	return q
 }
@@ -127,9 +127,9 @@ func (t *tally) encode(kind byte) []byte {
 }
 
 func (d *decoder) tally(kind byte) tally {
-	t := tally{keys: d.number(), stored: d.bytes()}
+	t := tally{keys: d.Uint(), stored: d.Bytes()}
 	if kind == typeCountRange {
-		t.from = d.bytes()
+		t.from = d.Bytes()
 	}
 	return t
 }

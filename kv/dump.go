@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -47,9 +48,7 @@ func (s *Store) Dump(ctx context.Context, id shard.ID, w io.Writer) (index uint6
 		if index, err = s.db.dump(id, barrier.Index(), w); index != 0 || err != nil {
 			return index, err
 		}
-		select {
-		case <-time.After(dumpPause):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, dumpPause) {
 			return 0, ctx.Err()
 		}
 	}
@@ -153,7 +152,7 @@ func openDump(r io.Reader) (*dumpReader, error) {
 	if err := checkSnapshotFormat(d.key); err != nil {
 		return nil, err
 	}
-	head := decoder{rest: d.value}
+	head := newDecoder(d.value)
 	d.state = head.shardState()
 	head.require(string(d.key) == snapshotMagic && d.state.version < maxDumpVersion)
 	return d, head.finish()
@@ -170,18 +169,18 @@ func (d *dumpReader) next() error {
 		}
 		return nil
 	}
-	value := decoder{rest: d.value}
-	version := value.number()
+	value := newDecoder(d.value)
+	version := value.Uint()
 	ok := len(d.key) >= slotKeyBytes && d.state.holds(slotOf(d.key)) && bytes.Compare(d.key, d.previous) > 0 &&
 		version != 0 && version <= d.state.version
 	if ok && d.key[0] == prefixData {
-		ok = value.time() >= 0 && len(value.rest) <= ops.MaxValueBytes && ops.Slot(d.key[slotKeyBytes:]) == slotOf(d.key)
+		ok = value.time() >= 0 && len(value.Unread()) <= ops.MaxValueBytes && ops.Slot(d.key[slotKeyBytes:]) == slotOf(d.key)
 	} else if ok {
-		ok = d.key[0] == prefixStamp && len(d.key) == slotKeyBytes+1 && len(value.rest) == 0
+		ok = d.key[0] == prefixStamp && len(d.key) == slotKeyBytes+1 && len(value.Unread()) == 0
 	}
 	value.require(ok)
 	d.previous = append(d.previous[:0], d.key...)
-	return value.err
+	return value.err()
 }
 
 // Load stores a part that [ReadDump] gave, with its keys' versions and expiries,
@@ -219,13 +218,13 @@ func (s *Store) Load(ctx context.Context, part []byte) error {
 }
 
 func (m *machine) load(d *decoder) ([]byte, error) {
-	part, version := d.span(), d.number()
-	if d.err != nil || !m.covers(part) {
-		return []byte{statusWrongRange}, d.err
+	part, version := d.span(), d.Uint()
+	if d.err() != nil || !m.covers(part) {
+		return []byte{statusWrongRange}, d.err()
 	}
 	m.version = max(m.version, version)
-	for len(d.rest) > 0 {
-		key, value := d.bytes(), d.bytes()
+	for d.More() {
+		key, value := d.Bytes(), d.Bytes()
 		if !d.require(len(key) >= slotKeyBytes) {
 			break
 		}
@@ -245,5 +244,5 @@ func (m *machine) load(d *decoder) ([]byte, error) {
 			return nil, err
 		}
 	}
-	return []byte{statusOK}, d.err
+	return []byte{statusOK}, d.err()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -126,11 +127,11 @@ type schedule struct {
 	times map[shard.ID]int64
 	// next is when the sweeper will look again, unless woken.
 	next int64
-	wake chan struct{}
+	wake runq.Bell
 }
 
 func newSchedule() schedule {
-	return schedule{times: map[shard.ID]int64{}, wake: make(chan struct{}, 1)}
+	return schedule{times: map[shard.ID]int64{}, wake: runq.NewBell()}
 }
 
 func (s *schedule) set(id shard.ID, at int64) {
@@ -139,10 +140,7 @@ func (s *schedule) set(id shard.ID, at int64) {
 	s.times[id] = at
 	if s.next == 0 || at < s.next {
 		s.next = at
-		select {
-		case s.wake <- struct{}{}:
-		default:
-		}
+		s.wake.Ring()
 	}
 }
 

@@ -90,7 +90,7 @@ func (s span) appendTo(b []byte) []byte {
 }
 
 func (d *decoder) span() span {
-	s := span{d.slot(), d.slot(), d.number()}
+	s := span{d.slot(), d.slot(), d.Uint()}
 	d.require(s.first <= s.last)
 	return s
 }
@@ -112,7 +112,7 @@ func (s *shardState) appendTo(b []byte) []byte {
 }
 
 func (d *decoder) shardState() shardState {
-	return shardState{d.span(), d.number(), d.number(), d.time()}
+	return shardState{d.span(), d.Uint(), d.Uint(), d.time()}
 }
 
 // A record is what a key holds. That of an absent key has version zero.
@@ -125,8 +125,8 @@ type record struct {
 func (r *record) expiredBy(time int64) bool { return r.expires != 0 && r.expires <= time }
 
 func decodeRecord(b []byte) (record, error) {
-	d := decoder{rest: b}
-	r := record{version: d.number(), expires: d.time()}
-	r.value = d.rest
-	return r, d.err
+	d := newDecoder(b)
+	r := record{version: d.Uint(), expires: d.time()}
+	r.value = d.Unread()
+	return r, d.err()
 }

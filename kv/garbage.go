@@ -10,6 +10,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 
@@ -104,7 +105,7 @@ type garbage struct {
 	bytes [garbageCounters]int64
 	// ranges were deleted whole, and are yet to be measured. Each is that of a shard.
 	ranges map[keyRange]bool
-	added  chan struct{}
+	added  runq.Bell
 }
 
 func (g *garbage) add(d deletions) {
@@ -119,14 +120,7 @@ func (g *garbage) add(d deletions) {
 	for _, r := range d.ranges {
 		g.ranges[r] = true
 	}
-	g.signal()
-}
-
-func (g *garbage) signal() {
-	select {
-	case g.added <- struct{}{}:
-	default:
-	}
+	g.added.Ring()
 }
 
 // spread shares bytes evenly among some counters, and gives each at least one.
@@ -182,7 +176,7 @@ type compactor struct {
 
 func newCompactor(db *DB) *compactor {
 	c := &compactor{db: db, statsLoaded: make(chan struct{}), recounted: make(chan struct{})}
-	c.garbage.ranges, c.garbage.added = map[keyRange]bool{}, make(chan struct{}, 1)
+	c.garbage.ranges, c.garbage.added = map[keyRange]bool{}, runq.NewBell()
 	return c
 }
 
@@ -248,7 +242,7 @@ func (c *compactor) recount() error {
 		for _, r := range overlapped {
 			c.garbage.spread(r.first, r.last, covered/uint64(len(overlapped)))
 		}
-		c.garbage.signal()
+		c.garbage.added.Ring()
 	}
 	return err
 }

@@ -84,7 +84,7 @@ func (r *replica) read(v view, o ops.Op) ([]ops.Result, error) {
 }
 
 func resultsOf(reply []byte) ([]ops.Result, error) {
-	d := decoder{rest: reply}
+	d := newDecoder(reply)
 	if err := d.status(); err != nil {
 		return nil, err
 	}

@@ -97,7 +97,7 @@ func (h *holdings) unset(id shard.ID) {
 func (m *machine) Claim() []byte { return m.span.appendTo(nil) }
 
 func (m *machine) Reserve(claim []byte) bool {
-	d := decoder{rest: claim}
+	d := newDecoder(claim)
 	s := d.span()
 	return d.finish() == nil && m.db.holdings.reserve(m.id, s)
 }

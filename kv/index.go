@@ -58,12 +58,12 @@ func (e indexEntry) appendTo(b []byte) []byte {
 }
 
 func decodeIndexEntry(b []byte) (e indexEntry, err error) {
-	d := decoder{rest: b}
-	if len(d.rest) > 0 {
+	d := newDecoder(b)
+	if d.More() {
 		e.expires = d.time()
 	}
-	if len(d.rest) > 0 {
-		e.version, e.size = d.number(), int(d.number())
+	if d.More() {
+		e.version, e.size = d.Uint(), int(d.Uint())
 	}
 	return e, d.finish()
 }

@@ -44,10 +44,10 @@ func (q *listQuery) encode(kind byte, v view) []byte {
 }
 
 func (d *decoder) listQuery(kind byte) listQuery {
-	q := listQuery{span: d.span(), keys: ops.Range{Prefix: d.bytes(), From: d.bytes()}, share: ops.MaxPageBytes}
+	q := listQuery{span: d.span(), keys: ops.Range{Prefix: d.Bytes(), From: d.Bytes()}, share: ops.MaxPageBytes}
 	q.limit, q.inline = max(d.upTo(ops.MaxPageEntries), 1), d.upTo(ops.MaxPageBytes)
 	if kind == typeScanRange {
-		q.keys.End, q.reverse, q.detail, q.share = d.bytes(), d.flag(), detail(d.upTo(int(detailBare))), d.upTo(ops.MaxPageBytes)
+		q.keys.End, q.reverse, q.detail, q.share = d.Bytes(), d.flag(), detail(d.upTo(int(detailBare))), d.upTo(ops.MaxPageBytes)
 	} else if q.inline == 0 {
 		q.detail = detailVersions
 	}
@@ -103,9 +103,9 @@ func (l *listing) encode() []byte {
 }
 
 func (d *decoder) listing() listing {
-	l := listing{next: d.bytes(), entries: make([]listed, d.upTo(ops.MaxPageEntries))}
+	l := listing{next: d.Bytes(), entries: make([]listed, d.upTo(ops.MaxPageEntries))}
 	for i := range l.entries {
-		l.entries[i] = listed{ops.Entry{Key: d.bytes(), Value: d.bytes(), Version: d.number(), Expires: d.time()}, d.upTo(ops.MaxValueBytes)}
+		l.entries[i] = listed{ops.Entry{Key: d.Bytes(), Value: d.Bytes(), Version: d.Uint(), Expires: d.time()}, d.upTo(ops.MaxValueBytes)}
 	}
 	return l
 }

@@ -86,8 +86,8 @@ func (m *machine) stageState(id shard.ID, s *shardState, index uint64) error {
 }
 
 func decodeCommit(value []byte) (s shardState, index uint64, due int64, err error) {
-	d := decoder{rest: value}
-	s, index, due = d.shardState(), d.number(), d.time()
+	d := newDecoder(value)
+	s, index, due = d.shardState(), d.Uint(), d.time()
 	return s, index, due, d.finish()
 }
 
@@ -123,7 +123,7 @@ func (m *machine) Apply(commands []shard.Command) error {
 
 // apply returns a reply that is valid until x is next used.
 func (m *machine) apply(x *execution, command []byte) ([]byte, error) {
-	d := decoder{rest: command}
+	d := newDecoder(command)
 	switch d.byte() {
 	case typeTxn:
 		d.view()
@@ -151,7 +151,7 @@ func (m *machine) Query(query []byte) ([]byte, error) {
 	if err := m.db.Err(); err != nil {
 		return nil, err
 	}
-	d := decoder{rest: query}
+	d := newDecoder(query)
 	switch kind, v := d.byte(), d.view(); kind {
 	case typeTxn:
 		x := newExecution(m)

@@ -80,7 +80,7 @@ func TestReplicasAgreeWhateverTheirLocalHistory(t *testing.T) {
 			r.commit()
 			d, err := replyOf(r.Query(appendBytes(allSlots.appendTo(view{}.appendTo([]byte{typeCount})), nil)))
 			must(t, err)
-			if live, kept, indexed := int(d.number()), stored(t, r.db, prefixData), stored(t, r.db, prefixExpiry); kept != live || indexed != 0 {
+			if live, kept, indexed := int(d.Uint()), stored(t, r.db, prefixData), stored(t, r.db, prefixExpiry); kept != live || indexed != 0 {
 				t.Errorf("seed %d: %d keys live, but %d stored and %d indexed", seed, live, kept, indexed)
 			}
 		}

@@ -278,6 +278,6 @@ func replyOf(reply []byte, err error) (*decoder, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &decoder{rest: reply}
+	d := new(newDecoder(reply))
 	return d, d.status()
 }

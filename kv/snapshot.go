@@ -98,7 +98,7 @@ func (m *machine) restore(p *pairReader) error {
 	if err := checkSnapshotFormat(p.key); err != nil {
 		return err
 	}
-	d := decoder{rest: p.value}
+	d := newDecoder(p.value)
 	state := d.shardState()
 	d.require(string(p.key) == snapshotMagic || string(p.key) == inheritMagic)
 	if err := d.finish(); err != nil {

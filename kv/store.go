@@ -10,6 +10,7 @@ import (
 
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
@@ -90,14 +91,12 @@ func (s *Store) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
 		return ops.Outcome{}, err
 	}
 	defer p.end()
-	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+	for attempt := 0; ; attempt++ {
 		err := p.complete()
 		if !errors.Is(err, shard.ErrBusy) || errors.Is(err, shard.ErrOutcomeUnknown) {
 			return p.outcome, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, backoff.Delay(attempt, time.Millisecond, 100*time.Millisecond)) {
 			return p.outcome, fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 	}
@@ -199,7 +198,7 @@ func (p *Pending) attempt(s host.Shard) error {
 	if err != nil {
 		return err
 	}
-	d := decoder{rest: reply}
+	d := newDecoder(reply)
 	if err := d.status(); errors.Is(err, errOverdue) && !p.logged {
 		// Through the log, the read commits the time at which it runs, so no later
 		// leader with a slower clock can bring the key back.

@@ -120,7 +120,7 @@ func (x *execution) release() {
 // run returns a reply that is valid until x is next used. A refusal is a reply;
 // an error is the replica's own failure.
 func (x *execution) run(d *decoder, v view, mayWrite bool) (reply []byte, err error) {
-	requestBytes := len(d.rest)
+	requestBytes := len(d.Unread())
 	if x.slot, err = d.txn(&x.txn); err != nil {
 		return nil, err
 	}
@@ -216,8 +216,8 @@ func (x *execution) token(key []byte, c *cell) (uint64, error) {
 	stamp := x.m.flushed
 	x.key = appendStampKey(x.key[:0], x.slot, key)
 	err := x.m.get(x.key, func(value []byte) error {
-		d := decoder{rest: value}
-		stamp = max(stamp, d.number())
+		d := newDecoder(value)
+		stamp = max(stamp, d.Uint())
 		return d.finish()
 	})
 	return stamp << 1, err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -244,11 +244,7 @@ type attempts struct {
 func (a *attempts) pause(ctx context.Context, cause error) error {
 	a.unknown = a.unknown || errors.Is(cause, shard.ErrOutcomeUnknown)
 	if a.count++; a.count > 1 {
-		d := min(minPause<<min(a.count-2, 10), maxPause)
-		select {
-		case <-time.After(d/2 + rand.N(d/2)):
-		case <-ctx.Done():
-		}
+		backoff.Sleep(ctx, backoff.Jitter(backoff.Delay(a.count-2, minPause, maxPause)))
 	}
 	if ctx.Err() != nil {
 		return a.failure(fmt.Errorf("%w: %w", ctx.Err(), cause))

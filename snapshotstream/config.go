@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/rafthost/raft-host/internal/base/backoff"
 )
 
 // MaxHeaderBytes is the longest header that a transfer can carry.
@@ -73,12 +75,8 @@ func (c Config) limiter() *rate.Limiter {
 // Limiter.WaitN it does not give up ahead of a deadline.
 func pace(ctx context.Context, limiter *rate.Limiter, bytes int) bool {
 	reservation := limiter.ReserveN(time.Now(), bytes)
-	if delay := reservation.Delay(); delay > 0 {
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-			reservation.Cancel()
-		}
+	if delay := reservation.Delay(); delay > 0 && !backoff.SleepUnless(ctx, delay, nil) {
+		reservation.Cancel()
 	}
 	return ctx.Err() == nil
 }

@@ -11,6 +11,8 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"github.com/rafthost/raft-host/internal/base/runq"
 )
 
 var errReplaced = errors.New("connection replaced by a newer one")
@@ -29,7 +31,7 @@ type incoming struct {
 
 	mu             sync.Mutex
 	link           *link
-	news           signal // wakes link's writer
+	news           runq.Bell // wakes link's writer
 	spare          [][]byte
 	received, read uint64 // chunks
 	admitted       bool
@@ -51,7 +53,7 @@ func (in *incoming) update(change func()) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	change()
-	in.news.raise()
+	in.news.Ring()
 }
 
 func (in *incoming) run(header []byte, handler func([]byte, io.Reader) error) error {
@@ -98,7 +100,7 @@ func (in *incoming) adopt(l *link) uint64 {
 	if in.link != nil {
 		in.link.drop(errReplaced)
 	}
-	in.link, in.news = l, newSignal()
+	in.link, in.news = l, runq.NewBell()
 	return in.received
 }
 

@@ -6,6 +6,8 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"github.com/rafthost/raft-host/internal/base/runq"
 )
 
 const (
@@ -88,7 +90,7 @@ func (l *link) send(encoded []byte) bool {
 
 // pump is the link's only writer once the opening exchange is over. It sends
 // whatever next returns, asks again when wake fires, and pings in between.
-func (l *link) pump(wake signal, next func() []byte) {
+func (l *link) pump(wake runq.Bell, next func() []byte) {
 	ticker := time.NewTicker(pingInterval)
 	defer ticker.Stop()
 	for l.ctx.Err() == nil {
@@ -106,17 +108,5 @@ func (l *link) pump(wake signal, next func() []byte) {
 		if !l.send(encoded) {
 			return
 		}
-	}
-}
-
-// A signal wakes one goroutine to look at shared state again.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
 	}
 }

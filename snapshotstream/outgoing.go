@@ -7,6 +7,9 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"github.com/rafthost/raft-host/internal/base/backoff"
+	"github.com/rafthost/raft-host/internal/base/runq"
 )
 
 const redialPause = 100 * time.Millisecond
@@ -24,8 +27,8 @@ type outgoing struct {
 	admitted chan struct{}
 	done     chan struct{}
 	result   error // set before done is closed
-	room     signal
-	work     signal
+	room     runq.Bell
+	work     runq.Bell
 
 	mu sync.Mutex
 	// window holds encoded chunk n at n%windowChunks, from min(acked, sent) up
@@ -40,7 +43,7 @@ func startOutgoing(ctx context.Context, s *Sender, dial func(context.Context) (i
 	o := &outgoing{
 		sender: s, dial: dial,
 		admitted: make(chan struct{}), done: make(chan struct{}),
-		room: newSignal(), work: newSignal(),
+		room: runq.NewBell(), work: runq.NewBell(),
 	}
 	rand.Read(o.id[:])
 	o.admit = sync.OnceFunc(func() {
@@ -96,7 +99,7 @@ func (o *outgoing) queue(c chunk, scratch []byte) error {
 	o.complete = c.digest != nil
 	o.progress.WrittenBytes += int64(len(c.data))
 	o.mu.Unlock()
-	o.work.raise()
+	o.work.Ring()
 	return nil
 }
 
@@ -112,10 +115,8 @@ func (o *outgoing) run(opening []byte) error {
 		if stage == started {
 			deadline = time.Now().Add(o.sender.config.ResumeTimeout)
 		}
-		select {
-		case <-o.ctx.Done():
+		if !backoff.Sleep(o.ctx, min(redialPause, o.sender.config.ResumeTimeout/2)) {
 			return context.Cause(o.ctx)
-		case <-time.After(min(redialPause, o.sender.config.ResumeTimeout/2)):
 		}
 		if !time.Now().Before(deadline) {
 			return fmt.Errorf("%w: could not resume within %v: %w", ErrTimeout, o.sender.config.ResumeTimeout, err)
@@ -146,7 +147,7 @@ func (o *outgoing) connect(greeting []byte, deadline time.Time) (stage, error) {
 	begin := make(chan struct{})
 	farewell, leave := context.WithCancelCause(o.ctx)
 	defer leave(nil)
-	defer context.AfterFunc(farewell, o.work.raise)()
+	defer context.AfterFunc(farewell, o.work.Ring)()
 	l.dropSoonAfter(farewell)
 	l.tasks.Go(func() {
 		if l.send(greeting) {
@@ -180,7 +181,7 @@ func (o *outgoing) transmit(farewell context.Context, l *link, begin <-chan stru
 			o.sent++
 			o.progress.SentBytes += int64(len(writing))
 			writing = nil
-			o.room.raise()
+			o.room.Ring()
 		}
 		switch {
 		case left:
@@ -220,7 +221,7 @@ func (o *outgoing) listen(l *link, begin chan<- struct{}, resuming bool) (stage,
 func (o *outgoing) apply(m message, resuming bool) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	defer o.room.raise()
+	defer o.room.Ring()
 	inWindow := o.acked <= m.number && m.number <= o.queued
 	switch {
 	case m.kind == kindStart && inWindow:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/internal/operator/insight"
 )
 
@@ -53,10 +54,7 @@ On a terminal it refreshes until interrupted. Otherwise it prints once.`,
 			if _, err := screen.WriteTo(out); err != nil {
 				return err
 			}
-			select {
-			case <-time.After(*interval):
-			case <-ctx.Done():
-			}
+			backoff.Sleep(ctx, *interval)
 		}
 	})
 }

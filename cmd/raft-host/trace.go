@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/internal/operator/insight"
 	"github.com/rafthost/raft-host/kv/client"
@@ -94,9 +95,7 @@ func withTrace(cmd *cobra.Command, op string, run func(context.Context, *client.
 // awaitTrace asks until a trace has all its requests and followers and has stopped growing.
 func awaitTrace(ctx context.Context, o operator, path string, requests int, wait time.Duration) (w insight.Waterfall, err error) {
 	for deadline := time.Now().Add(wait); ; {
-		select {
-		case <-time.After(tracePoll):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, tracePoll) {
 			return w, ctx.Err()
 		}
 		before, missing := len(w.Rows), requests

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/internal/datadir"
 	"github.com/rafthost/raft-host/kv"
@@ -65,9 +66,7 @@ func (s *Server) watchDir(dir string) {
 				opened[path] = now
 			}
 		}
-		select {
-		case <-time.After(watchInterval):
-		case <-s.life.Done():
+		if !backoff.Sleep(s.life, watchInterval) {
 			return
 		}
 	}

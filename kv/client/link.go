@@ -8,6 +8,7 @@ import (
 
 	"connectrpc.com/connect/v2"
 
+	"github.com/rafthost/raft-host/internal/base/runq"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
 	"github.com/rafthost/raft-host/shard"
@@ -25,7 +26,7 @@ const (
 type link struct {
 	cluster uint64
 	host    shard.HostID
-	wake    chan struct{}
+	wake    runq.Bell
 
 	mu      sync.Mutex
 	lastTag uint64
@@ -47,7 +48,7 @@ type exchange struct {
 var exchanges = sync.Pool{New: func() any { return &exchange{reply: make(chan *pb.Reply, 1)} }}
 
 func newLink() *link {
-	return &link{wake: make(chan struct{}, 1), open: map[uint64]*exchange{}}
+	return &link{wake: runq.NewBell(), open: map[uint64]*exchange{}}
 }
 
 func (l *link) ask(ctx context.Context, call *pb.Call, bytes int, patience time.Duration) (reply *pb.Reply, sent bool, err error) {
@@ -67,10 +68,7 @@ func (l *link) ask(ctx context.Context, call *pb.Call, bytes int, patience time.
 	first := len(l.queue) == 1
 	l.mu.Unlock()
 	if first {
-		select {
-		case l.wake <- struct{}{}:
-		default:
-		}
+		l.wake.Ring()
 	}
 
 	select {

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
@@ -35,7 +36,7 @@ type links struct {
 
 	cluster       atomic.Uint64 // changed under mu, by admit
 	routesVersion atomic.Uint64 // of the client's routes
-	doubt         chan struct{} // the routes may be out of date
+	staleRoutes   runq.Bell     // It rings when the routes may be out of date.
 
 	mu        sync.RWMutex
 	brokeAt   time.Time // when a link last went down
@@ -56,7 +57,7 @@ type dial struct {
 }
 
 func newLinks(pool *remote.Pool) *links {
-	ls := &links{pool: pool, doubt: make(chan struct{}, 1), dials: map[string]*dial{}, changed: make(chan struct{})}
+	ls := &links{pool: pool, staleRoutes: runq.NewBell(), dials: map[string]*dial{}, changed: make(chan struct{})}
 	ls.life, ls.stop = context.WithCancel(context.Background())
 	return ls
 }
@@ -67,13 +68,6 @@ func (ls *links) close() {
 	ls.mu.Unlock()
 	ls.work.Wait()
 	ls.pool.Close()
-}
-
-func (ls *links) doubtRoutes() {
-	select {
-	case ls.doubt <- struct{}{}:
-	default:
-	}
 }
 
 func (ls *links) setAddresses(list []*pb.RoutesResponse_Address) {
@@ -162,11 +156,11 @@ func (ls *links) pickOther(host shard.HostID) (*link, <-chan struct{}, error) {
 	}
 	if addr := ls.addresses[host]; addr != "" {
 		if d := ls.dials[addr]; d != nil && d.host != 0 && d.host != host {
-			ls.doubtRoutes() // another host has taken its address
+			ls.staleRoutes.Ring() // another host has taken its address
 		}
 		ls.dial(addr, maxRedial)
 	} else if host != 0 {
-		ls.doubtRoutes()
+		ls.staleRoutes.Ring()
 	}
 	if len(ls.up) > 0 {
 		if host == 0 {
@@ -236,7 +230,7 @@ func (ls *links) dial(addr string, maxWait time.Duration) {
 		ls.announce()
 		ls.mu.Unlock()
 		l.fail(apiconv.RemoteError{Proto: &pb.Error{Reason: pb.Reason_REASON_UNAVAILABLE, Message: failure.Error()}})
-		ls.doubtRoutes()
+		ls.staleRoutes.Ring()
 	})
 }
 
@@ -244,7 +238,7 @@ func (ls *links) dial(addr string, maxWait time.Duration) {
 func (ls *links) serve(l *link, addr string, d *dial) error {
 	return l.run(ls.life, ls.pool.Client(addr), func(res *pb.PipelineResponse) error {
 		if res.GetRoutesVersion() > ls.routesVersion.Load() {
-			ls.doubtRoutes()
+			ls.staleRoutes.Ring()
 		}
 		if l.host != 0 {
 			return nil

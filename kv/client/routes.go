@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
@@ -35,7 +36,7 @@ func newRoutes(links *links) *routes {
 func (r *routes) Map() *router.Map { return r.current.Load() }
 
 func (r *routes) Refresh(context.Context) error {
-	r.links.doubtRoutes()
+	r.links.staleRoutes.Ring()
 	return nil
 }
 
@@ -61,17 +62,14 @@ func (r *routes) keepFresh() {
 		select {
 		case <-ctx.Done():
 			return
-		case <-r.links.doubt:
+		case <-r.links.staleRoutes:
 		}
 		if r.Map() != nil {
 			attempt, cancel := context.WithTimeout(ctx, remote.FirstAttempt)
-			_ = r.fetch(attempt) // whatever raised the doubt will raise it again
+			_ = r.fetch(attempt) // Whatever showed that the routes are stale will show it again.
 			cancel()
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(refreshGap):
-		}
+		backoff.Sleep(ctx, refreshGap)
 	}
 }
 

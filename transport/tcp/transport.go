@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/internal/base/oslimit"
 	"github.com/rafthost/raft-host/internal/net/peerlink"
 	"github.com/rafthost/raft-host/transport"
@@ -95,10 +96,7 @@ func (t *Transport) acceptSockets() {
 		socket, err := t.listener.Accept()
 		if err != nil {
 			t.endpoint.ReportAccept(err)
-			select {
-			case <-time.After(acceptPause):
-			case <-t.endpoint.Life.Done():
-			}
+			backoff.Sleep(t.endpoint.Life, acceptPause)
 			continue
 		}
 		select {

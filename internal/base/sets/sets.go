@@ -13,11 +13,11 @@ func Without[T comparable](set []T, x T) []T {
 	return slices.DeleteFunc(slices.Clone(set), func(y T) bool { return y == x })
 }
 
-// Convert returns a copy of the IDs with another type.
+// Convert returns a copy of the IDs with another type, or nil if there are none.
 func Convert[To, From ~uint64](from []From) []To {
-	to := make([]To, len(from))
-	for i, n := range from {
-		to[i] = To(n)
+	to := slices.Grow([]To(nil), len(from))
+	for _, n := range from {
+		to = append(to, To(n))
 	}
 	return to
 }

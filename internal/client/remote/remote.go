@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
@@ -20,6 +19,7 @@ import (
 	"connectrpc.com/connect/v2/connecthttp"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 )
 
@@ -176,11 +176,6 @@ func retry[T any](ctx context.Context, p *Pool, patience time.Duration, call fun
 // Pause waits before a retry: a few milliseconds at first, and at most a
 // quarter of a second.
 func Pause(ctx context.Context, attempt int) error {
-	limit := min(4*time.Millisecond<<min(attempt, 10), 250*time.Millisecond)
-	select {
-	case <-time.After(limit/2 + rand.N(limit/2)):
-		return ctx.Err()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	backoff.Sleep(ctx, backoff.Jitter(backoff.Delay(attempt, 4*time.Millisecond, 250*time.Millisecond)))
+	return ctx.Err()
 }

@@ -3,6 +3,7 @@ package codec
 import (
 	"strings"
 
+	"github.com/rafthost/raft-host/internal/base/sets"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/wire"
 	"github.com/rafthost/raft-host/shard"
@@ -26,14 +27,6 @@ type Limits struct {
 	MaxClients, MaxResultBytes uint64
 }
 
-func convert[To, From ~uint64](from []From) []To {
-	var to []To
-	for _, v := range from {
-		to = append(to, To(v))
-	}
-	return to
-}
-
 const maxSpecs = 1 << 16
 
 // EncodeSpecs encodes a request to create up to 65,536 shards.
@@ -41,7 +34,7 @@ func EncodeSpecs(specs []NewShard) []byte {
 	var w wire.Creation
 	for _, s := range specs {
 		w.Specs = append(w.Specs, &wire.Spec{
-			Shard: uint64(s.ID), Kind: s.Kind, Params: s.Params, Voters: convert[uint64](s.Voters),
+			Shard: uint64(s.ID), Kind: s.Kind, Params: s.Params, Voters: sets.Convert[uint64](s.Voters),
 			Level: s.Limits.Level, MaxClients: s.Limits.MaxClients, MaxResultBytes: s.Limits.MaxResultBytes,
 		})
 	}
@@ -55,7 +48,7 @@ func DecodeSpecs(b []byte) ([]NewShard, error) {
 	specs := make([]NewShard, len(w.GetSpecs()))
 	for i, s := range w.GetSpecs() {
 		limits := Limits{s.GetLevel(), s.GetMaxClients(), s.GetMaxResultBytes()}
-		specs[i] = NewShard{shard.ID(s.GetShard()), s.GetKind(), s.GetParams(), convert[shard.HostID](s.GetVoters()), limits}
+		specs[i] = NewShard{shard.ID(s.GetShard()), s.GetKind(), s.GetParams(), sets.Convert[shard.HostID](s.GetVoters()), limits}
 	}
 	return specs, err
 }
@@ -71,12 +64,12 @@ func DecodeChange(b []byte) (shard.Change, error) {
 }
 
 func changeToWire(c shard.Change) *wire.Change {
-	return &wire.Change{Voters: convert[uint64](c.Voters), Learners: convert[uint64](c.Learners), Hold: c.Hold, IfIndex: c.IfIndex}
+	return &wire.Change{Voters: sets.Convert[uint64](c.Voters), Learners: sets.Convert[uint64](c.Learners), Hold: c.Hold, IfIndex: c.IfIndex}
 }
 
 func changeFromWire(w *wire.Change) shard.Change {
 	return shard.Change{
-		Voters: convert[shard.HostID](w.GetVoters()), Learners: convert[shard.HostID](w.GetLearners()),
+		Voters: sets.Convert[shard.HostID](w.GetVoters()), Learners: sets.Convert[shard.HostID](w.GetLearners()),
 		Hold: w.GetHold(), IfIndex: w.GetIfIndex(),
 	}
 }
@@ -89,7 +82,7 @@ func EncodeStatus(s shard.Status) []byte {
 		Last: s.Last, Commit: s.Commit, Applied: s.Applied, Asleep: s.Asleep,
 		Membership: &wire.Membership{
 			Index: m.Index, Committed: m.Committed, Phase: uint32(m.Phase), Target: changeToWire(m.Target),
-			Voters: convert[uint64](m.Voters), Outgoing: convert[uint64](m.Outgoing), Learners: convert[uint64](m.Learners),
+			Voters: sets.Convert[uint64](m.Voters), Outgoing: sets.Convert[uint64](m.Outgoing), Learners: sets.Convert[uint64](m.Learners),
 		},
 		OldSide: sideToWire(s.OldSide), NewSide: sideToWire(s.NewSide), Failure: strings.ToValidUTF8(s.Failure, "?"),
 		StuckIn: s.StuckIn,
@@ -113,8 +106,8 @@ func DecodeStatus(b []byte) (shard.Status, error) {
 		Term: w.GetTerm(), Last: w.GetLast(), Commit: w.GetCommit(), Applied: w.GetApplied(), Asleep: w.GetAsleep(),
 		Membership: shard.Membership{
 			Index: m.GetIndex(), Committed: m.GetCommitted(), Phase: shard.Phase(m.GetPhase()), Target: changeFromWire(m.GetTarget()),
-			Voters: convert[shard.HostID](m.GetVoters()), Outgoing: convert[shard.HostID](m.GetOutgoing()),
-			Learners: convert[shard.HostID](m.GetLearners()),
+			Voters: sets.Convert[shard.HostID](m.GetVoters()), Outgoing: sets.Convert[shard.HostID](m.GetOutgoing()),
+			Learners: sets.Convert[shard.HostID](m.GetLearners()),
 		},
 		OldSide: sideFromWire(w.GetOldSide()), NewSide: sideFromWire(w.GetNewSide()), Failure: w.GetFailure(),
 		StuckIn: w.GetStuckIn(),

@@ -116,8 +116,8 @@ func DecodeVersions(data []byte) Versions {
 
 func (c *Cursor) commandsHead() (unixMicro int64, app uint32, fields []byte) {
 	unixMicro = int64(c.Uint())
-	if c.More() && c.rest[0] == versionsMarker {
-		c.take(1)
+	if c.More() && c.Unread()[0] == versionsMarker {
+		c.Take(1)
 		app, fields = uint32(c.Uint()), c.Bytes()
 	}
 	return unixMicro, app, fields
@@ -148,10 +148,10 @@ func DecodeCommands(commands []Command, data []byte) (_ []Command, unixMicro int
 			cmd.After = id.Seq - c.Uint()
 		}
 		if flags&flagTrace != 0 {
-			cmd.Trace = decodeTrace(c.take(uint64(len(Trace{}))))
+			cmd.Trace = decodeTrace(c.Take(uint64(len(Trace{}))))
 		}
 		cmd.Data = c.Bytes()
 		commands = append(commands, cmd)
 	}
-	return commands, unixMicro, c.err
+	return commands, unixMicro, c.Err()
 }

@@ -42,11 +42,11 @@ func decodeEntry(b []byte, index uint64) (raft.Entry, error) {
 		case 4:
 			var err error
 			e.Config, err = decodeConfig(b)
-			c.fail(err)
+			c.Fail(err)
 		}
 	}
 	if e.Term == 0 || (e.Kind == raft.EntryConfig) != (e.Config != nil) || e.Config != nil && e.Config.Index != index {
-		c.fail(fmt.Errorf("%w: entry %d", ErrMalformed, index))
+		c.Fail(fmt.Errorf("%w: entry %d", ErrMalformed, index))
 	}
-	return e, c.err
+	return e, c.Err()
 }

@@ -7,13 +7,14 @@ package codec
 
 import (
 	"encoding/binary"
-	"errors"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/rafthost/raft-host/internal/base/cursor"
 )
 
 // ErrMalformed is the cause of every error in decoding.
-var ErrMalformed = errors.New("malformed data")
+var ErrMalformed = cursor.ErrMalformed
 
 func appendUint(b []byte, num protowire.Number, v uint64) []byte {
 	if v == 0 {
@@ -58,63 +59,11 @@ func finish(b []byte, start int) []byte {
 	return b
 }
 
-// A Cursor reads varints and byte strings. After the first error it gives zeros.
-type Cursor struct {
-	rest []byte
-	err  error
-}
+// A Cursor also reads protobuf fields.
+type Cursor struct{ cursor.Cursor }
 
 // NewCursor returns a cursor at the start of b.
-func NewCursor(b []byte) Cursor { return Cursor{rest: b} }
-
-// More reports whether there is anything left to read.
-func (c *Cursor) More() bool { return len(c.rest) > 0 }
-
-// Err returns the first error.
-func (c *Cursor) Err() error { return c.err }
-
-func (c *Cursor) fail(err error) {
-	if c.err == nil && err != nil {
-		c.rest, c.err = nil, err
-	}
-}
-
-// Uint reads a varint.
-func (c *Cursor) Uint() uint64 {
-	if len(c.rest) > 0 && c.rest[0] < 0x80 {
-		v := c.rest[0]
-		c.rest = c.rest[1:]
-		return uint64(v)
-	}
-	v, n := binary.Uvarint(c.rest)
-	if n <= 0 {
-		c.fail(ErrMalformed)
-		return 0
-	}
-	c.rest = c.rest[n:]
-	return v
-}
-
-// Fixed reads eight bytes, little-endian.
-func (c *Cursor) Fixed() uint64 {
-	if b := c.take(8); b != nil {
-		return binary.LittleEndian.Uint64(b)
-	}
-	return 0
-}
-
-// Bytes reads a varint length and that many bytes, which alias the input.
-func (c *Cursor) Bytes() []byte { return c.take(c.Uint()) }
-
-func (c *Cursor) take(n uint64) []byte {
-	if n > uint64(len(c.rest)) {
-		c.fail(ErrMalformed)
-		return nil
-	}
-	b := c.rest[:n:n]
-	c.rest = c.rest[n:]
-	return b
-}
+func NewCursor(b []byte) Cursor { return Cursor{cursor.New(b)} }
 
 // AppendSized appends what Cursor.Bytes reads.
 func AppendSized(b, v []byte) []byte { return append(binary.AppendUvarint(b, uint64(len(v))), v...) }
@@ -130,12 +79,9 @@ func (c *Cursor) field() (num protowire.Number, v uint64, b []byte) {
 	case protowire.BytesType:
 		b = c.Bytes()
 	case protowire.Fixed32Type:
-		c.take(4)
+		c.Take(4)
 	default:
-		c.fail(ErrMalformed)
+		c.Fail(ErrMalformed)
 	}
 	return num, v, b
 }
-
-// Rest reads all that is left.
-func (c *Cursor) Rest() []byte { return c.take(uint64(len(c.rest))) }

@@ -174,25 +174,25 @@ func (f *Frame) Decode(b []byte, from, to shard.HostID) error {
 			f.Sequence = v
 		case 4:
 			f.HasBeat = true
-			c.fail(f.Beat.decode(b))
+			c.Fail(f.Beat.decode(b))
 		case 5:
 			f.Messages = append(f.Messages, Message{})
 			m := &f.Messages[len(f.Messages)-1]
 			m.From.Host, m.To.Host = from, to
-			c.fail(f.decodeMessage(m, b, room))
+			c.Fail(f.decodeMessage(m, b, room))
 			room -= len(m.Entries)
 		case 6:
 			f.Requests = append(f.Requests, Request{Caller: Caller{Host: from}})
-			c.fail(f.Requests[len(f.Requests)-1].decode(b))
+			c.Fail(f.Requests[len(f.Requests)-1].decode(b))
 		case 7:
 			f.Replies = append(f.Replies, Reply{Caller: Caller{Host: to}})
-			c.fail(f.Replies[len(f.Replies)-1].decode(b))
+			c.Fail(f.Replies[len(f.Replies)-1].decode(b))
 		}
 		if room <= 0 {
-			c.fail(errCrowded)
+			c.Fail(errCrowded)
 		}
 	}
-	return c.err
+	return c.Err()
 }
 
 var errCrowded = fmt.Errorf("%w: a frame holds at most %d items", ErrMalformed, MaxFrameItems)
@@ -219,7 +219,7 @@ func (beat *Beat) decode(b []byte) error {
 			beat.Echo = int64(v)
 		}
 	}
-	return c.err
+	return c.Err()
 }
 
 func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
@@ -249,7 +249,7 @@ func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
 		case 11:
 			m.Round = v
 		case 12:
-			c.fail(f.addEntry(m, b, room))
+			c.Fail(f.addEntry(m, b, room))
 		case 13:
 			m.Last.Index = v
 		case 14:
@@ -257,7 +257,7 @@ func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
 		case 15:
 			var err error
 			m.Snapshot, err = decodeSnapshot(b)
-			c.fail(err)
+			c.Fail(err)
 		case 16:
 			m.Granted = v != 0
 		case 17:
@@ -265,7 +265,7 @@ func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
 		case 18:
 			m.Pinned = v != 0
 		case 19:
-			c.fail(m.addTraced(b))
+			c.Fail(m.addTraced(b))
 		case 24:
 			m.Health = Health(min(v, math.MaxUint8))
 		case 25:
@@ -273,12 +273,12 @@ func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
 		case 20:
 			var err error
 			m.Splits, err = decodePositions(b)
-			c.fail(err)
+			c.Fail(err)
 		}
 	}
 	f.spare = f.spare[min(len(m.Entries), len(f.spare)):]
-	if c.err != nil {
-		return c.err
+	if c.Err() != nil {
+		return c.Err()
 	}
 	return m.check()
 }
@@ -349,7 +349,7 @@ func (r *Request) decode(b []byte) error {
 			r.Relay = v != 0
 		}
 	}
-	return c.err
+	return c.Err()
 }
 
 func (r *Reply) decode(b []byte) error {
@@ -370,5 +370,5 @@ func (r *Reply) decode(b []byte) error {
 			r.Data = bytes.Clone(b)
 		}
 	}
-	return c.err
+	return c.Err()
 }

@@ -77,15 +77,15 @@ func DecodeBatchAt(batch []byte, fn func(r *Record, from, to int) error) error {
 	var r Record
 	c := NewCursor(batch)
 	for c.More() {
-		from := len(batch) - len(c.rest)
+		from := len(batch) - len(c.Unread())
 		if num, _, b := c.field(); num == 1 {
 			if err := r.decode(b); err != nil {
 				return err
 			}
-			c.fail(fn(&r, from, len(batch)-len(c.rest)))
+			c.Fail(fn(&r, from, len(batch)-len(c.Unread())))
 		}
 	}
-	return c.err
+	return c.Err()
 }
 
 func (r *Record) decode(b []byte) error {
@@ -109,22 +109,22 @@ func (r *Record) decode(b []byte) error {
 		case 7:
 			var err error
 			r.Snapshot, err = decodeSnapshot(b)
-			c.fail(err)
+			c.Fail(err)
 		case 8:
 			first = v
 		case 9:
 			e, err := decodeEntry(b, first+uint64(len(r.Entries)))
 			r.Entries = append(r.Entries, e)
-			c.fail(err)
+			c.Fail(err)
 		case 10:
 			var err error
 			r.Splits, err = decodePositions(b)
-			c.fail(err)
+			c.Fail(err)
 		}
 	}
 	r.Kind = RecordKind(kind)
 	if kind > uint64(RecordTombstone) || (r.Kind == RecordCheckpoint || r.Kind == RecordRemoval) != (r.Snapshot != nil) {
-		c.fail(fmt.Errorf("%w: shard %d has a record of kind %d, perhaps of a newer release", ErrMalformed, r.Shard, kind))
+		c.Fail(fmt.Errorf("%w: shard %d has a record of kind %d, perhaps of a newer release", ErrMalformed, r.Shard, kind))
 	}
-	return c.err
+	return c.Err()
 }

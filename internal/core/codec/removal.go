@@ -3,6 +3,7 @@ package codec
 import (
 	"errors"
 
+	"github.com/rafthost/raft-host/internal/base/sets"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/wire"
 	"github.com/rafthost/raft-host/shard"
@@ -10,14 +11,14 @@ import (
 
 // EncodeRemoval encodes a request to remove shards, which may ask for a [RemovalReport].
 func EncodeRemoval(ids []shard.ID, report bool) []byte {
-	return marshal(&wire.Removal{Shards: convert[uint64](ids), Report: report})
+	return marshal(&wire.Removal{Shards: sets.Convert[uint64](ids), Report: report})
 }
 
 // DecodeRemoval reverses EncodeRemoval.
 func DecodeRemoval(b []byte) (ids []shard.ID, report bool, err error) {
 	var w wire.Removal
 	err = unmarshal(b, &w)
-	return convert[shard.ID](w.GetShards()), w.GetReport(), err
+	return sets.Convert[shard.ID](w.GetShards()), w.GetReport(), err
 }
 
 // A RemovalReport is what a host held of some shards when it removed them.
@@ -30,7 +31,7 @@ type RemovalReport struct {
 
 // EncodeRemovalReport begins with a zero byte, which the text of a refusal never does.
 func EncodeRemovalReport(r RemovalReport) []byte {
-	w := &wire.RemovalReport{Hosts: convert[uint64](r.Hosts)}
+	w := &wire.RemovalReport{Hosts: sets.Convert[uint64](r.Hosts)}
 	for id, s := range r.States {
 		state := &wire.FinalState{Shard: uint64(id), Deleted: uint64(s.Deleted), LastIndex: s.Last.Index, LastTerm: s.Last.Term}
 		if s.Config != nil {
@@ -53,7 +54,7 @@ func DecodeRemovalReport(b []byte) (RemovalReport, error) {
 	if err := unmarshalBounded(b[1:], &w, 1, maxSpecs, len(b)); err != nil {
 		return RemovalReport{}, err
 	}
-	r := RemovalReport{States: make(map[shard.ID]raft.FinalState), Hosts: convert[shard.HostID](w.GetHosts())}
+	r := RemovalReport{States: make(map[shard.ID]raft.FinalState), Hosts: sets.Convert[shard.HostID](w.GetHosts())}
 	for _, state := range w.GetStates() {
 		s := raft.FinalState{Deleted: raft.ReplicaID(state.GetDeleted()), Last: raft.Position{Index: state.GetLastIndex(), Term: state.GetLastTerm()}}
 		if state.GetConfig() != nil {

@@ -38,8 +38,8 @@ func (m *Message) addTraced(b []byte) error {
 		}
 	}
 	if !whole {
-		c.fail(fmt.Errorf("%w: a mark without a trace context", ErrMalformed))
+		c.Fail(fmt.Errorf("%w: a mark without a trace context", ErrMalformed))
 	}
 	m.Traced = append(m.Traced, mark)
-	return c.err
+	return c.Err()
 }

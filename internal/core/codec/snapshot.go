@@ -73,7 +73,7 @@ func unmarshalBounded(b []byte, m proto.Message, num protowire.Number, maxItems,
 		if n, _, item := c.field(); n == num {
 			maxItems, maxBytes = maxItems-1, maxBytes-len(item)
 		}
-		if c.err != nil || maxItems < 0 || maxBytes < 0 {
+		if c.Err() != nil || maxItems < 0 || maxBytes < 0 {
 			return fmt.Errorf("%w: %s is cut short or over its limits", ErrMalformed, proto.MessageName(m))
 		}
 	}

@@ -60,5 +60,5 @@ func decodePositions(b []byte) (positions []raft.Position, err error) {
 	for c.More() {
 		positions = append(positions, raft.Position{Index: c.Uint(), Term: c.Uint()})
 	}
-	return positions, c.err
+	return positions, c.Err()
 }

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/internal/base/sets"
 	"github.com/rafthost/raft-host/internal/core/wire"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -37,7 +38,7 @@ func (r *Registry) Serve(ctx context.Context, request []byte) ([]byte, error) {
 	case step == stepSeal:
 		held, err = r.config.AllHeld(ctx)
 	case len(q.GetShards()) > 0:
-		held, err = r.config.Held(ctx, convert[shard.ID](q.GetShards()))
+		held, err = r.config.Held(ctx, sets.Convert[shard.ID](q.GetShards()))
 	}
 	if err != nil {
 		return nil, err
@@ -55,7 +56,7 @@ func (r *Registry) Serve(ctx context.Context, request []byte) ([]byte, error) {
 func (r *Registry) step(q *wire.RegistryRequest, held map[shard.ID]Claim, hosts []shard.HostID) (reply *wire.RegistryReply, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	reply = &wire.RegistryReply{Hosts: convert[uint64](hosts)}
+	reply = &wire.RegistryReply{Hosts: sets.Convert[uint64](hosts)}
 	switch b := ballot(q.GetBallot()); q.GetStep() {
 	case stepLook, stepPrepare:
 		reply.Registrations = r.prepare(b, q.GetShards(), held)
@@ -67,7 +68,7 @@ func (r *Registry) step(q *wire.RegistryRequest, held map[shard.ID]Claim, hosts 
 			r.set(id, r.records[id].merge(rec))
 		}
 	case stepSeal:
-		err = r.seal(b, convert[shard.HostID](q.GetHosts()), hosts, held)
+		err = r.seal(b, sets.Convert[shard.HostID](q.GetHosts()), hosts, held)
 	case stepList, stepOpen, stepResume:
 		reply.Registrations, err = r.continueChange(q)
 	default:
@@ -80,7 +81,7 @@ func (r *Registry) step(q *wire.RegistryRequest, held map[shard.ID]Claim, hosts 
 // prepare promises to accept nothing below a ballot, which is zero for a mere look. It
 // returns the records that hold a claim or a higher promise.
 func (r *Registry) prepare(b ballot, ids []uint64, held map[shard.ID]Claim) (notable []*wire.Registration) {
-	for _, id := range convert[shard.ID](ids) {
+	for _, id := range sets.Convert[shard.ID](ids) {
 		rec := r.records[id]
 		if c, ok := held[id]; ok {
 			rec = rec.merge(decided(c))
@@ -144,7 +145,7 @@ func (r *Registry) continueChange(q *wire.RegistryRequest) (list []*wire.Registr
 			}
 		}
 	case step == stepOpen:
-		r.setAcceptors(acceptors{b, b, convert[shard.HostID](q.GetHosts())})
+		r.setAcceptors(acceptors{b, b, sets.Convert[shard.HostID](q.GetHosts())})
 	case b == r.resumable:
 		a.sealed = a.ballot
 		r.setAcceptors(a)

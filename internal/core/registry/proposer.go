@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/backoff"
+	"github.com/rafthost/raft-host/internal/base/sets"
 	"github.com/rafthost/raft-host/internal/core/wire"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -61,7 +63,7 @@ type proposal struct {
 func (p *proposal) run(ctx context.Context) error {
 	r, ids := p.registry, slices.Clone(p.left)
 	var answered replies
-	for limit := r.config.Timeout / 256; len(p.left) > 0; limit = min(2*limit, r.config.Timeout/2) {
+	for attempt := 0; len(p.left) > 0; attempt++ {
 		// Only the first attempt goes without a look, so that waiting for hosts writes nothing.
 		began := time.Now()
 		if p.last == nil || p.look(ctx) {
@@ -75,6 +77,7 @@ func (p *proposal) run(ctx context.Context) error {
 		if ctx.Err() == nil || answered == nil {
 			answered = p.last
 		}
+		limit := backoff.Delay(attempt, r.config.Timeout/256, r.config.Timeout/2)
 		// A rival needs as long as this host did, to get through undisturbed.
 		if err := pause(ctx, limit+min(4*time.Since(began), 4*r.config.Timeout)); err != nil {
 			silent := slices.DeleteFunc(r.config.Hosts(), func(h shard.HostID) bool { return answered[h] != nil })
@@ -87,7 +90,7 @@ func (p *proposal) run(ctx context.Context) error {
 
 // look reports whether some IDs are left, and a majority is there to decide them.
 func (p *proposal) look(ctx context.Context) bool {
-	p.ask(ctx, &wire.RegistryRequest{Step: stepLook, Shards: convert[uint64](p.left)})
+	p.ask(ctx, &wire.RegistryRequest{Step: stepLook, Shards: sets.Convert[uint64](p.left)})
 	voters, majority := p.last.quorum()
 	return len(p.left) > 0 && len(voters) >= majority
 }
@@ -95,7 +98,7 @@ func (p *proposal) look(ctx context.Context) bool {
 func (p *proposal) attempt(ctx context.Context) {
 	b := p.highest.next()
 	p.highest = b
-	seen := p.ask(ctx, &wire.RegistryRequest{Step: stepPrepare, Ballot: uint64(b), Shards: convert[uint64](p.left)})
+	seen := p.ask(ctx, &wire.RegistryRequest{Step: stepPrepare, Ballot: uint64(b), Shards: sets.Convert[uint64](p.left)})
 	accept := &wire.RegistryRequest{Step: stepAccept, Ballot: uint64(b)}
 	proposed := make(map[shard.ID]Claim, len(p.left))
 	for _, id := range p.granted(func(rec record) bool { return rec.promised > b }) {

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/internal/core/wire"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -90,10 +91,6 @@ func (got replies) newestAcceptors() (newest acceptors) {
 
 // pause waits for a random time of up to limit, so that rivals fall out of step.
 func pause(ctx context.Context, limit time.Duration) error {
-	select {
-	case <-time.After(rand.N(limit) + 1):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	backoff.Sleep(ctx, rand.N(limit)+1)
+	return context.Cause(ctx)
 }

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/internal/base/sets"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/wal"
 	"github.com/rafthost/raft-host/internal/core/wire"
@@ -113,14 +114,6 @@ func marshal(m proto.Message) []byte {
 	return b
 }
 
-func convert[To, From ~uint64](from []From) []To {
-	to := make([]To, len(from))
-	for i, v := range from {
-		to[i] = To(v)
-	}
-	return to
-}
-
 func recordToWire(id shard.ID, rec record) *wire.Registration {
 	w := &wire.Registration{Shard: uint64(id), Promised: uint64(rec.promised), Accepted: uint64(rec.accepted)}
 	if c := rec.claim; c.Origin != 0 {
@@ -141,9 +134,9 @@ func recordFromWire(w *wire.Registration) (shard.ID, record) {
 }
 
 func acceptorsToWire(a acceptors) *wire.Acceptors {
-	return &wire.Acceptors{Ballot: uint64(a.ballot), Sealed: uint64(a.sealed), Hosts: convert[uint64](a.hosts)}
+	return &wire.Acceptors{Ballot: uint64(a.ballot), Sealed: uint64(a.sealed), Hosts: sets.Convert[uint64](a.hosts)}
 }
 
 func acceptorsFromWire(w *wire.Acceptors) acceptors {
-	return acceptors{ballot(w.GetBallot()), ballot(w.GetSealed()), convert[shard.HostID](w.GetHosts())}
+	return acceptors{ballot(w.GetBallot()), ballot(w.GetSealed()), sets.Convert[shard.HostID](w.GetHosts())}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/rafthost/raft-host/internal/base/sets"
 	"github.com/rafthost/raft-host/internal/core/wire"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -61,7 +62,7 @@ func (r *Registry) gather(ctx context.Context) ([]shard.HostID, replies, error) 
 		if len(got) < len(hosts) {
 			return nil, nil, errNotAll
 		}
-		differs := func(h shard.HostID) bool { return !slices.Equal(convert[shard.HostID](got[h].GetHosts()), hosts) }
+		differs := func(h shard.HostID) bool { return !slices.Equal(sets.Convert[shard.HostID](got[h].GetHosts()), hosts) }
 		if !slices.ContainsFunc(hosts, differs) {
 			return hosts, got, nil
 		}
@@ -78,7 +79,7 @@ type update struct {
 }
 
 func (u update) step(ctx context.Context, step uint32) (replies, error) {
-	return u.ask(ctx, toAll(&wire.RegistryRequest{Step: step, Ballot: uint64(u.ballot), Hosts: convert[uint64](u.hosts)}))
+	return u.ask(ctx, toAll(&wire.RegistryRequest{Step: step, Ballot: uint64(u.ballot), Hosts: sets.Convert[uint64](u.hosts)}))
 }
 
 func (u update) ask(ctx context.Context, request func(shard.HostID) []byte) (replies, error) {

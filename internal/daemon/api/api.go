@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/grpcreflect/v2"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/base/budget"
 	"github.com/rafthost/raft-host/internal/base/oslimit"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
@@ -92,11 +93,11 @@ type Config struct {
 // Mount adds the API's routes to mux, which must be behind [access.Policy.Guard].
 // When ctx ends, pipelines take no more calls, and end once they have answered.
 func Mount(ctx context.Context, mux *http.ServeMux, cfg Config) {
-	budget := &budget{withheld: budgetBytes - oslimit.MemoryShare(budgetBytes)}
+	memory := &budget.Bytes{Limit: oslimit.MemoryShare(budgetBytes)}
 	server := connect.NewServer(admit(cfg.Serving), adopt(cfg))
 	rpc.RegisterKVServiceHandler(server, &kvService{
 		cluster: cfg.Cluster, keys: cfg.Cluster.Keys(kv.Kind), store: cfg.Store,
-		leaders: cfg.Leaders, budget: budget, life: ctx, adopt: cfg.Adopt,
+		leaders: cfg.Leaders, budget: memory, life: ctx, adopt: cfg.Adopt,
 	})
 	rpc.RegisterClusterServiceHandler(server, &clusterService{cfg.Cluster})
 	rpc.RegisterUpgradeServiceHandler(server, &upgradeService{cfg.Cluster.Host()})
@@ -106,7 +107,7 @@ func Mount(ctx context.Context, mux *http.ServeMux, cfg Config) {
 	// A misspelt field must not be dropped: it may be a write's condition.
 	json := connectproto.NewJSONCodec()
 	json.UnmarshalOptions.DiscardUnknown = false
-	connecthttp.Mount(meteredMux{mux, budget}, server,
+	connecthttp.Mount(meteredMux{mux, memory}, server,
 		connecthttp.WithReadMaxBytes(apiconv.MaxRequestBytes),
 		connecthttp.WithCodecs(boundedCodec{connectproto.NewBinaryCodec()}, boundedCodec{json}),
 		// Compression would let a request take more memory than it is charged.

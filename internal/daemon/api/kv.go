@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/base/budget"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
 	"github.com/rafthost/raft-host/internal/operator/access"
@@ -20,7 +21,7 @@ type kvService struct {
 	keys    *cluster.Keys
 	store   *kv.Store
 	leaders *leaders.Table
-	budget  *budget
+	budget  *budget.Bytes
 	life    context.Context
 	adopt   func(ctx context.Context, traceparent, tracestate string) context.Context
 }

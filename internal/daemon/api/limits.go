@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect/v2"
@@ -16,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/rafthost/raft-host/internal/base/budget"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -39,27 +39,10 @@ var (
 	errUnmetered  = errors.New("the route has no meter")
 )
 
-// A budget is the memory that all of a host's API calls share.
-type budget struct {
-	used atomic.Int64
-	// withheld is the part of budgetBytes that the process has no memory for.
-	withheld int64
-}
-
-func (b *budget) take(n int) bool {
-	if b.used.Add(int64(n)) > budgetBytes-b.withheld {
-		b.give(n)
-		return false
-	}
-	return true
-}
-
-func (b *budget) give(n int) { b.used.Add(-int64(n)) }
-
 // meteredMux puts each route behind a meter.
 type meteredMux struct {
 	mux    *http.ServeMux
-	budget *budget
+	budget *budget.Bytes
 }
 
 type meterKey struct{}
@@ -89,7 +72,7 @@ func (mm meteredMux) Handle(pattern string, next http.Handler) {
 type meter struct {
 	http.ResponseWriter
 	body             io.ReadCloser
-	budget           *budget
+	budget           *budget.Bytes
 	held, charged    int // for the message being read, and until the request ends
 	reading, writing *time.Timer
 
@@ -99,7 +82,7 @@ type meter struct {
 
 func (m *meter) Read(p []byte) (int, error) {
 	n, err := m.body.Read(p)
-	if !m.budget.take(n) {
+	if !m.budget.Take(n) {
 		return 0, failure(errOverBudget)
 	}
 	if m.held == 0 && n > 0 {
@@ -117,7 +100,7 @@ func charge(ctx context.Context, bytes int) error {
 	if !ok {
 		return errUnmetered
 	}
-	if bytes > 0 && !m.budget.take(bytes) {
+	if bytes > 0 && !m.budget.Take(bytes) {
 		return errOverBudget
 	}
 	m.charged += bytes
@@ -130,7 +113,7 @@ func (m *meter) Close() error { return m.body.Close() }
 // its next message.
 func (m *meter) rest() {
 	m.reading.Stop()
-	m.budget.give(m.held)
+	m.budget.Add(-m.held)
 	m.held = 0
 }
 
@@ -159,7 +142,7 @@ func (m *meter) expire(setDeadline func(*http.ResponseController, time.Time) err
 
 func (m *meter) end() {
 	m.rest()
-	m.budget.give(m.charged)
+	m.budget.Add(-m.charged)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.ended = true

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/rafthost/raft-host/internal/base/budget"
 	"github.com/rafthost/raft-host/internal/operator/access"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	rpc "github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
@@ -51,8 +52,8 @@ func TestPartsAreCountedBeforeDecoding(t *testing.T) {
 }
 
 func TestRequestsShareOneBudget(t *testing.T) {
-	b, mux := new(budget), http.NewServeMux()
-	b.take(budgetBytes - 100)
+	b, mux := &budget.Bytes{Limit: budgetBytes}, http.NewServeMux()
+	b.Take(budgetBytes - 100)
 	meteredMux{mux, b}.Handle("/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, err := io.ReadAll(r.Body); connect.CodeOf(err) == connect.CodeResourceExhausted {
 			w.WriteHeader(http.StatusTooManyRequests)
@@ -68,14 +69,14 @@ func TestRequestsShareOneBudget(t *testing.T) {
 			t.Errorf("%d bytes: status %d, want %d", size, res.StatusCode, want)
 		}
 	}
-	if server.Close(); b.used.Load() != budgetBytes-100 {
-		t.Errorf("%d bytes were not given back", b.used.Load()-(budgetBytes-100))
+	if server.Close(); b.Used() != budgetBytes-100 {
+		t.Errorf("%d bytes were not given back", b.Used()-(budgetBytes-100))
 	}
 }
 
 func TestCallsInFlightAreBounded(t *testing.T) {
-	b, mux := new(budget), http.NewServeMux()
-	b.take(budgetBytes - 3*streamBytes)
+	b, mux := &budget.Bytes{Limit: budgetBytes}, http.NewServeMux()
+	b.Take(budgetBytes - 3*streamBytes)
 	entered, leave := make(chan error), make(chan struct{})
 	call := admit(func() error { return nil })(func(context.Context, connect.Spec, connect.ServerStream) error {
 		entered <- nil
@@ -101,8 +102,8 @@ func TestCallsInFlightAreBounded(t *testing.T) {
 	}
 	close(leave)
 	callers.Wait()
-	if server.Close(); b.used.Load() != budgetBytes-3*streamBytes {
-		t.Errorf("%d bytes are in use", b.used.Load())
+	if server.Close(); b.Used() != budgetBytes-3*streamBytes {
+		t.Errorf("%d bytes are in use", b.Used())
 	}
 }
 
@@ -118,7 +119,7 @@ func TestOnlyLongCallsGoWithoutADeadline(t *testing.T) {
 			})
 			start := time.Now()
 			new(access.Policy).Guard(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-				ctx := context.WithValue(r.Context(), meterKey{}, &meter{budget: new(budget)})
+				ctx := context.WithValue(r.Context(), meterKey{}, &meter{budget: &budget.Bytes{Limit: budgetBytes}})
 				if err := stuck(ctx, connect.Spec{Procedure: procedure}, nil); err != nil {
 					t.Error(err)
 				}
@@ -163,7 +164,7 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			ended, mux := make(chan error), http.NewServeMux()
-			meteredMux{mux, new(budget)}.Handle("/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { ended <- stall(w, r) }))
+			meteredMux{mux, &budget.Bytes{Limit: budgetBytes}}.Handle("/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { ended <- stall(w, r) }))
 			client, conn := net.Pipe()
 			listener, server := &pipeListener{conn: make(chan net.Conn, 1)}, &http.Server{Handler: mux, ReadHeaderTimeout: time.Hour}
 			listener.conn <- conn

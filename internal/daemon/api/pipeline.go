@@ -139,7 +139,7 @@ func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest) {
 			err = p.startTxn(ctx, call, mayWrite, lanes)
 		case call.GetRequest() == nil:
 			err = fmt.Errorf("%w: the call has no request that this host knows", ops.ErrInvalid)
-		case !p.budget.take(scanBytes):
+		case !p.budget.Take(scanBytes):
 			err = errOverBudget
 		default:
 			await(func() []answer {
@@ -186,7 +186,7 @@ func (p *pipeline) startTxn(ctx context.Context, call *pb.Call, mayWrite error, 
 	if err != nil {
 		return err
 	}
-	if !p.budget.take(charged) {
+	if !p.budget.Take(charged) {
 		return errOverBudget
 	}
 	at.shard = p.keys.Map().Find(ops.SlotKey(slot)).Shard
@@ -230,7 +230,7 @@ func (p *pipeline) listing(ctx context.Context, call *pb.Call) *pb.Reply {
 // hold charges for a reply until it is sent, or replaces one that is too large
 // to hold now.
 func (p *pipeline) hold(reply *pb.Reply, bytes, charged int, wrote bool) answer {
-	if more := bytes - charged; more > 0 && p.budget.take(more) {
+	if more := bytes - charged; more > 0 && p.budget.Take(more) {
 		charged += more
 	} else if more > 0 {
 		err := errOverBudget
@@ -257,7 +257,7 @@ func (p *pipeline) send(stream rpc.KVServicePipelineServerStream) {
 			res.RoutesVersion = p.keys.Map().Version()
 			broken = stream.Send(&res)
 		}
-		p.budget.give(charged)
+		p.budget.Add(-charged)
 		clear(res.Replies)
 		res.Replies, bytes, charged = res.Replies[:0], 0, 0
 	}

@@ -134,7 +134,7 @@ func (c *conn) holdValues(st *step, outcome *ops.Outcome) error {
 	switch {
 	case size <= smallValueBytes:
 		return nil
-	case c.batch.valueBytes+size > chunkBytes && c.budget.over():
+	case c.batch.valueBytes+size > chunkBytes && c.budget.Exceeded():
 		if *outcome = (ops.Outcome{}); st.txn.Writes() {
 			return fmt.Errorf("%w: the host has no memory for the reply", shard.ErrOutcomeUnknown)
 		}
@@ -142,14 +142,14 @@ func (c *conn) holdValues(st *step, outcome *ops.Outcome) error {
 	}
 	st.valueBytes = size
 	c.batch.valueBytes += size
-	c.budget.add(size)
+	c.budget.Add(size)
 	return nil
 }
 
 func (c *conn) releaseValues(st *step) {
 	if st.valueBytes > 0 {
 		c.batch.valueBytes -= st.valueBytes
-		c.budget.add(-st.valueBytes)
+		c.budget.Add(-st.valueBytes)
 	}
 }
 

@@ -67,7 +67,7 @@ func (s *Server) serve(socket net.Conn) {
 	}
 	c.flush()
 	c.endMulti()
-	s.budget.add(minInputBytes - cap(c.input))
+	s.budget.Add(minInputBytes - cap(c.input))
 	c.outbox.close()
 	<-sent
 	if (c.closing || s.reading.Err() != nil) && socket.SetReadDeadline(time.Now().Add(linger)) == nil {
@@ -136,9 +136,9 @@ func (c *conn) keep(rest []byte) {
 	}
 	switch stuck := len(rest) == size; {
 	case c.closing:
-	case c.budget.over() && stuck:
+	case c.budget.Exceeded() && stuck:
 		c.hangUp(errOverBudget)
-	case stuck || filled && size < pipelineBytes && c.role != access.None && !c.budget.over():
+	case stuck || filled && size < pipelineBytes && c.role != access.None && !c.budget.Exceeded():
 		c.resize(2 * size)
 	case size > pipelineBytes && len(rest) < pipelineBytes/2:
 		c.resize(pipelineBytes)
@@ -146,7 +146,7 @@ func (c *conn) keep(rest []byte) {
 }
 
 func (c *conn) resize(size int) {
-	c.budget.add(size - cap(c.input))
+	c.budget.Add(size - cap(c.input))
 	c.input = append(make([]byte, 0, size), c.input...)
 }
 

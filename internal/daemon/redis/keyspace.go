@@ -93,7 +93,7 @@ func (c *conn) list(ctx context.Context, l *listing, slots slotRange) error {
 		}
 		if size := len(l.keys.buf); size > maxListBytes {
 			return replyError(fmt.Sprintf("ERR the keys are over the limit of %d MiB for a reply: use SCAN, with a narrower pattern if need be", maxListBytes>>20))
-		} else if size > chunkBytes && c.budget.over() {
+		} else if size > chunkBytes && c.budget.Exceeded() {
 			return errOverBudget
 		}
 		if scan.From = page.Next; len(page.Next) == 0 {

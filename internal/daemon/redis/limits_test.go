@@ -25,13 +25,14 @@ func connect(t *testing.T, cfg access.Config, spent int) (*Server, net.Conn) {
 		t.Fatal(err)
 	}
 	s := &Server{Config: Config{Policy: policy}, life: context.Background(), reading: context.Background()}
-	s.budget.add(spent)
+	s.budget.Limit = budgetBytes
+	s.budget.Add(spent)
 	client, socket := net.Pipe()
 	s.work.Go(func() { s.serve(socket) })
 	t.Cleanup(func() {
 		_ = client.Close()
-		if s.work.Wait(); s.budget.used.Load() != int64(spent) {
-			t.Errorf("%d bytes were not given back", s.budget.used.Load()-int64(spent))
+		if s.work.Wait(); s.budget.Used() != int64(spent) {
+			t.Errorf("%d bytes were not given back", s.budget.Used()-int64(spent))
 		}
 	})
 	return s, client
@@ -83,7 +84,7 @@ func TestCommandsWaitBehindUnreadReplies(t *testing.T) {
 					break
 				}
 			}
-			if held := int(s.budget.used.Load()) - spent; held < room || held > room+1<<20 || sent > held+1<<20 {
+			if held := int(s.budget.Used()) - spent; held < room || held > room+1<<20 || sent > held+1<<20 {
 				t.Errorf("with room for %d bytes, the server took %d and holds %d", room, sent, held)
 			}
 		})

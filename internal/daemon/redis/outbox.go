@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/rafthost/raft-host/internal/base/budget"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 // would deadlock with them.
 type outbox struct {
 	socket net.Conn
-	budget *budget
+	budget *budget.Bytes
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -30,7 +32,7 @@ type outbox struct {
 	err     error
 }
 
-func newOutbox(socket net.Conn, b *budget) *outbox {
+func newOutbox(socket net.Conn, b *budget.Bytes) *outbox {
 	o := &outbox{socket: socket, budget: b}
 	o.changed.L = &o.mu
 	return o
@@ -41,9 +43,9 @@ func (o *outbox) put(buf []byte) (empty []byte, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.queue, o.unsent = append(o.queue, buf), o.unsent+cap(buf)
-	o.budget.add(cap(buf))
+	o.budget.Add(cap(buf))
 	o.changed.Broadcast()
-	for o.unsent > maxUnsentBytes || o.unsent > chunkBytes && o.budget.over() {
+	for o.unsent > maxUnsentBytes || o.unsent > chunkBytes && o.budget.Exceeded() {
 		o.changed.Wait()
 	}
 	empty, o.spare = o.spare, nil
@@ -88,7 +90,7 @@ func (o *outbox) take(old [][]byte) (batch [][]byte) {
 func (o *outbox) release(buf []byte, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.budget.add(-cap(buf))
+	o.budget.Add(-cap(buf))
 	if o.unsent, o.err = o.unsent-cap(buf), err; cap(buf) <= chunkBytes {
 		o.spare = buf[:0]
 	}

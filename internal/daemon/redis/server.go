@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/base/budget"
 	"github.com/rafthost/raft-host/internal/base/oslimit"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
 	"github.com/rafthost/raft-host/internal/operator/access"
@@ -55,7 +56,7 @@ type Server struct {
 	listener net.Listener
 	started  time.Time
 	surveyor surveyor
-	budget   budget
+	budget   budget.Bytes // It counts what connections hold beyond their small buffers.
 	turns    turns
 	// clients is the connections now open, and lastID all there have been.
 	clients, lastID atomic.Int64
@@ -70,7 +71,7 @@ type Server struct {
 // Serve starts to serve a listener, which it closes in the end.
 func Serve(listener net.Listener, cfg Config) *Server {
 	s := &Server{Config: cfg, keys: cfg.Cluster.Keys(kv.Kind), listener: listener, started: time.Now()}
-	s.budget.withheld = budgetBytes - oslimit.MemoryShare(budgetBytes)
+	s.budget.Limit = oslimit.MemoryShare(budgetBytes)
 	s.life, s.end = context.WithCancel(context.Background())
 	s.reading, s.stopReading = context.WithCancel(s.life)
 	s.work.Go(s.accept)
@@ -98,13 +99,3 @@ func (s *Server) Close(grace time.Duration) {
 	s.work.Wait()
 	s.end()
 }
-
-// A budget counts the bytes that connections hold beyond their small buffers.
-type budget struct {
-	used atomic.Int64
-	// withheld is the part of budgetBytes that the process has no memory for.
-	withheld int64
-}
-
-func (b *budget) add(n int)  { b.used.Add(int64(n)) }
-func (b *budget) over() bool { return b.used.Load() > budgetBytes-b.withheld }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	pacing "github.com/rafthost/raft-host/internal/base/backoff"
 )
 
 // A signal wakes one goroutine. Signals raised while it is busy become one.
@@ -40,18 +42,12 @@ const (
 )
 
 // A backoff is a pause that doubles up to maxBackoff.
-type backoff struct{ last time.Duration }
+type backoff struct{ attempts int }
 
 // wait pauses, unless wake cuts it short. It reports false if ctx ended.
 func (b *backoff) wait(ctx context.Context, wake signal) bool {
-	b.last = min(max(2*b.last, minBackoff), maxBackoff)
-	timer := time.NewTimer(b.last)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-wake:
-	case <-ctx.Done():
-	}
+	pacing.SleepUnless(ctx, pacing.Delay(b.attempts, minBackoff, maxBackoff), wake)
+	b.attempts++
 	return ctx.Err() == nil
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/internal/operator/insight"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -148,9 +149,7 @@ func (g *Gatherer) SaveSlowTraces(ctx context.Context) {
 		if len(ids) == 0 {
 			continue
 		}
-		select {
-		case <-time.After(saveDelay):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, saveDelay) {
 			return
 		}
 		if found, err := g.gather(ctx, ids...); err == nil {
