@@ -5,47 +5,48 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
+	"github.com/rafthost/raft-host/internal/testing/swarm"
 )
 
 var errDisk = errors.New("input/output error")
 
 func (w *world) injectFault() {
 	d := w.upTo(pick(w, 300*time.Millisecond, 2*time.Second, w.tuning.longest))
-	w.tuning.faults.draw(w)(pick(w, w.hosts...), d)
+	w.tuning.faults.Draw(w.random).Do(pick(w, w.hosts...), d)
 }
 
 // A fault befalls a host, or all of them, at a random moment.
 type fault func(h *host, d time.Duration)
 
-func faults() []choice[fault] {
-	return []choice[fault]{
-		{"crash", 6, func(h *host, _ time.Duration) { h.kill() }},
-		{"crash all", 1, func(h *host, _ time.Duration) {
+func faults() []swarm.Choice[fault] {
+	return []swarm.Choice[fault]{
+		{Name: "crash", Weight: 6, Do: func(h *host, _ time.Duration) { h.kill() }},
+		{Name: "crash all", Weight: 1, Do: func(h *host, _ time.Duration) {
 			for _, h := range h.world.hosts {
 				h.kill()
 			}
 		}},
-		{"lose", 2, func(h *host, _ time.Duration) { h.lose() }},
-		{"power cut", 3, func(h *host, _ time.Duration) { h.cutPowerSoon() }},
-		{"failed sync", 3, func(h *host, _ time.Duration) { h.failNextSync() }},
-		{"isolate", 4, (*host).isolate},
-		{"partition", 3, func(h *host, d time.Duration) { h.world.partition(d) }},
-		{"cut a link", 3, (*host).cutLink},
-		{"pause", 3, (*host).pause},
-		{"stall the disk", 3, func(h *host, d time.Duration) {
+		{Name: "lose", Weight: 2, Do: func(h *host, _ time.Duration) { h.lose() }},
+		{Name: "power cut", Weight: 3, Do: func(h *host, _ time.Duration) { h.cutPowerSoon() }},
+		{Name: "failed sync", Weight: 3, Do: func(h *host, _ time.Duration) { h.failNextSync() }},
+		{Name: "isolate", Weight: 4, Do: (*host).isolate},
+		{Name: "partition", Weight: 3, Do: func(h *host, d time.Duration) { h.world.partition(d) }},
+		{Name: "cut a link", Weight: 3, Do: (*host).cutLink},
+		{Name: "pause", Weight: 3, Do: (*host).pause},
+		{Name: "stall the disk", Weight: 3, Do: func(h *host, d time.Duration) {
 			h.world.logf("host %d's disk stalls for %v", h.id, d)
 			h.diskStuckUntil = h.world.now + d
 		}},
-		{"stall the state machines", 3, func(h *host, d time.Duration) {
+		{Name: "stall the state machines", Weight: 3, Do: func(h *host, d time.Duration) {
 			h.world.logf("host %d's state machines stall for %v", h.id, d)
 			h.applyStuckUntil = h.world.now + d
 		}},
-		{"skew", 3, func(h *host, _ time.Duration) {
+		{Name: "skew", Weight: 3, Do: func(h *host, _ time.Duration) {
 			w := h.world
 			h.tickGap, h.clockOffset = heartbeat/2+w.upTo(3*heartbeat/2), w.upTo(2*time.Hour)-time.Hour
 			w.logf("host %d ticks every %v", h.id, h.tickGap)
 		}},
-		{"weather", 3, func(h *host, _ time.Duration) { h.world.network.changeWeather() }},
+		{Name: "weather", Weight: 3, Do: func(h *host, _ time.Duration) { h.world.network.changeWeather() }},
 	}
 }
 

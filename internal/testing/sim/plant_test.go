@@ -1,15 +1,10 @@
 package sim
 
 import (
-	"bytes"
-	"encoding/json"
 	"flag"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
-	"strings"
 	"testing"
+
+	"github.com/rafthost/raft-host/internal/testing/overlay"
 )
 
 var plant = flag.Bool("plant", false, "build the simulator with each planted bug, and require that it is caught")
@@ -96,63 +91,18 @@ var bugs = []bug{
 func TestPlantedBugsAreCaught(t *testing.T) {
 	for _, b := range bugs {
 		t.Run(b.name, func(t *testing.T) {
-			sources := make(map[string]string)
+			planted := overlay.Edits{}
 			for _, e := range b.edits {
-				path, err := filepath.Abs(filepath.Join("..", "..", "core", e.file))
-				if err != nil {
-					t.Fatal(err)
-				}
-				source, err := os.ReadFile(path)
-				if n := strings.Count(string(source), e.right); err != nil || n != 1 {
-					t.Fatalf("%s has %q %d times (%v)", e.file, e.right, n, err)
-				}
-				sources[path] = strings.Replace(string(source), e.right, e.wrong, 1)
+				planted.Replace(t, "../../core/"+e.file, e.right, e.wrong)
 			}
 			if !*plant {
 				return
 			}
-			simulator := buildWith(t, sources)
-			requireViolation(t, simulator, b.check)
+			simulator := planted.Build(t)
+			overlay.RequireViolation(t, simulator, b.check, "-seeds", "3000")
 			if b.loses {
-				requireViolation(t, simulator, "liveness", "-disk-checks=false")
+				overlay.RequireViolation(t, simulator, "liveness", "-seeds", "3000", "-disk-checks=false")
 			}
 		})
 	}
-}
-
-// buildWith builds this package's tests with some files replaced, and returns the program.
-func buildWith(t *testing.T, sources map[string]string) string {
-	t.Helper()
-	write := func(data []byte) string {
-		name := filepath.Join(t.TempDir(), "planted")
-		if err := os.WriteFile(name, data, 0o600); err != nil {
-			t.Fatal(err)
-		}
-		return name
-	}
-	replace := make(map[string]string)
-	for path, source := range sources {
-		replace[path] = write([]byte(source))
-	}
-	overlay, err := json.Marshal(map[string]map[string]string{"Replace": replace})
-	if err != nil {
-		t.Fatal(err)
-	}
-	program := filepath.Join(t.TempDir(), "sim.exe")
-	if output, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", write(overlay), "-vet=off", "-c", "-o", program).CombinedOutput(); err != nil {
-		t.Fatalf("%v:\n%s", err, output)
-	}
-	return program
-}
-
-// requireViolation runs seeds until one fails, which must be by the given check.
-func requireViolation(t *testing.T, simulator, check string, flags ...string) {
-	t.Helper()
-	// The exit status says less than the output does.
-	output, _ := exec.CommandContext(t.Context(), simulator, append(flags, "-test.run", "TestSeeds", "-seeds", "3000")...).CombinedOutput()
-	caught := regexp.MustCompile(`seed \d+: violation .*` + check + `.*`).Find(output)
-	if caught == nil || bytes.Contains(caught, []byte("panic")) {
-		t.Fatalf("no check caught it:\n%s", output)
-	}
-	t.Logf("%s", caught)
 }

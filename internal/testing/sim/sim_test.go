@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/rafthost/raft-host/internal/testing/swarm"
 )
 
 var (
@@ -31,10 +33,10 @@ func TestSeeds(t *testing.T) {
 		count = min(count, 30)
 	}
 	var (
-		next       atomic.Uint64
-		mu         sync.Mutex
-		times, ins = make(map[State]int), make(map[State]int)
-		wg         sync.WaitGroup
+		next  atomic.Uint64
+		mu    sync.Mutex
+		tally swarm.Tally[State]
+		wg    sync.WaitGroup
 	)
 	for range runtime.GOMAXPROCS(0) {
 		wg.Go(func() {
@@ -47,9 +49,7 @@ func TestSeeds(t *testing.T) {
 					t.Logf("seed %d ended early, at the limit of level 1 on splits", *first+i-1)
 				}
 				mu.Lock()
-				for state, n := range report.Reached {
-					times[state], ins[state] = times[state]+n, ins[state]+1
-				}
+				tally.Add(report.Reached)
 				mu.Unlock()
 			}
 		})
@@ -58,11 +58,8 @@ func TestSeeds(t *testing.T) {
 	if *seed != 0 || t.Failed() {
 		return
 	}
-	for _, state := range States {
-		t.Logf("%-45s %9d times, in %d of %d seeds", state, times[state], ins[state], count)
-		if times[state] == 0 {
-			t.Errorf("no seed reached %s", state)
-		}
+	for _, state := range tally.Report(t, States) {
+		t.Errorf("no seed reached %s", state)
 	}
 }
 

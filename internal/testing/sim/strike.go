@@ -1,6 +1,10 @@
 package sim
 
-import "time"
+import (
+	"time"
+
+	"github.com/rafthost/raft-host/internal/testing/swarm"
+)
 
 // A step is something that a host does in a shard.
 type step int
@@ -22,7 +26,7 @@ func (g *group) strike(h *host, after step) {
 	if w.calm || !w.chance(w.tuning.spite[after]) {
 		return
 	}
-	do, d := w.tuning.strikes.draw(w), time.Second+w.upTo(w.tuning.longest)
+	do, d := w.tuning.strikes.Draw(w.random).Do, time.Second+w.upTo(w.tuning.longest)
 	// The host is in the middle of a stage, and its frames leave after this event.
 	w.after(0, func() { do(g, h, d) })
 	if w.chance(w.tuning.mortality) {
@@ -33,17 +37,17 @@ func (g *group) strike(h *host, after step) {
 // A strike is a fault for a host that has just taken a step in a shard.
 type strike func(g *group, h *host, d time.Duration)
 
-func strikes() []choice[strike] {
-	return []choice[strike]{
-		{"crash", 3, func(g *group, h *host, _ time.Duration) { g.world.after(g.world.upTo(4*time.Millisecond), h.kill) }},
-		{"isolate", 1, func(_ *group, h *host, d time.Duration) { h.isolate(d) }},
-		{"partition", 1, func(g *group, _ *host, d time.Duration) { g.world.partition(d) }},
-		{"freeze", 3, (*group).freeze},
-		{"lose", 1, func(_ *group, h *host, _ time.Duration) { h.lose() }},
-		{"isolate a member", 1, func(g *group, _ *host, d time.Duration) {
+func strikes() []swarm.Choice[strike] {
+	return []swarm.Choice[strike]{
+		{Name: "crash", Weight: 3, Do: func(g *group, h *host, _ time.Duration) { g.world.after(g.world.upTo(4*time.Millisecond), h.kill) }},
+		{Name: "isolate", Weight: 1, Do: func(_ *group, h *host, d time.Duration) { h.isolate(d) }},
+		{Name: "partition", Weight: 1, Do: func(g *group, _ *host, d time.Duration) { g.world.partition(d) }},
+		{Name: "freeze", Weight: 3, Do: (*group).freeze},
+		{Name: "lose", Weight: 1, Do: func(_ *group, h *host, _ time.Duration) { h.lose() }},
+		{Name: "isolate a member", Weight: 1, Do: func(g *group, _ *host, d time.Duration) {
 			g.world.host(pick(g.world, g.lastCommitted().config.Members...).Host).isolate(d)
 		}},
-		{"swap the majority", 3, (*group).swapMajority},
+		{Name: "swap the majority", Weight: 3, Do: (*group).swapMajority},
 	}
 }
 

@@ -2,8 +2,9 @@ package sim
 
 import (
 	"fmt"
-	"strings"
 	"time"
+
+	"github.com/rafthost/raft-host/internal/testing/swarm"
 )
 
 const maxHosts = 7
@@ -34,9 +35,9 @@ type tuning struct {
 	// rivalry is the chance that a change is followed by another, through another host.
 	rivalry float64
 
-	faults  mix[fault]
-	strikes mix[strike]
-	chores  mix[chore]
+	faults  swarm.Mix[fault]
+	strikes swarm.Mix[strike]
+	chores  swarm.Mix[chore]
 }
 
 func newTuning(w *world) tuning {
@@ -63,9 +64,9 @@ func newTuning(w *world) tuning {
 		},
 		mortality: pick(w, 0, 0, 0.3),
 		rivalry:   pick(w, 0, 0.5),
-		faults:    newMix(w, faults()),
-		strikes:   newMix(w, strikes()),
-		chores:    newMix(w, chores()),
+		faults:    swarm.NewMix(w.random, faults()),
+		strikes:   swarm.NewMix(w.random, strikes()),
+		chores:    swarm.NewMix(w.random, chores()),
 	}
 	t.catchUpBytes = pick[int64](w, 0, logBytes/2, 1<<20)
 	// Some states need several settings together, which independent draws seldom give.
@@ -74,16 +75,16 @@ func newTuning(w *world) tuning {
 		t.hosts, t.voters, t.rivalry = pick(w, 5, 6, maxHosts), 3, 0.5
 		t.changeGap, t.faultGap, t.requestGap = 300*time.Millisecond, 3*time.Second, max(t.requestGap, 100*time.Millisecond)
 		t.spite[configAppended], t.longest = 0.3, 4*time.Second
-		t.chores.add(choice[chore]{"change", t.chores.total, (*group).askChange})
-		t.strikes.add(choice[strike]{"freeze", t.strikes.total, (*group).freeze})
+		t.chores.Favour("change", (*group).askChange)
+		t.strikes.Favour("freeze", (*group).freeze)
 	case 1: // Shards split while replicas fall behind the log.
 		t.hosts, t.parents, t.voters, t.rolling = pick(w, 3, 3, 3, 4), pick(w, 1, 2), 3, true
 		t.catchUpBytes = pick[int64](w, 0, 0, t.catchUpBytes)
 		t.spite[splitCarriedOut] = pick(w, 0, 0, 0, 0.8)
 		t.memoryBytes, t.requestGap, t.faultGap = 4<<10, 30*time.Millisecond, 3*time.Second
 		t.spite[splitCommitted], t.changeGap, t.mortality = 0.8, time.Second, pick(w, 0, 0.8)
-		t.chores.add(choice[chore]{"split", t.chores.total, (*group).askSplit})
-		t.strikes.add(choice[strike]{"swap the majority", t.strikes.total, (*group).swapMajority})
+		t.chores.Favour("split", (*group).askSplit)
+		t.strikes.Favour("swap the majority", (*group).swapMajority)
 	}
 	return t
 }
@@ -93,48 +94,4 @@ func (t tuning) String() string {
 		"a fault every %v for up to %v, a request every %v, a change every %v; rolling %v, spite %v, mortality %v, rivalry %v; the level is raised at %v\nfaults: %v\nstrikes: %v\nchores: %v",
 		t.hosts, t.parents, t.voters, t.workers, t.maxClients, t.memoryBytes, t.catchUpBytes,
 		t.faultGap, t.longest, t.requestGap, t.changeGap, t.rolling, t.spite, t.mortality, t.rivalry, t.raiseAt, t.faults, t.strikes, t.chores)
-}
-
-// A choice is something that a run may do, and how often relative to the others.
-type choice[T any] struct {
-	name   string
-	weight int
-	do     T
-}
-
-// A mix is one run's weights for a set of choices. Each run leaves some out and
-// favours others, which is known as swarm testing: a history that needs one fault
-// several times, or that another fault would undo, is rare in an even mix.
-type mix[T any] struct {
-	choices []choice[T]
-	total   int
-}
-
-func newMix[T any](w *world, all []choice[T]) (m mix[T]) {
-	for absent := pick(w, 0.2, 0.7); m.total == 0; {
-		for _, c := range all {
-			if c.weight *= pick(w, 1, 1, 4); !w.chance(absent) {
-				m.add(c)
-			}
-		}
-	}
-	return m
-}
-
-func (m *mix[T]) add(c choice[T]) { m.choices, m.total = append(m.choices, c), m.total+c.weight }
-
-func (m mix[T]) draw(w *world) T {
-	i := 0
-	for n := w.random.IntN(m.total); n >= m.choices[i].weight; i++ {
-		n -= m.choices[i].weight
-	}
-	return m.choices[i].do
-}
-
-func (m mix[T]) String() string {
-	var parts []string
-	for _, c := range m.choices {
-		parts = append(parts, fmt.Sprint(c.name, " ", c.weight))
-	}
-	return strings.Join(parts, ", ")
 }

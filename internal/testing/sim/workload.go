@@ -10,6 +10,7 @@ import (
 
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/engine"
+	"github.com/rafthost/raft-host/internal/testing/swarm"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -83,23 +84,23 @@ func (w *world) startWorkload() {
 
 func ignore([]byte, uint64, error) {}
 
-func (w *world) administer() { w.tuning.chores.draw(w)(w.anyGroup(), pick(w, w.hosts...)) }
+func (w *world) administer() { w.tuning.chores.Draw(w.random).Do(w.anyGroup(), pick(w, w.hosts...)) }
 
 // A chore is an operator's request to a shard, through a host.
 type chore func(*group, *host)
 
-func chores() []choice[chore] {
+func chores() []swarm.Choice[chore] {
 	ask := func(op codec.Op) chore {
 		return func(g *group, h *host) { h.submit(g, op, nil, nil, ignore) }
 	}
-	return []choice[chore]{
-		{"change", 5, (*group).askChange},
-		{"split", 2, (*group).askSplit},
-		{"cancel", 1, ask(codec.OpCancel)},
-		{"finish", 2, ask(codec.OpFinish)},
-		{"checksum", 1, ask(codec.OpChecksum)},
-		{"remove", 1, (*group).askRemoval},
-		{"transfer", 1, func(g *group, h *host) {
+	return []swarm.Choice[chore]{
+		{Name: "change", Weight: 5, Do: (*group).askChange},
+		{Name: "split", Weight: 2, Do: (*group).askSplit},
+		{Name: "cancel", Weight: 1, Do: ask(codec.OpCancel)},
+		{Name: "finish", Weight: 2, Do: ask(codec.OpFinish)},
+		{Name: "checksum", Weight: 1, Do: ask(codec.OpChecksum)},
+		{Name: "remove", Weight: 1, Do: (*group).askRemoval},
+		{Name: "transfer", Weight: 1, Do: func(g *group, h *host) {
 			h.submit(g, codec.OpTransfer, nil, &engine.Detail{Index: uint64(pick(g.world, g.world.hosts...).id)}, ignore)
 		}},
 	}
