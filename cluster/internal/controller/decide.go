@@ -35,6 +35,10 @@ func decide(l *Layout, manual bool, previous misplaced) *actions {
 			a.queue = append(a.queue, move{l.Groups[step.Shard], step.Voters, step.Reason.String()})
 		}
 	}
+	for i, m := range a.queue {
+		// A shard refuses a target that names a removed host, even one that is its voter now.
+		a.queue[i].to = slices.DeleteFunc(slices.Clone(m.to), a.removed)
+	}
 	if slices.ContainsFunc(l.Groups, (*Group).electing) {
 		// The count of leaders is about to change.
 		a.transfers, a.retry = nil, shard.ErrNoLeader
@@ -52,7 +56,7 @@ type move struct {
 func (a *actions) inspect(g *Group, previous misplaced) {
 	m, rebuild := g.Status.Membership, shard.HostID(g.Wanted.GetRebuild())
 	switch {
-	case g.underWay() && HasQuorum(g.Status):
+	case (g.underWay() || a.awaitsRemovedHost(g)) && HasQuorum(g.Status):
 		a.active = append(a.active, g)
 	case !g.Stable():
 		if g.Wanted.GetMoving() {
@@ -91,6 +95,16 @@ func (a *actions) inspectMisplaced(g *Group, previous misplaced) {
 }
 
 func (a *actions) evacuates(id shard.HostID) bool { return a.hosts[id].Duty >= placement.Shed }
+
+func (a *actions) removed(id shard.HostID) bool { return a.hosts[id].Removed }
+
+// awaitsRemovedHost reports a move that can never end, whoever began it.
+func (a *actions) awaitsRemovedHost(g *Group) bool {
+	m := g.Status.Membership
+	return m.Phase == shard.CatchUp && slices.ContainsFunc(m.Target.Voters, func(id shard.HostID) bool {
+		return a.removed(id) && !slices.Contains(m.Voters, id)
+	})
+}
 
 // recordMembers records where a stable Group is. A repair is two moves, and is over once
 // the second has brought the replica back, or its host is going.

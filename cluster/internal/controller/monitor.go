@@ -76,7 +76,7 @@ func (c *Monitor) Hosts(policy *directorypb.Policy, steady time.Duration) []plac
 	for i, m := range members {
 		s := c.observe(m)
 		lasted := time.Since(s.since)
-		h := placement.Host{ID: m.ID, Zone: m.Labels[placement.ZoneLabel], Live: s.live && lasted >= steady}
+		h := placement.Host{ID: m.ID, Zone: m.Labels[placement.ZoneLabel], Live: s.live && lasted >= steady, Removed: m.Removed}
 		switch {
 		case m.Removed && !named[m.Name]:
 			h.Duty = placement.Gone

@@ -185,7 +185,7 @@ func (r *pass) pollMoves(ctx context.Context) {
 		status, err := s.Status(ctx)
 		if g.Status = status; err != nil {
 			r.retryLater(fmt.Errorf("shard %d: %w", g.ID, err))
-		} else if r.shouldCancel(g) {
+		} else if r.shouldCancel(g) || r.awaitsRemovedHost(g) {
 			r.Log.Info("Giving up a move to a host that cannot take it", "shard", g.ID)
 			r.retryLater(s.CancelChange(ctx))
 		}

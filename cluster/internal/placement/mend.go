@@ -11,17 +11,7 @@ func (p *planner) mend(g *group) {
 		return
 	}
 	resizable := !g.Pinned && !p.in.ShedOnly
-	for _, v := range slices.Clone(g.voters) {
-		duty := p.hosts[v].Duty
-		if duty < Shed {
-			continue
-		}
-		to := p.bestHost(g, v)
-		spare := len(g.voters) > p.in.Replicas && p.hosts[v].Live
-		if to != nobody || len(g.voters) > 1 && (duty == Gone || spare) {
-			p.swap(g, v, to, Replace)
-		}
-	}
+	p.shed(g)
 	if !resizable {
 		return
 	}
@@ -46,6 +36,27 @@ func (p *planner) mend(g *group) {
 			break
 		}
 		p.swap(g, from, to, Zones)
+	}
+}
+
+// shed takes a group off the hosts that give up their replicas. Those that are down come
+// first, since a live one still counts towards the replication factor.
+func (p *planner) shed(g *group) {
+	stranded := 0 // voters that are down, and for which there is no other place
+	for _, live := range []bool{false, true} {
+		for _, v := range slices.Clone(g.voters) {
+			h := p.hosts[v]
+			if h.Duty < Shed || h.Live != live {
+				continue
+			}
+			to := p.bestHost(g, v)
+			spare := live && len(g.voters)-stranded > p.in.Replicas
+			if to != nobody || len(g.voters) > 1 && (h.Duty == Gone || spare) {
+				p.swap(g, v, to, Replace)
+			} else if !live {
+				stranded++
+			}
+		}
 	}
 }
 

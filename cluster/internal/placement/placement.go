@@ -34,6 +34,8 @@ type Host struct {
 	Zone string
 	Live bool
 	Duty Duty
+	// Removed reports that it will never be live again.
+	Removed bool
 }
 
 // Takes reports whether the host can be given a new replica.

@@ -217,3 +217,19 @@ func TestHostsAreEvenWithTheDirectoryAndWithout(t *testing.T) {
 		}
 	}
 }
+
+func TestAVoterThatIsDownIsReplacedBeforeOneThatDrains(t *testing.T) {
+	for hosts, want := range map[int][]shard.HostID{5: {3, 4, 5}, 4: nil} {
+		in := layout(hosts, 0, 4, 1, 4)
+		in.Replicas, in.ShedOnly = 3, true
+		in.Hosts[0].Duty = Shed
+		in.Hosts[1].Duty, in.Hosts[1].Live = Shed, false
+		var got []shard.HostID
+		for _, step := range Plan(in) {
+			got = step.Voters
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("with %d hosts the shard goes to %v, want %v", hosts, got, want)
+		}
+	}
+}
