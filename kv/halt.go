@@ -1,6 +1,9 @@
 package kv
 
 import (
+	"errors"
+	"strings"
+
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
@@ -37,7 +40,20 @@ func (h haltingFS) create(open func() (vfs.File, error)) (f vfs.File, err error)
 }
 
 func (h haltingFS) Create(name string, c vfs.DiskWriteCategory) (vfs.File, error) {
+	// Pebble creates a manifest and then a marker that names it, and only then syncs the
+	// folder. A power cut must not keep the marker and lose the manifest.
+	if strings.HasPrefix(h.PathBase(name), "marker.manifest.") {
+		h.db.write(func() error { return syncDir(h.FS, h.PathDir(name)) })
+	}
 	return h.create(func() (vfs.File, error) { return h.FS.Create(name, c) })
+}
+
+func syncDir(fs vfs.FS, name string) error {
+	dir, err := fs.OpenDir(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
 }
 
 func (h haltingFS) ReuseForWrite(from, to string, c vfs.DiskWriteCategory) (vfs.File, error) {
