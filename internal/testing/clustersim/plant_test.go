@@ -1,0 +1,96 @@
+package clustersim
+
+import (
+	"flag"
+	"testing"
+
+	"github.com/rafthost/raft-host/internal/testing/overlay"
+)
+
+var plant = flag.Bool("plant", false, "build the simulator with each planted bug, and require that it is caught")
+
+// A bug is a change to one file of production code, made in an overlay and never on disk.
+type bug struct {
+	name, file string
+	// edits are pairs of the right text and the wrong.
+	edits []string
+	// check matches the violation that must catch it.
+	check string
+}
+
+const (
+	directoryFile = "cluster/internal/directory/machine.go"
+	// lostData is every check that can be the first to see a replica with the wrong keys.
+	lostData = "(linearizability|hashes|ballast|error):"
+)
+
+var bugs = []bug{
+	{
+		"the directory ignores the child's ID in a split's last step", directoryFile,
+		[]string{"step.Child != parent.Split.GetChild()", "parent.Split == nil"}, "(ranges|calm):",
+	}, {
+		"the directory gives out a child's ID twice", directoryFile,
+		[]string{"		d.state.NextShard++\n", ""}, "(ranges|calm):",
+	}, {
+		"the directory's snapshot leaves out a recorded split", directoryFile,
+		[]string{"	return proto.Unmarshal(data, d.state)", `	err = proto.Unmarshal(data, d.state)
+	for s := range Shards(d.state) {
+		s.Split = nil
+	}
+	return err`}, "(ranges|hashes):",
+	}, {
+		"no host finishes a recorded split", "cluster/split.go",
+		[]string{"		sp.resumeSplits(ctx)\n", ""}, "calm:",
+	}, {
+		"a drain ends once its moves are marked", "cluster/retire.go",
+		[]string{"if left := all.leftOn(id); len(left) > 0 {", `if left := slices.DeleteFunc(all.leftOn(id), func(s shard.ID) bool {
+			return slices.ContainsFunc(all.managed, func(g *controller.Group) bool { return g.ID == s && g.Wanted.GetMoving() })
+		}); len(left) > 0 {`}, "drain:",
+	}, {
+		"the controller drops a voter that it cannot replace", "cluster/internal/placement/mend.go",
+		[]string{"h.Duty == Gone || spare", "h.Duty >= Shed || spare"}, "moves: .* fewer replicas",
+	}, {
+		"the controller evens out replicas across zones", "cluster/internal/placement/even.go",
+		[]string{"p.crowd(g, from, to) <= p.crowd(g, from, from) && ", ""}, "(moves: .* fewer zones|calm: .* more zones)",
+	}, {
+		"the controller ignores pins", "cluster/internal/controller/layout.go",
+		[]string{"Pinned: g.Wanted.GetPinned(), ", ""}, "calm: .* pinned",
+	}, {
+		"Destroy clears the replica's original span", "kv/machine.go",
+		[]string{
+			"	holding bool\n", "	holding bool\n	original span\n",
+			"&machine{db: db,", "&machine{original: initial, db: db,",
+			"m.clear(held)", "m.clear(span{m.original.first, max(held.last, m.original.last), 0})",
+		}, lostData,
+	}, {
+		"Destroy leaves the keys", "kv/machine.go",
+		[]string{"m.clear(held)", "m.deleteRange(held.bounds(prefixExpiry))"}, "disk:",
+	}, {
+		"Sync does not flush", "kv/machine.go",
+		[]string{"return m.db.flushAfter(before)", "return m.db.flushAfter(before * 0)"}, lostData,
+	}, {
+		"a restore keeps the replica's old keys", "kv/snapshot.go",
+		[]string{"errors.Join(m.clear(held), ", "errors.Join("}, "(linearizability|hashes|disk):",
+	}, {
+		"a parent still serves its child's keys", "kv/txn.go",
+		[]string{"if !x.m.holds(x.slot) {", "if false {"}, "(linearizability|hashes|disk):",
+	}, {
+		"a read shows a key that is overdue", "kv/txn.go",
+		[]string{"if err == nil && c.expiredBy(x.now) {", "if false {"}, "linearizability:",
+	},
+}
+
+// Without -plant this only checks that each edit still fits the code.
+func TestPlantedBugsAreCaught(t *testing.T) {
+	for _, b := range bugs {
+		t.Run(b.name, func(t *testing.T) {
+			planted := overlay.Edits{}
+			for i := 0; i < len(b.edits); i += 2 {
+				planted.Replace(t, "../../../"+b.file, b.edits[i], b.edits[i+1])
+			}
+			if *plant {
+				overlay.RequireViolation(t, planted.Build(t), b.check, "-seeds", "1000")
+			}
+		})
+	}
+}
