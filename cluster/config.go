@@ -42,8 +42,9 @@ type Config struct {
 	ReplaceAfter time.Duration
 	// MaxMoves is how many shards placement moves at once. The default is 8.
 	MaxMoves int
-	// MinFreeBytes is the free space below which this host takes no replicas, and
-	// is [Cluster.LowOnDisk]. The default is a tenth of the disk, up to 1 GiB, and
+	// MinFreeBytes is the free space below which this host takes no replicas, hands its
+	// leaderships over and is [Cluster.LowOnDisk]. Below half of it, the host falls behind
+	// in the shards that can do without it. The default is a tenth of the disk, up to 1 GiB, and
 	// a negative size means no bound.
 	MinFreeBytes int64
 }

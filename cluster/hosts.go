@@ -32,7 +32,10 @@ func (c *Cluster) Hosts() []HostStatus {
 	return list
 }
 
-// LowOnDisk reports whether any of the hosts has less free space than its
-// [Config.MinFreeBytes]. Give it a range's Hosts before a write that would make
-// the shard grow. While no host is low, it costs an atomic load.
+// HasRoom reports whether a shard may grow: whether a majority of its voters are live
+// and not low on disk, or none is low. Give it a range's Hosts before a write that would
+// make the shard grow. While no host is low, it costs an atomic load.
+func (c *Cluster) HasRoom(voters ...shard.HostID) bool { return c.monitor.Disks.HaveRoom(voters) }
+
+// LowOnDisk reports whether any of the hosts has less free space than its [Config.MinFreeBytes].
 func (c *Cluster) LowOnDisk(hosts ...shard.HostID) bool { return c.monitor.Disks.Low(hosts...) }

@@ -224,6 +224,14 @@ func (h *Host) Close() error {
 // shard's ID, unless [Shard.TransferLeadership] chose that leader.
 func (h *Host) BalanceLeaders(on bool) { h.engine.BalanceLeaders(on) }
 
+// SetLowOnDisk tells this host which hosts are low on disk, itself included. Give every
+// host the same list, as package cluster does. A shard that has a quorum of live voters
+// without those hosts does not let them lead. With full, this host also stores no entries
+// of such a shard: it falls behind, and catches up once it is told that it has room.
+func (h *Host) SetLowOnDisk(hosts []shard.HostID, full bool) {
+	h.engine.SetLowDisks(replica.LowDisks{Hosts: slices.Clone(hosts), Full: full})
+}
+
 // Resign hands over the leadership of every shard that has another voter to take
 // it, and has the host refuse leadership from then on.
 func (h *Host) Resign(ctx context.Context) error {

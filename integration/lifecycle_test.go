@@ -147,11 +147,10 @@ func TestAHostThatLostItsDiskRejoinsUnderItsName(t *testing.T) {
 	}
 }
 
-func TestALowDiskRefusesGrowthOnly(t *testing.T) {
+func TestALowDiskRefusesGrowthOnlyWithoutAQuorumThatHasRoom(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, "tcp", "--shards", "2", "--election-timeout", "400ms")
 	c.Found("a", "b", "c")
-	c.Must("put", "kept", "v")
 	c.Must("put", "spare", "v")
 	full := c.Host("c")
 	full.Stop()
@@ -170,6 +169,9 @@ func TestALowDiskRefusesGrowthOnly(t *testing.T) {
 			return nil
 		})
 	}
+	c.Must("put", "served", "v")
+	roomy := c.Host("b")
+	roomy.Stop()
 	harness.Eventually(t, func() error { // a starved host's warning can lapse
 		if _, err := c.Client().Put(t.Context(), []byte("more"), nil); !errors.Is(err, ops.ErrLowDisk) {
 			return fmt.Errorf("a put got %w", err)
@@ -177,9 +179,10 @@ func TestALowDiskRefusesGrowthOnly(t *testing.T) {
 		return nil
 	})
 	c.Must("del", "spare")
-	if got := c.Must("get", "kept"); got != "v" {
+	if got := c.Must("get", "served"); got != "v" {
 		t.Errorf("got %q", got)
 	}
+	c.Start(roomy)
 	full.Stop()
 	full.SetFlag("--min-free-mib", "1")
 	c.Start(full)

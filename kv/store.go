@@ -118,7 +118,7 @@ func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops
 	p.store, p.ctx, p.key = s, ctx, ops.SlotKey(slot)
 	p.logged = txn.Consistency == ops.Ordered || txn.Writes()
 	owner := m.Find(p.key)
-	if s.cluster.LowOnDisk(owner.Hosts...) && slices.ContainsFunc(txn.Ops, grows) {
+	if !s.cluster.HasRoom(owner.Hosts...) && slices.ContainsFunc(txn.Ops, grows) {
 		return ops.ErrLowDisk
 	}
 	p.outcome.Shard = owner.Shard

@@ -21,8 +21,8 @@ const (
 	MaxPageBytes = 4 << 20
 )
 
-// ErrLowDisk turns away a write that could grow a shard, because one of its hosts
-// is low on disk. Reads, deletes and expiries still work. It is not a [Refusal]:
+// ErrLowDisk turns away a write that could grow a shard, because too many of its
+// hosts are low on disk. Reads, deletes and expiries still work. It is not a [Refusal]:
 // the shard never saw this attempt, so it says nothing of earlier ones.
 var ErrLowDisk = errors.New("a host of the key's shard is low on disk: only reads, deletes and expiries work")
 

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/cluster/internal/peers"
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -30,7 +32,14 @@ type Disks struct {
 	*Config
 	mu    sync.Mutex
 	heard map[shard.HostID]time.Time
-	low   atomic.Pointer[[]shard.HostID] // It is nil when no host is low.
+	// full is set while this host has under half of its reserve.
+	full  bool
+	state atomic.Pointer[diskState] // It is nil when no host is low.
+}
+
+type diskState struct {
+	low, down []shard.HostID
+	full      bool
 }
 
 func (w *Disks) note(id shard.HostID) {
@@ -48,38 +57,76 @@ func (w *Disks) expire(age time.Duration) {
 }
 
 func (w *Disks) publish() {
-	if len(w.heard) == 0 {
-		w.low.Store(nil)
-		return
+	var next diskState
+	if len(w.heard) > 0 {
+		next.low, next.full = slices.Sorted(maps.Keys(w.heard)), w.full
+		for _, m := range w.Host.Members() {
+			if !m.Live {
+				next.down = append(next.down, m.ID)
+			}
+		}
 	}
-	w.low.Store(new(slices.Collect(maps.Keys(w.heard))))
+	last := cmp.Or(w.state.Load(), new(diskState))
+	if len(next.low) == 0 {
+		w.state.Store(nil)
+	} else {
+		w.state.Store(&next)
+	}
+	if !slices.Equal(next.low, last.low) || next.full != last.full {
+		w.Host.SetLowOnDisk(next.low, next.full)
+	}
 }
 
 // Low reports whether any of the hosts is low on disk.
 func (w *Disks) Low(hosts ...shard.HostID) bool {
-	low := w.low.Load()
-	return low != nil && slices.ContainsFunc(hosts, func(id shard.HostID) bool { return slices.Contains(*low, id) })
+	s := w.state.Load()
+	return s != nil && slices.ContainsFunc(hosts, func(id shard.HostID) bool { return slices.Contains(s.low, id) })
+}
+
+// HaveRoom reports whether a shard with these voters may grow. At level 1 a host that is
+// low may be one that cannot stop taking entries, so all need room.
+func (w *Disks) HaveRoom(voters []shard.HostID) bool {
+	s := w.state.Load()
+	if s == nil || !w.Low(voters...) {
+		return true
+	}
+	roomy := shard.Side{Voters: len(voters)}
+	for _, id := range voters {
+		if !slices.Contains(s.low, id) && !slices.Contains(s.down, id) {
+			roomy.Reachable++
+		}
+	}
+	return roomy.HasMajority() && w.Host.Level() > level.First
 }
 
 func (w *Disks) check(ctx context.Context) {
-	was := w.Low(w.Host.ID())
+	wasLow := w.Low(w.Host.ID())
 	free, size, err := vfs.Space(w.Dir)
-	reserve := w.MinFreeBytes
-	if reserve == 0 {
-		reserve = min(size/10, defaultMinFreeBytes)
+	reserve := cmp.Or(w.MinFreeBytes, min(size/10, defaultMinFreeBytes))
+	// A state is left only with an eighth more room, so that a disk at the limit does not flap.
+	under := func(limit int64, was bool) bool {
+		if was {
+			limit += limit / 8
+		}
+		return err == nil && free < limit
 	}
-	if was {
-		reserve += reserve / 8 // so that a disk at the limit does not flap
-	}
-	if err == nil && free < reserve {
-		if !was {
-			w.Log.Warn("Low on disk: taking no replicas, and refusing growth", "free", free, "reserve", reserve)
+	w.mu.Lock()
+	wasFull := w.full
+	w.full = reserve > 0 && under(reserve/2, wasFull)
+	full := w.full
+	w.mu.Unlock()
+	if under(reserve, wasLow) {
+		if !wasLow {
+			w.Log.Warn("Low on disk: taking no replicas, and handing leaderships over", "free", free, "reserve", reserve)
+		}
+		if full && !wasFull {
+			w.Log.Warn("Very low on disk: falling behind in each shard that has a quorum without this host", "free", free, "reserve", reserve)
 		}
 		w.note(w.Host.ID())
 		peers.CallAll(ctx, w.Host, callLowDisk, w.Tick, func([]byte) {})
 	}
 	w.expire(warningTicks * w.Tick)
-	if was && !w.Low(w.Host.ID()) {
+	if wasLow && !w.Low(w.Host.ID()) {
 		w.Log.Info("No longer low on disk", "free", free)
 	}
 }

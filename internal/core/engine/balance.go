@@ -2,10 +2,12 @@ package engine
 
 import (
 	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A balancer hands leaderships over, to spread them evenly or because the host is leaving.
+// A balancer hands leaderships over, to spread them evenly, or because the host is leaving
+// or is low on disk.
 type balancer struct {
 	w     *worker
 	queue runq.FIFO[*managedReplica]
@@ -44,6 +46,16 @@ func (e *Engine) Resign() {
 	e.tellWorkers(func(w *worker) { w.balancer.considerAll() })
 }
 
+// SetLowDisks replaces what the engine knows of the hosts that are low on disk.
+func (e *Engine) SetLowDisks(low replica.LowDisks) {
+	if len(low.Hosts) == 0 {
+		e.shared.LowDisks.Store(nil)
+	} else {
+		e.shared.LowDisks.Store(&low)
+	}
+	e.tellWorkers(func(w *worker) { w.balancer.considerAll() })
+}
+
 func (b *balancer) considerAll() {
 	for _, m := range b.w.replicas.all {
 		m.balancedTerm = 0
@@ -52,10 +64,15 @@ func (b *balancer) considerAll() {
 }
 
 func (b *balancer) consider(m *managedReplica) {
-	if !m.awaitsHandOver && m.Raft().Leading && (b.w.engine.leaving.Load() || b.betterLeader(m) != 0) {
+	if !m.awaitsHandOver && m.Raft().Leading && (b.w.engine.leaving.Load() || b.sparesDisk(m) || b.betterLeader(m) != 0) {
 		m.awaitsHandOver = true
 		b.queue.Push(m)
 	}
+}
+
+// sparesDisk reports whether to hand over for want of disk. That too is tried once a term.
+func (b *balancer) sparesDisk(m *managedReplica) bool {
+	return m.SparesDisk(b.w.self) && m.balancedTerm != m.Raft().Term && m.HasSuccessor()
 }
 
 // betterLeader returns the host to hand over to for balance, or zero. It is tried
@@ -75,7 +92,7 @@ func (b *balancer) handOver(m *managedReplica) bool {
 		return m.HandOver(0)
 	}
 	to := b.betterLeader(m)
-	if to == 0 {
+	if to == 0 && !b.sparesDisk(m) {
 		return false
 	}
 	m.balancedTerm = m.Raft().Term

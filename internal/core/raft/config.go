@@ -118,8 +118,8 @@ func (c *Config) dropped(a Addr) bool {
 	return a.Replica < c.Next && m.Addr != a
 }
 
-// quorumOf reports whether the members that pass the test are a quorum.
-func (c *Config) quorumOf(test func(Member) bool) bool {
+// HasQuorum reports whether the members that pass the test are a quorum.
+func (c *Config) HasQuorum(test func(Member) bool) bool {
 	var t quorum.Tally
 	for _, m := range c.Members {
 		t.Add(c.sides(m), verdict(test(m)))

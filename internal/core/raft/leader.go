@@ -103,7 +103,7 @@ func (n *Node) tickLeader() {
 	for i := range l.followers {
 		l.followers[i].silent++
 	}
-	if !n.log.Config().quorumOf(func(m Member) bool { return n.answers(m.Addr) }) {
+	if !n.log.Config().HasQuorum(func(m Member) bool { return n.answers(m.Addr) }) {
 		n.stepDown()
 		return
 	}

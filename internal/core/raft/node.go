@@ -291,5 +291,5 @@ func (n *Node) send(to Addr, m Message) {
 func (n *Node) live(h shard.HostID) bool { return n.env.Silence(h) < ElectionTicks }
 
 func (n *Node) liveQuorum() bool {
-	return n.log.Config().quorumOf(func(m Member) bool { return n.live(m.Host) })
+	return n.log.Config().HasQuorum(func(m Member) bool { return n.live(m.Host) })
 }

@@ -110,6 +110,8 @@ type Shared struct {
 	// what waits for the disk.
 	Retained, Uncommitted, Unapplied, Unsynced Budget
 
+	// LowDisks is nil while every host has room.
+	LowDisks atomic.Pointer[LowDisks]
 	// KeepsLogOnDisk is whether lagging members are caught up from the log on disk.
 	KeepsLogOnDisk bool
 	// Removed holds what is kept of replicas that were moved away.

@@ -27,7 +27,7 @@ func (e nodeEnv) ReadEntries(to raft.Addr, after uint64) bool {
 }
 
 func (e nodeEnv) Leaving(h shard.HostID) bool {
-	return e.r.Health(h) != codec.Healthy || e.Worker.Leaving(h)
+	return e.r.Health(h) != codec.Healthy || e.r.SparesDisk(h) || e.Worker.Leaving(h)
 }
 
 // The methods below are those of [raft.Node] that the engine needs. After any that

@@ -123,6 +123,7 @@ func (r *Replica) Step(m *codec.Message) {
 		r.health.note(m)
 	case m.Kind == raft.MsgTimeoutNow && r.health.hang != nil:
 		// The leader has not heard that this replica is stuck, and will give the transfer up.
+	case r.ignoresForLowDisk(m):
 	case m.Kind == raft.MsgSnapshot:
 		r.checkpoints.offer(m)
 	case len(m.Entries) == 0 || r.canTake(m.Entries):
