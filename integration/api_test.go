@@ -94,10 +94,10 @@ func TestAPI(t *testing.T) {
 		{put, `{"key":"aw==","value":"eA=="}`, []string{"Host", "rebound.test"}, 403, "--api-names"},
 		{get, `{"key":"aw=="}`, nil, 200, `"dg=="`},
 		{put, `{"key":"eg=="}`, nil, 200, "version"},
-		{rpc.KVServiceScanRangeProcedure, `{"reverse":true,"limit":1}`, nil, 200, `"eg=="`},
-		{rpc.KVServiceCountProcedure, `{"end":"eg=="}`, nil, 200, `"1"`},
-		{rpc.KVServiceDeleteRangeProcedure, `{}`, nil, 400, "set all"},
-		{rpc.KVServiceDeleteRangeProcedure, `{"prefix":"eg=="}`, nil, 200, `"1"`},
+		{rpc.RangeServiceScanRangeProcedure, `{"reverse":true,"limit":1}`, nil, 200, `"eg=="`},
+		{rpc.RangeServiceCountProcedure, `{"end":"eg=="}`, nil, 200, `"1"`},
+		{rpc.RangeServiceDeleteRangeProcedure, `{}`, nil, 400, "set all"},
+		{rpc.RangeServiceDeleteRangeProcedure, `{"prefix":"eg=="}`, nil, 200, `"1"`},
 		{rpc.KVServiceTxnProcedure, `{"ops":[{"kind":257}]}`, nil, 400, "unknown kind"},
 		{rpc.KVServiceTxnProcedure, `{"ops":[{}` + strings.Repeat(",{}", 1<<18) + `]}`, nil, 400, "parts"},
 		{put, `{"value":"` + strings.Repeat("A", apiconv.MaxRequestBytes) + `"}`, nil, 429, "larger than"},
@@ -263,7 +263,7 @@ func TestTLSAndTokens(t *testing.T) {
 	if connect.CodeOf(putErr) != connect.CodePermissionDenied || connect.CodeOf(txnErr) != connect.CodePermissionDenied {
 		t.Errorf("a reader's writes over gRPC: %v; %v", putErr, txnErr)
 	}
-	if _, err := kv.DeleteRange(t.Context(), &pb.DeleteRangeRequest{All: true}); connect.CodeOf(err) != connect.CodePermissionDenied {
+	if _, err := rpc.NewRangeServiceClient(overGRPC(t, url, reader, trust)).DeleteRange(t.Context(), &pb.DeleteRangeRequest{All: true}); connect.CodeOf(err) != connect.CodePermissionDenied {
 		t.Errorf("a reader's deletion of a range: %v", err)
 	}
 	as(reader).prints("v", "", "get", "k")

@@ -42,17 +42,17 @@ type rule struct {
 // rules must list every procedure: one that it leaves out needs the admin role.
 // Txn and Pipeline check again for each transaction that writes.
 var rules = map[string]rule{
-	rpc.KVServiceGetProcedure:         {role: access.Read},
-	rpc.KVServiceScanProcedure:        {role: access.Read},
-	rpc.KVServiceScanRangeProcedure:   {role: access.Read},
-	rpc.KVServiceCountProcedure:       {role: access.Read, long: true},
-	rpc.KVServiceDeleteRangeProcedure: {role: access.Write, long: true},
-	rpc.KVServiceRoutesProcedure:      {role: access.Read},
-	rpc.KVServiceTxnProcedure:         {role: access.Read},
-	rpc.KVServicePipelineProcedure:    {role: access.Read, long: true},
-	rpc.KVServicePutProcedure:         {role: access.Write},
-	rpc.KVServiceDeleteProcedure:      {role: access.Write},
-	rpc.KVServiceIncrementProcedure:   {role: access.Write},
+	rpc.KVServiceGetProcedure:            {role: access.Read},
+	rpc.KVServiceScanProcedure:           {role: access.Read},
+	rpc.RangeServiceScanRangeProcedure:   {role: access.Read},
+	rpc.RangeServiceCountProcedure:       {role: access.Read, long: true},
+	rpc.RangeServiceDeleteRangeProcedure: {role: access.Write, long: true},
+	rpc.KVServiceRoutesProcedure:         {role: access.Read},
+	rpc.KVServiceTxnProcedure:            {role: access.Read},
+	rpc.KVServicePipelineProcedure:       {role: access.Read, long: true},
+	rpc.KVServicePutProcedure:            {role: access.Write},
+	rpc.KVServiceDeleteProcedure:         {role: access.Write},
+	rpc.KVServiceIncrementProcedure:      {role: access.Write},
 
 	rpc.ClusterServiceListHostsProcedure:    {role: access.Read},
 	rpc.ClusterServiceListShardsProcedure:   {role: access.Read},
@@ -95,10 +95,12 @@ type Config struct {
 func Mount(ctx context.Context, mux *http.ServeMux, cfg Config) {
 	memory := &budget.Bytes{Limit: oslimit.MemoryShare(budgetBytes)}
 	server := connect.NewServer(admit(cfg.Serving), adopt(cfg))
-	rpc.RegisterKVServiceHandler(server, &kvService{
+	keys := &kvService{
 		cluster: cfg.Cluster, keys: cfg.Cluster.Keys(kv.Kind), store: cfg.Store,
 		leaders: cfg.Leaders, budget: memory, life: ctx, adopt: cfg.Adopt,
-	})
+	}
+	rpc.RegisterKVServiceHandler(server, keys)
+	rpc.RegisterRangeServiceHandler(server, keys)
 	rpc.RegisterClusterServiceHandler(server, &clusterService{cfg.Cluster})
 	rpc.RegisterUpgradeServiceHandler(server, &upgradeService{cfg.Cluster.Host()})
 	rpc.RegisterBackupServiceHandler(server, &backupService{cfg.Store, ctx})

@@ -44,7 +44,7 @@ const (
 	// Too many large values reached the shard at once. This is the request's
 	// recorded result, so send it again under a new RequestId.seq.
 	Reason_REASON_OVERLOADED Reason = 11
-	// A host of the key's shard is low on disk. Reads and deletes still work.
+	// The key's shard has no quorum with room on disk. Reads and deletes still work.
 	Reason_REASON_LOW_DISK Reason = 12
 	// The value or the increment is not a floating-point number.
 	Reason_REASON_NOT_NUMBER Reason = 13

@@ -2740,19 +2740,20 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\vConsistency\x12\x1c\n" +
 	"\x18CONSISTENCY_LINEARIZABLE\x10\x00\x12\x15\n" +
 	"\x11CONSISTENCY_STALE\x10\x01\x12\x17\n" +
-	"\x13CONSISTENCY_ORDERED\x10\x022\x87\x06\n" +
+	"\x13CONSISTENCY_ORDERED\x10\x022\xa4\x04\n" +
 	"\tKVService\x12=\n" +
 	"\x03Get\x12\x17.rafthost.v1.GetRequest\x1a\x18.rafthost.v1.GetResponse\"\x03\x90\x02\x01\x128\n" +
 	"\x03Put\x12\x17.rafthost.v1.PutRequest\x1a\x18.rafthost.v1.PutResponse\x12A\n" +
 	"\x06Delete\x12\x1a.rafthost.v1.DeleteRequest\x1a\x1b.rafthost.v1.DeleteResponse\x12J\n" +
 	"\tIncrement\x12\x1d.rafthost.v1.IncrementRequest\x1a\x1e.rafthost.v1.IncrementResponse\x128\n" +
 	"\x03Txn\x12\x17.rafthost.v1.TxnRequest\x1a\x18.rafthost.v1.TxnResponse\x12@\n" +
-	"\x04Scan\x12\x18.rafthost.v1.ScanRequest\x1a\x19.rafthost.v1.ScanResponse\"\x03\x90\x02\x01\x12J\n" +
+	"\x04Scan\x12\x18.rafthost.v1.ScanRequest\x1a\x19.rafthost.v1.ScanResponse\"\x03\x90\x02\x01\x12F\n" +
+	"\x06Routes\x12\x1a.rafthost.v1.RoutesRequest\x1a\x1b.rafthost.v1.RoutesResponse\"\x03\x90\x02\x01\x12K\n" +
+	"\bPipeline\x12\x1c.rafthost.v1.PipelineRequest\x1a\x1d.rafthost.v1.PipelineResponse(\x010\x012\xf1\x01\n" +
+	"\fRangeService\x12J\n" +
 	"\tScanRange\x12\x1d.rafthost.v1.ScanRangeRequest\x1a\x19.rafthost.v1.ScanResponse\"\x03\x90\x02\x01\x12C\n" +
 	"\x05Count\x12\x19.rafthost.v1.CountRequest\x1a\x1a.rafthost.v1.CountResponse\"\x03\x90\x02\x01\x12P\n" +
-	"\vDeleteRange\x12\x1f.rafthost.v1.DeleteRangeRequest\x1a .rafthost.v1.DeleteRangeResponse\x12F\n" +
-	"\x06Routes\x12\x1a.rafthost.v1.RoutesRequest\x1a\x1b.rafthost.v1.RoutesResponse\"\x03\x90\x02\x01\x12K\n" +
-	"\bPipeline\x12\x1c.rafthost.v1.PipelineRequest\x1a\x1d.rafthost.v1.PipelineResponse(\x010\x01BAZ?github.com/rafthost/raft-host/proto/rafthost/v1;rafthostv1b\x06proto3"
+	"\vDeleteRange\x12\x1f.rafthost.v1.DeleteRangeRequest\x1a .rafthost.v1.DeleteRangeResponseBAZ?github.com/rafthost/raft-host/proto/rafthost/v1;rafthostv1b\x06proto3"
 
 var (
 	file_rafthost_v1_kv_proto_rawDescOnce sync.Once
@@ -2842,22 +2843,22 @@ var file_rafthost_v1_kv_proto_depIdxs = []int32{
 	12, // 31: rafthost.v1.KVService.Increment:input_type -> rafthost.v1.IncrementRequest
 	14, // 32: rafthost.v1.KVService.Txn:input_type -> rafthost.v1.TxnRequest
 	19, // 33: rafthost.v1.KVService.Scan:input_type -> rafthost.v1.ScanRequest
-	20, // 34: rafthost.v1.KVService.ScanRange:input_type -> rafthost.v1.ScanRangeRequest
-	21, // 35: rafthost.v1.KVService.Count:input_type -> rafthost.v1.CountRequest
-	23, // 36: rafthost.v1.KVService.DeleteRange:input_type -> rafthost.v1.DeleteRangeRequest
-	27, // 37: rafthost.v1.KVService.Routes:input_type -> rafthost.v1.RoutesRequest
-	29, // 38: rafthost.v1.KVService.Pipeline:input_type -> rafthost.v1.PipelineRequest
+	27, // 34: rafthost.v1.KVService.Routes:input_type -> rafthost.v1.RoutesRequest
+	29, // 35: rafthost.v1.KVService.Pipeline:input_type -> rafthost.v1.PipelineRequest
+	20, // 36: rafthost.v1.RangeService.ScanRange:input_type -> rafthost.v1.ScanRangeRequest
+	21, // 37: rafthost.v1.RangeService.Count:input_type -> rafthost.v1.CountRequest
+	23, // 38: rafthost.v1.RangeService.DeleteRange:input_type -> rafthost.v1.DeleteRangeRequest
 	7,  // 39: rafthost.v1.KVService.Get:output_type -> rafthost.v1.GetResponse
 	9,  // 40: rafthost.v1.KVService.Put:output_type -> rafthost.v1.PutResponse
 	11, // 41: rafthost.v1.KVService.Delete:output_type -> rafthost.v1.DeleteResponse
 	13, // 42: rafthost.v1.KVService.Increment:output_type -> rafthost.v1.IncrementResponse
 	17, // 43: rafthost.v1.KVService.Txn:output_type -> rafthost.v1.TxnResponse
 	25, // 44: rafthost.v1.KVService.Scan:output_type -> rafthost.v1.ScanResponse
-	25, // 45: rafthost.v1.KVService.ScanRange:output_type -> rafthost.v1.ScanResponse
-	22, // 46: rafthost.v1.KVService.Count:output_type -> rafthost.v1.CountResponse
-	24, // 47: rafthost.v1.KVService.DeleteRange:output_type -> rafthost.v1.DeleteRangeResponse
-	28, // 48: rafthost.v1.KVService.Routes:output_type -> rafthost.v1.RoutesResponse
-	31, // 49: rafthost.v1.KVService.Pipeline:output_type -> rafthost.v1.PipelineResponse
+	28, // 45: rafthost.v1.KVService.Routes:output_type -> rafthost.v1.RoutesResponse
+	31, // 46: rafthost.v1.KVService.Pipeline:output_type -> rafthost.v1.PipelineResponse
+	25, // 47: rafthost.v1.RangeService.ScanRange:output_type -> rafthost.v1.ScanResponse
+	22, // 48: rafthost.v1.RangeService.Count:output_type -> rafthost.v1.CountResponse
+	24, // 49: rafthost.v1.RangeService.DeleteRange:output_type -> rafthost.v1.DeleteRangeResponse
 	39, // [39:50] is the sub-list for method output_type
 	28, // [28:39] is the sub-list for method input_type
 	28, // [28:28] is the sub-list for extension type_name
@@ -2896,7 +2897,7 @@ func file_rafthost_v1_kv_proto_init() {
 			NumEnums:      5,
 			NumMessages:   30,
 			NumExtensions: 0,
-			NumServices:   1,
+			NumServices:   2,
 		},
 		GoTypes:           file_rafthost_v1_kv_proto_goTypes,
 		DependencyIndexes: file_rafthost_v1_kv_proto_depIdxs,

@@ -14,6 +14,8 @@ import (
 const (
 	// KVServiceName is the fully-qualified name of the KVService service.
 	KVServiceName = "rafthost.v1.KVService"
+	// RangeServiceName is the fully-qualified name of the RangeService service.
+	RangeServiceName = "rafthost.v1.RangeService"
 )
 
 // These constants are the procedure names of the RPCs defined in this package. They're exposed at
@@ -36,16 +38,16 @@ const (
 	KVServiceTxnProcedure = "/rafthost.v1.KVService/Txn"
 	// KVServiceScanProcedure is the procedure name of the KVService's Scan RPC.
 	KVServiceScanProcedure = "/rafthost.v1.KVService/Scan"
-	// KVServiceScanRangeProcedure is the procedure name of the KVService's ScanRange RPC.
-	KVServiceScanRangeProcedure = "/rafthost.v1.KVService/ScanRange"
-	// KVServiceCountProcedure is the procedure name of the KVService's Count RPC.
-	KVServiceCountProcedure = "/rafthost.v1.KVService/Count"
-	// KVServiceDeleteRangeProcedure is the procedure name of the KVService's DeleteRange RPC.
-	KVServiceDeleteRangeProcedure = "/rafthost.v1.KVService/DeleteRange"
 	// KVServiceRoutesProcedure is the procedure name of the KVService's Routes RPC.
 	KVServiceRoutesProcedure = "/rafthost.v1.KVService/Routes"
 	// KVServicePipelineProcedure is the procedure name of the KVService's Pipeline RPC.
 	KVServicePipelineProcedure = "/rafthost.v1.KVService/Pipeline"
+	// RangeServiceScanRangeProcedure is the procedure name of the RangeService's ScanRange RPC.
+	RangeServiceScanRangeProcedure = "/rafthost.v1.RangeService/ScanRange"
+	// RangeServiceCountProcedure is the procedure name of the RangeService's Count RPC.
+	RangeServiceCountProcedure = "/rafthost.v1.RangeService/Count"
+	// RangeServiceDeleteRangeProcedure is the procedure name of the RangeService's DeleteRange RPC.
+	RangeServiceDeleteRangeProcedure = "/rafthost.v1.RangeService/DeleteRange"
 )
 
 var (
@@ -93,29 +95,6 @@ var (
 			IdempotencyLevel: connect.IdempotencyNoSideEffects,
 		}
 	})
-	kVServiceScanRangeSpec = sync.OnceValue(func() connect.Spec {
-		return connect.Spec{
-			StreamType:       connect.StreamTypeUnary,
-			Schema:           v1.File_rafthost_v1_kv_proto.Services().ByName("KVService").Methods().ByName("ScanRange"),
-			Procedure:        KVServiceScanRangeProcedure,
-			IdempotencyLevel: connect.IdempotencyNoSideEffects,
-		}
-	})
-	kVServiceCountSpec = sync.OnceValue(func() connect.Spec {
-		return connect.Spec{
-			StreamType:       connect.StreamTypeUnary,
-			Schema:           v1.File_rafthost_v1_kv_proto.Services().ByName("KVService").Methods().ByName("Count"),
-			Procedure:        KVServiceCountProcedure,
-			IdempotencyLevel: connect.IdempotencyNoSideEffects,
-		}
-	})
-	kVServiceDeleteRangeSpec = sync.OnceValue(func() connect.Spec {
-		return connect.Spec{
-			StreamType: connect.StreamTypeUnary,
-			Schema:     v1.File_rafthost_v1_kv_proto.Services().ByName("KVService").Methods().ByName("DeleteRange"),
-			Procedure:  KVServiceDeleteRangeProcedure,
-		}
-	})
 	kVServiceRoutesSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType:       connect.StreamTypeUnary,
@@ -144,14 +123,6 @@ type KVServiceClient interface {
 	Txn(context.Context, *v1.TxnRequest) (*v1.TxnResponse, error)
 	// Scan returns a page of keys in bytewise order.
 	Scan(context.Context, *v1.ScanRequest) (*v1.ScanResponse, error)
-	// ScanRange is Scan with an end and a direction. It is a procedure of its own so
-	// that a host which knows neither refuses it, and does not just ignore them.
-	ScanRange(context.Context, *v1.ScanRangeRequest) (*v1.ScanResponse, error)
-	// Count counts the keys of a range, shard by shard and not at one instant.
-	Count(context.Context, *v1.CountRequest) (*v1.CountResponse, error)
-	// DeleteRange deletes the keys of a range, each by itself. A key that is written
-	// while it runs may be deleted or not. After an error, call it again.
-	DeleteRange(context.Context, *v1.DeleteRangeRequest) (*v1.DeleteRangeResponse, error)
 	// Routes says where slots live, for clients that go straight to leaders.
 	Routes(context.Context, *v1.RoutesRequest) (*v1.RoutesResponse, error)
 	// Pipeline carries many calls at once. They are independent: each is answered
@@ -212,14 +183,6 @@ type KVServiceHandler interface {
 	Txn(context.Context, *v1.TxnRequest) (*v1.TxnResponse, error)
 	// Scan returns a page of keys in bytewise order.
 	Scan(context.Context, *v1.ScanRequest) (*v1.ScanResponse, error)
-	// ScanRange is Scan with an end and a direction. It is a procedure of its own so
-	// that a host which knows neither refuses it, and does not just ignore them.
-	ScanRange(context.Context, *v1.ScanRangeRequest) (*v1.ScanResponse, error)
-	// Count counts the keys of a range, shard by shard and not at one instant.
-	Count(context.Context, *v1.CountRequest) (*v1.CountResponse, error)
-	// DeleteRange deletes the keys of a range, each by itself. A key that is written
-	// while it runs may be deleted or not. After an error, call it again.
-	DeleteRange(context.Context, *v1.DeleteRangeRequest) (*v1.DeleteRangeResponse, error)
 	// Routes says where slots live, for clients that go straight to leaders.
 	Routes(context.Context, *v1.RoutesRequest) (*v1.RoutesResponse, error)
 	// Pipeline carries many calls at once. They are independent: each is answered
@@ -237,9 +200,6 @@ func RegisterKVServiceHandler(server *connect.Server, svc KVServiceHandler) {
 		connect.Method{Spec: kVServiceIncrementSpec(), Handler: adapter.increment},
 		connect.Method{Spec: kVServiceTxnSpec(), Handler: adapter.txn},
 		connect.Method{Spec: kVServiceScanSpec(), Handler: adapter.scan},
-		connect.Method{Spec: kVServiceScanRangeSpec(), Handler: adapter.scanRange},
-		connect.Method{Spec: kVServiceCountSpec(), Handler: adapter.count},
-		connect.Method{Spec: kVServiceDeleteRangeSpec(), Handler: adapter.deleteRange},
 		connect.Method{Spec: kVServiceRoutesSpec(), Handler: adapter.routes},
 		connect.Method{Spec: kVServicePipelineSpec(), Handler: adapter.pipeline},
 	)
@@ -294,18 +254,6 @@ func (UnimplementedKVServiceHandler) Txn(context.Context, *v1.TxnRequest) (*v1.T
 
 func (UnimplementedKVServiceHandler) Scan(context.Context, *v1.ScanRequest) (*v1.ScanResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.KVService.Scan is not implemented")
-}
-
-func (UnimplementedKVServiceHandler) ScanRange(context.Context, *v1.ScanRangeRequest) (*v1.ScanResponse, error) {
-	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.KVService.ScanRange is not implemented")
-}
-
-func (UnimplementedKVServiceHandler) Count(context.Context, *v1.CountRequest) (*v1.CountResponse, error) {
-	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.KVService.Count is not implemented")
-}
-
-func (UnimplementedKVServiceHandler) DeleteRange(context.Context, *v1.DeleteRangeRequest) (*v1.DeleteRangeResponse, error) {
-	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.KVService.DeleteRange is not implemented")
 }
 
 func (UnimplementedKVServiceHandler) Routes(context.Context, *v1.RoutesRequest) (*v1.RoutesResponse, error) {
@@ -363,30 +311,6 @@ func (c *kVServiceClient) Txn(ctx context.Context, req *v1.TxnRequest) (*v1.TxnR
 func (c *kVServiceClient) Scan(ctx context.Context, req *v1.ScanRequest) (*v1.ScanResponse, error) {
 	var res v1.ScanResponse
 	if err := c.client.CallUnary(ctx, kVServiceScanSpec(), req, &res); err != nil {
-		return nil, err
-	}
-	return &res, nil
-}
-
-func (c *kVServiceClient) ScanRange(ctx context.Context, req *v1.ScanRangeRequest) (*v1.ScanResponse, error) {
-	var res v1.ScanResponse
-	if err := c.client.CallUnary(ctx, kVServiceScanRangeSpec(), req, &res); err != nil {
-		return nil, err
-	}
-	return &res, nil
-}
-
-func (c *kVServiceClient) Count(ctx context.Context, req *v1.CountRequest) (*v1.CountResponse, error) {
-	var res v1.CountResponse
-	if err := c.client.CallUnary(ctx, kVServiceCountSpec(), req, &res); err != nil {
-		return nil, err
-	}
-	return &res, nil
-}
-
-func (c *kVServiceClient) DeleteRange(ctx context.Context, req *v1.DeleteRangeRequest) (*v1.DeleteRangeResponse, error) {
-	var res v1.DeleteRangeResponse
-	if err := c.client.CallUnary(ctx, kVServiceDeleteRangeSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -482,42 +406,6 @@ func (h kVServiceHandler) scan(ctx context.Context, _ connect.Spec, stream conne
 	return stream.Send(res)
 }
 
-func (h kVServiceHandler) scanRange(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
-	var req v1.ScanRangeRequest
-	if err := stream.Receive(&req); err != nil {
-		return err
-	}
-	res, err := h.svc.ScanRange(ctx, &req)
-	if err != nil {
-		return err
-	}
-	return stream.Send(res)
-}
-
-func (h kVServiceHandler) count(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
-	var req v1.CountRequest
-	if err := stream.Receive(&req); err != nil {
-		return err
-	}
-	res, err := h.svc.Count(ctx, &req)
-	if err != nil {
-		return err
-	}
-	return stream.Send(res)
-}
-
-func (h kVServiceHandler) deleteRange(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
-	var req v1.DeleteRangeRequest
-	if err := stream.Receive(&req); err != nil {
-		return err
-	}
-	res, err := h.svc.DeleteRange(ctx, &req)
-	if err != nil {
-		return err
-	}
-	return stream.Send(res)
-}
-
 func (h kVServiceHandler) routes(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
 	var req v1.RoutesRequest
 	if err := stream.Receive(&req); err != nil {
@@ -532,4 +420,152 @@ func (h kVServiceHandler) routes(ctx context.Context, _ connect.Spec, stream con
 
 func (h kVServiceHandler) pipeline(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
 	return h.svc.Pipeline(ctx, KVServicePipelineServerStream{stream: stream})
+}
+
+var (
+	rangeServiceScanRangeSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType:       connect.StreamTypeUnary,
+			Schema:           v1.File_rafthost_v1_kv_proto.Services().ByName("RangeService").Methods().ByName("ScanRange"),
+			Procedure:        RangeServiceScanRangeProcedure,
+			IdempotencyLevel: connect.IdempotencyNoSideEffects,
+		}
+	})
+	rangeServiceCountSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType:       connect.StreamTypeUnary,
+			Schema:           v1.File_rafthost_v1_kv_proto.Services().ByName("RangeService").Methods().ByName("Count"),
+			Procedure:        RangeServiceCountProcedure,
+			IdempotencyLevel: connect.IdempotencyNoSideEffects,
+		}
+	})
+	rangeServiceDeleteRangeSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_rafthost_v1_kv_proto.Services().ByName("RangeService").Methods().ByName("DeleteRange"),
+			Procedure:  RangeServiceDeleteRangeProcedure,
+		}
+	})
+)
+
+// RangeServiceClient is a client for the rafthost.v1.RangeService service.
+type RangeServiceClient interface {
+	// ScanRange is Scan with an end and a direction. It is a procedure of its own so
+	// that a host which knows neither refuses it, and does not just ignore them.
+	ScanRange(context.Context, *v1.ScanRangeRequest) (*v1.ScanResponse, error)
+	// Count counts the keys of a range, shard by shard and not at one instant.
+	Count(context.Context, *v1.CountRequest) (*v1.CountResponse, error)
+	// DeleteRange deletes the keys of a range, each by itself. A key that is written
+	// while it runs may be deleted or not. After an error, call it again.
+	DeleteRange(context.Context, *v1.DeleteRangeRequest) (*v1.DeleteRangeResponse, error)
+}
+
+// NewRangeServiceClient constructs a client for the rafthost.v1.RangeService service. Multiple
+// service clients may share a single connect.Client.
+func NewRangeServiceClient(client *connect.Client) RangeServiceClient {
+	return &rangeServiceClient{client: client}
+}
+
+// RangeServiceHandler is an implementation of the rafthost.v1.RangeService service.
+type RangeServiceHandler interface {
+	// ScanRange is Scan with an end and a direction. It is a procedure of its own so
+	// that a host which knows neither refuses it, and does not just ignore them.
+	ScanRange(context.Context, *v1.ScanRangeRequest) (*v1.ScanResponse, error)
+	// Count counts the keys of a range, shard by shard and not at one instant.
+	Count(context.Context, *v1.CountRequest) (*v1.CountResponse, error)
+	// DeleteRange deletes the keys of a range, each by itself. A key that is written
+	// while it runs may be deleted or not. After an error, call it again.
+	DeleteRange(context.Context, *v1.DeleteRangeRequest) (*v1.DeleteRangeResponse, error)
+}
+
+// RegisterRangeServiceHandler registers svc as the rafthost.v1.RangeService implementation on
+// server.
+func RegisterRangeServiceHandler(server *connect.Server, svc RangeServiceHandler) {
+	adapter := rangeServiceHandler{svc: svc}
+	server.Register(
+		connect.Method{Spec: rangeServiceScanRangeSpec(), Handler: adapter.scanRange},
+		connect.Method{Spec: rangeServiceCountSpec(), Handler: adapter.count},
+		connect.Method{Spec: rangeServiceDeleteRangeSpec(), Handler: adapter.deleteRange},
+	)
+}
+
+// UnimplementedRangeServiceHandler returns CodeUnimplemented from all methods.
+type UnimplementedRangeServiceHandler struct{}
+
+func (UnimplementedRangeServiceHandler) ScanRange(context.Context, *v1.ScanRangeRequest) (*v1.ScanResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.RangeService.ScanRange is not implemented")
+}
+
+func (UnimplementedRangeServiceHandler) Count(context.Context, *v1.CountRequest) (*v1.CountResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.RangeService.Count is not implemented")
+}
+
+func (UnimplementedRangeServiceHandler) DeleteRange(context.Context, *v1.DeleteRangeRequest) (*v1.DeleteRangeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.RangeService.DeleteRange is not implemented")
+}
+
+type rangeServiceClient struct {
+	client *connect.Client
+}
+
+func (c *rangeServiceClient) ScanRange(ctx context.Context, req *v1.ScanRangeRequest) (*v1.ScanResponse, error) {
+	var res v1.ScanResponse
+	if err := c.client.CallUnary(ctx, rangeServiceScanRangeSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *rangeServiceClient) Count(ctx context.Context, req *v1.CountRequest) (*v1.CountResponse, error) {
+	var res v1.CountResponse
+	if err := c.client.CallUnary(ctx, rangeServiceCountSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *rangeServiceClient) DeleteRange(ctx context.Context, req *v1.DeleteRangeRequest) (*v1.DeleteRangeResponse, error) {
+	var res v1.DeleteRangeResponse
+	if err := c.client.CallUnary(ctx, rangeServiceDeleteRangeSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+type rangeServiceHandler struct{ svc RangeServiceHandler }
+
+func (h rangeServiceHandler) scanRange(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ScanRangeRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ScanRange(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h rangeServiceHandler) count(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.CountRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Count(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h rangeServiceHandler) deleteRange(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.DeleteRangeRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.DeleteRange(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
 }
