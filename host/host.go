@@ -110,7 +110,7 @@ func (h *Host) engineConfig() engine.Config {
 		Level:     h.Level, AppVersion: h.AppVersion,
 		OpenStream: h.openStream, Redial: h.mesh.Redial, Observe: h.observe, HostName: h.mesh.Name,
 		// The transport, the log and the state machines need the other cores.
-		Workers: max(1, cores/2), Appliers: max(4, cores), Senders: c.SnapshotConcurrency,
+		Workers: max(1, cores/2), Appliers: max(4, cores), Readers: max(1, cores/2), Senders: c.SnapshotConcurrency,
 		CatchUpBytes: max(0, c.CatchUpBytes), FreeBytes: h.dir.freeBytes,
 		LogBytes: c.LogBytes, MemoryBytes: c.MemoryBytes, InlineBytes: inlineBytes, KeepRemoved: keepRemoved,
 		MaxClients: maxClients, MaxResultBytes: maxResultBytes,

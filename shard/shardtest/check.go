@@ -45,6 +45,7 @@ type Config struct {
 //   - rejections: a command that is refused changes nothing;
 //   - ownership: Apply neither changes nor keeps a command's bytes, nor reuses a result's;
 //   - snapshots: a view is untouched by later commands, even while it is written;
+//   - for a [shard.Viewer]: a view answers as Query did, whatever Apply and Restore do later;
 //   - restore: it replaces the whole state, and the copy goes on as the original does;
 //   - for a [shard.Durable]: state and marks survive together, from Sync on, until Destroy.
 //
@@ -63,7 +64,7 @@ func Check(config Config) (err error) {
 		name string
 		run  func(*replica) error
 	}{
-		{"first run", c.record}, {"determinism", c.determinism}, {"snapshots", c.views},
+		{"first run", c.record}, {"determinism", c.determinism}, {"snapshots", c.views}, {"views", c.readViews},
 		{"restore", c.restore}, {"rejections", c.rejections}, {"durability", c.durability},
 	} {
 		if err := c.withReplica(part.run); err != nil {

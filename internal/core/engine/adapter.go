@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"context"
+
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/replica"
@@ -83,6 +85,15 @@ func (p *workerAdapter) Random(n int) int { return p.worker.random.IntN(n) }
 func (p *workerAdapter) Ticks() uint64 { return p.worker.ticks }
 
 func (p *workerAdapter) Reply(r codec.Reply) { p.worker.reply(&r) }
+
+func (p *workerAdapter) ContextOf(caller codec.Caller) context.Context {
+	if caller.Host == p.worker.self {
+		if c := p.worker.router.attempts.find(caller.Token); c != nil {
+			return c.ctx
+		}
+	}
+	return context.Background()
+}
 
 func (p *workerAdapter) Observer() *telemetry.ShardObserver { return p.worker.observer }
 

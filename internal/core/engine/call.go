@@ -16,7 +16,7 @@ import (
 type Call struct {
 	ctx   context.Context
 	shard shard.ID
-	// data is the request's. A short one is in inline.
+	// data is the request's, until the call is refused or leaves its route. A short one is in inline.
 	data []byte
 	// kind, unless empty, is the shard.Kind that the shard must run.
 	kind string
@@ -114,6 +114,7 @@ func (e *Engine) Submit(ctx context.Context, c *Call, id shard.ID, op codec.Op, 
 	default:
 		c.data = append(c.inline[:0], data...)
 		if !e.workerFor(id).inbox.postCall(c, e.requests.Limit/int64(len(e.workers))) {
+			c.data = nil
 			c.abandon(cmp.Or(e.Err(), shard.ErrBusy))
 		}
 	}

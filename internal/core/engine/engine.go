@@ -66,6 +66,8 @@ type Config struct {
 	// Workers, Appliers and Senders size the pools for replicas, for state
 	// machines, and for snapshots on their way out.
 	Workers, Appliers, Senders int
+	// Readers sizes the pool for long queries. With zero, they run in line with writes.
+	Readers int
 	// LogBytes is how much the log grows between collections.
 	LogBytes int64
 	// CatchUpBytes bounds the collected log that stays on disk for lagging members. With
@@ -141,6 +143,9 @@ func Open(c Config) (*Engine, error) {
 		FS:       c.FS, ImageDir: filepath.Join(c.Dir, ImageDir), InlineBytes: c.InlineBytes, OpenStream: c.OpenStream,
 		Level: c.Level, AppVersion: c.AppVersion,
 		Apply: runq.New[*replica.Machine](), Jobs: runq.New[func()](), Sends: runq.New[func()](),
+	}
+	if c.Readers > 0 {
+		e.shared.Reads = runq.New[func()]()
 	}
 	e.shared.Removed.KeepFor, e.shared.KeepsLogOnDisk = c.KeepRemoved, c.CatchUpBytes > 0
 	e.shared.Retained.Limit = c.MemoryBytes
@@ -226,7 +231,7 @@ func (e *Engine) Stop(cause error) {
 func (e *Engine) Close() error {
 	e.Stop(nil)
 	// Jobs hold views of state machines. With the context ended they are quick.
-	for runJob(e.shared.Jobs) || runJob(e.shared.Sends) {
+	for runJob(e.shared.Jobs) || runJob(e.shared.Sends) || e.shared.Reads != nil && runJob(e.shared.Reads) {
 	}
 	var errs []error
 	for _, w := range e.workers {

@@ -162,6 +162,7 @@ func (r *router) accept(c *Call) {
 		r.countRequests()
 	}
 	if !r.w.engine.requests.Admits(rt.bytes, c.size()) {
+		c.data = nil
 		c.abandon(shard.ErrBusy)
 		return
 	}
@@ -191,7 +192,7 @@ func (r *router) drop(c *Call) {
 	rt.list(c).remove(c)
 	rt.bytes -= c.size()
 	r.uncounted -= c.size()
-	c.route = nil
+	c.route, c.data = nil, nil
 	rt.writesPaused = rt.writesPaused && rt.writes.first != nil
 }
 

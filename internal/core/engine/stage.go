@@ -7,7 +7,7 @@ import (
 
 // A Stage is one strand of the engine's work.
 type Stage struct {
-	// Name is "worker", "log", "prepare", "apply", "job" or "send".
+	// Name is "worker", "log", "prepare", "apply", "job", "send" or "read".
 	Name string
 	// Run does one bounded piece of work, and reports whether there was any.
 	// Different stages may run at once.
@@ -34,6 +34,9 @@ func (e *Engine) Stages() []Stage {
 	for range e.config.Senders {
 		stages = append(stages, e.poolStage(replica.SendPool))
 	}
+	for range e.config.Readers {
+		stages = append(stages, e.poolStage(replica.ReadPool))
+	}
 	return stages
 }
 
@@ -45,6 +48,8 @@ func (e *Engine) poolStage(pool replica.Pool) Stage {
 		return Stage{"job", func() bool { return runJob(s.Jobs) }, s.Jobs.Bell}
 	case replica.SendPool:
 		return Stage{"send", func() bool { return runJob(s.Sends) }, s.Sends.Bell}
+	case replica.ReadPool:
+		return Stage{"read", func() bool { return runJob(s.Reads) }, s.Reads.Bell}
 	}
 	var scratch replica.Scratch
 	return Stage{"apply", func() bool {

@@ -119,20 +119,32 @@ func (m *Machine) replyTo(caller codec.Caller, index uint64, v verdict) codec.Re
 	return reply
 }
 
-func (m *Machine) query(query []byte, caller codec.Caller, s *Scratch) {
+// takeQuery answers a query, unless the machine has failed or a view will answer later.
+func (m *Machine) takeQuery(q *step, caller codec.Caller, s *Scratch) (later bool) {
 	var token uint64
 	if caller.Host == m.shared.Host {
 		token = caller.Token
 	}
 	s.monitor.query.Store(token)
 	s.monitor.enter(methodQuery)
-	data, err := m.answer(query)
-	reply := codec.Reply{Shard: m.info.ID, Caller: caller, Index: m.reached.Index, Data: data}
-	if err != nil {
-		reply.Code, reply.Data = codec.CodeQuery, fmt.Appendf(nil, "%v: %v", shard.ErrQuery, err)
-	}
-	limitResult(&reply)
-	s.replies = append(s.replies, reply)
+	m.guard(func() error {
+		reply := codec.Reply{Shard: m.info.ID, Caller: caller}
+		switch query := q.entry.Data; {
+		case q.ctx.Err() != nil:
+			reply.Code = codeCallerLeft
+		case !m.isLong(query):
+			data, err := m.answer(query)
+			reply = m.queryReply(caller, m.reached.Index, data, err)
+		case m.addLongRead(longRead{q.ctx, caller, query}):
+			later = true
+			return nil
+		default:
+			reply.Code = codec.CodeBusy
+		}
+		s.replies = append(s.replies, reply)
+		return nil
+	})
+	return later
 }
 
 func (m *Machine) answer(query []byte) ([]byte, error) {

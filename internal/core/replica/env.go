@@ -38,6 +38,9 @@ type Peers interface {
 	Send(m codec.Message)
 	// Reply answers a request, which may be this host's own.
 	Reply(r codec.Reply)
+	// ContextOf returns a context that ends when a request's caller has left. That is
+	// known only of the callers on this host.
+	ContextOf(c codec.Caller) context.Context
 	HasRoom(h shard.HostID) bool
 	Silence(h shard.HostID) int
 	Leaving(h shard.HostID) bool
@@ -104,6 +107,8 @@ type Shared struct {
 	// the disk, and Sends work that waits for a peer.
 	Apply       *runq.Queue[*Machine]
 	Jobs, Sends *runq.Queue[func()]
+	// Reads holds the long queries. If it is nil, they run in line with the entries.
+	Reads *runq.Queue[func()]
 
 	// Retained counts the log in memory. Uncommitted counts what leaders have
 	// yet to commit, Unapplied what waits for a state machine, and Unsynced

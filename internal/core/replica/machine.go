@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -43,6 +44,8 @@ type Machine struct {
 	nextStep, nextCaller int
 	state                shard.StateMachine // nil until opened, and once closed
 	durable              shard.Durable      // the same, if it is on disk
+	viewer               shard.Viewer       // the same, if it has views
+	long                 *longReads         // nil unless a view is open
 	table                *results.Table
 	reached              raft.SnapshotMeta // the last entry that was applied
 	marks                marks
@@ -61,6 +64,8 @@ type step struct {
 	// entry is what to apply. A query uses only its Data.
 	entry raft.Entry
 	run   func()
+	// ctx ends when the caller of a query has left.
+	ctx context.Context
 }
 
 type stepKind uint8
@@ -72,7 +77,8 @@ const (
 	stepPause
 )
 
-// turnBytes is how much a machine works through before others get a turn.
+// turnBytes is how much a machine works through before others get a turn. It counts
+// answers and staged changes too, since a small request can make a large one.
 const turnBytes = 1 << 20
 
 func newMachine(shared *Shared, w Scheduler, id shard.ID, self raft.ReplicaID, c codec.ShardSpec) *Machine {
@@ -87,8 +93,8 @@ func (m *Machine) enqueueEntry(e raft.Entry, callers []codec.Caller) {
 	m.enqueue(step{kind: stepEntry, entry: e}, callers...)
 }
 
-func (m *Machine) enqueueQuery(query []byte, caller codec.Caller) {
-	m.enqueue(step{kind: stepQuery, entry: raft.Entry{Data: query}}, caller)
+func (m *Machine) enqueueQuery(ctx context.Context, query []byte, caller codec.Caller) {
+	m.enqueue(step{kind: stepQuery, entry: raft.Entry{Data: query}, ctx: ctx}, caller)
 }
 
 // enqueueFunc runs fn once every step before it is taken and committed.
@@ -131,16 +137,16 @@ func (m *Machine) Run(scratch *Scratch) {
 		m.nextStep, m.nextCaller = 0, 0
 	}
 	m.monitor = m.beginMonitor(&scratch.monitor, ApplyPool)
-	var done int64
+	var done, produced int64
 	var pause func()
-	for pause == nil && done < turnBytes && m.nextStep < len(m.current.list) {
+	for pause == nil && done+produced < turnBytes && m.nextStep < len(m.current.list) {
 		s := &m.current.list[m.nextStep]
 		callers := m.current.callers[m.nextCaller:][:s.callers]
 		m.nextStep, m.nextCaller = m.nextStep+1, m.nextCaller+len(callers)
 		if s.kind == stepPause {
 			pause = s.run
 		} else {
-			m.take(s, callers, scratch)
+			produced += m.take(s, callers, scratch)
 		}
 		done += s.entry.Size()
 		*s = step{}
@@ -161,7 +167,8 @@ func (m *Machine) Run(scratch *Scratch) {
 	}
 }
 
-func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) {
+// take returns about how many bytes the step produced.
+func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) (produced int64) {
 	answered := len(scratch.replies)
 	code := codec.CodeUnknown
 	switch s.kind {
@@ -169,11 +176,13 @@ func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) {
 		m.monitor.enter(methodApply)
 		m.guard(func() error { return m.apply(&s.entry, callers, scratch) })
 		if m.stagedMuch() {
-			m.commit(scratch)
+			produced = turnBytes
 		}
 	case stepQuery:
 		m.commit(scratch)
-		m.guard(func() error { m.query(s.entry.Data, callers[0], scratch); return nil })
+		if m.takeQuery(s, callers[0], scratch) {
+			return 0
+		}
 		code = codec.CodeNotHere
 	default:
 		m.commit(scratch)
@@ -184,6 +193,10 @@ func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) {
 	for _, c := range callers[len(scratch.replies)-answered:] {
 		scratch.replies = append(scratch.replies, codec.Reply{Shard: m.info.ID, Caller: c, Code: code})
 	}
+	for i := answered; i < len(scratch.replies); i++ {
+		produced += int64(len(scratch.replies[i].Data))
+	}
+	return produced
 }
 
 // stagedMuch asks a state machine whose small commands can stage large changes.
@@ -261,6 +274,7 @@ func (m *Machine) open() error {
 	}
 	m.state = state
 	m.durable, _ = state.(shard.Durable)
+	m.viewer, _ = state.(shard.Viewer)
 	return nil
 }
 
@@ -321,7 +335,7 @@ func (m *Machine) destroy(done func(error)) {
 
 func (m *Machine) close() error {
 	closer, ok := m.state.(io.Closer)
-	m.state, m.durable = nil, nil
+	m.state, m.durable, m.viewer = nil, nil, nil
 	if !ok {
 		return nil
 	}

@@ -91,7 +91,7 @@ func (rs *reads) release() {
 
 func (rs *reads) query(rd read) {
 	rs.r.worker.Observer().Querying(rd.caller)
-	rs.r.machine.enqueueQuery(rd.query, rd.caller)
+	rs.r.machine.enqueueQuery(rs.r.worker.ContextOf(rd.caller), rd.query, rd.caller)
 }
 
 func (rs *reads) abandon(queue *runq.FIFO[read]) {

@@ -16,6 +16,7 @@ const (
 	JobPool Pool = iota
 	ApplyPool
 	SendPool
+	ReadPool
 	Pools // how many there are
 )
 
@@ -44,6 +45,9 @@ const (
 	methodSync
 	methodWriteSnapshot
 	methodCloseSnapshot
+	methodView
+	methodQueryView
+	methodCloseView
 )
 
 var methods = [...]struct {
@@ -64,12 +68,17 @@ var methods = [...]struct {
 	methodSync:          {"Sync", longStuckTicks, true},
 	methodWriteSnapshot: {"a snapshot's WriteTo", longStuckTicks, true},
 	methodCloseSnapshot: {"a snapshot's Close", longStuckTicks, true},
+	methodView:          {"View", StuckTicks, false},
+	methodQueryView:     {"a view's Query", longStuckTicks, true},
+	methodCloseView:     {"a view's Close", longStuckTicks, true},
 }
 
 // heldTicks is how long a call keeps a pool's goroutine without progress before the
 // pool should make up for it. Jobs and sends are expected to be slow, and their
 // number bounds the memory in use, so they are given longer.
-var heldTicks = [Pools]int{ApplyPool: raft.ElectionTicks, JobPool: 10 * raft.ElectionTicks, SendPool: 10 * raft.ElectionTicks}
+var heldTicks = [Pools]int{
+	ApplyPool: raft.ElectionTicks, ReadPool: raft.ElectionTicks, JobPool: 10 * raft.ElectionTicks, SendPool: 10 * raft.ElectionTicks,
+}
 
 // A callMonitor shows the watchdog what one goroutine is doing in a state machine.
 type callMonitor struct {
