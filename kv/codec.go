@@ -144,8 +144,8 @@ func (d *decoder) view() view {
 	return view{now: now, stale: flags&1 != 0, room: flags >> 1}
 }
 
-// hides returns the time by which keys are absent.
-func (v view) hides(clock int64) int64 {
+// expiryCutoff returns the time by which keys are absent.
+func (v view) expiryCutoff(clock int64) int64 {
 	if v.stale {
 		return max(clock, v.now)
 	}

@@ -55,7 +55,7 @@ func (s *Store) count(ctx context.Context, slots span, keys ops.Range) (int64, e
 			if err != nil {
 				return err
 			}
-			t := d.tally(kind)
+			t := d.countReply(kind)
 			if err := d.finish(); err != nil {
 				return err
 			}
@@ -101,21 +101,21 @@ func (d *decoder) countQuery(kind byte) countQuery {
 }
 
 // advance reports whether keys are left.
-func (q *countQuery) advance(t tally) bool {
+func (q *countQuery) advance(t countReply) bool {
 	if q.stored = t.stored; len(t.from) > 0 {
 		q.keys.From = t.from
 	}
 	return len(t.stored)+len(t.from) > 0
 }
 
-// A tally answers a countQuery. If keys are left, stored or from says where they start.
-type tally struct {
+// A countReply answers a countQuery. If keys are left, stored or from says where they start.
+type countReply struct {
 	keys         uint64
 	stored, from []byte
 	overdue      bool
 }
 
-func (t *tally) encode(kind byte) []byte {
+func (t *countReply) encode(kind byte) []byte {
 	if t.overdue {
 		return []byte{statusOverdue}
 	}
@@ -126,17 +126,17 @@ func (t *tally) encode(kind byte) []byte {
 	return appendBytes(b, t.from)
 }
 
-func (d *decoder) tally(kind byte) tally {
-	t := tally{keys: d.Uint(), stored: d.Bytes()}
+func (d *decoder) countReply(kind byte) countReply {
+	t := countReply{keys: d.Uint(), stored: d.Bytes()}
 	if kind == typeCountRange {
 		t.from = d.Bytes()
 	}
 	return t
 }
 
-func (t *tally) add(expires, clock int64, v view) {
+func (t *countReply) add(expires, clock int64, v view) {
 	switch r := (record{expires: expires}); {
-	case r.expiredBy(v.hides(clock)):
+	case r.expiredBy(v.expiryCutoff(clock)):
 	case r.expiredBy(v.now):
 		t.overdue = true
 	default:
@@ -149,7 +149,7 @@ func (m *machine) count(d *decoder, kind byte, v view) ([]byte, error) {
 	if err := d.finish(); err != nil || !m.covers(q.span) {
 		return []byte{statusWrongRange}, err
 	}
-	var t tally
+	var t countReply
 	var err error
 	switch {
 	case intervalOf(q.keys).empty():
@@ -161,7 +161,7 @@ func (m *machine) count(d *decoder, kind byte, v view) ([]byte, error) {
 	return t.encode(kind), err
 }
 
-func (m *machine) countByIndex(q *countQuery, v view) (t tally, err error) {
+func (m *machine) countByIndex(q *countQuery, v view) (t countReply, err error) {
 	err = iterate(m.pebble, m.keyIndex.bounds(intervalOf(q.keys)), func(it *pebble.Iterator) error {
 		keys, size := 0, 0
 		for ok := it.First(); ok && !t.overdue; ok = it.Next() {
@@ -184,7 +184,7 @@ func (m *machine) countByIndex(q *countQuery, v view) (t tally, err error) {
 	return t, err
 }
 
-func (m *machine) countBySlots(q *countQuery, v view) (t tally, err error) {
+func (m *machine) countBySlots(q *countQuery, v view) (t countReply, err error) {
 	err = iterate(m.pebble, q.bounds(prefixData), func(it *pebble.Iterator) error {
 		w, keys, size := slotWalk{it: it, slots: q.span, keys: intervalOf(q.keys)}, 0, 0
 		for ok := w.settle(it.SeekGE(q.stored)); ok && !t.overdue; ok = w.next() {

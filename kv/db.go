@@ -52,7 +52,7 @@ type DB struct {
 	compactor *compactor
 	indexing  indexing
 
-	holdings   holdings
+	slotOwners slotOwners
 	splitBytes int64
 
 	flushing       sync.Mutex
@@ -108,7 +108,7 @@ func openDB(fs vfs.FS, dir string, cfg Config) (*DB, error) {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
 	}
 	if err = db.checkFormat(); err == nil {
-		err = db.holdings.load(db.pebble)
+		err = db.slotOwners.load(db.pebble)
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("opening the store in %s: %w", dir, cmp.Or(db.fault(), err)), db.pebble.Close())

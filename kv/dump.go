@@ -36,7 +36,7 @@ const (
 func (s *Store) Dump(ctx context.Context, id shard.ID, w io.Writer) (index uint64, err error) {
 	var barrier *host.Pending
 	for {
-		if _, held := s.db.holdings.of(id); !held {
+		if _, held := s.db.slotOwners.of(id); !held {
 			return 0, fmt.Errorf("%w: this host has no replica of shard %d", shard.ErrNotFound, id)
 		}
 		if barrier == nil {

@@ -38,14 +38,14 @@ type sweepState struct {
 	due int64
 	// A pass takes several sweeps when many keys are due. It has come to the
 	// slot next, and left behind no expiry before passDue.
-	passing bool
+	inPass  bool
 	next    int
 	passDue int64
 	// changed reports that the schedule is out of date.
 	changed bool
 }
 
-func sooner(a, b int64) int64 {
+func earliest(a, b int64) int64 {
 	if a == 0 || b == 0 {
 		return a + b
 	}
@@ -55,7 +55,7 @@ func sooner(a, b int64) int64 {
 // note takes account of a new entry in the index.
 func (s *sweepState) note(expires int64) {
 	s.changed = s.changed || s.due == 0 || expires < s.due
-	s.due, s.passDue = sooner(s.due, expires), sooner(s.passDue, expires)
+	s.due, s.passDue = earliest(s.due, expires), earliest(s.passDue, expires)
 }
 
 // reclaim drops some of the keys that have expired.
@@ -65,8 +65,8 @@ func (m *machine) reclaim(x *execution) error {
 	if s.due == 0 || s.due > m.clock {
 		return nil
 	}
-	if !s.passing {
-		s.passing, s.next, s.passDue = true, m.first, 0
+	if !s.inPass {
+		s.inPass, s.next, s.passDue = true, m.first, 0
 	}
 	r, err := m.reader()
 	if err != nil {
@@ -78,7 +78,7 @@ func (m *machine) reclaim(x *execution) error {
 			entry := it.Key()
 			s.next = slotOf(entry)
 			if expires := int64(binary.BigEndian.Uint64(entry[slotKeyBytes:])); expires > m.clock {
-				s.passDue = sooner(s.passDue, expires)
+				s.passDue = earliest(s.passDue, expires)
 				x.key = appendSlot(x.key[:0], prefixExpiry, s.next+1)
 				ok = it.SeekGE(x.key)
 				continue
@@ -92,7 +92,7 @@ func (m *machine) reclaim(x *execution) error {
 			}
 			ok = it.Next()
 		}
-		s.passing, s.due = false, s.passDue
+		s.inPass, s.due = false, s.passDue
 		return nil
 	})
 }
@@ -111,7 +111,7 @@ func (m *machine) scheduleSweep() {
 	switch {
 	case m.sweep.due == 0:
 		m.db.sweeps.cancel(m.id)
-	case m.sweep.passing:
+	case m.sweep.inPass:
 		m.db.sweeps.set(m.id, now)
 	default:
 		// A day's cap keeps the sum in range, at the cost of one idle sweep a day.
@@ -127,11 +127,11 @@ type schedule struct {
 	times map[shard.ID]int64
 	// next is when the sweeper will look again, unless woken.
 	next int64
-	wake runq.Bell
+	wake runq.Signal
 }
 
 func newSchedule() schedule {
-	return schedule{times: map[shard.ID]int64{}, wake: runq.NewBell()}
+	return schedule{times: map[shard.ID]int64{}, wake: runq.NewSignal()}
 }
 
 func (s *schedule) set(id shard.ID, at int64) {
@@ -140,7 +140,7 @@ func (s *schedule) set(id shard.ID, at int64) {
 	s.times[id] = at
 	if s.next == 0 || at < s.next {
 		s.next = at
-		s.wake.Ring()
+		s.wake.Notify()
 	}
 }
 
@@ -159,7 +159,7 @@ func (s *schedule) take(now int64) (due []shard.ID, next int64) {
 			due, at = append(due, id), now+sweepRetry.Milliseconds()
 			s.times[id] = at
 		}
-		next = sooner(next, at)
+		next = earliest(next, at)
 	}
 	s.next = next
 	return due, next

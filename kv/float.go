@@ -27,7 +27,7 @@ const (
 var floatSyntax = regexp.MustCompile(`^[+-]?(?:(\d+\.?\d*|\.\d+)(?:e([+-]?\d+))?|0x([\da-f]+\.?[\da-f]*|\.[\da-f]+)(?:p([+-]?\d+))?)$`)
 
 // incrementFloat returns the sum as text.
-func (x *execution) incrementFloat(c *cell, by []byte) ([]byte, ops.Refusal) {
+func (x *execution) incrementFloat(c *txnRecord, by []byte) ([]byte, ops.Refusal) {
 	sum := new(big.Float).SetPrec(floatBits)
 	if c.version != 0 {
 		sum = x.parseFloat(c.value)

@@ -105,7 +105,7 @@ type garbage struct {
 	bytes [garbageCounters]int64
 	// ranges were deleted whole, and are yet to be measured. Each is that of a shard.
 	ranges map[keyRange]bool
-	added  runq.Bell
+	added  runq.Signal
 }
 
 func (g *garbage) add(d deletions) {
@@ -120,7 +120,7 @@ func (g *garbage) add(d deletions) {
 	for _, r := range d.ranges {
 		g.ranges[r] = true
 	}
-	g.added.Ring()
+	g.added.Notify()
 }
 
 // spread shares bytes evenly among some counters, and gives each at least one.
@@ -176,7 +176,7 @@ type compactor struct {
 
 func newCompactor(db *DB) *compactor {
 	c := &compactor{db: db, statsLoaded: make(chan struct{}), recounted: make(chan struct{})}
-	c.garbage.ranges, c.garbage.added = map[keyRange]bool{}, runq.NewBell()
+	c.garbage.ranges, c.garbage.added = map[keyRange]bool{}, runq.NewSignal()
 	return c
 }
 
@@ -242,7 +242,7 @@ func (c *compactor) recount() error {
 		for _, r := range overlapped {
 			c.garbage.spread(r.first, r.last, covered/uint64(len(overlapped)))
 		}
-		c.garbage.added.Ring()
+		c.garbage.added.Notify()
 	}
 	return err
 }
@@ -294,7 +294,7 @@ func (c *compactor) dueRegions() (due []region, err error) {
 		if deleted, _ := c.garbage.in(r); deleted == 0 {
 			continue
 		}
-		size, live, err := c.weigh(r)
+		size, live, err := c.measure(r)
 		if err != nil {
 			return nil, err
 		}
@@ -314,9 +314,9 @@ func (c *compactor) dueRegions() (due []region, err error) {
 	return due, nil
 }
 
-// weigh returns what a region takes on disk, and how much of that is not known to be
+// measure returns what a region takes on disk, and how much of that is not known to be
 // garbage. Overwritten values are not counted as garbage, so it also looks for a key.
-func (c *compactor) weigh(r region) (size, live uint64, err error) {
+func (c *compactor) measure(r region) (size, live uint64, err error) {
 	size, err = c.db.diskBytes(r.keyRange)
 	deleted, _ := c.garbage.in(r)
 	if err != nil || deleted >= size {
@@ -342,7 +342,7 @@ func (c *compactor) liveBytes(ctx context.Context, slots span) (uint64, error) {
 	if _, measured := c.garbage.in(r); !measured {
 		return 0, nil
 	}
-	_, live, err := c.weigh(r)
+	_, live, err := c.measure(r)
 	return live, err
 }
 

@@ -168,7 +168,7 @@ func (x *keyIndex) update(c *change) error {
 		return nil
 	}
 	if c.version != 0 && len(c.value) < describedBytes {
-		if c.stored.found && c.stored.size < describedBytes && sooner(c.indexed, c.expires) == c.indexed {
+		if c.stored.found && c.stored.size < describedBytes && earliest(c.indexed, c.expires) == c.indexed {
 			return nil
 		}
 		if c.expires == 0 && x.shared.cache.Load().has(x.salt, c.key) {

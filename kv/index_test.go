@@ -93,7 +93,7 @@ func countOn(keys ops.Range, replicas ...*replica) (n int) {
 		r := replicas[i%len(replicas)]
 		d, err := replyOf(r.Query(q.encode(typeCountRange, view{})))
 		must(r.t, err)
-		t := d.tally(typeCountRange)
+		t := d.countReply(typeCountRange)
 		n, more = n+int(t.keys), q.advance(t)
 	}
 	return n

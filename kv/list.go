@@ -180,7 +180,7 @@ func (m *machine) listByIndex(q *listQuery, v view) (l listing, err error) {
 			if err != nil {
 				return err
 			}
-			if e.Expires == 0 || e.Expires > v.hides(m.clock) {
+			if e.Expires == 0 || e.Expires > v.expiryCutoff(m.clock) {
 				l.entries = append(l.entries, e)
 				weight, sent = weight+e.weight(q.detail), sent+len(e.Key)+len(e.Value)
 			}
@@ -263,7 +263,7 @@ func (m *machine) listBySlots(q *listQuery, v view) (listing, error) {
 			if err != nil {
 				return err
 			}
-			if !r.expiredBy(v.hides(m.clock)) {
+			if !r.expiredBy(v.expiryCutoff(m.clock)) {
 				s.offer(key, r)
 			}
 			ok = w.next()

@@ -22,8 +22,8 @@ type machine struct {
 	staged
 	sweep    sweepState
 	keyIndex keyIndex
-	// handover is set from a split until its commit.
-	handover *handover
+	// childSlots is set from a split until its commit.
+	childSlots *childSlots
 	// holding is set once the replica is known to hold its slots.
 	holding bool
 }
@@ -173,7 +173,7 @@ func (m *machine) Commit(mark shard.Mark) error {
 	if err := m.db.Err(); err != nil {
 		return err
 	}
-	if m.holding = m.holding || m.db.holdings.reserve(m.id, m.span); !m.holding {
+	if m.holding = m.holding || m.db.slotOwners.reserve(m.id, m.span); !m.holding {
 		return errHeld
 	}
 	var key [16]byte
@@ -192,8 +192,8 @@ func (m *machine) Commit(mark shard.Mark) error {
 	if m.sweep.changed {
 		m.scheduleSweep()
 	}
-	if m.handover != nil {
-		return m.handOver()
+	if m.childSlots != nil {
+		return m.commitSplit()
 	}
 	return m.db.Err()
 }
@@ -235,7 +235,7 @@ func (m *machine) Destroy() error {
 	m.discard()
 	m.cancelSweeps()
 	// A parent may be handing over slots right now. Its host then destroys them anew.
-	held, ok := m.db.holdings.of(m.id)
+	held, ok := m.db.slotOwners.of(m.id)
 	err := errors.Join(m.deleteRange(m.ownKeys(partState, partEnd)), m.keyIndex.drop())
 	if ok {
 		err = errors.Join(err, m.clear(held))
@@ -247,7 +247,7 @@ func (m *machine) Destroy() error {
 		return err
 	}
 	if ok {
-		m.db.holdings.release(m.id)
+		m.db.slotOwners.release(m.id)
 	}
 	m.holding = false
 	return nil

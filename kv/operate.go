@@ -10,7 +10,7 @@ import (
 
 // operate runs one operation. One that is refused changes nothing.
 func (x *execution) operate(o *ops.Op) (r ops.Result, err error) {
-	var c cell
+	var c txnRecord
 	if o.Kind == ops.Stat && !o.Return {
 		c, err = x.stat(o.Key)
 	} else if blind := o.Kind == ops.Put && o.If == 0 && !o.Return && o.Expiry.Mode == ops.Never; !blind {
@@ -62,7 +62,7 @@ func needsValue(o *ops.Op) bool {
 	return o.Return || o.Kind != ops.Stat && o.Kind != ops.Watch && o.Kind != ops.Put && o.Kind != ops.Delete && o.Kind != ops.Copy
 }
 
-func (x *execution) modify(o *ops.Op, c *cell, expires int64) (changed bool, refusal ops.Refusal) {
+func (x *execution) modify(o *ops.Op, c *txnRecord, expires int64) (changed bool, refusal ops.Refusal) {
 	value, owned := c.value, true
 	switch o.Kind {
 	case ops.Put:
@@ -104,7 +104,7 @@ func (x *execution) modify(o *ops.Op, c *cell, expires int64) (changed bool, ref
 
 // expiry returns what the key's expiry would be after the operation. One at or
 // before the epoch is negative, since zero means none.
-func (x *execution) expiry(o *ops.Op, c *cell) (expires int64, ok bool) {
+func (x *execution) expiry(o *ops.Op, c *txnRecord) (expires int64, ok bool) {
 	expires = o.Expiry.Millis
 	switch {
 	case o.Kind != ops.Put && o.Kind != ops.Expire || o.Expiry.Mode == ops.Keep:
@@ -122,7 +122,7 @@ func (x *execution) expiry(o *ops.Op, c *cell) (expires int64, ok bool) {
 	return expires, true
 }
 
-func allows(wanted ops.Condition, c *cell, expires int64) bool {
+func allows(wanted ops.Condition, c *txnRecord, expires int64) bool {
 	holds := ops.IfPresent
 	if c.version == 0 {
 		holds = ops.IfAbsent
@@ -146,7 +146,7 @@ func add(a, b int64) (sum int64, ok bool) {
 	return a + b, b >= 0 && a <= math.MaxInt64-b || b < 0 && a >= math.MinInt64-b
 }
 
-func increment(c *cell, by int64) ([]byte, ops.Refusal) {
+func increment(c *txnRecord, by int64) ([]byte, ops.Refusal) {
 	n, ok := parseInteger(c.value)
 	if !ok && c.version != 0 {
 		return nil, ops.ErrNotInteger

@@ -18,7 +18,7 @@ func (s *Store) checkLevel(txn *ops.Txn) error {
 }
 
 // copyFrom gives a key the value and the expiry of another, if that exists.
-func (x *execution) copyFrom(o *ops.Op, c *cell) (changed bool, err error) {
+func (x *execution) copyFrom(o *ops.Op, c *txnRecord) (changed bool, err error) {
 	source, err := x.load(o.Value, true)
 	if err != nil || source.version == 0 {
 		return false, err

@@ -34,7 +34,7 @@ func TestFloatsAddAsInRedis(t *testing.T) {
 		{"inf", "-Infinity", "", ops.ErrNotFinite},
 		{"1.1e4932", "1.1e4932", "", ops.ErrNotFinite},
 	} {
-		sum, err := new(execution).incrementFloat(&cell{record: record{version: 1, value: []byte(c.value)}}, []byte(c.by))
+		sum, err := new(execution).incrementFloat(&txnRecord{record: record{version: 1, value: []byte(c.value)}}, []byte(c.by))
 		if string(sum) != c.want || err != c.err {
 			t.Errorf("%q + %q = %q, %v; want %q, %v", c.value, c.by, sum, err, c.want, c.err)
 		}

@@ -13,7 +13,7 @@ import (
 // the database open on a copy of the surviving host's. Later versions of keys are
 // far past those that lost writes may have had.
 func (db *DB) Recover(ctx context.Context, cfg cluster.Config) (*cluster.Cluster, cluster.Recovery, error) {
-	c, r, err := cluster.Recover(ctx, cfg, func(string) []router.Range { return db.holdings.ranges() })
+	c, r, err := cluster.Recover(ctx, cfg, func(string) []router.Range { return db.slotOwners.ranges() })
 	if err != nil {
 		return nil, r, errors.Join(db.Err(), err)
 	}
@@ -48,7 +48,7 @@ func (db *DB) raiseVersions(ctx context.Context, c *cluster.Cluster) error {
 	return nil
 }
 
-func (h *holdings) ranges() []router.Range {
+func (h *slotOwners) ranges() []router.Range {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var ranges []router.Range

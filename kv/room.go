@@ -19,24 +19,24 @@ const (
 // errNoRoom means that a read's reply is larger than its view allows.
 var errNoRoom = errors.New("the reply is larger than the room for it")
 
-// A readingRoom bounds the replies that callers have yet to collect, since a
+// A readBudget bounds the replies that callers have yet to collect, since a
 // small read can ask for a large value and nothing tells in advance. The nth read
 // in flight has room for an nth of sharedRoomBytes, which comes to under 150 MiB
 // for the first 4,096. A read that needs more runs again once its caller waits.
-type readingRoom struct {
+type readBudget struct {
 	reads atomic.Int64
 	large chan struct{}
 }
 
 // enter returns a view's room. Each call needs one of leave.
-func (r *readingRoom) enter() (room byte) {
+func (r *readBudget) enter() (room byte) {
 	return byte(bits.Len64(uint64(max(sharedRoomBytes/r.reads.Add(1), minRoomBytes))) - 1)
 }
 
-func (r *readingRoom) leave() { r.reads.Add(-1) }
+func (r *readBudget) leave() { r.reads.Add(-1) }
 
-// alone runs a read whose reply may have any size.
-func (r *readingRoom) alone(ctx context.Context, read func() error) error {
+// runUnbounded runs a read whose reply may have any size.
+func (r *readBudget) runUnbounded(ctx context.Context, read func() error) error {
 	select {
 	case r.large <- struct{}{}:
 		defer func() { <-r.large }()

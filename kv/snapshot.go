@@ -140,10 +140,10 @@ func checkSnapshotFormat(key []byte) error {
 // reset empties all that the replica holds, and gives up the slots that it has
 // lost in splits which it missed.
 func (m *machine) reset(state shardState) error {
-	if !m.db.holdings.reserve(m.id, state.span) {
+	if !m.db.slotOwners.reserve(m.id, state.span) {
 		return errHeld
 	}
-	held, _ := m.db.holdings.of(m.id)
+	held, _ := m.db.slotOwners.of(m.id)
 	m.shardState, m.sweep = state, sweepState{changed: true}
 	// Written by itself, because clearing makes the batch an indexed one.
 	if err := errors.Join(m.clear(held), m.keyIndex.reset(), m.stageState(m.id, &state, 0)); err != nil {
@@ -155,7 +155,7 @@ func (m *machine) reset(state shardState) error {
 	if err := m.db.flush(); err != nil {
 		return err
 	}
-	m.db.holdings.assign(map[shard.ID]span{m.id: state.span})
+	m.db.slotOwners.assign(map[shard.ID]span{m.id: state.span})
 	return nil
 }
 

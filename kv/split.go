@@ -30,18 +30,18 @@ var (
 	_ shard.Reserver = (*machine)(nil)
 )
 
-// A handover is the slots that the next commit gives to a child.
-type handover struct {
+// childSlots are the slots that the next commit gives to a child.
+type childSlots struct {
 	child shard.ID
 	span
 }
 
-type inheritance struct{ *bytes.Reader }
+type childSnapshot struct{ *bytes.Reader }
 
-func (inheritance) Close() error { return nil }
+func (childSnapshot) Close() error { return nil }
 
-func inheritanceOf(s shardState) shard.Snapshot {
-	return inheritance{bytes.NewReader(appendBytes(appendBytes(nil, []byte(inheritMagic)), s.appendTo(nil)))}
+func childSnapshotOf(s shardState) shard.Snapshot {
+	return childSnapshot{bytes.NewReader(appendBytes(appendBytes(nil, []byte(inheritMagic)), s.appendTo(nil)))}
 }
 
 // Split stores the child's state at index zero, beside the parent's. Both go on
@@ -57,24 +57,24 @@ func (m *machine) Split(child shard.Info) (shard.Snapshot, error) {
 		if err != nil || !c.found || c.index != 0 {
 			return nil, err
 		}
-		return inheritanceOf(c.shardState), nil
+		return childSnapshotOf(c.shardState), nil
 	}
 	if first <= m.first || first > last || last != m.last {
 		return nil, errSplitPoint
 	}
 	state := m.shardState
 	state.span = span{first, last, r.Generation}
-	m.last, m.generation, m.handover = first-1, r.Generation, &handover{child.ID, state.span}
-	return inheritanceOf(state), errors.Join(m.stageState(child.ID, &state, 0), m.keyIndex.drop())
+	m.last, m.generation, m.childSlots = first-1, r.Generation, &childSlots{child.ID, state.span}
+	return childSnapshotOf(state), errors.Join(m.stageState(child.ID, &state, 0), m.keyIndex.drop())
 }
 
-// handOver ends the commit of a split.
-func (m *machine) handOver() error {
+// commitSplit ends a split, at its commit.
+func (m *machine) commitSplit() error {
 	if err := m.db.flush(); err != nil {
 		return err
 	}
-	m.db.holdings.assign(map[shard.ID]span{m.id: m.span, m.handover.child: m.handover.span})
-	m.handover = nil
+	m.db.slotOwners.assign(map[shard.ID]span{m.id: m.span, m.childSlots.child: m.childSlots.span})
+	m.childSlots = nil
 	return nil
 }
 
@@ -106,7 +106,7 @@ func (s *Store) LocalShard(slot int) shard.ID {
 	if slot < 0 || slot >= ops.Slots {
 		return 0
 	}
-	h := &s.db.holdings
+	h := &s.db.slotOwners
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.bySlot[slot]
@@ -115,7 +115,7 @@ func (s *Store) LocalShard(slot int) shard.ID {
 // oversized returns the slot that halves a shard's bytes, if too many are live. A
 // slot that is too large by itself is thus alone after two splits.
 func (db *DB) oversized(ctx context.Context, _ host.Shard, keys router.Range) (string, error) {
-	slots, held := db.holdings.of(keys.Shard)
+	slots, held := db.slotOwners.of(keys.Shard)
 	if !held || db.splitBytes < 0 || slots.first == slots.last {
 		return "", nil
 	}

@@ -26,7 +26,7 @@ type Store struct {
 	db      *DB
 	stop    context.CancelFunc
 	sweeper sync.WaitGroup
-	room    readingRoom
+	room    readBudget
 }
 
 // NewStore returns the store of a cluster that was opened with db's [DB.Space].
@@ -223,7 +223,7 @@ func (p *Pending) attemptLarge(s host.Shard) error {
 	large.view.room = 0
 	header := large.view.appendTo([]byte{typeTxn})
 	large.request = append(header, p.request[len(header):]...)
-	err := p.store.room.alone(p.ctx, func() error { return large.attempt(s) })
+	err := p.store.room.runUnbounded(p.ctx, func() error { return large.attempt(s) })
 	p.outcome = large.outcome
 	return err
 }

@@ -75,8 +75,8 @@ func (x *execution) admit(requestBytes int) error {
 	return nil
 }
 
-// A cell is a key's record as a transaction sees it.
-type cell struct {
+// A txnRecord is a key's record as a transaction sees it.
+type txnRecord struct {
 	record
 	// size is the value's length, even if the value was not loaded.
 	size int
@@ -95,7 +95,7 @@ type storedValue struct {
 
 type change struct {
 	key []byte
-	cell
+	txnRecord
 }
 
 var executions = sync.Pool{New: func() any { return new(execution) }}
@@ -130,7 +130,7 @@ func (x *execution) run(d *decoder, v view, mayWrite bool) (reply []byte, err er
 	if !x.m.holds(x.slot) {
 		return []byte{statusWrongRange}, nil
 	}
-	x.time, x.now, x.version = v.hides(x.m.clock), v.now, x.m.version
+	x.time, x.now, x.version = v.expiryCutoff(x.m.clock), v.now, x.m.version
 	x.touched, x.broken, x.changes, x.byKey = 0, false, x.changes[:0], nil
 	if err := x.evaluate(); err != nil {
 		return x.refuse(err)
@@ -206,7 +206,7 @@ func (x *execution) guard(i int) error {
 // token changes whenever the key does. An absent key has no record to show that
 // it came and went, but it went by a delete, an expiry or a flush, and each of
 // those leaves a stamp.
-func (x *execution) token(key []byte, c *cell) (uint64, error) {
+func (x *execution) token(key []byte, c *txnRecord) (uint64, error) {
 	if c.version != 0 {
 		return c.version<<1 | 1, nil
 	}
@@ -223,10 +223,10 @@ func (x *execution) token(key []byte, c *cell) (uint64, error) {
 	return stamp << 1, err
 }
 
-// load returns a key's cell. Its value must not be changed in place.
-func (x *execution) load(key []byte, withValue bool) (c cell, err error) {
+// load returns a key's record. Its value must not be changed in place.
+func (x *execution) load(key []byte, withValue bool) (c txnRecord, err error) {
 	if i, ok := x.byKey[string(key)]; ok {
-		return x.changes[i].cell, nil
+		return x.changes[i].txnRecord, nil
 	}
 	x.key = appendDataKey(x.key[:0], x.slot, key)
 	err = x.m.getRecord(x.key, func(r record) {
@@ -247,7 +247,7 @@ func (x *execution) load(key []byte, withValue bool) (c cell, err error) {
 
 // stat is load for an operation that changes nothing and needs no value. Pebble reads
 // a value whole to find its record, so the index answers for large ones.
-func (x *execution) stat(key []byte) (c cell, err error) {
+func (x *execution) stat(key []byte) (c txnRecord, err error) {
 	if _, changed := x.byKey[string(key)]; changed {
 		return x.load(key, false)
 	}
@@ -258,23 +258,23 @@ func (x *execution) stat(key []byte) (c cell, err error) {
 		return x.load(key, false)
 	}
 	if c.version, c.expires, c.size = e.version, e.expires, e.size; c.expiredBy(x.time) {
-		return cell{}, nil
+		return txnRecord{}, nil
 	} else if c.expiredBy(x.now) {
 		err = errOverdue
 	}
 	return c, err
 }
 
-// store records a key's new cell, under a new version if the key exists.
-func (x *execution) store(key []byte, c *cell, exists bool) {
+// store records a key's new state, under a new version if the key exists.
+func (x *execution) store(key []byte, c *txnRecord, exists bool) {
 	x.version++
 	if c.version, c.size = x.version, len(c.value); !exists {
-		*c = cell{indexed: c.indexed, stored: c.stored}
+		*c = txnRecord{indexed: c.indexed, stored: c.stored}
 	}
 	x.touched += c.size
 	if i, ok := x.byKey[string(key)]; ok {
 		c.indexed, c.stored = x.changes[i].indexed, x.changes[i].stored
-		x.changes[i].cell = *c
+		x.changes[i].txnRecord = *c
 		return
 	}
 	if len(x.txn.Ops) > 1 {

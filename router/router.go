@@ -161,7 +161,7 @@ func (r *Router) attempt(ctx context.Context, a *attempts, m *Map, to Target, se
 	case errors.Is(err, ErrWrongRange):
 		err = errors.Join(err, r.refresh(ctx, m))
 	case errors.Is(err, ErrTryAnother):
-		r.passOver(to)
+		r.skipHost(to)
 		// When every listed host has failed, the shard may have moved.
 		if a.count > 0 && a.count%max(len(to.Hosts), 1) == 0 {
 			err = errors.Join(err, r.refresh(ctx, m))
@@ -188,8 +188,8 @@ func (r *Router) choice(rng Range) shard.HostID {
 	return rng.Hosts[uint64(rng.Shard)%uint64(len(rng.Hosts))]
 }
 
-// passOver moves on from a failed host, unless another request already has.
-func (r *Router) passOver(to Target) {
+// skipHost moves on from a failed host, unless another request already has.
+func (r *Router) skipHost(to Target) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.choice(to.Range) != to.Host {

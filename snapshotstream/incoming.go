@@ -31,7 +31,7 @@ type incoming struct {
 
 	mu             sync.Mutex
 	link           *link
-	news           runq.Bell // wakes link's writer
+	news           runq.Signal // wakes link's writer
 	spare          [][]byte
 	received, read uint64 // chunks
 	admitted       bool
@@ -53,7 +53,7 @@ func (in *incoming) update(change func()) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	change()
-	in.news.Ring()
+	in.news.Notify()
 }
 
 func (in *incoming) run(header []byte, handler func([]byte, io.Reader) error) error {
@@ -100,7 +100,7 @@ func (in *incoming) adopt(l *link) uint64 {
 	if in.link != nil {
 		in.link.drop(errReplaced)
 	}
-	in.link, in.news = l, runq.NewBell()
+	in.link, in.news = l, runq.NewSignal()
 	return in.received
 }
 

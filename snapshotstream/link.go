@@ -90,7 +90,7 @@ func (l *link) send(encoded []byte) bool {
 
 // pump is the link's only writer once the opening exchange is over. It sends
 // whatever next returns, asks again when wake fires, and pings in between.
-func (l *link) pump(wake runq.Bell, next func() []byte) {
+func (l *link) pump(wake runq.Signal, next func() []byte) {
 	ticker := time.NewTicker(pingInterval)
 	defer ticker.Stop()
 	for l.ctx.Err() == nil {

@@ -27,8 +27,8 @@ type outgoing struct {
 	admitted chan struct{}
 	done     chan struct{}
 	result   error // set before done is closed
-	room     runq.Bell
-	work     runq.Bell
+	room     runq.Signal
+	work     runq.Signal
 
 	mu sync.Mutex
 	// window holds encoded chunk n at n%windowChunks, from min(acked, sent) up
@@ -43,7 +43,7 @@ func startOutgoing(ctx context.Context, s *Sender, dial func(context.Context) (i
 	o := &outgoing{
 		sender: s, dial: dial,
 		admitted: make(chan struct{}), done: make(chan struct{}),
-		room: runq.NewBell(), work: runq.NewBell(),
+		room: runq.NewSignal(), work: runq.NewSignal(),
 	}
 	rand.Read(o.id[:])
 	o.admit = sync.OnceFunc(func() {
@@ -99,7 +99,7 @@ func (o *outgoing) queue(c chunk, scratch []byte) error {
 	o.complete = c.digest != nil
 	o.progress.WrittenBytes += int64(len(c.data))
 	o.mu.Unlock()
-	o.work.Ring()
+	o.work.Notify()
 	return nil
 }
 
@@ -147,7 +147,7 @@ func (o *outgoing) connect(greeting []byte, deadline time.Time) (stage, error) {
 	begin := make(chan struct{})
 	farewell, leave := context.WithCancelCause(o.ctx)
 	defer leave(nil)
-	defer context.AfterFunc(farewell, o.work.Ring)()
+	defer context.AfterFunc(farewell, o.work.Notify)()
 	l.dropSoonAfter(farewell)
 	l.tasks.Go(func() {
 		if l.send(greeting) {
@@ -181,7 +181,7 @@ func (o *outgoing) transmit(farewell context.Context, l *link, begin <-chan stru
 			o.sent++
 			o.progress.SentBytes += int64(len(writing))
 			writing = nil
-			o.room.Ring()
+			o.room.Notify()
 		}
 		switch {
 		case left:
@@ -221,7 +221,7 @@ func (o *outgoing) listen(l *link, begin chan<- struct{}, resuming bool) (stage,
 func (o *outgoing) apply(m message, resuming bool) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	defer o.room.Ring()
+	defer o.room.Notify()
 	inWindow := o.acked <= m.number && m.number <= o.queued
 	switch {
 	case m.kind == kindStart && inWindow:

@@ -121,7 +121,7 @@ func (o operator) setReplicas(ctx context.Context, cmd *cobra.Command, n int, wa
 		if int(hosts.GetReplicas()) != n {
 			return nil, fmt.Errorf("the replication factor has been changed to %d since", hosts.GetReplicas())
 		}
-		left := slices.DeleteFunc(s.shards, func(s shardReport) bool { return len(s.Voters) == n && s.resting() })
+		left := slices.DeleteFunc(s.shards, func(s shardReport) bool { return len(s.Voters) == n && s.stable() })
 		all := len(left)
 		left = slices.DeleteFunc(left, func(s shardReport) bool { return s.Pinned })
 		if pinned, manual = all-len(left), !hosts.GetBalance(); manual || !wait {
@@ -190,7 +190,7 @@ Once started, a repair goes on without it.`,
 		}
 		waiting, cancel := o.longWork(ctx)
 		defer cancel()
-		_, err := askPatiently(waiting, o, hashPatience, clusterAPI.RepairShard, &rafthostv1.RepairShardRequest{Id: id, Host: *at})
+		_, err := askWithTimeout(waiting, o, hashTimeout, clusterAPI.RepairShard, &rafthostv1.RepairShardRequest{Id: id, Host: *at})
 		return "rebuilt on " + *at, o.withNotes(ctx, id, err)
 	})
 }

@@ -116,7 +116,7 @@ unless --timeout is given. The drain goes on without it.`,
 				if slices.ContainsFunc(hosts.GetHosts(), func(h *rafthostv1.Host) bool { return h.GetName() == name && !h.GetDraining() }) {
 					return nil, errors.New("the drain was cancelled")
 				}
-				if left := slices.DeleteFunc(append(s.shards, s.directory), func(s shardReport) bool { return !s.mayNeed(name) }); len(left) > 0 {
+				if left := slices.DeleteFunc(append(s.shards, s.directory), func(s shardReport) bool { return !s.mayInclude(name) }); len(left) > 0 {
 					return left, nil
 				}
 				return o.unlistedOn(ctx, name)

@@ -58,7 +58,7 @@ func printTable(w io.Writer, header string, rows [][]string) error {
 	return table.Flush()
 }
 
-// printable quotes text that would break a line of output or steer a terminal.
+// printable quotes text that would break a line of output or control a terminal.
 // Text that starts with a quote is quoted too, so that the two can be told apart.
 func printable(text string) string {
 	if !utf8.ValidString(text) || strings.HasPrefix(text, `"`) || strings.ContainsFunc(text, unicode.IsControl) {

@@ -121,13 +121,13 @@ type clusterAPI = rafthostv1connect.ClusterServiceClient
 func ask[Req, Res any](ctx context.Context, o operator, method func(clusterAPI, context.Context, *Req) (*Res, error), req *Req) (*Res, error) {
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
-	return askPatiently(ctx, o, 0, method, req)
+	return askWithTimeout(ctx, o, 0, method, req)
 }
 
-// askPatiently is ask with no limit but ctx, and with patience, unless zero,
+// askWithTimeout is ask with no limit but ctx, and with attemptTimeout, unless zero,
 // as the time that one host is given.
-func askPatiently[Req, Res any](ctx context.Context, o operator, patience time.Duration, method func(clusterAPI, context.Context, *Req) (*Res, error), req *Req) (*Res, error) {
-	return remote.Call(ctx, o.pool, cmp.Or(patience, remote.FirstAttempt), func(ctx context.Context, c *connect.Client) (*Res, error) {
+func askWithTimeout[Req, Res any](ctx context.Context, o operator, attemptTimeout time.Duration, method func(clusterAPI, context.Context, *Req) (*Res, error), req *Req) (*Res, error) {
+	return remote.Call(ctx, o.pool, cmp.Or(attemptTimeout, remote.FirstAttempt), func(ctx context.Context, c *connect.Client) (*Res, error) {
 		return method(rafthostv1connect.NewClusterServiceClient(c), ctx, req)
 	})
 }

@@ -87,11 +87,11 @@ func reportShard(s *rafthostv1.Shard) shardReport {
 
 func (s shardReport) changing() bool { return s.Phase == phaseCatchUp || s.Phase == phaseJoint }
 
-func (s shardReport) resting() bool { return s.Phase == phaseStable && s.ConfigCommitted }
+func (s shardReport) stable() bool { return s.Phase == phaseStable && s.ConfigCommitted }
 
-// mayNeed reports whether a host is a member, or may have been until a
+// mayInclude reports whether a host is a member, or may have been until a
 // configuration that has yet to commit.
-func (s shardReport) mayNeed(host string) bool {
+func (s shardReport) mayInclude(host string) bool {
 	return !s.ConfigCommitted && s.Phase == phaseStable || slices.Contains(slices.Concat(s.Voters, s.Outgoing, s.Learners), host)
 }
 

@@ -40,11 +40,11 @@ func versionOf(h *rafthostv1.Host) hostVersion {
 	return hostVersion{h.GetName(), cmp.Or(h.GetVersion(), "unknown"), max(h.GetMaxLevel(), level.First), max(h.GetMinLevel(), level.First)}
 }
 
-// levelled returns a list of hosts that has their levels, and the API address that
+// hostsWithLevels returns a list of hosts that has their levels, and the API address that
 // gave it. A host of the first release knows none, so if seen is from one, the
 // others are asked. If all are that old, it returns seen. The address is empty
 // whenever the list is seen.
-func (o operator) levelled(ctx context.Context, seen *rafthostv1.ListHostsResponse) (*rafthostv1.ListHostsResponse, string) {
+func (o operator) hostsWithLevels(ctx context.Context, seen *rafthostv1.ListHostsResponse) (*rafthostv1.ListHostsResponse, string) {
 	if seen.GetLevel() != 0 {
 		return seen, ""
 	}
@@ -78,7 +78,7 @@ func (o operator) levelled(ctx context.Context, seen *rafthostv1.ListHostsRespon
 
 // versions reports on the hosts in seen, in the same order.
 func (o operator) versions(ctx context.Context, seen *rafthostv1.ListHostsResponse) upgradeReport {
-	known, _ := o.levelled(ctx, seen)
+	known, _ := o.hostsWithLevels(ctx, seen)
 	r := upgradeReport{Level: max(known.GetLevel(), level.First)}
 	for _, h := range seen.GetHosts() {
 		if i := slices.IndexFunc(known.GetHosts(), func(k *rafthostv1.Host) bool { return k.GetId() == h.GetId() }); i >= 0 {
@@ -154,7 +154,7 @@ is safe to repeat.`,
 		if err != nil {
 			return err
 		}
-		switch known, addr := o.levelled(ctx, seen); {
+		switch known, addr := o.hostsWithLevels(ctx, seen); {
 		case known.GetLevel() == 0:
 			var all []string
 			for _, h := range seen.GetHosts() {

@@ -15,10 +15,10 @@ import (
 
 const (
 	shardsPerVerify = 256
-	// hashPatience is how long one host may take to have so many shards hashed.
-	hashPatience = 10 * time.Minute
-	// returnPatience is how long a host that has just started may take to be heard.
-	returnPatience = 2 * time.Second
+	// hashTimeout is how long one host may take to have so many shards hashed.
+	hashTimeout = 10 * time.Minute
+	// restartGrace is how long a host that has just started may take to be heard.
+	restartGrace = 2 * time.Second
 )
 
 type verifyReport struct {
@@ -79,7 +79,7 @@ waits for as long as the hashing takes, unless --timeout is given.`,
 func (o operator) verify(ctx context.Context, ids []uint64) ([]verdictReport, error) {
 	began := time.Now()
 	s, err := o.settledSurvey(ctx, ids, func(s shardReport) bool {
-		return s.electing() || time.Since(began) < returnPatience &&
+		return s.electing() || time.Since(began) < restartGrace &&
 			slices.ContainsFunc(s.Replicas, func(r replicaReport) bool { return !r.Reachable })
 	})
 	if err != nil {
@@ -97,7 +97,7 @@ func (o operator) verify(ctx context.Context, ids []uint64) ([]verdictReport, er
 	ctx, cancel := o.longWork(ctx)
 	defer cancel()
 	for ids := range slices.Chunk(ids, shardsPerVerify) {
-		res, err := askPatiently(ctx, o, hashPatience, clusterAPI.VerifyShards, &rafthostv1.VerifyShardsRequest{Ids: ids})
+		res, err := askWithTimeout(ctx, o, hashTimeout, clusterAPI.VerifyShards, &rafthostv1.VerifyShardsRequest{Ids: ids})
 		if err != nil {
 			return nil, err
 		}

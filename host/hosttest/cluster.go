@@ -20,10 +20,10 @@ import (
 	"github.com/rafthost/raft-host/transport/memory"
 )
 
-// The cluster's own waits look again after each pause, for as long as patience.
+// The cluster's own waits look again after each pause, for at most waitTimeout.
 const (
-	pause    = 5 * time.Millisecond
-	patience = time.Minute
+	pause       = 5 * time.Millisecond
+	waitTimeout = time.Minute
 )
 
 // Config describes a cluster. Its zero value is three hosts with no state machines.
@@ -114,8 +114,8 @@ func (c *Cluster) Add(name string) *host.Host {
 		return err != nil
 	}
 	for start := time.Now(); !c.cut && slices.ContainsFunc(c.nodes, unaware); time.Sleep(pause) {
-		if time.Since(start) > patience {
-			c.t.Fatalf("hosttest: after %v, not every host knows of %q", patience, name)
+		if time.Since(start) > waitTimeout {
+			c.t.Fatalf("hosttest: after %v, not every host knows of %q", waitTimeout, name)
 		}
 	}
 	return h
@@ -138,7 +138,7 @@ func (c *Cluster) add(name string, join []string) {
 
 func (c *Cluster) ready(name string) *host.Host {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	h := c.Host(name)
 	c.check(name, "is not ready", h.Ready(ctx))
@@ -205,7 +205,7 @@ func (c *Cluster) IDs(names ...string) []shard.HostID {
 // that is cut off counts until it steps down, or another is elected.
 func (c *Cluster) Leader(id shard.ID) string {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(pause) {
 		var leader string
@@ -225,7 +225,7 @@ func (c *Cluster) Leader(id shard.ID) string {
 			return leader
 		}
 	}
-	c.t.Fatalf("hosttest: shard %d has had no leader for %v", id, patience)
+	c.t.Fatalf("hosttest: shard %d has had no leader for %v", id, waitTimeout)
 	return ""
 }
 

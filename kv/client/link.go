@@ -26,7 +26,7 @@ const (
 type link struct {
 	cluster uint64
 	host    shard.HostID
-	wake    runq.Bell
+	wake    runq.Signal
 
 	mu      sync.Mutex
 	lastTag uint64
@@ -37,26 +37,26 @@ type link struct {
 
 // An exchange is one call and its reply.
 type exchange struct {
-	call     *pb.Call // nil once sent or abandoned
-	bytes    int
-	patience time.Duration
-	sent     bool
-	reply    chan *pb.Reply // closed if the link breaks
+	call           *pb.Call // nil once sent or abandoned
+	bytes          int
+	attemptTimeout time.Duration
+	sent           bool
+	reply          chan *pb.Reply // closed if the link breaks
 }
 
 // exchanges holds only those that were answered, to which no link still refers.
 var exchanges = sync.Pool{New: func() any { return &exchange{reply: make(chan *pb.Reply, 1)} }}
 
 func newLink() *link {
-	return &link{wake: runq.NewBell(), open: map[uint64]*exchange{}}
+	return &link{wake: runq.NewSignal(), open: map[uint64]*exchange{}}
 }
 
-func (l *link) ask(ctx context.Context, call *pb.Call, bytes int, patience time.Duration) (reply *pb.Reply, sent bool, err error) {
+func (l *link) ask(ctx context.Context, call *pb.Call, bytes int, attemptTimeout time.Duration) (reply *pb.Reply, sent bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, false, err
 	}
 	e, _ := exchanges.Get().(*exchange)
-	*e = exchange{call: call, bytes: bytes, patience: patience, reply: e.reply}
+	*e = exchange{call: call, bytes: bytes, attemptTimeout: attemptTimeout, reply: e.reply}
 	l.mu.Lock()
 	if l.err != nil {
 		defer l.mu.Unlock()
@@ -68,7 +68,7 @@ func (l *link) ask(ctx context.Context, call *pb.Call, bytes int, patience time.
 	first := len(l.queue) == 1
 	l.mu.Unlock()
 	if first {
-		l.wake.Ring()
+		l.wake.Notify()
 	}
 
 	select {
@@ -145,19 +145,19 @@ func (l *link) flush(stream rafthostv1connect.KVServicePipelineClientStream) err
 	}
 }
 
-// nextBatch takes calls of equal patience from the queue's head, or returns nil.
+// nextBatch takes calls with equal timeouts from the queue's head, or returns nil.
 func (l *link) nextBatch() *pb.PipelineRequest {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	calls := make([]*pb.Call, 0, min(len(l.queue), 1024))
-	var patience time.Duration
+	var attemptTimeout time.Duration
 	taken, bytes := 0, 0
 	for _, e := range l.queue {
 		if e.call != nil {
-			if bytes += e.bytes; len(calls) > 0 && (bytes > batchBytes || e.patience != patience) {
+			if bytes += e.bytes; len(calls) > 0 && (bytes > batchBytes || e.attemptTimeout != attemptTimeout) {
 				break
 			}
-			calls, patience = append(calls, e.call), e.patience
+			calls, attemptTimeout = append(calls, e.call), e.attemptTimeout
 			e.call, e.sent = nil, true
 		}
 		taken++
@@ -168,7 +168,7 @@ func (l *link) nextBatch() *pb.PipelineRequest {
 	if len(calls) == 0 {
 		return nil
 	}
-	return &pb.PipelineRequest{Calls: calls, TimeoutMillis: uint32(patience.Milliseconds())}
+	return &pb.PipelineRequest{Calls: calls, TimeoutMillis: uint32(attemptTimeout.Milliseconds())}
 }
 
 func (l *link) deliver(replies []*pb.Reply) {

@@ -21,9 +21,9 @@ import (
 )
 
 const (
-	minRedial   = 50 * time.Millisecond
-	maxRedial   = 2 * time.Second
-	maxPatience = time.Minute
+	minRedial         = 50 * time.Millisecond
+	maxRedial         = 2 * time.Second
+	maxAttemptTimeout = time.Minute
 )
 
 // links is the client's connections. A call only ever takes one that is already
@@ -36,7 +36,7 @@ type links struct {
 
 	cluster       atomic.Uint64 // changed under mu, by admit
 	routesVersion atomic.Uint64 // of the client's routes
-	staleRoutes   runq.Bell     // It rings when the routes may be out of date.
+	staleRoutes   runq.Signal   // It is notified when the routes may be out of date.
 
 	mu        sync.RWMutex
 	brokeAt   time.Time // when a link last went down
@@ -57,7 +57,7 @@ type dial struct {
 }
 
 func newLinks(pool *remote.Pool) *links {
-	ls := &links{pool: pool, staleRoutes: runq.NewBell(), dials: map[string]*dial{}, changed: make(chan struct{})}
+	ls := &links{pool: pool, staleRoutes: runq.NewSignal(), dials: map[string]*dial{}, changed: make(chan struct{})}
 	ls.life, ls.stop = context.WithCancel(context.Background())
 	return ls
 }
@@ -82,9 +82,9 @@ func (ls *links) setAddresses(list []*pb.RoutesResponse_Address) {
 
 // ask makes one attempt at a call, on the given host if it can. With no reply,
 // sent says whether the call may have left. A reply's error is also returned as
-// a RemoteError. The host is given patience, which doubles if it is used up.
+// a RemoteError. The host is given attemptTimeout, which doubles if it is used up.
 // Unless cluster is zero, the call goes to no other.
-func (ls *links) ask(ctx context.Context, cluster uint64, host shard.HostID, call *pb.Call, bytes int, patience *time.Duration) (reply *pb.Reply, sent bool, err error) {
+func (ls *links) ask(ctx context.Context, cluster uint64, host shard.HostID, call *pb.Call, bytes int, attemptTimeout *time.Duration) (reply *pb.Reply, sent bool, err error) {
 	l, err := ls.pick(ctx, host)
 	if err != nil {
 		return nil, false, err
@@ -98,29 +98,29 @@ func (ls *links) ask(ctx context.Context, cluster uint64, host shard.HostID, cal
 		call.Traceparent, call.Tracestate = headers["traceparent"], headers["tracestate"]
 	}
 	start := time.Now()
-	if reply, sent, err = l.ask(ctx, call, bytes, remote.FitPatience(ctx, *patience)); reply.GetError() == nil {
+	if reply, sent, err = l.ask(ctx, call, bytes, remote.FitTimeout(ctx, *attemptTimeout)); reply.GetError() == nil {
 		return reply, sent, err
 	}
-	if time.Since(start) >= *patience {
-		*patience = min(2**patience, maxPatience)
+	if time.Since(start) >= *attemptTimeout {
+		*attemptTimeout = min(2**attemptTimeout, maxAttemptTimeout)
 	}
 	return reply, true, apiconv.RemoteError{Proto: reply.GetError()}
 }
 
 // askAny repeats a read that any host can answer.
 func (ls *links) askAny(ctx context.Context, bytes int, call func() *pb.Call) (*pb.Reply, error) {
-	patience := remote.FirstAttempt
-	var obstacle error // the last that a host gave
+	attemptTimeout := remote.FirstAttempt
+	var lastErr error // the last that a host gave
 	for attempt := 0; ; attempt++ {
-		reply, _, err := ls.ask(ctx, 0, 0, call(), bytes, &patience)
+		reply, _, err := ls.ask(ctx, 0, 0, call(), bytes, &attemptTimeout)
 		if failure, ok := errors.AsType[apiconv.RemoteError](err); !ok || !failure.Temporary() {
-			return reply, remote.TimedOut(err, obstacle)
+			return reply, remote.TimedOut(err, lastErr)
 		}
 		if reply != nil {
-			obstacle = err
+			lastErr = err
 		}
 		if stopped := remote.Pause(ctx, attempt); stopped != nil {
-			return nil, remote.TimedOut(fmt.Errorf("%w: %w", stopped, err), obstacle)
+			return nil, remote.TimedOut(fmt.Errorf("%w: %w", stopped, err), lastErr)
 		}
 	}
 }
@@ -156,11 +156,11 @@ func (ls *links) pickOther(host shard.HostID) (*link, <-chan struct{}, error) {
 	}
 	if addr := ls.addresses[host]; addr != "" {
 		if d := ls.dials[addr]; d != nil && d.host != 0 && d.host != host {
-			ls.staleRoutes.Ring() // another host has taken its address
+			ls.staleRoutes.Notify() // another host has taken its address
 		}
 		ls.dial(addr, maxRedial)
 	} else if host != 0 {
-		ls.staleRoutes.Ring()
+		ls.staleRoutes.Notify()
 	}
 	if len(ls.up) > 0 {
 		if host == 0 {
@@ -230,7 +230,7 @@ func (ls *links) dial(addr string, maxWait time.Duration) {
 		ls.announce()
 		ls.mu.Unlock()
 		l.fail(apiconv.RemoteError{Proto: &pb.Error{Reason: pb.Reason_REASON_UNAVAILABLE, Message: failure.Error()}})
-		ls.staleRoutes.Ring()
+		ls.staleRoutes.Notify()
 	})
 }
 
@@ -238,7 +238,7 @@ func (ls *links) dial(addr string, maxWait time.Duration) {
 func (ls *links) serve(l *link, addr string, d *dial) error {
 	return l.run(ls.life, ls.pool.Client(addr), func(res *pb.PipelineResponse) error {
 		if res.GetRoutesVersion() > ls.routesVersion.Load() {
-			ls.staleRoutes.Ring()
+			ls.staleRoutes.Notify()
 		}
 		if l.host != 0 {
 			return nil

@@ -35,7 +35,7 @@ func (ls *links) admit(addr string, greeting *pb.PipelineResponse) error {
 		}
 		ls.addresses = nil
 		ls.routesVersion.Store(0)
-		ls.staleRoutes.Ring()
+		ls.staleRoutes.Notify()
 	}
 	ls.cluster.Store(greeting.GetCluster())
 	if ls.addresses == nil { // until the routes are fetched, this host is all that is known

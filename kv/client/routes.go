@@ -36,7 +36,7 @@ func newRoutes(links *links) *routes {
 func (r *routes) Map() *router.Map { return r.current.Load() }
 
 func (r *routes) Refresh(context.Context) error {
-	r.links.staleRoutes.Ring()
+	r.links.staleRoutes.Notify()
 	return nil
 }
 

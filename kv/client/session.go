@@ -31,26 +31,26 @@ type position struct {
 	index uint64
 }
 
-// A ticket is one open write.
-type ticket struct {
+// An openWrite is a write whose outcome is still awaited.
+type openWrite struct {
 	seq   uint64
 	place *list.Element
 }
 
-func (s *session) begin() ticket {
+func (s *session) begin() openWrite {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastSeq++
-	return ticket{s.lastSeq, s.open.PushBack(s.lastSeq)}
+	return openWrite{s.lastSeq, s.open.PushBack(s.lastSeq)}
 }
 
-func (s *session) end(t ticket) {
+func (s *session) end(t openWrite) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.open.Remove(t.place)
 }
 
-// floor returns the lowest open seq. The caller holds a ticket.
+// floor returns the lowest open seq. The caller has an open write.
 func (s *session) floor() uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()

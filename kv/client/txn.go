@@ -32,9 +32,9 @@ func (c *Client) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
 		return ops.Outcome{}, err
 	}
 	// Giving up early on a large write would only have it replicated twice.
-	patience := remote.FirstAttempt + time.Duration(bytes>>20)*2*time.Second
+	attemptTimeout := remote.FirstAttempt + time.Duration(bytes>>20)*2*time.Second
 	for attempt := 0; ; attempt++ {
-		r := &request{client: c, txn: txn, bytes: bytes, writes: txn.Writes(), patience: patience}
+		r := &request{client: c, txn: txn, bytes: bytes, writes: txn.Writes(), attemptTimeout: attemptTimeout}
 		outcome, err := r.run(ctx, ops.SlotKey(slot))
 		if errors.Is(err, errRecovered) && !r.unknown {
 			continue
@@ -56,14 +56,14 @@ func (r *request) run(ctx context.Context, key string) (_ ops.Outcome, err error
 		if r.since, err = c.recentIndex(ctx, r.session, txn.Ops[0].Key); err != nil {
 			return ops.Outcome{}, err
 		}
-		r.ticket = r.session.begin()
-		defer r.session.end(r.ticket)
+		r.openWrite = r.session.begin()
+		defer r.session.end(r.openWrite)
 	}
 	if err := c.router.Do(ctx, key, r.send); err != nil {
 		if r.unknown && !errors.Is(err, shard.ErrOutcomeUnknown) {
 			err = fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, err)
 		}
-		return ops.Outcome{}, remote.TimedOut(err, r.obstacle)
+		return ops.Outcome{}, remote.TimedOut(err, r.lastErr)
 	}
 	return r.outcome, r.refusal
 }
@@ -85,18 +85,18 @@ func (c *Client) recentIndex(ctx context.Context, s *session, key []byte) (posit
 
 // A request is one transaction through all its attempts.
 type request struct {
-	client   *Client
-	txn      ops.Txn
-	bytes    int
-	writes   bool
-	patience time.Duration
+	client         *Client
+	txn            ops.Txn
+	bytes          int
+	writes         bool
+	attemptTimeout time.Duration
 
-	cluster  uint64   // in which a write began
-	session  *session // nil unless the client names the write
-	ticket   ticket
-	since    position
-	unknown  bool  // some attempt may have taken effect
-	obstacle error // why a host last gave the request up
+	cluster   uint64   // in which a write began
+	session   *session // nil unless the client names the write
+	openWrite openWrite
+	since     position
+	unknown   bool  // some attempt may have taken effect
+	lastErr   error // why a host last gave the request up
 
 	outcome ops.Outcome
 	refusal error
@@ -106,7 +106,7 @@ type request struct {
 // recorded result, and settles what earlier attempts left unknown.
 func (r *request) send(ctx context.Context, to router.Target) error {
 	for attempt := 0; ; attempt++ {
-		reply, sent, err := r.client.links.ask(ctx, r.cluster, to.Host, r.call(), r.bytes, &r.patience)
+		reply, sent, err := r.client.links.ask(ctx, r.cluster, to.Host, r.call(), r.bytes, &r.attemptTimeout)
 		failure, failed := errors.AsType[apiconv.RemoteError](err)
 		if reply == nil {
 			r.unknown = r.unknown || sent && r.writes
@@ -137,7 +137,7 @@ func (r *request) send(ctx context.Context, to router.Target) error {
 			r.session.learn(at)
 		} else {
 			r.unknown = r.unknown || r.writes && failure.Proto.GetOutcomeUnknown()
-			r.obstacle = err
+			r.lastErr = err
 			if reason == pb.Reason_REASON_UNAVAILABLE {
 				return fmt.Errorf("%w: %w", router.ErrTryAnother, err)
 			}
@@ -159,7 +159,7 @@ func (r *request) call() *pb.Call {
 	if id := r.txn.ID; id != (shard.RequestID{}) {
 		req.Id = &pb.RequestId{Client: id.Client, Seq: id.Seq, Floor: id.Floor, Since: id.Since, Shard: uint64(r.txn.SinceShard)}
 	} else if s := r.session; s != nil {
-		req.Id = &pb.RequestId{Client: s.id, Seq: r.ticket.seq, Floor: s.floor(), Since: r.since.index, Shard: uint64(r.since.shard)}
+		req.Id = &pb.RequestId{Client: s.id, Seq: r.openWrite.seq, Floor: s.floor(), Since: r.since.index, Shard: uint64(r.since.shard)}
 	}
 	return &pb.Call{Request: &pb.Call_Txn{Txn: req}}
 }

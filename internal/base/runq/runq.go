@@ -2,20 +2,33 @@
 // takes it in order.
 package runq
 
-import "sync"
+import (
+	"context"
+	"sync"
+)
 
-// A Bell wakes one sleeping goroutine. A ring that nobody hears is kept.
-type Bell chan struct{}
+// A Signal wakes one sleeping goroutine. A notification that nobody awaits is kept,
+// and several become one.
+type Signal chan struct{}
 
-// NewBell returns a bell that has not rung.
-func NewBell() Bell { return make(Bell, 1) }
+// NewSignal returns a signal with no notification pending.
+func NewSignal() Signal { return make(Signal, 1) }
 
-// Ring never blocks.
-func (b Bell) Ring() {
+// Notify never blocks.
+func (s Signal) Notify() {
 	select {
-	case b <- struct{}{}:
+	case s <- struct{}{}:
 	default:
 	}
+}
+
+// Wait waits for a notification, and reports false if ctx ended.
+func (s Signal) Wait(ctx context.Context) bool {
+	select {
+	case <-s:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }
 
 // A FIFO is a queue for one goroutine, which reuses its array. The zero value is empty.
@@ -74,17 +87,17 @@ func (f *FIFO[T]) Shrink() {
 	}
 }
 
-// A Queue is a FIFO that is safe for concurrent use, with a bell.
+// A Queue is a FIFO that is safe for concurrent use, with a signal.
 type Queue[T any] struct {
-	// Bell rings when items are added.
-	Bell Bell
+	// Signal is notified when items are added.
+	Signal Signal
 
 	mu   sync.Mutex
 	fifo FIFO[T]
 }
 
 // New returns an empty queue.
-func New[T any]() *Queue[T] { return &Queue[T]{Bell: NewBell()} }
+func New[T any]() *Queue[T] { return &Queue[T]{Signal: NewSignal()} }
 
 // Push adds items at the back.
 func (q *Queue[T]) Push(items ...T) {
@@ -93,7 +106,7 @@ func (q *Queue[T]) Push(items ...T) {
 		q.fifo.Push(item)
 	}
 	q.mu.Unlock()
-	q.Bell.Ring()
+	q.Signal.Notify()
 }
 
 // Pop takes the first item, if there is one.
@@ -106,12 +119,12 @@ func (q *Queue[T]) Pop() (item T, ok bool) {
 	return q.fifo.Pop(), true
 }
 
-// Recruit rings the bell if items are waiting, so that another goroutine helps.
+// Recruit notifies the signal if items are waiting, so that another goroutine helps.
 func (q *Queue[T]) Recruit() {
 	q.mu.Lock()
 	waiting := q.fifo.Len() > 0
 	q.mu.Unlock()
 	if waiting {
-		q.Bell.Ring()
+		q.Signal.Notify()
 	}
 }

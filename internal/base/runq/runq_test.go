@@ -40,7 +40,7 @@ func TestFIFOAgreesWithASliceAndReusesItsArray(t *testing.T) {
 	}
 }
 
-// One ring wakes one goroutine, so each must recruit the next before it blocks.
+// One notification wakes one goroutine, so each must recruit the next before it blocks.
 func TestRecruitingPutsAWholePoolToWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const pool = 4
@@ -48,7 +48,7 @@ func TestRecruitingPutsAWholePoolToWork(t *testing.T) {
 		var wg sync.WaitGroup
 		for range pool {
 			wg.Go(func() {
-				<-q.Bell
+				<-q.Signal
 				item, _ := q.Pop()
 				q.Recruit()
 				started <- item
@@ -59,7 +59,7 @@ func TestRecruitingPutsAWholePoolToWork(t *testing.T) {
 		if got := <-started + <-started + <-started + <-started; got != 10 {
 			t.Errorf("the items add up to %d, want 10", got)
 		}
-		if _, ok := q.Pop(); ok || len(q.Bell) > 0 {
+		if _, ok := q.Pop(); ok || len(q.Signal) > 0 {
 			t.Error("an empty queue gave an item, or rang")
 		}
 	})

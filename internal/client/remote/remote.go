@@ -35,7 +35,7 @@ type Pool struct {
 	scheme    string
 	token     string
 	transport *http.Transport
-	turn      atomic.Uint32 // which endpoint to try first
+	preferred atomic.Uint32 // which endpoint to try first
 	probes    singleflight.Group
 }
 
@@ -135,20 +135,20 @@ const FirstAttempt = 3 * time.Second
 
 // Call runs a call that is safe to repeat on one endpoint after another, until
 // it succeeds, fails for good or ctx ends. The first attempt may last as long
-// as patience.
-func Call[T any](ctx context.Context, p *Pool, patience time.Duration, call func(context.Context, *connect.Client) (T, error)) (T, error) {
-	return retry(ctx, p, patience, func(ctx context.Context, addr string) (T, error) { return call(ctx, p.Client(addr)) })
+// as attemptTimeout.
+func Call[T any](ctx context.Context, p *Pool, attemptTimeout time.Duration, call func(context.Context, *connect.Client) (T, error)) (T, error) {
+	return retry(ctx, p, attemptTimeout, func(ctx context.Context, addr string) (T, error) { return call(ctx, p.Client(addr)) })
 }
 
-func retry[T any](ctx context.Context, p *Pool, patience time.Duration, call func(ctx context.Context, addr string) (T, error)) (T, error) {
+func retry[T any](ctx context.Context, p *Pool, attemptTimeout time.Duration, call func(ctx context.Context, addr string) (T, error)) (T, error) {
 	var last error
 	for attempt := 0; ; attempt++ {
-		turn := p.turn.Load()
-		addr := p.endpoints[int(turn%uint32(len(p.endpoints)))]
-		attemptCtx, cancel := context.WithTimeout(ctx, patience)
+		preferred := p.preferred.Load()
+		addr := p.endpoints[int(preferred%uint32(len(p.endpoints)))]
+		attemptCtx, cancel := context.WithTimeout(ctx, attemptTimeout)
 		result, err := call(attemptCtx, addr)
 		if attemptCtx.Err() != nil {
-			patience *= 2
+			attemptTimeout *= 2
 		}
 		cancel()
 		if err == nil {
@@ -166,7 +166,7 @@ func retry[T any](ctx context.Context, p *Pool, patience time.Duration, call fun
 		if last == nil || ctx.Err() == nil {
 			last = failure
 		}
-		p.turn.CompareAndSwap(turn, turn+1)
+		p.preferred.CompareAndSwap(preferred, preferred+1)
 		if err := Pause(ctx, attempt/len(p.endpoints)); err != nil {
 			return result, TimedOut(fmt.Errorf("%w: %w", err, last), last)
 		}

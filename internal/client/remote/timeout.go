@@ -11,24 +11,24 @@ import (
 const (
 	// replyMargin is the time left for a host's error to reach the caller.
 	replyMargin = 50 * time.Millisecond
-	// patienceStep keeps the patience of like calls equal, so that they share messages.
-	patienceStep = 250 * time.Millisecond
+	// timeoutStep keeps the timeouts of similar calls equal, so that they share messages.
+	timeoutStep = 250 * time.Millisecond
 )
 
-// FitPatience shortens the time that a host is given, so that it gives up, and says
+// FitTimeout shortens the time that a host is given, so that it gives up, and says
 // why, before the caller's deadline.
-func FitPatience(ctx context.Context, patience time.Duration) time.Duration {
+func FitTimeout(ctx context.Context, attemptTimeout time.Duration) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
-		if left := (time.Until(deadline) - replyMargin).Truncate(patienceStep); left > 0 {
-			return min(patience, left)
+		if left := (time.Until(deadline) - replyMargin).Truncate(timeoutStep); left > 0 {
+			return min(attemptTimeout, left)
 		}
 	}
-	return patience
+	return attemptTimeout
 }
 
-// TimedOut words a missed deadline by what a host last gave as the obstacle, which
+// TimedOut words a missed deadline by what a host last gave as the cause, which
 // says more than "context deadline exceeded". The result wraps err. Any other error,
-// or one with no obstacle, is returned as it is.
+// or one with no cause, is returned as it is.
 func TimedOut(err, obstacle error) error {
 	if obstacle == nil || !errors.Is(err, context.DeadlineExceeded) {
 		return err

@@ -14,7 +14,7 @@ import (
 // Outgoing returns a channel that is signalled when NextFrame may have something.
 func (e *Engine) Outgoing(id shard.HostID, lane transport.Lane) <-chan struct{} {
 	if p := e.peer(id); p != nil {
-		return p.lanes[lane].bell
+		return p.lanes[lane].signal
 	}
 	return nil
 }

@@ -9,12 +9,12 @@ import (
 
 // An inbox is how everything reaches a worker.
 type inbox struct {
-	bell runq.Bell
+	signal runq.Signal
 
-	mu     sync.Mutex
-	input  input
-	rung   bool // there is input, and the bell has been rung for it
-	closed bool
+	mu       sync.Mutex
+	input    input
+	notified bool // There is input, and the signal has been notified of it.
+	closed   bool
 }
 
 // input is what a worker handles in one turn.
@@ -51,11 +51,11 @@ func emptied[T any](s []T) []T {
 
 // unlockAndRing ends a posting.
 func (in *inbox) unlockAndRing() {
-	rung := in.rung
-	in.rung = true
+	notified := in.notified
+	in.notified = true
 	in.mu.Unlock()
-	if !rung {
-		in.bell.Ring()
+	if !notified {
+		in.signal.Notify()
 	}
 }
 
@@ -102,8 +102,8 @@ func (in *inbox) postCall(c *Call, limit int64) bool {
 func (in *inbox) take(m *input) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	due := in.rung
-	in.input, *m, in.rung = *m, in.input, false
+	due := in.notified
+	in.input, *m, in.notified = *m, in.input, false
 	return due
 }
 

@@ -31,7 +31,7 @@ func newFrame() []byte { return make([]byte, frameStart, 64) }
 // A lane is the traffic of one class with one peer.
 type lane struct {
 	engine *Engine
-	bell   runq.Bell
+	signal runq.Signal
 	bytes  atomic.Int64
 	// wanted is set when a worker waits for the queue to drain.
 	wanted atomic.Bool
@@ -54,7 +54,7 @@ type lane struct {
 }
 
 func (l *lane) init(e *Engine, to shard.HostID) {
-	l.engine, l.bell, l.tracer = e, runq.NewBell(), e.recorder.NewBatchTracer(to)
+	l.engine, l.signal, l.tracer = e, runq.NewSignal(), e.recorder.NewBatchTracer(to)
 }
 
 // add queues a frame, as part of the last one if it fits, and returns an empty
@@ -66,7 +66,7 @@ func (l *lane) add(frame []byte, timed ...telemetry.WaitingRequest) []byte {
 		return frame[:frameStart]
 	}
 	l.count(len(frame) - frameStart)
-	l.bell.Ring()
+	l.signal.Notify()
 	if all := l.frames.All(); len(all) > 0 && len(all[len(all)-1])+len(frame) <= frameBytes {
 		all[len(all)-1] = append(all[len(all)-1], frame[frameStart:]...)
 		l.trace(timed)

@@ -27,9 +27,9 @@ func emptiedBuffer(b []byte) []byte {
 
 // The logWriter syncs one batch for all shards while the next fills.
 type logWriter struct {
-	engine            *Engine
-	wal               *wal.Log
-	bell, prepareBell runq.Bell
+	engine                *Engine
+	wal                   *wal.Log
+	signal, prepareSignal runq.Signal
 
 	mu      sync.Mutex
 	filling batch
@@ -55,7 +55,7 @@ type batch struct {
 }
 
 func newLogWriter(e *Engine, log *wal.Log) *logWriter {
-	return &logWriter{engine: e, wal: log, bell: runq.NewBell(), prepareBell: runq.NewBell(), filling: batch{number: 1, at: new(wal.Batch)}, tracer: e.recorder.NewBatchTracer(0)}
+	return &logWriter{engine: e, wal: log, signal: runq.NewSignal(), prepareSignal: runq.NewSignal(), filling: batch{number: 1, at: new(wal.Batch)}, tracer: e.recorder.NewBatchTracer(0)}
 }
 
 // A slot is where records lie, or will once they are written.
@@ -83,7 +83,7 @@ func (l *logWriter) append(w *worker, records []byte) (_ slot, spare []byte) {
 	l.tracer.Add(b.number, w.observer.Log)
 	w.observer.Log = nil
 	l.mu.Unlock()
-	l.bell.Ring()
+	l.signal.Notify()
 	return place, emptiedBuffer(records)
 }
 
@@ -119,7 +119,7 @@ func (l *logWriter) write() bool {
 	}
 	l.report(b, began, ended)
 	if l.wal.NeedsPrepare() {
-		l.prepareBell.Ring()
+		l.prepareSignal.Notify()
 	}
 	return true
 }
@@ -147,7 +147,7 @@ func (l *logWriter) tick() {
 		l.waited++
 	case !l.sealed:
 		l.sealed, l.sealDue = true, true
-		l.bell.Ring()
+		l.signal.Notify()
 	}
 	if stalled := l.waited >= stallTicks; l.stalled.Swap(stalled) != stalled {
 		l.engine.config.Logger.Warn("the log's disk has changed state", "stalled", stalled)

@@ -51,12 +51,12 @@ func (e *Engine) drive(s Stage, retire func() bool) {
 			runtime.Gosched()
 		}
 		if retire() {
-			s.Bell.Ring() // it may have been woken for work, which another must now take
+			s.Signal.Notify() // it may have been woken for work, which another must now take
 			return
 		}
 		if !s.Run() {
 			select {
-			case <-s.Bell:
+			case <-s.Signal:
 			case <-ctx.Done():
 			}
 		}

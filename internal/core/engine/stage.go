@@ -12,8 +12,8 @@ type Stage struct {
 	// Run does one bounded piece of work, and reports whether there was any.
 	// Different stages may run at once.
 	Run func() bool
-	// Bell rings when there may be work.
-	Bell runq.Bell
+	// Signal is notified when there may be work.
+	Signal runq.Signal
 }
 
 // jobRunners is how many checkpoints, restores and hashes go on at once.
@@ -21,9 +21,9 @@ const jobRunners = 4
 
 // Stages returns the engine's stages. Call it once.
 func (e *Engine) Stages() []Stage {
-	stages := []Stage{{"log", e.log.write, e.log.bell}, {"prepare", e.log.prepare, e.log.prepareBell}}
+	stages := []Stage{{"log", e.log.write, e.log.signal}, {"prepare", e.log.prepare, e.log.prepareSignal}}
 	for _, w := range e.workers {
-		stages = append(stages, Stage{"worker", w.turn, w.inbox.bell})
+		stages = append(stages, Stage{"worker", w.turn, w.inbox.signal})
 	}
 	for range e.config.Appliers {
 		stages = append(stages, e.poolStage(replica.ApplyPool))
@@ -45,11 +45,11 @@ func (e *Engine) poolStage(pool replica.Pool) Stage {
 	s := e.shared
 	switch pool {
 	case replica.JobPool:
-		return Stage{"job", func() bool { return runJob(s.Jobs) }, s.Jobs.Bell}
+		return Stage{"job", func() bool { return runJob(s.Jobs) }, s.Jobs.Signal}
 	case replica.SendPool:
-		return Stage{"send", func() bool { return runJob(s.Sends) }, s.Sends.Bell}
+		return Stage{"send", func() bool { return runJob(s.Sends) }, s.Sends.Signal}
 	case replica.ReadPool:
-		return Stage{"read", func() bool { return runJob(s.Reads) }, s.Reads.Bell}
+		return Stage{"read", func() bool { return runJob(s.Reads) }, s.Reads.Signal}
 	}
 	var scratch replica.Scratch
 	return Stage{"apply", func() bool {
@@ -58,7 +58,7 @@ func (e *Engine) poolStage(pool replica.Pool) Stage {
 			m.Run(&scratch)
 		}
 		return ok
-	}, s.Apply.Bell}
+	}, s.Apply.Signal}
 }
 
 func runJob(q *runq.Queue[func()]) bool {

@@ -48,7 +48,7 @@ type worker struct {
 
 func newWorker(e *Engine, random *rand.Rand) *worker {
 	w := &worker{engine: e, self: e.config.Host, random: random, observer: e.recorder.NewShardObserver()}
-	w.inbox.bell = runq.NewBell()
+	w.inbox.signal = runq.NewSignal()
 	w.replicas = replicaTable{w: w, byID: make(map[shard.ID]*managedReplica), tombstones: make(map[shard.ID]*tombstone)}
 	w.children = splitChildren{w: w, destroying: make(map[shard.ID]bool)}
 	w.router = router{w: w, byShard: make(map[shard.ID]*route), hints: make(map[shard.ID]leaderHint), attempts: attempts{epoch: uint16(e.config.Epoch)}}

@@ -71,10 +71,10 @@ type Recorder struct {
 	SnapshotsSent, SnapshotsReceived atomic.Int64
 	requests, leaderChanges, dropped atomic.Int64
 
-	bell  runq.Bell
-	mu    sync.Mutex
-	queue []func()
-	names map[shard.HostID]string
+	signal runq.Signal
+	mu     sync.Mutex
+	queue  []func()
+	names  map[shard.HostID]string
 }
 
 // New returns the recorder of a host.
@@ -82,7 +82,7 @@ func New(c Config, self shard.HostID, clock func() time.Time, logger *slog.Logge
 	r = &Recorder{
 		config: c, self: self, clock: clock, logger: logger,
 		events: rate.NewLimiter(eventsPerSecond, eventsPerSecond), slowLogs: rate.NewLimiter(1, 5),
-		bell: runq.NewBell(), names: make(map[shard.HostID]string),
+		signal: runq.NewSignal(), names: make(map[shard.HostID]string),
 	}
 	if c.Traces != nil {
 		r.tracer = c.Traces.Tracer(Scope)
@@ -114,7 +114,7 @@ func (r *Recorder) later(emit func()) {
 		r.dropped.Add(1)
 		return
 	case 0:
-		r.bell.Ring()
+		r.signal.Notify()
 	}
 	r.queue = append(r.queue, emit)
 }
@@ -134,7 +134,7 @@ func (r *Recorder) run(stop <-chan struct{}) {
 	var batch []func()
 	for running := true; running; {
 		select {
-		case <-r.bell:
+		case <-r.signal:
 			select {
 			case <-time.After(gatherPause):
 			case <-stop:

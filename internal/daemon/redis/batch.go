@@ -32,7 +32,7 @@ type batch struct {
 	// valueBytes is the steps' in all.
 	valueBytes int
 	lanes      map[shard.ID]lane
-	// claims is what the batch holds of the turns.
+	// claims is what the batch has been admitted for.
 	claims []claim
 }
 
@@ -43,8 +43,8 @@ type step struct {
 	reply reply
 	// err, if set, is the answer.
 	err error
-	// stays says that the command is not to be redirected.
-	stays bool
+	// noRedirect says that the command is not to be redirected.
+	noRedirect bool
 	// onMoved, if set, is called when it is.
 	onMoved func()
 	shard   shard.ID
@@ -74,12 +74,12 @@ func (c *conn) enqueue(st step) {
 		b.fetches++
 	}
 	if len(b.steps) >= maxSteps || b.fetches >= max(b.window, minFetches) {
-		c.settle()
+		c.runBatch()
 	}
 }
 
-// settle runs the batch and writes its replies.
-func (c *conn) settle() {
+// runBatch runs the batch and writes its replies.
+func (c *conn) runBatch() {
 	b := &c.batch
 	if len(b.steps) == 0 {
 		return
@@ -97,7 +97,7 @@ func (c *conn) settle() {
 			}
 		}
 	}
-	c.turns.give(b.claims)
+	c.admission.give(b.claims)
 	written := 0
 	for i := range b.steps {
 		before := len(c.w.buf)
@@ -198,7 +198,7 @@ func (c *conn) route(ctx context.Context) *router.Map {
 			continue
 		}
 		l := b.lanes[st.shard]
-		if l.movedTo == "" || st.stays {
+		if l.movedTo == "" || st.noRedirect {
 			l.writes, l.last, l.bytes = l.writes || st.txn.Writes(), i, l.bytes+requestSize(&st.txn)
 			b.lanes[st.shard] = l
 		} else if st.err = moved(st.slot, l.movedTo); st.onMoved != nil {
@@ -217,7 +217,7 @@ func (c *conn) submit(ctx context.Context) {
 			b.claims = append(b.claims, claim{id, l.bytes})
 		}
 	}
-	err := c.turns.take(ctx, b.claims)
+	err := c.admission.take(ctx, b.claims)
 	if err != nil {
 		b.claims = b.claims[:0]
 	}

@@ -22,10 +22,10 @@ type command struct {
 	plan planner
 	// run writes its own reply, after all the commands before it have theirs.
 	run runner
-	// steers is for the commands of a transaction, which run at once and put
+	// controlsTxn is for the commands of a transaction, which run at once and put
 	// their reply in the batch.
-	steers bool
-	syntax string
+	controlsTxn bool
+	syntax      string
 }
 
 // Both take the name as args[0], and an error from either is the reply.
@@ -121,12 +121,12 @@ func init() {
 	planned("select 0", 2, read, keyLayout{}, selectDB)
 
 	for _, c := range []command{
-		{syntax: "multi", arity: 1, role: read, run: (*conn).begin, steers: true},
-		{syntax: "exec", arity: 1, role: read, run: (*conn).exec, steers: true},
-		{syntax: "discard", arity: 1, role: read, run: (*conn).discard, steers: true},
-		{syntax: "watch key...", arity: -2, role: read, keys: manyKeys, run: (*conn).watch, steers: true},
-		{syntax: "unwatch", arity: 1, role: read, run: (*conn).unwatch, steers: true},
-		{syntax: "quit", arity: -1, role: anyone, run: (*conn).quit, steers: true},
+		{syntax: "multi", arity: 1, role: read, run: (*conn).begin, controlsTxn: true},
+		{syntax: "exec", arity: 1, role: read, run: (*conn).exec, controlsTxn: true},
+		{syntax: "discard", arity: 1, role: read, run: (*conn).discard, controlsTxn: true},
+		{syntax: "watch key...", arity: -2, role: read, keys: manyKeys, run: (*conn).watch, controlsTxn: true},
+		{syntax: "unwatch", arity: 1, role: read, run: (*conn).unwatch, controlsTxn: true},
+		{syntax: "quit", arity: -1, role: anyone, run: (*conn).quit, controlsTxn: true},
 
 		{syntax: "scan cursor [MATCH pattern] [COUNT n] [TYPE type]", arity: -2, role: read, run: (*conn).scan},
 		{syntax: "keys pattern", arity: 2, role: read, run: (*conn).listKeys},
@@ -191,8 +191,8 @@ func (c *conn) dispatch(args [][]byte) {
 	slot, err := c.admit(cmd, args)
 	switch {
 	case err != nil:
-		err = c.spoil(cmd, err)
-	case cmd.steers:
+		err = c.abortMulti(cmd, err)
+	case cmd.controlsTxn:
 		err = cmd.run(c, args)
 	case c.multi.open:
 		err = c.queue(cmd, slot, args)
@@ -201,10 +201,10 @@ func (c *conn) dispatch(args [][]byte) {
 		var r reply
 		if r, err = cmd.plan(&c.batch.plan, args); err == nil {
 			txn := ops.Txn{Ops: c.batch.ops[start:]}
-			c.enqueue(step{txn: txn, slot: slot, reply: r, stays: c.stays(txn.Writes())})
+			c.enqueue(step{txn: txn, slot: slot, reply: r, noRedirect: c.noRedirect(txn.Writes())})
 		}
 	default:
-		c.settle()
+		c.runBatch()
 		err = cmd.run(c, args)
 		c.spill()
 	}

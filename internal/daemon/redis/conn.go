@@ -109,7 +109,7 @@ func (c *conn) consume() {
 	for !c.closing {
 		lim := userLimits
 		if c.role == access.None {
-			lim = strangerLimits
+			lim = unauthenticatedLimits
 		}
 		args, size, err := c.parser.next(rest, lim, c.args[:0])
 		if errors.Is(err, errIncomplete) {
@@ -122,7 +122,7 @@ func (c *conn) consume() {
 		clear(args)
 		c.args, rest = args, rest[size:]
 	}
-	c.settle() // its steps alias the input
+	c.runBatch() // its steps alias the input
 	c.keep(rest)
 	c.flush()
 }
@@ -152,7 +152,7 @@ func (c *conn) resize(size int) {
 
 // hangUp answers the commands so far, and ends the connection with an error.
 func (c *conn) hangUp(err error) {
-	c.settle()
+	c.runBatch()
 	c.w.fail(err)
 	c.closing = true
 }

@@ -139,7 +139,7 @@ func (cmd *command) flag() string {
 		return "write"
 	case cmd.role == access.None:
 		return "no_auth"
-	case cmd.keys.first > 0 && !cmd.steers:
+	case cmd.keys.first > 0 && !cmd.controlsTxn:
 		return "readonly"
 	}
 	return "stale"

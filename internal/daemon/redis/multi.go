@@ -20,9 +20,9 @@ const (
 // multi is a connection's transaction, from the first WATCH or MULTI to its end.
 type multi struct {
 	open bool
-	// spoiled is set when a command could not be queued, and blind when a key
+	// aborted is set when a command could not be queued, and watchFailed when a key
 	// could not be watched.
-	spoiled, blind bool
+	aborted, watchFailed bool
 	// moved has the slots of redirected WATCHes. Clients follow those and leave the
 	// connection to its next user, so they fail only a transaction on the same slot.
 	moved  map[int]bool
@@ -88,9 +88,9 @@ func (c *conn) endMulti() multi {
 	return m
 }
 
-// spoil notes that a command was refused outright, and returns the reply.
-func (c *conn) spoil(cmd *command, err error) error {
-	c.multi.spoiled = c.multi.open
+// abortMulti notes that a command was refused outright, and returns the reply.
+func (c *conn) abortMulti(cmd *command, err error) error {
+	c.multi.aborted = c.multi.open
 	if cmd != nil && cmd.name == "exec" {
 		c.endMulti()
 		return replyError("EXECABORT Transaction discarded because of: " + strings.TrimPrefix(err.Error(), "ERR "))
@@ -109,15 +109,15 @@ func (c *conn) begin([][]byte) error {
 
 func (c *conn) queue(cmd *command, slot int, args [][]byte) error {
 	if cmd.plan == nil {
-		return c.spoil(cmd, replyError("ERR raft-host does not support '"+cmd.name+"' inside MULTI"))
+		return c.abortMulti(cmd, replyError("ERR raft-host does not support '"+cmd.name+"' inside MULTI"))
 	}
-	if c.multi.spoiled { // it will never run
+	if c.multi.aborted { // it will never run
 		c.enqueue(step{reply: queued})
 		return nil
 	}
 	args, err := c.hold(args)
 	if err != nil {
-		return c.spoil(cmd, err)
+		return c.abortMulti(cmd, err)
 	}
 	m := &c.multi
 	before := len(m.ops)
@@ -136,19 +136,19 @@ func (c *conn) exec([][]byte) error {
 		return replyError("ERR EXEC without MULTI")
 	}
 	txn := ops.Txn{Guards: c.multi.guards, Ops: c.multi.ops, Partial: true}
-	stays := c.stays(txn.Writes())
+	noRedirect := c.noRedirect(txn.Writes())
 	m := c.endMulti()
 	switch err := c.require(m.role, "exec"); {
 	case err != nil:
 		return err
 	case len(m.slots) > 1:
 		return errCrossSlot
-	case m.spoiled:
+	case m.aborted:
 		return replyError("EXECABORT Transaction discarded because of previous errors.")
-	case m.blind || len(m.slots) > 0 && m.moved[m.slots[0]]:
+	case m.watchFailed || len(m.slots) > 0 && m.moved[m.slots[0]]:
 		return ops.ErrGuard
 	}
-	st := step{txn: txn, stays: stays, reply: reply{nested: true, write: func(w *writer, results []ops.Result, now int64) {
+	st := step{txn: txn, noRedirect: noRedirect, reply: reply{nested: true, write: func(w *writer, results []ops.Result, now int64) {
 		w.array(len(m.parts))
 		for _, p := range m.parts {
 			c.answer(p.reply, results[:p.ops], now)
@@ -187,13 +187,13 @@ func (c *conn) watch(args [][]byte) error {
 		return replyError("ERR WATCH inside MULTI is not allowed")
 	}
 	m := &c.multi
-	wasBlind, stays := m.blind, c.stays(false)
-	m.blind = true
+	hadFailed, noRedirect := m.watchFailed, c.noRedirect(false)
+	m.watchFailed = true
 	keys, err := c.hold(args[1:])
 	if err != nil {
 		return err
 	}
-	st := step{slot: ops.Slot(keys[0]), stays: stays}
+	st := step{slot: ops.Slot(keys[0]), noRedirect: noRedirect}
 	for _, key := range keys {
 		st.txn.Ops = append(st.txn.Ops, ops.Op{Kind: ops.Watch, Key: key})
 	}
@@ -201,22 +201,22 @@ func (c *conn) watch(args [][]byte) error {
 		if m.moved == nil {
 			m.moved = map[int]bool{}
 		}
-		m.blind, m.moved[st.slot] = wasBlind, true
+		m.watchFailed, m.moved[st.slot] = hadFailed, true
 		c.release(keys)
 	}
 	st.reply.write = func(w *writer, results []ops.Result, _ int64) {
 		for i, key := range keys {
 			m.guards = append(m.guards, ops.Guard{Key: key, Test: ops.Unchanged, N: uint64(results[i].N)})
 		}
-		m.blind = wasBlind
+		m.watchFailed = hadFailed
 		m.touch(st.slot)
 		w.ok()
 	}
 	c.enqueue(st)
-	c.settle()
+	c.runBatch()
 	return nil
 }
 
-// stays reports whether a command is served here wherever its leader is. A client
+// noRedirect reports whether a command is served here wherever its leader is. A client
 // that is redirected while it watches keys would run its transaction unguarded.
-func (c *conn) stays(writes bool) bool { return len(c.multi.guards) > 0 || c.readOnly && !writes }
+func (c *conn) noRedirect(writes bool) bool { return len(c.multi.guards) > 0 || c.readOnly && !writes }

@@ -17,8 +17,8 @@ type limits struct{ args, bytes int }
 var (
 	// userLimits are above the store's, so that a value a little too large costs
 	// an error and not the connection.
-	userLimits     = limits{args: 2*ops.MaxOps + 1, bytes: 16 << 20}
-	strangerLimits = limits{args: 10, bytes: 16 << 10}
+	userLimits            = limits{args: 2*ops.MaxOps + 1, bytes: 16 << 20}
+	unauthenticatedLimits = limits{args: 10, bytes: 16 << 10}
 )
 
 const (

@@ -52,12 +52,12 @@ type Config struct {
 // A Server serves the connections of one listener.
 type Server struct {
 	Config
-	keys     *cluster.Keys
-	listener net.Listener
-	started  time.Time
-	surveyor surveyor
-	budget   budget.Bytes // It counts what connections hold beyond their small buffers.
-	turns    turns
+	keys      *cluster.Keys
+	listener  net.Listener
+	started   time.Time
+	surveyor  surveyor
+	budget    budget.Bytes // It counts what connections hold beyond their small buffers.
+	admission admission
 	// clients is the connections now open, and lastID all there have been.
 	clients, lastID atomic.Int64
 

@@ -15,7 +15,7 @@ const maxHandshakes = 256
 
 func (m *Mesh) acceptLoop() {
 	handshakes := make(chan struct{}, maxHandshakes)
-	var retry backoff
+	var retry retryDelay
 	for {
 		conn, err := m.cfg.Transport.Accept(m.open)
 		if errors.Is(err, transport.ErrClosed) {
@@ -29,7 +29,7 @@ func (m *Mesh) acceptLoop() {
 			m.log.warn("", "cannot accept peers", "err", err)
 			continue
 		}
-		retry = backoff{}
+		retry = retryDelay{}
 		handshakes <- struct{}{} // each one ends in time, and at Close
 		if !m.running.Go(func() { m.serve(conn, handshakes) }) {
 			_ = conn.Close()
@@ -42,7 +42,7 @@ func (m *Mesh) acceptLoop() {
 func (m *Mesh) serve(conn transport.Conn, handshakes <-chan struct{}) {
 	var theirs *meshpb.Hello
 	agreed := m.current().agreed
-	ctx, cancel := context.WithTimeout(m.open, m.cfg.patience())
+	ctx, cancel := context.WithTimeout(m.open, m.cfg.handshakeTimeout())
 	err := guard(ctx, conn, func() (err error) {
 		theirs, err = m.answer(ctx, conn)
 		return err
@@ -79,7 +79,7 @@ func (m *Mesh) servePeer(conn transport.Conn, theirs *meshpb.Hello, agreed level
 	}
 	defer l.end()
 	for _, wake := range p.wake {
-		wake.raise()
+		wake.Notify()
 	}
 	switch theirs.GetPurpose() {
 	case meshpb.Purpose_PURPOSE_FRAMES:

@@ -13,9 +13,9 @@ import (
 const (
 	maxCalls        = 256
 	maxRequestBytes = 2 * MaxCallBytes
-	// Past maxCalls, a handler with fewer than modestCalls in flight may still be
-	// sent a request of up to modestBytes, until reserveCalls are in use.
-	reserveCalls, modestCalls, modestBytes = 96, 4, 64 << 10
+	// Past maxCalls, a handler with fewer than smallCallsPerRoute in flight may still be
+	// sent a request of up to smallCallBytes, until reserveCalls are in use.
+	reserveCalls, smallCallsPerRoute, smallCallBytes = 96, 4, 64 << 10
 
 	maxLibraryCalls, maxLibraryBytes = 96, MaxCallBytes
 	reserveLibraryCalls              = 32
@@ -46,8 +46,8 @@ func (m *Mesh) budgetFor(name string, among callBudgets) *budget {
 }
 
 // A budget bounds calls in flight, in number and in bytes. Calls wait in order, so
-// that small ones cannot starve a large one. Only modest ones pass the line, so
-// that a slow handler cannot starve the others.
+// that small ones cannot starve a large one. Only small calls to a lightly used handler
+// pass the line, so that a slow handler cannot starve the others.
 type budget struct {
 	maxCalls, reserve, maxBytes int
 
@@ -70,7 +70,7 @@ func newBudget(calls, reserve, bytes int) *budget {
 // acquire reports false if ctx ended first.
 func (b *budget) acquire(ctx context.Context, route string, bytes int) bool {
 	b.mu.Lock()
-	if b.waiting.Len() == 0 && b.try(bytes) || b.tryModest(route, bytes) {
+	if b.waiting.Len() == 0 && b.try(bytes) || b.trySmall(route, bytes) {
 		b.byRoute[route]++
 		b.mu.Unlock()
 		return true
@@ -105,9 +105,9 @@ func (b *budget) release(route string, bytes int) {
 // the methods below.
 func (b *budget) try(bytes int) bool { return b.take(bytes, b.maxCalls, b.maxBytes) }
 
-func (b *budget) tryModest(route string, bytes int) bool {
-	return bytes <= modestBytes && b.byRoute[route] < modestCalls &&
-		b.take(bytes, b.maxCalls+b.reserve, b.maxBytes+b.reserve*modestBytes)
+func (b *budget) trySmall(route string, bytes int) bool {
+	return bytes <= smallCallBytes && b.byRoute[route] < smallCallsPerRoute &&
+		b.take(bytes, b.maxCalls+b.reserve, b.maxBytes+b.reserve*smallCallBytes)
 }
 
 func (b *budget) take(bytes, maxCalls, maxBytes int) bool {
@@ -124,20 +124,20 @@ func (b *budget) free(route string, bytes int) {
 	if b.byRoute[route]--; b.byRoute[route] == 0 {
 		delete(b.byRoute, route)
 	}
-	b.admit(reserveWasSpent || b.byRoute[route] < modestCalls)
+	b.admit(reserveWasSpent || b.byRoute[route] < smallCallsPerRoute)
 }
 
-// admit starts the calls at the head of the line that fit. With modestToo it also
-// searches the rest of the line for modest ones.
-func (b *budget) admit(modestToo bool) {
+// admit starts the calls at the head of the line that fit. With smallToo it also
+// searches the rest of the line for small calls to a lightly used handler.
+func (b *budget) admit(smallToo bool) {
 	for place := b.waiting.Front(); place != nil && b.calls < b.maxCalls+b.reserve; {
 		call, _ := place.Value.(*waitingCall)
 		next := place.Next()
-		if place == b.waiting.Front() && b.try(call.bytes) || b.tryModest(call.route, call.bytes) {
+		if place == b.waiting.Front() && b.try(call.bytes) || b.trySmall(call.route, call.bytes) {
 			b.byRoute[call.route]++
 			b.waiting.Remove(place)
 			close(call.admitted)
-		} else if !modestToo {
+		} else if !smallToo {
 			return
 		}
 		place = next

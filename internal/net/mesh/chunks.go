@@ -39,12 +39,12 @@ type chunk struct {
 type chunkConn struct {
 	*link
 	frames  *frameReader
-	writing turn
+	writing fairLock
 	scratch []byte
 }
 
 func newChunkConn(l *link) *chunkConn {
-	return &chunkConn{link: l, frames: newFrameReader(l.Conn, chunkHeaderBytes+maxChunkData), writing: make(turn, 1)}
+	return &chunkConn{link: l, frames: newFrameReader(l.Conn, chunkHeaderBytes+maxChunkData), writing: make(fairLock, 1)}
 }
 
 // read returns a chunk, whose data is valid until the next call.
@@ -61,8 +61,8 @@ func (c *chunkConn) read() (chunk, error) {
 
 // write sends chunks in one write, and ends the link if that fails.
 func (c *chunkConn) write(chunks ...chunk) {
-	c.writing.take()
-	defer c.writing.give()
+	c.writing.lock()
+	defer c.writing.unlock()
 	b := c.scratch[:0]
 	for _, ch := range chunks {
 		b = binary.BigEndian.AppendUint32(b, uint32(chunkHeaderBytes+len(ch.data)))

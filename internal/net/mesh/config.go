@@ -133,9 +133,9 @@ func (c Config) address(last string) (string, error) {
 	return "", fmt.Errorf("peers cannot dial %q: give an address to advertise", c.Advertise)
 }
 
-// patience bounds a dial and its handshake. It has a floor because those take
+// handshakeTimeout bounds a dial and its handshake. It has a floor because those take
 // several round trips and some arithmetic, however short elections are.
-func (c Config) patience() time.Duration { return 2 * max(c.Timeout, time.Second) }
+func (c Config) handshakeTimeout() time.Duration { return 2 * max(c.Timeout, time.Second) }
 
 func isWildcard(addr string) bool {
 	host, _, err := net.SplitHostPort(addr)

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/net/mesh/meshpb"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
@@ -15,9 +16,9 @@ import (
 
 // A foundingView is what a host with no cluster has heard.
 type foundingView struct {
-	// obstacle is why the last attempt to found or join failed.
-	obstacle atomic.Pointer[string]
-	changed  signal
+	// lastFailure is why the last attempt to found or join failed.
+	lastFailure atomic.Pointer[string]
+	changed     runq.Signal
 
 	mu     sync.Mutex
 	hellos map[string]*meshpb.Hello // the latest of each name
@@ -29,7 +30,7 @@ func (v *foundingView) hear(h *meshpb.Hello) {
 	name := h.GetFrom().GetName()
 	if _, known := v.hellos[name]; known || len(v.hellos) < maxMembers {
 		v.hellos[name] = h
-		v.changed.raise()
+		v.changed.Notify()
 	}
 }
 
@@ -50,8 +51,8 @@ func (v *foundingView) heard() map[string]*meshpb.Hello {
 }
 
 func (v *foundingView) blocked(format string, args ...any) {
-	obstacle := fmt.Sprintf(format, args...)
-	v.obstacle.Store(&obstacle)
+	lastFailure := fmt.Sprintf(format, args...)
+	v.lastFailure.Store(&lastFailure)
 }
 
 func (m *Mesh) founderNames(st *state) []string {
@@ -102,14 +103,14 @@ func (m *Mesh) foundingStep(step func(*state, map[string]*meshpb.Hello) (done bo
 		if err != nil {
 			m.fail(err)
 		}
-		if done || !m.founding.changed.wait(ctx) {
+		if done || !m.founding.changed.Wait(ctx) {
 			return
 		}
 	}
 }
 
 func (m *Mesh) pollFounder(ctx context.Context, to target) {
-	for pause := (backoff{}); ; {
+	for pause := (retryDelay{}); ; {
 		conn, theirs, err := m.dial(ctx, to, transport.Bulk, meshpb.Purpose_PURPOSE_FOUND)
 		switch {
 		case err == nil:

@@ -44,7 +44,7 @@ type sender struct {
 // send keeps a lane connected for the peer's life.
 func (p *peer) send(lane transport.Lane) {
 	s := sender{peer: p, lane: lane, outgoing: p.m.endpoint.Outgoing(p.id, lane)}
-	var retry backoff
+	var retry retryDelay
 	for p.life.Err() == nil {
 		l, err := p.connect(p.life, lane, meshpb.Purpose_PURPOSE_FRAMES)
 		if lane == transport.Control {
@@ -57,7 +57,7 @@ func (p *peer) send(lane transport.Lane) {
 			start := time.Now()
 			s.pump(l)
 			if time.Since(start) >= maxBackoff {
-				retry = backoff{}
+				retry = retryDelay{}
 				continue
 			}
 		}
@@ -97,7 +97,7 @@ func (s *sender) pump(l *link) {
 	if s.lane == transport.Control {
 		s.connected.Store(true)
 		defer s.connected.Store(false)
-		s.news.raise()
+		s.news.Notify()
 	}
 	for done := l.ctx.Done(); l.ctx.Err() == nil; {
 		switch frame := s.next(); {

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/net/mesh/meshpb"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
@@ -181,7 +182,7 @@ func TestBulkConnection(t *testing.T) {
 // A relay is an Endpoint that allocates nothing.
 type relay struct {
 	*recorder
-	outgoing, ready, delivered signal
+	outgoing, ready, delivered runq.Signal
 	frame                      []byte
 }
 
@@ -201,7 +202,7 @@ func (r *relay) NextFrame(_ shard.HostID, lane transport.Lane, _ []byte) []byte 
 }
 
 func (r *relay) Deliver(shard.HostID, transport.Lane, []byte) error {
-	r.delivered.raise()
+	r.delivered.Notify()
 	return nil
 }
 
@@ -212,13 +213,13 @@ func TestFramesAllocateNothing(t *testing.T) {
 			for _, name := range []string{"a", "b"} {
 				n := w.node(name, founders("a", "b"))
 				w.must(n.open())
-				relays = append(relays, &relay{n.recorder, newSignal(), newSignal(), newSignal(), make([]byte, size)})
+				relays = append(relays, &relay{n.recorder, runq.NewSignal(), runq.NewSignal(), runq.NewSignal(), make([]byte, size)})
 				n.Start(relays[len(relays)-1])
 			}
 			pass(time.Minute)
 			if allocs := testing.AllocsPerRun(200, func() {
-				relays[0].ready.raise()
-				relays[0].outgoing.raise()
+				relays[0].ready.Notify()
+				relays[0].outgoing.Notify()
 				<-relays[1].delivered
 			}); allocs != 0 {
 				t.Fatalf("%v allocations for a frame of %d bytes", allocs, size)

@@ -49,7 +49,7 @@ type target struct {
 
 // dial connects and shakes hands. The context bounds only that.
 func (m *Mesh) dial(ctx context.Context, to target, lane transport.Lane, purpose meshpb.Purpose) (transport.Conn, *meshpb.Hello, error) {
-	attempt, cancel := context.WithTimeout(ctx, m.cfg.patience())
+	attempt, cancel := context.WithTimeout(ctx, m.cfg.handshakeTimeout())
 	defer cancel()
 	conn, err := m.cfg.Transport.Dial(attempt, to.addr, lane)
 	if err == nil {
@@ -94,19 +94,19 @@ func (m *Mesh) greet(conn transport.Conn, to target, purpose meshpb.Purpose) (*m
 	}
 	// Some refusals stop this host for good, so none is believed before the
 	// listener has proved to be the host that was wanted.
-	doubt := checkSender(conn, theirs)
-	if doubt == nil {
-		doubt = checkTarget(to, recordOf(theirs.GetFrom()))
+	objection := checkSender(conn, theirs)
+	if objection == nil {
+		objection = checkTarget(to, recordOf(theirs.GetFrom()))
 	}
 	if theirs.GetRefusal() != nil {
-		return nil, m.refusedBy(conn, theirs, theirs.GetRefusal(), doubt == nil)
+		return nil, m.refusedBy(conn, theirs, theirs.GetRefusal(), objection == nil)
 	}
-	if doubt == nil {
-		doubt = m.checkStanding(st, theirs, purpose)
+	if objection == nil {
+		objection = m.checkMembership(st, theirs, purpose)
 	}
-	err := writeMessage(conn, &meshpb.Verdict{Refusal: doubt})
-	if doubt != nil {
-		return nil, m.refusing(conn, theirs, doubt)
+	err := writeMessage(conn, &meshpb.Verdict{Refusal: objection})
+	if objection != nil {
+		return nil, m.refusing(conn, theirs, objection)
 	}
 	return theirs, err
 }
@@ -114,24 +114,24 @@ func (m *Mesh) greet(conn transport.Conn, to target, purpose meshpb.Purpose) (*m
 // answer is the listener's half of the handshake.
 func (m *Mesh) answer(ctx context.Context, conn transport.Conn) (*meshpb.Hello, error) {
 	theirs := new(meshpb.Hello)
-	var doubt *meshpb.Refusal
+	var objection *meshpb.Refusal
 	switch err := readMessage(conn, theirs, maxHelloBytes); {
 	case errors.Is(err, errMalformed):
-		doubt = refuse(meshpb.Reason_REASON_MALFORMED, "%v", err)
+		objection = refuse(meshpb.Reason_REASON_MALFORMED, "%v", err)
 	case err != nil:
 		return nil, err
 	default:
-		doubt = m.checkDialler(ctx, conn, theirs)
+		objection = m.checkDialler(ctx, conn, theirs)
 	}
 	st := m.current()
-	if doubt == nil {
-		doubt = m.checkStanding(st, theirs, theirs.GetPurpose())
+	if objection == nil {
+		objection = m.checkMembership(st, theirs, theirs.GetPurpose())
 	}
 	mine := m.hello(st, theirs.GetPurpose())
-	mine.Refusal = doubt
+	mine.Refusal = objection
 	err := writeMessage(conn, mine)
-	if doubt != nil {
-		return nil, m.refusing(conn, theirs, doubt)
+	if objection != nil {
+		return nil, m.refusing(conn, theirs, objection)
 	}
 	var verdict meshpb.Verdict
 	if err == nil {
@@ -145,11 +145,11 @@ func (m *Mesh) answer(ctx context.Context, conn transport.Conn) (*meshpb.Hello, 
 
 // checkDialler checks what only a dialler's hello says.
 func (m *Mesh) checkDialler(ctx context.Context, conn transport.Conn, h *meshpb.Hello) *meshpb.Refusal {
-	if doubt := checkSender(conn, h); doubt != nil {
-		return doubt
+	if objection := checkSender(conn, h); objection != nil {
+		return objection
 	}
-	if doubt := checkTarget(target{name: h.GetToName(), id: shard.HostID(h.GetToId())}, m.current().self()); doubt != nil {
-		return doubt
+	if objection := checkTarget(target{name: h.GetToName(), id: shard.HostID(h.GetToId())}, m.current().self()); objection != nil {
+		return objection
 	}
 	purpose := h.GetPurpose()
 	if _, known := meshpb.Purpose_name[int32(purpose)]; !known || purpose == meshpb.Purpose_PURPOSE_UNSPECIFIED ||
@@ -159,9 +159,9 @@ func (m *Mesh) checkDialler(ctx context.Context, conn transport.Conn, h *meshpb.
 	if h.GetEstablished() && h.GetToId() != 0 && !m.isReady() {
 		// A member knows this host, so its founding or joining is about to end.
 		m.founding.hear(h)
-		ctx, cancel := context.WithTimeout(ctx, m.cfg.patience()/2)
+		ctx, cancel := context.WithTimeout(ctx, m.cfg.handshakeTimeout()/2)
 		defer cancel()
-		_ = m.Ready(ctx) // checkStanding refuses if it did not
+		_ = m.Ready(ctx) // checkMembership refuses if it did not
 	}
 	return nil
 }

@@ -105,7 +105,7 @@ func TestHelloIsChecked(t *testing.T) {
 func TestSilentOrOversizedHelloIsCutOff(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a, b, _ := w.trio()
-		for sent, want := range map[string]time.Duration{"\x00": a.Mesh.cfg.patience(), "\xff\xff\xff\xff": 0} {
+		for sent, want := range map[string]time.Duration{"\x00": a.Mesh.cfg.handshakeTimeout(), "\xff\xff\xff\xff": 0} {
 			conn, err := b.wire.Dial(w.Context(), "a", transport.Bulk)
 			w.must(err)
 			start := time.Now()
@@ -154,7 +154,7 @@ func FuzzHandshake(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, script []byte) {
-		m.log = newQuietLog(slog.New(slog.DiscardHandler))
+		m.log = newThrottledLog(slog.New(slog.DiscardHandler))
 		h, err := m.answer(t.Context(), scriptedConn{Reader: bytes.NewReader(script)})
 		checkOutcome(t, st, h, h.GetPurpose(), err)
 		h, err = m.greet(scriptedConn{Reader: bytes.NewReader(script)}, target{name: "b", id: 2}, meshpb.Purpose_PURPOSE_CALLS)

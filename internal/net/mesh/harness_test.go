@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
@@ -256,7 +257,7 @@ type delivery struct {
 
 type queue struct {
 	frames [][]byte
-	ready  signal
+	ready  runq.Signal
 }
 
 // A recorder is an Endpoint that checks the order of the calls that it gets.
@@ -296,7 +297,7 @@ func (r *recorder) AddPeer(peer shard.HostID) {
 	if r.has(peer) || r.mesh.ClusterID() == 0 {
 		r.t.Errorf("%v was added twice, or too early", peer)
 	}
-	r.with(func() { r.queues[peer] = &[2]queue{{ready: newSignal()}, {ready: newSignal()}} })
+	r.with(func() { r.queues[peer] = &[2]queue{{ready: runq.NewSignal()}, {ready: runq.NewSignal()}} })
 }
 
 func (r *recorder) RemovePeer(peer shard.HostID) {
@@ -318,7 +319,7 @@ func (r *recorder) Outgoing(peer shard.HostID, lane transport.Lane) (c <-chan st
 func (r *recorder) push(peer shard.HostID, lane transport.Lane, payload []byte) {
 	r.about(peer, func(q *[2]queue) {
 		q[lane].frames = append(q[lane].frames, payload)
-		q[lane].ready.raise()
+		q[lane].ready.Notify()
 	})
 }
 

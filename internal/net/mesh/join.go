@@ -18,7 +18,7 @@ import (
 // join asks each contact in turn until one admits this host or refuses it for
 // good. One at a time, so that two clusters never both admit it.
 func (m *Mesh) join() {
-	for pause := (backoff{}); ; {
+	for pause := (retryDelay{}); ; {
 		for _, addr := range m.cfg.Join {
 			err := m.joinThrough(addr)
 			if err == nil || m.active.Err() != nil {
@@ -38,7 +38,7 @@ func (m *Mesh) join() {
 }
 
 // admissionTimeout covers the contact's inquiry, its write, and a long list.
-func (c Config) admissionTimeout() time.Duration { return 5 * c.patience() }
+func (c Config) admissionTimeout() time.Duration { return 5 * c.handshakeTimeout() }
 
 func (m *Mesh) joinThrough(addr string) error {
 	conn, contact, err := m.dial(m.active, target{addr: addr}, transport.Bulk, meshpb.Purpose_PURPOSE_JOIN)
@@ -89,8 +89,8 @@ func (m *Mesh) serveJoin(conn transport.Conn, theirs *meshpb.Hello) {
 func (m *Mesh) admit(ctx context.Context, joiner record) *meshpb.Refusal {
 	holder, _ := m.current().holderOf(joiner.name)
 	if holder != 0 && holder != joiner.id {
-		if doubt := m.checkGone(ctx, holder, joiner.name); doubt != nil {
-			return doubt
+		if objection := m.checkGone(ctx, holder, joiner.name); objection != nil {
+			return objection
 		}
 	}
 	errFull := fmt.Errorf("the cluster has had %d hosts, which is the limit", maxMembers)
@@ -154,7 +154,7 @@ func (m *Mesh) checkGone(ctx context.Context, holder shard.HostID, name string) 
 	}
 	var heard atomic.Bool
 	var inquiries sync.WaitGroup
-	ctx, cancel := context.WithTimeout(ctx, m.cfg.patience())
+	ctx, cancel := context.WithTimeout(ctx, m.cfg.handshakeTimeout())
 	defer inquiries.Wait()
 	defer cancel()
 	for _, witness := range m.allPeers() {
@@ -173,7 +173,7 @@ func (m *Mesh) checkGone(ctx context.Context, holder shard.HostID, name string) 
 	}
 	inquiries.Wait()
 	// A host that has just started has heard from nobody, and that proves nothing.
-	if heard.Load() || p.live() || time.Since(p.knownSince) < m.cfg.patience() {
+	if heard.Load() || p.live() || time.Since(p.knownSince) < m.cfg.handshakeTimeout() {
 		return refuse(meshpb.Reason_REASON_NOT_YET, "the name %q is held by a host (%v) that may still be live: waiting for it to fall silent", name, holder)
 	}
 	return nil

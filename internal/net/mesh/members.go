@@ -77,7 +77,7 @@ func (m *Mesh) Expel(id shard.HostID) error {
 // answers; then the news comes back as the refusal of the next dial.
 func (m *Mesh) leave(tombstone record) error {
 	for _, p := range m.allPeers() {
-		ctx, cancel := context.WithTimeout(m.active, m.cfg.patience())
+		ctx, cancel := context.WithTimeout(m.active, m.cfg.handshakeTimeout())
 		if p.tell(ctx, &meshpb.Gossip{Members: []*meshpb.Member{tombstone.encode()}}) == nil {
 			_ = m.learn(tombstone) // a failure stops the host just as well
 		}
@@ -109,8 +109,8 @@ func (m *Mesh) meet(h *meshpb.Hello) error {
 
 // update changes a copy of the state, stores it, and only then acts on it.
 func (m *Mesh) update(change func(*state) error) error {
-	m.updating.take()
-	defer m.updating.give()
+	m.updating.lock()
+	defer m.updating.unlock()
 	if m.active.Err() != nil {
 		return m.stopped()
 	}
@@ -171,7 +171,7 @@ func (m *Mesh) publish(st *state) {
 				// The next handshake refuses it, or has it store the agreement.
 				p.redial()
 			}
-			p.news.raise()
+			p.news.Notify()
 		}
 	}
 	m.agreed.Store(&st.agreed)
@@ -211,15 +211,15 @@ func (m *Mesh) allPeers() []*peer {
 // peer is out of reach this waits for the control lane to connect.
 func (p *peer) gossip() {
 	var acknowledged uint64
-	var retry backoff
-	for p.news.wait(p.life) {
+	var retry retryDelay
+	for p.news.Wait(p.life) {
 		for p.connected.Load() {
 			st := p.m.current()
 			if st.revision == acknowledged {
 				break
 			}
 			if err := p.tell(p.life, st.gossip(acknowledged)); err == nil {
-				acknowledged, retry = st.revision, backoff{}
+				acknowledged, retry = st.revision, retryDelay{}
 			} else if !retry.wait(p.life, p.news) {
 				return
 			}

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rafthost/raft-host/internal/base/level"
+	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/net/mesh/meshpb"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
@@ -66,7 +67,7 @@ type Mesh struct {
 	// formerAddr is what the host advertised in its last run, if any.
 	formerAddr string
 	endpoint   Endpoint
-	log        *quietLog
+	log        *throttledLog
 
 	// open ends at Close. active ends at a failure too: a failed host still
 	// answers handshakes, so that the other side can log why.
@@ -80,13 +81,13 @@ type Mesh struct {
 	failed     chan error
 	failOnce   sync.Once
 	founding   foundingView
-	missing    signal // a peer cannot be reached
+	missing    runq.Signal // a peer cannot be reached
 	localCalls callBudgets
 	agreed     atomic.Pointer[level.Versions]
 
 	// updating orders changes to the identity file, and the calls of AddPeer
 	// that follow from them. It is taken before mu.
-	updating turn
+	updating fairLock
 
 	mu       sync.Mutex
 	state    *state // immutable once here
@@ -107,12 +108,12 @@ func Open(cfg Config) (*Mesh, error) {
 	}
 	m := &Mesh{
 		cfg: cfg, id: st.id, epoch: st.self().epoch, fresh: former.id == 0, formerAddr: former.addr, state: st,
-		missing:    newSignal(),
-		log:        newQuietLog(cfg.Logger),
+		missing:    runq.NewSignal(),
+		log:        newThrottledLog(cfg.Logger),
 		ready:      make(chan struct{}),
-		updating:   make(turn, 1),
+		updating:   make(fairLock, 1),
 		failed:     make(chan error, 1),
-		founding:   foundingView{hellos: map[string]*meshpb.Hello{}, changed: newSignal()},
+		founding:   foundingView{hellos: map[string]*meshpb.Hello{}, changed: runq.NewSignal()},
 		localCalls: newCallBudgets(),
 		peers:      map[shard.HostID]*peer{},
 	}
@@ -142,10 +143,10 @@ func (m *Mesh) Start(e Endpoint) {
 	case st.self().removed:
 		m.fail(errRemoved(m.cfg))
 	case st.established:
-		m.updating.take()
+		m.updating.lock()
 		m.publish(st)
-		m.updating.give()
-		m.missing.raise() // a dial to an old address may take seconds to fail
+		m.updating.unlock()
+		m.missing.Notify() // a dial to an old address may take seconds to fail
 	case st.cluster == 0 && len(m.cfg.Join) > 0:
 		m.running.Go(m.join)
 	default:
@@ -170,8 +171,8 @@ func (m *Mesh) Ready(ctx context.Context) error {
 	case m.isReady():
 		return nil
 	}
-	if obstacle := m.founding.obstacle.Load(); obstacle != nil {
-		return fmt.Errorf("%w: %s", ctx.Err(), *obstacle)
+	if lastFailure := m.founding.lastFailure.Load(); lastFailure != nil {
+		return fmt.Errorf("%w: %s", ctx.Err(), *lastFailure)
 	}
 	return ctx.Err()
 }
@@ -211,8 +212,8 @@ func (m *Mesh) shutDown() error {
 	err := m.cfg.Transport.Close()
 	m.running.Wait()
 	// The caller may unlock the directory next, so an Expel must not be writing.
-	m.updating.take()
-	defer m.updating.give()
+	m.updating.lock()
+	defer m.updating.unlock()
 	return err
 }
 

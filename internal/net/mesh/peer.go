@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/internal/base/level"
+	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/net/mesh/meshpb"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport"
@@ -32,11 +33,11 @@ type peer struct {
 	added    chan struct{} // closed once AddPeer has returned
 	endpoint group         // whoever may call the Endpoint about this peer
 
-	wake       [len(frameLanes)]signal        // cuts a sender's back-off short
+	wake       [len(frameLanes)]runq.Signal   // cuts a sender's back-off short
 	delivering [len(frameLanes)]chan struct{} // holds a token while a receiver runs
 	connected  atomic.Bool                    // the control lane is up
 	reach      reach
-	news       signal // there may be records to gossip
+	news       runq.Signal // there may be records to gossip
 
 	callBudgets
 
@@ -52,10 +53,10 @@ type peer struct {
 func newPeer(m *Mesh, r record) *peer {
 	p := &peer{
 		m: m, id: r.id, name: r.name, knownSince: time.Now(),
-		added: make(chan struct{}), news: newSignal(), callBudgets: newCallBudgets(),
+		added: make(chan struct{}), news: runq.NewSignal(), callBudgets: newCallBudgets(),
 	}
 	for _, lane := range frameLanes {
-		p.wake[lane], p.delivering[lane] = newSignal(), make(chan struct{}, 1)
+		p.wake[lane], p.delivering[lane] = runq.NewSignal(), make(chan struct{}, 1)
 	}
 	p.life, p.remove = context.WithCancel(m.active)
 	p.observe(r)
@@ -94,7 +95,7 @@ func (p *peer) observe(r record) {
 func (p *peer) newSession() {
 	p.session, p.endSession = context.WithCancel(p.boot)
 	for _, wake := range p.wake {
-		wake.raise()
+		wake.Notify()
 	}
 }
 
@@ -196,8 +197,8 @@ func (p *peer) heed(refusal error) error {
 		self.removed = true
 		return errors.Join(refusal, p.m.learn(self))
 	case refusedFor(refusal, meshpb.Reason_REASON_OLD_COPY):
-		p.m.updating.take()
-		defer p.m.updating.give()
+		p.m.updating.lock()
+		defer p.m.updating.unlock()
 		p.m.retire(refusal)
 	}
 	return refusal

@@ -24,13 +24,13 @@ func (m *Mesh) Raise(ctx context.Context) error {
 	if err := m.Ready(ctx); err != nil {
 		return err
 	}
-	if st := m.current(); !st.agreed.Covers(st.goal()) {
-		if err := m.reachGoal(ctx); err != nil {
+	if st := m.current(); !st.agreed.Covers(st.upgradeTarget()) {
+		if err := m.reachTarget(ctx); err != nil {
 			return errors.Join(err, ctx.Err())
 		}
 	}
 	// Gossip would spread the news too, but the caller may next use any host.
-	ctx, cancel := context.WithTimeout(ctx, m.cfg.patience())
+	ctx, cancel := context.WithTimeout(ctx, m.cfg.handshakeTimeout())
 	defer cancel()
 	var told sync.WaitGroup
 	news := m.current().gossip(0)
@@ -41,27 +41,27 @@ func (m *Mesh) Raise(ctx context.Context) error {
 	return nil
 }
 
-// goal is the most that any member supports. It is above the first level, so that
+// upgradeTarget is the most that any member supports. It is above the first level, so that
 // hosts which are held there are named even if all of them are.
-func (s *state) goal() level.Versions {
-	goal := level.Versions{Level: level.First + 1}
+func (s *state) upgradeTarget() level.Versions {
+	upgradeTarget := level.Versions{Level: level.First + 1}
 	for _, r := range s.members {
 		if !r.removed {
-			goal = goal.Max(r.supports)
+			upgradeTarget = upgradeTarget.Max(r.supports)
 		}
 	}
-	return goal
+	return upgradeTarget
 }
 
-func (m *Mesh) reachGoal(ctx context.Context) error {
+func (m *Mesh) reachTarget(ctx context.Context) error {
 	// The first round binds nobody, so that after a refusal every host can still go back.
 	silent := m.askPromises(ctx, level.Oldest, m.allPeers())
 	st := m.current()
-	goal := st.goal()
-	if err := st.holdingBack(goal, silent); err != nil {
+	upgradeTarget := st.upgradeTarget()
+	if err := st.checkUpgradable(upgradeTarget, silent); err != nil {
 		return err
 	}
-	if err := m.update(func(st *state) error { return st.promise(goal) }); err != nil {
+	if err := m.update(func(st *state) error { return st.promise(upgradeTarget) }); err != nil {
 		return err
 	}
 	// A host answers with every member that it knew when it promised, and admits no
@@ -75,13 +75,13 @@ func (m *Mesh) reachGoal(ctx context.Context) error {
 			if len(waiting) > 0 {
 				return nil
 			}
-			return st.agree(goal)
+			return st.agree(upgradeTarget)
 		})
 		if err != nil || len(waiting) == 0 {
 			return err
 		}
-		silent := m.askPromises(ctx, goal, waiting)
-		if err := m.current().holdingBack(goal, silent); err != nil {
+		silent := m.askPromises(ctx, upgradeTarget, waiting)
+		if err := m.current().checkUpgradable(upgradeTarget, silent); err != nil {
 			return fmt.Errorf("%w; the other hosts may already be unable to go back", err)
 		}
 		for _, p := range waiting {
@@ -90,15 +90,15 @@ func (m *Mesh) reachGoal(ctx context.Context) error {
 	}
 }
 
-// holdingBack names the members that keep the cluster from a goal, if any do.
-func (s *state) holdingBack(goal level.Versions, failures map[shard.HostID]error) error {
+// checkUpgradable names the members that keep the cluster from a target, if any do.
+func (s *state) checkUpgradable(upgradeTarget level.Versions, failures map[shard.HostID]error) error {
 	var reasons []string
 	for _, r := range s.list() {
 		switch err := failures[r.ID]; {
 		case r.Removed:
 		case errors.Is(err, ErrUnreachable) || errors.Is(err, context.DeadlineExceeded):
 			reasons = append(reasons, fmt.Sprintf("host %q did not answer, so start it or remove it", r.Name))
-		case !r.Supports.Covers(goal):
+		case !r.Supports.Covers(upgradeTarget):
 			reasons = append(reasons, fmt.Sprintf("host %q supports only %v", r.Name, r.Supports))
 		case err != nil:
 			reasons = append(reasons, fmt.Sprintf("host %q could not be asked (%v)", r.Name, err))
@@ -107,19 +107,19 @@ func (s *state) holdingBack(goal level.Versions, failures map[shard.HostID]error
 	if len(reasons) == 0 {
 		return nil
 	}
-	return fmt.Errorf("cannot go to %v: %s: %w", goal, strings.Join(reasons, "; "), shard.ErrNeedsUpgrade)
+	return fmt.Errorf("cannot go to %v: %s: %w", upgradeTarget, strings.Join(reasons, "; "), shard.ErrNeedsUpgrade)
 }
 
 // askPromises asks peers for a promise, all at once, and returns their failures.
 func (m *Mesh) askPromises(ctx context.Context, v level.Versions, peers []*peer) map[shard.HostID]error {
-	ctx, cancel := context.WithTimeout(ctx, 2*m.cfg.patience())
+	ctx, cancel := context.WithTimeout(ctx, 2*m.cfg.handshakeTimeout())
 	defer cancel()
 	errs := make([]error, len(peers))
 	var asking sync.WaitGroup
 	for i, p := range peers {
 		asking.Go(func() {
 			// A connection to a host that has just restarted may fail once.
-			for retry := (backoff{}); ; {
+			for retry := (retryDelay{}); ; {
 				if errs[i] = p.askPromise(ctx, v); !errors.Is(errs[i], ErrUnreachable) || p.life.Err() != nil || !retry.wait(ctx, nil) {
 					return
 				}

@@ -65,7 +65,7 @@ func (p *peer) noteDial(err error) {
 	p.reach.set(err == nil, errors.Is(err, ErrRefused), err == nil && !p.hasDialledIn())
 	p.mu.Unlock()
 	if err != nil {
-		p.m.missing.raise()
+		p.m.missing.Notify()
 	} else if p.cannotDialUs() {
 		p.m.log.warn(p.name, "a peer answers, but does not reach this host: check the advertised address and the firewall",
 			"peer", p.name, "advertised", p.m.current().self().addr)
@@ -79,7 +79,7 @@ func (p *peer) hasDialledIn() bool {
 }
 
 // cannotDialUs leaves the peer the time to end one dial and to make another.
-func (p *peer) cannotDialUs() bool { return p.reach.oneWayFor() > 2*p.m.cfg.patience() }
+func (p *peer) cannotDialUs() bool { return p.reach.oneWayFor() > 2*p.m.cfg.handshakeTimeout() }
 
 // Reachable reports whether a peer answered the latest dial of its address. This host
 // itself is reachable unless a peer that it reaches cannot dial it, and none has.

@@ -54,8 +54,8 @@ func checkTarget(want target, got record) *meshpb.Refusal {
 	return nil
 }
 
-// checkStanding checks that the two hosts' places in a cluster suit the purpose.
-func (m *Mesh) checkStanding(st *state, h *meshpb.Hello, purpose meshpb.Purpose) *meshpb.Refusal {
+// checkMembership checks that the two hosts' places in a cluster suit the purpose.
+func (m *Mesh) checkMembership(st *state, h *meshpb.Hello, purpose meshpb.Purpose) *meshpb.Refusal {
 	from := recordOf(h.GetFrom())
 	known := st.members[from.id]
 	joining := purpose == meshpb.Purpose_PURPOSE_JOIN

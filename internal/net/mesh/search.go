@@ -18,7 +18,7 @@ import (
 // An address is only a place to ask. The handshake says who answers there, and gives
 // each side the other's record, so a wrong or stale address does no harm.
 func (m *Mesh) search() {
-	for m.missing.wait(m.active) {
+	for m.missing.Wait(m.active) {
 		var probes sync.WaitGroup
 		for _, addr := range m.searchAddresses() {
 			probes.Go(func() { m.probe(addr) })

@@ -5,48 +5,28 @@ import (
 	"sync"
 	"time"
 
-	pacing "github.com/rafthost/raft-host/internal/base/backoff"
+	"github.com/rafthost/raft-host/internal/base/backoff"
+	"github.com/rafthost/raft-host/internal/base/runq"
 )
 
-// A signal wakes one goroutine. Signals raised while it is busy become one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// wait reports false if ctx ended.
-func (s signal) wait(ctx context.Context) bool {
-	select {
-	case <-s:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-// A turn, of capacity one, is a lock that may be held across I/O. Unlike a
+// A fairLock, of capacity one, is a lock that may be held across I/O. Unlike a
 // mutex it serves waiters in order, and lets a synctest bubble's time pass.
-type turn chan struct{}
+type fairLock chan struct{}
 
-func (t turn) take() { t <- struct{}{} }
-func (t turn) give() { <-t }
+func (t fairLock) lock()   { t <- struct{}{} }
+func (t fairLock) unlock() { <-t }
 
 const (
 	minBackoff = 10 * time.Millisecond
 	maxBackoff = 500 * time.Millisecond
 )
 
-// A backoff is a pause that doubles up to maxBackoff.
-type backoff struct{ attempts int }
+// A retryDelay is a pause that doubles up to maxBackoff.
+type retryDelay struct{ attempts int }
 
 // wait pauses, unless wake cuts it short. It reports false if ctx ended.
-func (b *backoff) wait(ctx context.Context, wake signal) bool {
-	pacing.SleepUnless(ctx, pacing.Delay(b.attempts, minBackoff, maxBackoff), wake)
+func (b *retryDelay) wait(ctx context.Context, wake runq.Signal) bool {
+	backoff.SleepUnless(ctx, backoff.Delay(b.attempts, minBackoff, maxBackoff), wake)
 	b.attempts++
 	return ctx.Err() == nil
 }

@@ -179,7 +179,9 @@ func criticalAmong(siblings []Span) map[string]bool {
 // crowdedBytes is the least that a neighbour must have written to be blamed.
 const crowdedBytes = 16 << 10
 
-func crowded(s *Span) bool { return s.NeighbourBytes >= crowdedBytes && 2*s.NeighbourBytes > s.Bytes }
+func dominatedByOthers(s *Span) bool {
+	return s.NeighbourBytes >= crowdedBytes && 2*s.NeighbourBytes > s.Bytes
+}
 
 func note(s *Span) string {
 	var parts []string
@@ -218,7 +220,7 @@ func (w *Waterfall) explain() {
 		if !r.Critical && r.Name == "follower.sync" && r.Duration > 2*w.Latency && (straggler == nil || r.Duration > straggler.Duration) {
 			straggler = r
 		}
-		if r.Critical && crowded(&r.Span) && (crowd == nil || r.Duration > crowd.Duration) {
+		if r.Critical && dominatedByOthers(&r.Span) && (crowd == nil || r.Duration > crowd.Duration) {
 			crowd = r
 		}
 	}

@@ -95,11 +95,11 @@ const (
 
 // A sampler decides which requests are traced.
 type sampler struct {
-	paced   bool
-	resting [pacedGroups]atomic.Bool
-	ratio   float64
-	// overrule, unless nil, decides in the place of a caller's traceparent.
-	overrule sdktrace.Sampler
+	paced       bool
+	coolingDown [pacedGroups]atomic.Bool
+	ratio       float64
+	// override, unless nil, decides in the place of a caller's traceparent.
+	override sdktrace.Sampler
 	// propagates is false if callers' contexts are ignored.
 	propagates bool
 }
@@ -124,7 +124,7 @@ func (e environment) sampler() *sampler {
 		}
 	}
 	if !parentBased && !s.paced {
-		s.overrule = sdktrace.TraceIDRatioBased(s.ratio)
+		s.override = sdktrace.TraceIDRatioBased(s.ratio)
 	}
 	return s
 }
@@ -137,11 +137,11 @@ func (s *sampler) begins(id shard.ID) bool {
 	if !s.paced {
 		return rand.Float64() < s.ratio
 	}
-	resting := &s.resting[id%pacedGroups]
-	if resting.Load() || resting.Swap(true) {
+	coolingDown := &s.coolingDown[id%pacedGroups]
+	if coolingDown.Load() || coolingDown.Swap(true) {
 		return false
 	}
-	time.AfterFunc(pacedPause, func() { resting.Store(false) })
+	time.AfterFunc(pacedPause, func() { coolingDown.Store(false) })
 	return true
 }
 
@@ -153,8 +153,8 @@ func (t *Telemetry) Adopt(ctx context.Context, traceparent, tracestate string) c
 		return ctx
 	}
 	ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": traceparent, "tracestate": tracestate})
-	if parent := trace.SpanContextFromContext(ctx); parent.IsValid() && s.overrule != nil {
-		sampled := s.overrule.ShouldSample(sdktrace.SamplingParameters{ParentContext: ctx, TraceID: parent.TraceID()}).Decision == sdktrace.RecordAndSample
+	if parent := trace.SpanContextFromContext(ctx); parent.IsValid() && s.override != nil {
+		sampled := s.override.ShouldSample(sdktrace.SamplingParameters{ParentContext: ctx, TraceID: parent.TraceID()}).Decision == sdktrace.RecordAndSample
 		ctx = trace.ContextWithRemoteSpanContext(ctx, parent.WithTraceFlags(parent.TraceFlags().WithSampled(sampled)))
 	}
 	return ctx

@@ -24,8 +24,8 @@ const (
 
 // A ring is a span processor that keeps the latest spans, and the slowest requests.
 type ring struct {
-	// unsaved rings when a slow request's spans have yet to be saved.
-	unsaved runq.Bell
+	// unsaved is notified when a slow request's spans have yet to be saved.
+	unsaved runq.Signal
 
 	mu    sync.Mutex
 	spans []sdktrace.ReadOnlySpan
@@ -40,7 +40,7 @@ type slowRequest struct {
 	spans []insight.Span
 }
 
-func newRing() *ring { return &ring{unsaved: runq.NewBell()} }
+func newRing() *ring { return &ring{unsaved: runq.NewSignal()} }
 
 func (*ring) OnStart(context.Context, sdktrace.ReadWriteSpan) {}
 func (*ring) Shutdown(context.Context) error                  { return nil }
@@ -76,7 +76,7 @@ func (r *ring) rank(s sdktrace.ReadOnlySpan) {
 		Trace: id.String(), Name: span.Name, Host: span.Host, Shard: span.Shard, Start: span.Start, Duration: duration, Error: span.Error,
 	}})
 	r.slow = slices.Delete(r.slow, min(len(r.slow), slowRequests), len(r.slow))
-	r.unsaved.Ring()
+	r.unsaved.Notify()
 }
 
 func (r *ring) expire(now time.Time) {

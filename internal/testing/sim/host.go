@@ -57,13 +57,13 @@ type process struct {
 	logBytes int64
 }
 
-// A strand stands for a goroutine that sleeps on a bell. It runs only after the
-// bell has rung, so a lost wake-up shows as a stall.
+// A strand stands for a goroutine that sleeps on a signal. It runs only after the
+// signal is notified, so a lost wake-up shows as a stall.
 type strand struct {
-	name string
-	bell <-chan struct{}
-	step func()
-	busy bool
+	name   string
+	signal <-chan struct{}
+	step   func()
+	busy   bool
 }
 
 func newHost(w *world, id shard.HostID) *host {
@@ -90,7 +90,7 @@ func (h *host) start() {
 	h.process = p
 	h.disk.reread()
 	for _, s := range p.engine.Stages() {
-		p.addStrand(s.Name, s.Bell, s.Run)
+		p.addStrand(s.Name, s.Signal, s.Run)
 	}
 	for _, peer := range w.hosts {
 		if peer != h {
@@ -179,8 +179,8 @@ func (p *process) wakeStrands() {
 		return
 	}
 	for _, s := range p.strands {
-		if !s.busy && len(s.bell) > 0 {
-			<-s.bell
+		if !s.busy && len(s.signal) > 0 {
+			<-s.signal
 			p.schedule(s)
 		}
 	}
@@ -204,8 +204,8 @@ func (p *process) schedule(s *strand) {
 	p.later(delay, s.step)
 }
 
-func (p *process) addStrand(name string, bell <-chan struct{}, run func() bool) {
-	s := &strand{name: name, bell: bell}
+func (p *process) addStrand(name string, signal <-chan struct{}, run func() bool) {
+	s := &strand{name: name, signal: signal}
 	s.step = func() {
 		worked := run()
 		switch {

@@ -11,7 +11,7 @@ import (
 
 func TestBatchesTakeTurnsByShard(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var all turns
+		var all admission
 		start := func(ctx context.Context, claims ...claim) chan error {
 			done := make(chan error, 1)
 			go func() { done <- all.take(ctx, claims) }()
@@ -46,8 +46,8 @@ func TestBatchesTakeTurnsByShard(t *testing.T) {
 
 		huge := claim{3, hostTurnBytes}
 		expect("a huge one, alone on its shard", start(ctx, huge), true)
-		expect("a modest one, past the host's bound", start(ctx, claim{4, modestBytes}), true)
-		immodest := start(ctx, claim{5, modestBytes + 1})
+		expect("a modest one, past the host's bound", start(ctx, claim{4, smallClaimBytes}), true)
+		immodest := start(ctx, claim{5, smallClaimBytes + 1})
 		expect("a larger one", immodest, false)
 		all.give([]claim{huge})
 		expect("that one, once the host has room", immodest, true)

@@ -15,9 +15,9 @@ const (
 	// in flight, which leaves the rest to the API.
 	shardTurnBytes = 16 << 20
 	hostTurnBytes  = 64 << 20
-	// Up to modestBytes may go to a shard past the host's bound, as in the host
+	// Up to smallClaimBytes may go to a shard past the host's bound, as in the host
 	// itself, so that a few stuck shards cannot stop the rest.
-	modestBytes = 32 << 10
+	smallClaimBytes = 32 << 10
 	// requestBytes and partBytes are about what the host charges for a request, and
 	// for each of its operations and guards, besides keys and values.
 	requestBytes, partBytes = 256, 16
@@ -34,10 +34,10 @@ func requestSize(txn *ops.Txn) int {
 	return size
 }
 
-// turns keeps the batches of all connections within the host's bounds. A write
+// admission keeps the batches of all connections within the host's bounds. A write
 // that the host refuses in the middle of a batch cannot be tried again, since
 // later ones may have run. So a batch waits, before it starts, for room for all of it.
-type turns struct {
+type admission struct {
 	mu      sync.Mutex
 	byShard map[shard.ID]int
 	total   int
@@ -57,7 +57,7 @@ type waiter struct {
 
 // take waits for room for all the claims, and holds none meanwhile. Unless it
 // fails, they must be given back.
-func (t *turns) take(ctx context.Context, claims []claim) error {
+func (t *admission) take(ctx context.Context, claims []claim) error {
 	t.mu.Lock()
 	if len(t.queue) == 0 && !slices.ContainsFunc(claims, t.lacksRoom) {
 		t.charge(claims, 1)
@@ -84,22 +84,22 @@ func (t *turns) take(ctx context.Context, claims []claim) error {
 	return fmt.Errorf("%w (%w)", ctx.Err(), shard.ErrBusy)
 }
 
-func (t *turns) give(claims []claim) {
+func (t *admission) give(claims []claim) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.charge(claims, -1)
 	t.grant()
 }
 
-func (t *turns) lacksRoom(c claim) bool {
+func (t *admission) lacksRoom(c claim) bool {
 	used := t.byShard[c.shard]
 	if t.total >= hostTurnBytes {
-		return used+c.bytes > modestBytes
+		return used+c.bytes > smallClaimBytes
 	}
 	return used > 0 && used+c.bytes > shardTurnBytes
 }
 
-func (t *turns) charge(claims []claim, sign int) {
+func (t *admission) charge(claims []claim, sign int) {
 	if t.byShard == nil {
 		t.byShard = map[shard.ID]int{}
 	}
@@ -111,7 +111,7 @@ func (t *turns) charge(claims []claim, sign int) {
 
 // grant starts the waiters that have room. None passes an earlier one on a shard
 // for which that one waits, so small batches cannot starve a large one.
-func (t *turns) grant() {
+func (t *admission) grant() {
 	if len(t.queue) == 0 {
 		return
 	}

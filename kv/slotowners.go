@@ -11,10 +11,10 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// holdings says which replica may touch each slot of the database. A replica
+// slotOwners says which replica may touch each slot of the database. A replica
 // holds at least the slots of its stored state. Slots are given up here only once
 // that is flushed, so a crash cannot give them back to a former holder.
-type holdings struct {
+type slotOwners struct {
 	mu      sync.Mutex
 	byShard map[shard.ID]span
 	bySlot  [ops.Slots]shard.ID
@@ -22,7 +22,7 @@ type holdings struct {
 
 var errHeld = errors.New("another replica on this host holds some of the shard's slots")
 
-func (h *holdings) load(db *pebble.DB) error {
+func (h *slotOwners) load(db *pebble.DB) error {
 	h.byShard = map[shard.ID]span{}
 	return iterate(db, &pebble.IterOptions{LowerBound: []byte{prefixShard}, UpperBound: []byte{prefixShard + 1}}, func(it *pebble.Iterator) error {
 		for ok := it.First(); ok; {
@@ -38,7 +38,7 @@ func (h *holdings) load(db *pebble.DB) error {
 	})
 }
 
-func (h *holdings) of(id shard.ID) (span, bool) {
+func (h *slotOwners) of(id shard.ID) (span, bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s, ok := h.byShard[id]
@@ -47,7 +47,7 @@ func (h *holdings) of(id shard.ID) (span, bool) {
 
 // reserve reports whether the shard now holds the slots. A shard's range only
 // shrinks, so one that holds some never needs more.
-func (h *holdings) reserve(id shard.ID, s span) bool {
+func (h *slotOwners) reserve(id shard.ID, s span) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if held, ok := h.byShard[id]; ok {
@@ -63,7 +63,7 @@ func (h *holdings) reserve(id shard.ID, s span) bool {
 }
 
 // assign replaces the holdings of some shards at one instant.
-func (h *holdings) assign(spans map[shard.ID]span) {
+func (h *slotOwners) assign(spans map[shard.ID]span) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for id := range spans {
@@ -74,20 +74,20 @@ func (h *holdings) assign(spans map[shard.ID]span) {
 	}
 }
 
-func (h *holdings) release(id shard.ID) {
+func (h *slotOwners) release(id shard.ID) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.unset(id)
 }
 
-func (h *holdings) set(id shard.ID, s span) {
+func (h *slotOwners) set(id shard.ID, s span) {
 	h.byShard[id] = s
 	for slot := s.first; slot <= s.last; slot++ {
 		h.bySlot[slot] = id
 	}
 }
 
-func (h *holdings) unset(id shard.ID) {
+func (h *slotOwners) unset(id shard.ID) {
 	if s, ok := h.byShard[id]; ok {
 		clear(h.bySlot[s.first : s.last+1])
 		delete(h.byShard, id)
@@ -99,5 +99,5 @@ func (m *machine) Claim() []byte { return m.span.appendTo(nil) }
 func (m *machine) Reserve(claim []byte) bool {
 	d := newDecoder(claim)
 	s := d.span()
-	return d.finish() == nil && m.db.holdings.reserve(m.id, s)
+	return d.finish() == nil && m.db.slotOwners.reserve(m.id, s)
 }
