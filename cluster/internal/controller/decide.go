@@ -27,7 +27,7 @@ func decide(l *Layout, manual bool, previous misplaced) *actions {
 	for _, g := range l.Groups {
 		a.inspect(g, previous)
 	}
-	l.Input.ShedOnly = manual
+	l.Input.EvacuateOnly = manual
 	for _, step := range placement.Plan(l.Input) {
 		if step.Reason == placement.Leaders {
 			a.transfers = append(a.transfers, step)
@@ -63,7 +63,7 @@ func (a *actions) inspect(g *Group, previous misplaced) {
 			a.retry = errUnfinished
 		}
 	case g.splitting: // The end of the split changes the directory, which brings another pass.
-	case g.Wanted.GetMoving(), rebuild != 0 && a.hosts[rebuild].Duty >= placement.Shed:
+	case g.Wanted.GetMoving(), rebuild != 0 && a.hosts[rebuild].Mode >= placement.Evacuate:
 		a.recordMembers(g)
 	case rebuild != 0 && slices.Contains(m.Voters, rebuild):
 		a.queue = append(a.queue, move{g, sets.Without(m.Voters, rebuild), "repair"})
@@ -94,7 +94,7 @@ func (a *actions) inspectMisplaced(g *Group, previous misplaced) {
 	a.recordMembers(g)
 }
 
-func (a *actions) evacuates(id shard.HostID) bool { return a.hosts[id].Duty >= placement.Shed }
+func (a *actions) evacuates(id shard.HostID) bool { return a.hosts[id].Mode >= placement.Evacuate }
 
 func (a *actions) removed(id shard.HostID) bool { return a.hosts[id].Removed }
 

@@ -83,7 +83,7 @@ func (g *Group) forPlanner(replicas int) placement.Shard {
 	m := g.Status.Membership
 	s := placement.Shard{
 		ID: g.ID, Voters: m.Voters, Leader: g.Status.Leader, Size: replicas, Pinned: g.Wanted.GetPinned(), PinnedLeader: shard.HostID(g.Wanted.GetLeader()),
-		Frozen: !g.Stable() || g.splitting || g.Wanted.GetMoving() || g.Wanted.GetRebuild() != 0, Aside: g.ID == directory.ID,
+		Frozen: !g.Stable() || g.splitting || g.Wanted.GetMoving() || g.Wanted.GetRebuild() != 0, Directory: g.ID == directory.ID,
 	}
 	switch {
 	case g.Wanted.GetRebuild() != 0:
@@ -97,7 +97,7 @@ func (g *Group) forPlanner(replicas int) placement.Shard {
 		// It has no failure to spare for the sake of balance.
 		s.Pinned, s.PinnedLeader = true, s.Leader
 	}
-	if s.Aside {
+	if s.Directory {
 		s.Size = max(replicas, minDirectoryVoters, min(len(s.Voters), directory.MaxFounders))
 	}
 	return s

@@ -79,15 +79,15 @@ func (c *Monitor) Hosts(policy *directorypb.Policy, steady time.Duration) []plac
 		h := placement.Host{ID: m.ID, Zone: m.Labels[placement.ZoneLabel], Live: s.live && lasted >= steady, Removed: m.Removed}
 		switch {
 		case m.Removed && !named[m.Name]:
-			h.Duty = placement.Gone
+			h.Mode = placement.Drop
 		// A host whose name was taken over waits for its successor, so that each
 		// shard gets one for the other in a single change.
 		case m.Removed, slices.Contains(policy.GetDraining(), uint64(m.ID)):
-			h.Duty = placement.Shed
+			h.Mode = placement.Evacuate
 		case !s.live && !policy.GetManual() && c.ReplaceAfter > 0 && lasted >= c.ReplaceAfter:
-			h.Duty = placement.Shed
+			h.Mode = placement.Evacuate
 		case c.Disks.Low(m.ID):
-			h.Duty = placement.Keep
+			h.Mode = placement.Full
 		}
 		hosts[i] = h
 	}

@@ -206,7 +206,7 @@ func (r *pass) shouldCancel(g *Group) bool {
 	return g.underWay() && m.Phase == shard.CatchUp && slices.ContainsFunc(m.Target.Voters, func(id shard.HostID) bool {
 		h := r.hosts[id]
 		returning := uint64(id) == g.Wanted.GetRebuild() && h.Live && !r.evacuates(id)
-		return !slices.Contains(m.Voters, id) && !h.Takes() && !returning
+		return !slices.Contains(m.Voters, id) && !h.Accepts() && !returning
 	}) && r.Directory.View().Placement(g.ID).GetVersion() == g.Wanted.GetVersion()
 }
 

@@ -7,9 +7,9 @@ import (
 )
 
 func (p *planner) evenReplicas() {
-	l := newLeveller(p.load)
+	l := newBalancer(p.load)
 	for i := range p.groups {
-		if g := &p.groups[i]; !g.Aside && p.movable(g) {
+		if g := &p.groups[i]; !g.Directory && p.movable(g) {
 			for _, v := range g.voters {
 				if v != g.pinnedLeader {
 					l.held[v] = append(l.held[v], i)
@@ -17,27 +17,27 @@ func (p *planner) evenReplicas() {
 			}
 		}
 	}
-	l.open = func(h int) bool { return p.hosts[h].Takes() }
+	l.open = func(h int) bool { return p.hosts[h].Accepts() }
 	l.candidates = func(int) []int { return l.order }
 	l.allowed = func(i, from, to int) bool {
 		g := &p.groups[i]
-		return p.crowd(g, from, to) <= p.crowd(g, from, from) && !slices.Contains(g.voters, to)
+		return p.inZone(g, from, to) <= p.inZone(g, from, from) && !slices.Contains(g.voters, to)
 	}
 	l.moved = func(i, from, to int) {
 		p.swap(&p.groups[i], from, to, Replicas)
-		p.takeTurn(&p.groups[i])
+		p.assignOrder(&p.groups[i])
 	}
-	l.level()
+	l.balance()
 }
 
 func (p *planner) evenLeaders() {
-	canLead := func(h int) bool { return p.hosts[h].Live && p.hosts[h].Duty < Shed }
+	canLead := func(h int) bool { return p.hosts[h].Live && p.hosts[h].Mode < Evacuate }
 	led := make([]int, len(p.hosts))
 	var free []int
 	for i := range p.groups {
 		g := &p.groups[i]
 		switch {
-		case g.Aside:
+		case g.Directory:
 			continue
 		case g.Frozen:
 		case slices.Contains(g.voters, g.pinnedLeader) && canLead(g.pinnedLeader):
@@ -46,19 +46,19 @@ func (p *planner) evenLeaders() {
 			free = append(free, i)
 		}
 		if !slices.Contains(g.voters, g.leader) {
-			g.leader = nobody
+			g.leader = noHost
 			continue
 		}
 		led[g.leader]++
 	}
 	for _, i := range free {
 		g := &p.groups[i]
-		if g.leader != nobody && p.hosts[g.leader].Duty < Shed {
+		if g.leader != noHost && p.hosts[g.leader].Mode < Evacuate {
 			continue
 		}
 		for _, v := range g.voters {
-			if canLead(v) && (g.leader == nobody || !canLead(g.leader) || led[v] < led[g.leader]-1) {
-				if g.leader != nobody {
+			if canLead(v) && (g.leader == noHost || !canLead(g.leader) || led[v] < led[g.leader]-1) {
+				if g.leader != noHost {
 					led[g.leader]--
 				}
 				g.leader = v
@@ -66,9 +66,9 @@ func (p *planner) evenLeaders() {
 			}
 		}
 	}
-	l := newLeveller(led)
+	l := newBalancer(led)
 	for _, i := range free {
-		if leader := p.groups[i].leader; leader != nobody {
+		if leader := p.groups[i].leader; leader != noHost {
 			l.held[leader] = append(l.held[leader], i)
 		}
 	}
@@ -82,27 +82,27 @@ func (p *planner) evenLeaders() {
 	l.allowed = func(_, _, _ int) bool { return true }
 	l.moved = func(i, _, to int) {
 		p.groups[i].leader = to
-		p.takeTurn(&p.groups[i])
+		p.assignOrder(&p.groups[i])
 	}
-	l.level()
+	l.balance()
 }
 
-// takeTurn keeps the steps in the order in which the leveller found them: chain by
+// assignOrder keeps the steps in the order in which the balancer found them: chain by
 // chain, and each from its light end. One link out of that order can make the
 // layout worse, and if it is the only step taken, the next plan takes it back.
-func (p *planner) takeTurn(g *group) {
+func (p *planner) assignOrder(g *group) {
 	if g.turn == 0 {
 		p.turns++
 		g.turn = p.turns
 	}
 }
 
-// A leveller evens out items, replicas or leaderships, over hosts.
+// A balancer evens out items, replicas or leaderships, over hosts.
 //
 // Single moves can leave hosts two apart: the heaviest may have nothing that the
 // lightest can take. So it looks for a chain, in which each host hands one item
 // to the next. Every chain lowers the sum of the loads' squares, so it ends.
-type leveller struct {
+type balancer struct {
 	// open reports whether a host takes items at all, candidates lists the hosts
 	// that might take one item, lightest first, and allowed has the last word.
 	open       func(host int) bool
@@ -123,9 +123,9 @@ type leveller struct {
 
 type hop struct{ item, from int }
 
-func newLeveller(load []int) *leveller {
+func newBalancer(load []int) *balancer {
 	n := len(load)
-	l := &leveller{
+	l := &balancer{
 		load: slices.Clone(load), held: make([][]int, n), order: make([]int, n), place: make([]int, n),
 		seen: make([]int, n), via: make([]hop, n), stuck: make([]bool, n),
 	}
@@ -139,7 +139,7 @@ func newLeveller(load []int) *leveller {
 	return l
 }
 
-func (l *leveller) level() {
+func (l *balancer) balance() {
 	// Hosts that gave up the same shards would form cliques, which fail together.
 	for h, items := range l.held {
 		rand.New(rand.NewPCG(uint64(h), 0)).Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
@@ -147,14 +147,14 @@ func (l *leveller) level() {
 	for progress := true; progress; {
 		progress = false
 		clear(l.stuck)
-		for from := l.heaviest(); from != nobody; from = l.heaviest() {
+		for from := l.heaviest(); from != noHost; from = l.heaviest() {
 			progress = l.relieve(from) || progress
 		}
 	}
 }
 
-// heaviest returns the heaviest host that may yet be relieved, or nobody.
-func (l *leveller) heaviest() int {
+// heaviest returns the heaviest host that may yet be relieved, or noHost.
+func (l *balancer) heaviest() int {
 	lightest := slices.IndexFunc(l.order, func(h int) bool { return l.open(h) && !l.stuck[h] })
 	for _, h := range slices.Backward(l.order) {
 		if lightest < 0 || l.load[h] < l.load[l.order[lightest]]+2 {
@@ -164,14 +164,14 @@ func (l *leveller) heaviest() int {
 			return h
 		}
 	}
-	return nobody
+	return noHost
 }
 
 // relieve takes one item off a host by the shortest chain. If there is none, no
 // host that the search reached has one either.
-func (l *leveller) relieve(start int) bool {
+func (l *balancer) relieve(start int) bool {
 	l.search++
-	l.seen[start], l.via[start] = l.search, hop{nobody, nobody}
+	l.seen[start], l.via[start] = l.search, hop{noHost, noHost}
 	reached := []int{start}
 	for i := 0; i < len(reached); i++ {
 		from := reached[i]
@@ -200,8 +200,8 @@ func (l *leveller) relieve(start int) bool {
 
 // onChain keeps a shard from moving twice in a chain, where each move was
 // allowed without regard to the other.
-func (l *leveller) onChain(item, host int) bool {
-	for h := l.via[host]; h.from != nobody; h = l.via[h.from] {
+func (l *balancer) onChain(item, host int) bool {
+	for h := l.via[host]; h.from != noHost; h = l.via[h.from] {
 		if h.item == item {
 			return true
 		}
@@ -209,7 +209,7 @@ func (l *leveller) onChain(item, host int) bool {
 	return false
 }
 
-func (l *leveller) shift(start, end int) {
+func (l *balancer) shift(start, end int) {
 	for to := end; to != start; to = l.via[to].from {
 		h := l.via[to]
 		items := l.held[h.from]
@@ -224,11 +224,11 @@ func (l *leveller) shift(start, end int) {
 	l.load[end]++
 }
 
-func (l *leveller) firstWith(load int) int {
+func (l *balancer) firstWith(load int) int {
 	return sort.Search(len(l.order), func(i int) bool { return l.load[l.order[i]] >= load })
 }
 
-func (l *leveller) reorder(host, place int) {
+func (l *balancer) reorder(host, place int) {
 	other := l.order[place]
 	l.order[place], l.order[l.place[host]] = host, other
 	l.place[other], l.place[host] = l.place[host], place

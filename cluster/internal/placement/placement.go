@@ -12,19 +12,19 @@ import (
 // ZoneLabel is the label that names a host's failure zone.
 const ZoneLabel = "zone"
 
-// A Duty is what a host should do with replicas.
-type Duty uint8
+// A Mode is what a host should do with replicas.
+type Mode uint8
 
-// The duties.
+// The modes.
 const (
-	// Take means that it keeps its replicas, and takes more while it is live.
-	Take Duty = iota
-	// Keep means that it takes no more.
-	Keep
-	// Shed means that it gives up each replica for which there is another place.
-	Shed
-	// Gone means that its replicas are dropped, whether or not they are replaced.
-	Gone
+	// Accept means that it keeps its replicas, and takes more while it is live.
+	Accept Mode = iota
+	// Full means that it takes no more.
+	Full
+	// Evacuate means that it gives up each replica for which there is another place.
+	Evacuate
+	// Drop means that its replicas are dropped, whether or not they are replaced.
+	Drop
 )
 
 // A Host is a place for replicas.
@@ -33,13 +33,13 @@ type Host struct {
 	// Zone is its failure zone. A host with none is a zone of its own.
 	Zone string
 	Live bool
-	Duty Duty
+	Mode Mode
 	// Removed reports that it will never be live again.
 	Removed bool
 }
 
-// Takes reports whether the host can be given a new replica.
-func (h Host) Takes() bool { return h.Live && h.Duty == Take }
+// Accepts reports whether the host can be given a new replica.
+func (h Host) Accepts() bool { return h.Live && h.Mode == Accept }
 
 // A Shard is a Raft group as it is now.
 type Shard struct {
@@ -48,16 +48,16 @@ type Shard struct {
 	Leader shard.HostID
 	// Size is how many voters it should have, unless it is pinned.
 	Size int
-	// Pinned voters change only to leave a host that sheds them.
+	// Pinned voters change only to leave a host that is evacuated.
 	Pinned bool
 	// PinnedLeader, unless zero, keeps its replica and leads while it can.
 	PinnedLeader shard.HostID
 	// Frozen shards count towards their hosts' loads, and get no step.
 	Frozen bool
-	// Aside is for the directory's group. It is placed after the others, on the
+	// Directory marks the directory's group. It is placed after the others, on the
 	// hosts that they leave lightest, so that the hosts are even both with it and
 	// without. Its leader is left alone.
-	Aside bool
+	Directory bool
 }
 
 // Input is all that a plan depends on. A voter that is not among the hosts
@@ -65,10 +65,10 @@ type Shard struct {
 type Input struct {
 	Hosts  []Host
 	Shards []Shard
-	// Replicas is the replication factor, below which shedding takes no shard.
+	// Replicas is the replication factor, below which evacuation takes no shard.
 	Replicas int
-	// ShedOnly plans nothing but leaving the hosts that are Shed or Gone.
-	ShedOnly bool
+	// EvacuateOnly plans nothing but leaving the hosts that are Evacuate or Drop.
+	EvacuateOnly bool
 }
 
 // A Reason is the most urgent cause of a step.
@@ -97,8 +97,8 @@ type Step struct {
 	Leader shard.HostID
 }
 
-// nobody is the index of no host.
-const nobody = -1
+// noHost is the index of no host.
+const noHost = -1
 
 // A planner holds the layout as it is being improved. Hosts, zones and shards
 // are indexes.
@@ -122,37 +122,37 @@ type group struct {
 }
 
 // Plan returns the steps to the best layout, the most urgent first. Its aims, in
-// order, are: no replica on a host that sheds, the right number of voters, as
+// order, are: no replica on a host that is evacuated, the right number of voters, as
 // many zones as there can be in each shard, even replicas, and even leaders.
 // Any of the steps is safe alone, the first few make progress, and a layout with
-// all taken needs no more than a move of the group that is aside.
+// all taken needs no more than a move of the directory's group.
 func Plan(in Input) []Step {
 	p := newPlanner(in)
 	for i := range p.groups {
-		if g := &p.groups[i]; !g.Aside {
-			p.mend(g)
+		if g := &p.groups[i]; !g.Directory {
+			p.satisfyConstraints(g)
 		}
 	}
-	if !in.ShedOnly {
+	if !in.EvacuateOnly {
 		p.evenReplicas()
 	}
 	settled := !slices.ContainsFunc(p.groups, func(g group) bool { return p.moved(&g) })
 	for i := range p.groups {
-		if g := &p.groups[i]; g.Aside {
+		if g := &p.groups[i]; g.Directory {
 			p.addLoad(g)
-			if p.mend(g); settled && !in.ShedOnly {
+			if p.satisfyConstraints(g); settled && !in.EvacuateOnly {
 				p.lighten(g)
 			}
 		}
 	}
-	if !in.ShedOnly {
+	if !in.EvacuateOnly {
 		p.evenLeaders()
 	}
 	return p.steps()
 }
 
 func newPlanner(in Input) *planner {
-	p := &planner{in: in, index: map[shard.HostID]int{0: nobody}, groups: make([]group, len(in.Shards))}
+	p := &planner{in: in, index: map[shard.HostID]int{0: noHost}, groups: make([]group, len(in.Shards))}
 	zones := map[string]int{}
 	add := func(h Host) int {
 		i, known := p.index[h.ID]
@@ -175,7 +175,7 @@ func newPlanner(in Input) *planner {
 		for j, v := range s.Voters {
 			g.voters[j] = add(Host{ID: v})
 		}
-		if !s.Aside {
+		if !s.Directory {
 			p.addLoad(g)
 		}
 	}

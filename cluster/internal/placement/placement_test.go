@@ -60,7 +60,7 @@ func converge(t *testing.T, in Input, batch, rounds int) (copies int) {
 			}
 			for _, v := range step.Voters {
 				if !slices.Contains(s.Voters, v) {
-					if copies++; !in.Hosts[v-1].Takes() {
+					if copies++; !in.Hosts[v-1].Accepts() {
 						t.Fatalf("%+v gives a replica to %+v", step, in.Hosts[v-1])
 					}
 				}
@@ -82,7 +82,7 @@ func loads(in Input) (held, led []int) {
 		}
 	}
 	for _, h := range in.Hosts {
-		if h.Takes() {
+		if h.Accepts() {
 			held, led = append(held, holds[h.ID]), append(led, leads[h.ID])
 		}
 	}
@@ -98,7 +98,7 @@ func requireEven(t *testing.T, in Input, zones int) {
 	}
 	for _, s := range in.Shards {
 		if len(s.Voters) != s.Size || zonesOf(in, s.Voters) != zones || !slices.Contains(s.Voters, s.Leader) ||
-			slices.ContainsFunc(s.Voters, func(v shard.HostID) bool { return in.Hosts[v-1].Duty >= Shed }) {
+			slices.ContainsFunc(s.Voters, func(v shard.HostID) bool { return in.Hosts[v-1].Mode >= Evacuate }) {
 			t.Fatalf("got %+v", s)
 		}
 	}
@@ -112,7 +112,7 @@ func TestAThousandHostsAndAHundredThousandShardsConverge(t *testing.T) {
 	}
 	requireEven(t, in, 3)
 	for i := range 50 {
-		in.Hosts[i].Live, in.Hosts[i].Duty = false, Shed
+		in.Hosts[i].Live, in.Hosts[i].Mode = false, Evacuate
 	}
 	if copies := converge(t, in, 40_000, 4); copies > 16_000 {
 		t.Errorf("replacing 15,000 replicas took %d copies", copies)
@@ -138,11 +138,11 @@ func TestRandomClustersConvergeAFewStepsAtATime(t *testing.T) {
 
 			// With hosts and pins at random there is no telling how even it can be, but it must end.
 			for i := range in.Hosts {
-				in.Hosts[i].Duty, in.Hosts[i].Live = Duty(max(0, r.IntN(9)-5)), r.IntN(8) > 0
+				in.Hosts[i].Mode, in.Hosts[i].Live = Mode(max(0, r.IntN(9)-5)), r.IntN(8) > 0
 			}
 			for i := range in.Shards {
 				s := &in.Shards[i]
-				s.Pinned, s.Frozen, s.Aside = r.IntN(6) == 0, r.IntN(9) == 0, i == 0
+				s.Pinned, s.Frozen, s.Directory = r.IntN(6) == 0, r.IntN(9) == 0, i == 0
 				if r.IntN(6) == 0 {
 					s.PinnedLeader = s.Voters[0]
 				}
@@ -171,7 +171,7 @@ func TestPinsGiveWayOnlyToAHostThatSheds(t *testing.T) {
 	if steps := Plan(in); len(steps) != 0 {
 		t.Fatalf("got %+v", steps)
 	}
-	in.Hosts[2].Duty = Shed
+	in.Hosts[2].Mode = Evacuate
 	converge(t, in, 6, 2)
 	if held, led := loads(in); !slices.Equal(held, []int{6, 6, 2, 2, 2}) || led[0] != 6 {
 		t.Errorf("held %v, led %v", held, led)
@@ -185,15 +185,15 @@ func TestWhatEachDutyDoesToAShard(t *testing.T) {
 		want          []shard.HostID
 	}{
 		"a host that is down keeps its replica": {Host{}, Host{Live: true}, false, []shard.HostID{1, 2, 3}},
-		"a dead host is replaced":               {Host{Duty: Shed}, Host{Live: true}, false, []shard.HostID{1, 2, 4}},
-		"even with balancing off":               {Host{Duty: Shed}, Host{Live: true}, true, []shard.HostID{1, 2, 4}},
-		"but not by a full host":                {Host{Duty: Shed}, Host{Live: true, Duty: Keep}, false, []shard.HostID{1, 2, 3}},
-		"nor by one that is down":               {Host{Duty: Shed, Live: true}, Host{}, false, []shard.HostID{1, 2, 3}},
-		"a removed host is dropped regardless":  {Host{Duty: Gone}, Host{}, false, []shard.HostID{1, 2}},
+		"a dead host is replaced":               {Host{Mode: Evacuate}, Host{Live: true}, false, []shard.HostID{1, 2, 4}},
+		"even with balancing off":               {Host{Mode: Evacuate}, Host{Live: true}, true, []shard.HostID{1, 2, 4}},
+		"but not by a full host":                {Host{Mode: Evacuate}, Host{Live: true, Mode: Full}, false, []shard.HostID{1, 2, 3}},
+		"nor by one that is down":               {Host{Mode: Evacuate, Live: true}, Host{}, false, []shard.HostID{1, 2, 3}},
+		"a removed host is dropped regardless":  {Host{Mode: Drop}, Host{}, false, []shard.HostID{1, 2}},
 	} {
 		in := layout(4, 0, 3, 4, 3)
 		c.third.ID, c.fourth.ID = 3, 4
-		in.Hosts[2], in.Hosts[3], in.ShedOnly = c.third, c.fourth, c.shedOnly
+		in.Hosts[2], in.Hosts[3], in.EvacuateOnly = c.third, c.fourth, c.shedOnly
 		for _, step := range Plan(in) {
 			in.Shards[step.Shard].Voters = step.Voters
 		}
@@ -208,7 +208,7 @@ func TestWhatEachDutyDoesToAShard(t *testing.T) {
 func TestHostsAreEvenWithTheDirectoryAndWithout(t *testing.T) {
 	for shards := 1; shards < 30; shards++ {
 		in := layout(7, 0, 3, shards+1, 3)
-		in.Shards[shards].Aside = true
+		in.Shards[shards].Directory = true
 		converge(t, in, 3, 100)
 		with, _ := loads(in)
 		in.Shards = in.Shards[:shards]
@@ -221,9 +221,9 @@ func TestHostsAreEvenWithTheDirectoryAndWithout(t *testing.T) {
 func TestAVoterThatIsDownIsReplacedBeforeOneThatDrains(t *testing.T) {
 	for hosts, want := range map[int][]shard.HostID{5: {3, 4, 5}, 4: nil} {
 		in := layout(hosts, 0, 4, 1, 4)
-		in.Replicas, in.ShedOnly = 3, true
-		in.Hosts[0].Duty = Shed
-		in.Hosts[1].Duty, in.Hosts[1].Live = Shed, false
+		in.Replicas, in.EvacuateOnly = 3, true
+		in.Hosts[0].Mode = Evacuate
+		in.Hosts[1].Mode, in.Hosts[1].Live = Evacuate, false
 		var got []shard.HostID
 		for _, step := range Plan(in) {
 			got = step.Voters

@@ -5,34 +5,34 @@ import (
 	"slices"
 )
 
-// mend gives one group the right hosts, size and zones.
-func (p *planner) mend(g *group) {
+// satisfyConstraints gives one group the right hosts, size and zones.
+func (p *planner) satisfyConstraints(g *group) {
 	if g.Frozen {
 		return
 	}
-	resizable := !g.Pinned && !p.in.ShedOnly
+	resizable := !g.Pinned && !p.in.EvacuateOnly
 	p.shed(g)
 	if !resizable {
 		return
 	}
 	for len(g.voters) > max(g.Size, 1) {
-		p.swap(g, p.worstVoter(g), nobody, Resize)
+		p.swap(g, p.worstVoter(g), noHost, Resize)
 	}
 	for len(g.voters) < g.Size {
-		to := p.bestHost(g, nobody)
-		if to == nobody {
+		to := p.bestHost(g, noHost)
+		if to == noHost {
 			break
 		}
-		p.swap(g, nobody, to, Resize)
+		p.swap(g, noHost, to, Resize)
 	}
 	for p.movable(g) {
 		from := p.worstVoter(g)
-		crowd := p.crowd(g, from, from)
-		if crowd == 0 || from == g.pinnedLeader {
+		inZone := p.inZone(g, from, from)
+		if inZone == 0 || from == g.pinnedLeader {
 			break
 		}
 		to := p.bestHost(g, from)
-		if to == nobody || p.crowd(g, from, to) >= crowd {
+		if to == noHost || p.inZone(g, from, to) >= inZone {
 			break
 		}
 		p.swap(g, from, to, Zones)
@@ -46,12 +46,12 @@ func (p *planner) shed(g *group) {
 	for _, live := range []bool{false, true} {
 		for _, v := range slices.Clone(g.voters) {
 			h := p.hosts[v]
-			if h.Duty < Shed || h.Live != live {
+			if h.Mode < Evacuate || h.Live != live {
 				continue
 			}
 			to := p.bestHost(g, v)
 			spare := live && len(g.voters)-stranded > p.in.Replicas
-			if to != nobody || len(g.voters) > 1 && (h.Duty == Gone || spare) {
+			if to != noHost || len(g.voters) > 1 && (h.Mode == Drop || spare) {
 				p.swap(g, v, to, Replace)
 			} else if !live {
 				stranded++
@@ -66,8 +66,8 @@ func (p *planner) movable(g *group) bool {
 	return !g.Frozen && !g.Pinned && !slices.ContainsFunc(g.voters, func(v int) bool { return !p.hosts[v].Live })
 }
 
-// crowd counts the group's voters, but for one, in a host's zone.
-func (p *planner) crowd(g *group, except, host int) (n int) {
+// inZone counts the group's voters, but for one, in a host's zone.
+func (p *planner) inZone(g *group, except, host int) (n int) {
 	for _, v := range g.voters {
 		if v != except && p.zone[v] == p.zone[host] {
 			n++
@@ -77,19 +77,19 @@ func (p *planner) crowd(g *group, except, host int) (n int) {
 }
 
 // bestHost returns the lightest host of the least crowded zones, to take the
-// place of a voter or of nobody. Ties go a different way for each shard.
+// place of a voter or of none. Ties go a different way for each shard.
 func (p *planner) bestHost(g *group, leaving int) int {
-	best, bestCrowd := nobody, 0
+	best, bestInZone := noHost, 0
 	n := len(p.hosts)
 	for i, h := 0, int(uint64(g.ID)%uint64(n)); i < n; i, h = i+1, h+1 {
 		if h == n {
 			h = 0
 		}
-		if best != nobody && bestCrowd == 0 && p.load[h] >= p.load[best] || !p.hosts[h].Takes() || slices.Contains(g.voters, h) {
+		if best != noHost && bestInZone == 0 && p.load[h] >= p.load[best] || !p.hosts[h].Accepts() || slices.Contains(g.voters, h) {
 			continue
 		}
-		if crowd := p.crowd(g, leaving, h); best == nobody || cmp.Or(crowd-bestCrowd, p.load[h]-p.load[best]) < 0 {
-			best, bestCrowd = h, crowd
+		if inZone := p.inZone(g, leaving, h); best == noHost || cmp.Or(inZone-bestInZone, p.load[h]-p.load[best]) < 0 {
+			best, bestInZone = h, inZone
 		}
 	}
 	return best
@@ -99,7 +99,7 @@ func (p *planner) bestHost(g *group, leaving int) int {
 func (p *planner) worstVoter(g *group) int {
 	rank := func(v int) int {
 		switch {
-		case !p.hosts[v].Live || p.hosts[v].Duty >= Shed:
+		case !p.hosts[v].Live || p.hosts[v].Mode >= Evacuate:
 			return 2
 		case v == g.pinnedLeader:
 			return 0
@@ -107,17 +107,17 @@ func (p *planner) worstVoter(g *group) int {
 		return 1
 	}
 	return slices.MaxFunc(g.voters, func(a, b int) int {
-		return cmp.Or(rank(a)-rank(b), p.crowd(g, a, a)-p.crowd(g, b, b), p.load[a]-p.load[b])
+		return cmp.Or(rank(a)-rank(b), p.inZone(g, a, a)-p.inZone(g, b, b), p.load[a]-p.load[b])
 	})
 }
 
-// swap replaces a voter. Either side can be nobody.
+// swap replaces a voter. Either side can be noHost.
 func (p *planner) swap(g *group, from, to int, reason Reason) {
-	if from != nobody {
+	if from != noHost {
 		g.voters = slices.DeleteFunc(g.voters, func(v int) bool { return v == from })
 		p.load[from]--
 	}
-	if to != nobody {
+	if to != noHost {
 		g.voters = append(g.voters, to)
 		p.load[to]++
 	}
@@ -129,7 +129,7 @@ func (p *planner) lighten(g *group) {
 	for again := p.movable(g); again; {
 		again = false
 		for _, from := range slices.Clone(g.voters) {
-			if to := p.bestHost(g, from); to != nobody && p.load[to] <= p.load[from]-2 && p.crowd(g, from, to) <= p.crowd(g, from, from) {
+			if to := p.bestHost(g, from); to != noHost && p.load[to] <= p.load[from]-2 && p.inZone(g, from, to) <= p.inZone(g, from, from) {
 				p.swap(g, from, to, Replicas)
 				again = true
 			}
