@@ -1,4 +1,4 @@
-// Package level numbers what a cluster may send and store. docs/hosts.md says how
+// Package level numbers what a cluster may send and store. docs/peers.md says how
 // the hosts agree on it.
 package level
 

@@ -2,7 +2,7 @@
 // host's identity, founds or joins a cluster, spreads the member list, and
 // carries frames, calls and bulk streams. It knows nothing of Raft.
 //
-// docs/hosts.md gives the protocols and the formats.
+// docs/hosts.md and docs/peers.md give the protocols.
 package mesh
 
 import (
