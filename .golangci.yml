@@ -114,7 +114,7 @@ linters:
             - {pkg: github.com/rafthost/raft-host/cluster/internal/peers, desc: a plan depends on its input alone}
             - {pkg: os, desc: a plan depends on its input alone}
             - {pkg: time, desc: a plan depends on its input alone}
-            - {pkg: math/rand, desc: a plan depends on its input alone}
+            - {pkg: crypto/rand, desc: a plan depends on its input alone}
         host:
           files:
             - "!$test"

@@ -16,9 +16,10 @@ import (
 )
 
 const (
-	// ID and Kind are those of the directory's own shard.
-	ID   shard.ID = 1 << 52
-	Kind          = "cluster.directory"
+	// ID is the directory's own shard.
+	ID shard.ID = 1 << 52
+	// Kind names its state machine.
+	Kind = "cluster.directory"
 	// MaxFounders is the most voters that a new directory has. It is fixed, so that
 	// founders whose configurations differ still create the same group.
 	MaxFounders = 5
