@@ -1,6 +1,6 @@
 // Package upgrade runs the last release beside this build, as real processes:
 //
-//	go test ./integration/upgrade -upgrade
+//	go test -C integration ./upgrade -upgrade
 //
 // A feature that needs a new level adds itself to the list in features_test.go.
 package upgrade

@@ -19,7 +19,10 @@ import (
 	"time"
 )
 
-const mainPackage = "github.com/rafthost/raft-host/cmd/raft-host"
+const (
+	mainModule  = "github.com/rafthost/raft-host"
+	mainPackage = mainModule + "/cmd/raft-host"
+)
 
 // Patience bounds every wait. It is generous, for loaded machines.
 const Patience = 90 * time.Second
@@ -53,18 +56,27 @@ func Main(m *testing.M) int {
 	}
 	defer os.RemoveAll(dir)
 	binary = filepath.Join(dir, "raft-host.exe")
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binary, mainPackage)
-	if out, err := build.CombinedOutput(); err != nil {
-		fmt.Fprintf(os.Stderr, "building raft-host: %v\n%s", err, out)
+	if err := build(); err != nil {
+		fmt.Fprintln(os.Stderr, "building raft-host:", err)
 		return 1
 	}
-	list, err := exec.Command("go", "list", "-deps", "-f", listSources, mainPackage).Output()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "listing the sources of raft-host:", err)
-		return 1
-	}
-	sources = string(list)
 	return m.Run()
+}
+
+// build builds the binary in its own module, so that the dependencies of a test
+// module do not change it.
+func build() error {
+	out, err := outputIn("", "go", "list", "-m", "-f", "{{.Dir}}", mainModule)
+	if err != nil {
+		return err
+	}
+	root := strings.TrimSpace(string(out))
+	if _, err := outputIn(root, "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binary, mainPackage); err != nil {
+		return err
+	}
+	out, err = outputIn(root, "go", "list", "-deps", "-f", listSources, mainPackage)
+	sources = string(out)
+	return err
 }
 
 // Command prepares a run of the binary that sees none of the caller's

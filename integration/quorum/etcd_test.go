@@ -1,3 +1,5 @@
+// These tests compare the arithmetic of majorities with that of etcd. They are in
+// this module because they need its library.
 package quorum_test
 
 import (
