@@ -14,6 +14,8 @@ type attempts struct {
 	epoch uint16
 	slots []attemptSlot
 	free  []uint32
+	// spares counts the tokens that nextSpareToken has given out.
+	spares uint32
 }
 
 type attemptSlot struct {
@@ -34,6 +36,12 @@ func (f *attempts) token(slot uint32) uint64 {
 // keeps the slots far below the highest 256.
 func (f *attempts) spareToken(n uint32) uint64 {
 	return uint64(f.epoch)<<(2*slotBits) | uint64(n>>8)<<slotBits | (slotMask - uint64(n&0xff))
+}
+
+// nextSpareToken returns a spare token that is not in use.
+func (f *attempts) nextSpareToken() uint64 {
+	f.spares++
+	return f.spareToken(f.spares)
 }
 
 func (f *attempts) open(c *Call) uint64 {
@@ -118,7 +126,7 @@ func (r *router) send(c *Call, target shard.HostID, q *codec.Request) {
 	if target != self {
 		// A peer that is being removed may still count as live.
 		if l := r.w.links.to(target); l != nil {
-			q.Relay = rt.unreachableLeader != 0 && (c.detail == nil || c.detail.At == 0)
+			q.Relay = rt.relays(c)
 			l.sendRequest(q)
 		}
 	} else if m := r.local(rt); m != nil {
@@ -155,7 +163,9 @@ func (r *router) onReply(reply *codec.Reply) {
 	}
 	c := r.attempts.find(reply.Caller.Token)
 	if c == nil || c.shard != reply.Shard {
-		r.w.relays.onReply(reply)
+		if !r.onAnswer(reply) {
+			r.w.relays.onReply(reply)
+		}
 		return
 	}
 	rt, from := c.route, c.target

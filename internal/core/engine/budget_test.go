@@ -20,6 +20,8 @@ func TestF33TheUncommittedLogIsBoundedAcrossLeaders(t *testing.T) {
 	cl.create(plain, 1, 1, cl.hosts...)
 	cl.lose = func(m *codec.Message) bool { return m.Kind == raft.MsgAccept }
 	leader, leaders := cl.hosts[0], map[*host]bool{}
+	// The attempts are at one write. They differ in Since, or else the leader would log only the first.
+	id := shard.RequestID{Client: 1, Seq: 1}
 	for term := range 6 {
 		leaders[leader] = true
 		var last *engine.Call
@@ -27,7 +29,8 @@ func TestF33TheUncommittedLogIsBoundedAcrossLeaders(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			for range 8 {
 				last = new(engine.Call)
-				leader.Submit(ctx, last, 1, codec.OpWrite, make([]byte, size), &engine.Detail{ID: shard.RequestID{Client: 1, Seq: 1}})
+				id.Since++
+				leader.Submit(ctx, last, 1, codec.OpWrite, make([]byte, size), &engine.Detail{ID: id})
 			}
 			cl.tick(2)
 			cancel()

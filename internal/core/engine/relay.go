@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
@@ -12,7 +13,13 @@ import (
 type relays struct {
 	w    *worker
 	open map[uint64]relayed // by token
-	last uint32
+	// inquired is the tick at which each host last asked after its attempts at a shard.
+	inquired map[relayedRoute]uint64
+}
+
+type relayedRoute struct {
+	shard  shard.ID
+	caller shard.HostID
 }
 
 type relayed struct {
@@ -25,7 +32,8 @@ type relayed struct {
 const (
 	// maxRelays bounds the requests that one worker has passed on.
 	maxRelays = 1 << 16
-	// relayTicks is how long a relayed request is remembered.
+	// relayTicks is how long a relayed request is remembered once its caller has
+	// stopped asking after it.
 	relayTicks = 4 * attemptTicks
 )
 
@@ -36,10 +44,12 @@ func (r *relays) forward(q *codec.Request, leader shard.HostID) bool {
 		return false
 	}
 	if r.open == nil {
-		r.open = make(map[uint64]relayed)
+		r.open, r.inquired = make(map[uint64]relayed), make(map[relayedRoute]uint64)
 	}
-	r.last++
-	token := r.w.router.attempts.spareToken(r.last)
+	if q.Op == codec.OpStatus {
+		r.inquired[relayedRoute{q.Shard, q.Caller.Host}] = r.w.ticks
+	}
+	token := r.w.router.attempts.nextSpareToken()
 	r.open[token] = relayed{q.Shard, q.Caller, leader, r.w.ticks}
 	q.Caller.Token, q.Relay = token, false
 	l.sendRequest(q)
@@ -56,7 +66,10 @@ func (r *relays) onReply(reply *codec.Reply) {
 }
 
 func (r *relays) tick() {
-	r.fail(func(q relayed) bool { return r.w.ticks-q.tick >= relayTicks })
+	maps.DeleteFunc(r.inquired, func(_ relayedRoute, tick uint64) bool { return r.w.ticks-tick >= relayTicks })
+	r.fail(func(q relayed) bool {
+		return r.w.ticks-max(q.tick, r.inquired[relayedRoute{q.shard, q.caller.Host}]) >= relayTicks
+	})
 }
 
 // fail tells the callers of some relayed requests that no answer will come.

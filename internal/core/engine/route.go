@@ -9,7 +9,8 @@ import (
 const (
 	// routeIdleTicks is how long a route outlives its last call.
 	routeIdleTicks = 3
-	// attemptTicks is how long another host has to answer a first attempt.
+	// attemptTicks is how long another host has to answer a first attempt, unless
+	// an inquiry shows that it is still under way.
 	attemptTicks = raft.ElectionTicks + raft.ElectionTicks/2
 	// maxHints bounds the shards whose whereabouts a worker remembers.
 	maxHints = 1 << 18
@@ -54,6 +55,8 @@ type route struct {
 	replica *managedReplica // may be nil or stale: use router.local
 	leaderHint
 	refusals refusals
+	// inquiries has one for each peer with overdue attempts.
+	inquiries []inquiry
 
 	writes, others callList
 	bytes          int64
@@ -121,6 +124,16 @@ func (rt *route) noTargetObstacle() obstacle {
 func (rt *route) each(fn func(*Call)) {
 	rt.writes.each(fn)
 	rt.others.each(fn)
+}
+
+func (rt *route) has(test func(*Call) bool) (found bool) {
+	rt.each(func(c *Call) { found = found || test(c) })
+	return found
+}
+
+// relays reports whether a call's attempts ask their target to pass them on.
+func (rt *route) relays(c *Call) bool {
+	return rt.unreachableLeader != 0 && (c.detail == nil || c.detail.At == 0)
 }
 
 func (r *router) to(id shard.ID) *route {
@@ -319,13 +332,7 @@ func (r *router) tick() {
 func (r *router) tickRoute(rt *route) {
 	rt.quickRetries = 0
 	rt.leaderlessTicks++
-	r.recall(rt, func(c *Call) bool {
-		late := uint32(r.w.ticks)-c.sentAt >= attemptTicks<<c.timeouts
-		if late {
-			c.timeouts = min(c.timeouts+1, 3)
-		}
-		return late
-	})
+	r.inquire(rt)
 	waiting, diagnosis := false, r.diagnose(rt)
 	rt.each(func(c *Call) {
 		c.setDiagnosis(diagnosis)

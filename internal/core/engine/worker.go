@@ -35,11 +35,12 @@ type worker struct {
 	balancer balancer
 	health   health
 
-	router router
-	relays relays
-	fields fieldPoll
-	links  peerLinks
-	sends  sendSlots
+	router   router
+	relays   relays
+	inFlight writesInFlight
+	fields   fieldPoll
+	links    peerLinks
+	sends    sendSlots
 
 	log      logBuffer
 	logReads logReads
@@ -55,6 +56,7 @@ func newWorker(e *Engine, random *rand.Rand) *worker {
 	w.sends = sendSlots{w: w, free: 2 * e.config.Senders, begun: make(map[*managedReplica][]shard.HostID)}
 	w.fields = newFieldPoll(w)
 	w.waker.w, w.balancer.w, w.health.w, w.relays.w, w.links.w, w.log.w, w.logReads.w, w.sweep.w = w, w, w, w, w, w, w, w
+	w.inFlight.w = w
 	w.waker.tick()
 	w.balancer.tick()
 	return w
@@ -128,6 +130,7 @@ func (w *worker) tick() {
 	w.fields.resume()
 	w.router.tick()
 	w.relays.tick()
+	w.inFlight.tick()
 	w.sweep.tick()
 	w.children.tick()
 	w.replicas.freeMemory()
@@ -229,7 +232,7 @@ func (w *worker) serveAt(m *managedReplica, q *codec.Request) {
 	if q.Op != codec.OpReadStale {
 		w.waker.wakeIfLeaderless(m)
 	}
-	if q.Op == codec.OpWrite && !w.fields.admit(m, q) {
+	if q.Op == codec.OpWrite && (!w.fields.admit(m, q) || w.inFlight.join(m, q)) {
 		return
 	}
 	w.observer.Serve(&m.stats, q, m)
@@ -240,6 +243,9 @@ func (w *worker) serveAt(m *managedReplica, q *codec.Request) {
 // reply sends a reply on its way, which may end at this worker.
 func (w *worker) reply(r *codec.Reply) {
 	w.observer.Replied(r)
+	if len(w.inFlight.byCaller) > 0 {
+		w.inFlight.onReply(r)
+	}
 	if r.Caller.Host == w.self {
 		w.router.onReply(r)
 	} else if l := w.links.to(r.Caller.Host); l != nil {
