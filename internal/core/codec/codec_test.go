@@ -33,6 +33,13 @@ func encodeFrame(f *Frame) []byte {
 	for i := range f.Replies {
 		b = AppendReply(b, &f.Replies[i])
 	}
+	for _, p := range f.Placeholders {
+		b = AppendPlaceholder(b, p)
+	}
+	for _, p := range f.Pieces {
+		b = AppendPiece(b, p)
+	}
+	b = AppendSentBelow(b, f.SentBelow)
 	return b
 }
 
@@ -40,6 +47,9 @@ func decodeFrame(b []byte) (*Frame, error) {
 	f := new(Frame)
 	err := f.Decode(b, sender, receiver)
 	f.spare = nil
+	for i := range f.Pieces {
+		f.Pieces[i].Data = slices.Clone(f.Pieces[i].Data) // they alone alias the input
+	}
 	return f, err
 }
 

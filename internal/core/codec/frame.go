@@ -29,6 +29,8 @@ type Beat struct {
 	Leaving  bool
 	// Sent and Echo measure the round trip.
 	Sent, Echo int64
+	// AwaitsPieces asks the receiver for a frame with SentBelow.
+	AwaitsPieces bool
 }
 
 // A Message is a protocol message of one shard.
@@ -72,7 +74,8 @@ func AppendHeader(b []byte, h Header) []byte {
 func AppendBeat(b []byte, beat Beat) []byte {
 	b, start := open(b, 4)
 	b = appendBool(appendFixed(b, 1, beat.Sleepers), 2, beat.Leaving)
-	return finish(appendFixed(appendFixed(b, 3, uint64(beat.Sent)), 4, uint64(beat.Echo)), start)
+	b = appendFixed(appendFixed(b, 3, uint64(beat.Sent)), 4, uint64(beat.Echo))
+	return finish(appendBool(b, 5, beat.AwaitsPieces), start)
 }
 
 // AppendMessage adds a message to a frame.
@@ -143,7 +146,7 @@ func AppendReply(b []byte, r *Reply) []byte {
 	return finish(appendBytes(b, 6, r.Data), start)
 }
 
-// A Frame is a decoded frame. Nothing in it aliases the input.
+// A Frame is a decoded frame. Nothing in it but its pieces aliases the input.
 type Frame struct {
 	Header
 	Beat     Beat
@@ -151,6 +154,11 @@ type Frame struct {
 	Messages []Message
 	Requests []Request
 	Replies  []Reply
+
+	Placeholders []Placeholder
+	Pieces       []Piece
+	// SentBelow says that no more will come of the large items below this number.
+	SentBelow uint64
 
 	// spare is room for the entries of messages yet to be decoded.
 	spare []raft.Entry
@@ -187,6 +195,14 @@ func (f *Frame) Decode(b []byte, from, to shard.HostID) error {
 		case 7:
 			f.Replies = append(f.Replies, Reply{Caller: Caller{Host: to}})
 			c.Fail(f.Replies[len(f.Replies)-1].decode(b))
+		case 8:
+			f.Placeholders = append(f.Placeholders, Placeholder{Before: f.Counts()})
+			c.Fail(f.Placeholders[len(f.Placeholders)-1].decode(b))
+		case 9:
+			f.Pieces = append(f.Pieces, Piece{})
+			c.Fail(f.Pieces[len(f.Pieces)-1].decode(b))
+		case 10:
+			f.SentBelow = v
 		}
 		if room <= 0 {
 			c.Fail(errCrowded)
@@ -202,7 +218,8 @@ func (f *Frame) Reset() {
 	clear(f.Messages)
 	clear(f.Requests)
 	clear(f.Replies)
-	*f = Frame{Messages: f.Messages[:0], Requests: f.Requests[:0], Replies: f.Replies[:0]}
+	clear(f.Pieces)
+	*f = Frame{Messages: f.Messages[:0], Requests: f.Requests[:0], Replies: f.Replies[:0], Placeholders: f.Placeholders[:0], Pieces: f.Pieces[:0]}
 }
 
 func (beat *Beat) decode(b []byte) error {
@@ -217,6 +234,8 @@ func (beat *Beat) decode(b []byte) error {
 			beat.Sent = int64(v)
 		case 4:
 			beat.Echo = int64(v)
+		case 5:
+			beat.AwaitsPieces = v != 0
 		}
 	}
 	return c.Err()

@@ -155,12 +155,22 @@ func (s sampler) frame() (*Frame, *wire.Frame) {
 	w := &wire.Frame{Epoch: s.number(), ToEpoch: s.number(), Sequence: s.number()}
 	f := &Frame{Header: Header{w.Epoch, w.ToEpoch, w.Sequence}, HasBeat: s.coin()}
 	if f.HasBeat {
-		f.Beat = Beat{s.number(), s.coin(), int64(s.number()), int64(s.number())}
-		w.Beat = &wire.Beat{Sleepers: f.Beat.Sleepers, Leaving: f.Beat.Leaving, Sent: uint64(f.Beat.Sent), Echo: uint64(f.Beat.Echo)}
+		f.Beat = Beat{s.number(), s.coin(), int64(s.number()), int64(s.number()), s.coin()}
+		w.Beat = &wire.Beat{Sleepers: f.Beat.Sleepers, Leaving: f.Beat.Leaving, Sent: uint64(f.Beat.Sent), Echo: uint64(f.Beat.Echo), AwaitsPieces: f.Beat.AwaitsPieces}
 	}
 	f.Messages, w.Messages = several(s, s.message)
 	f.Requests, w.Requests = several(s, s.request)
 	f.Replies, w.Replies = several(s, s.reply)
+	f.Placeholders, w.Placeholders = several(s, func() (Placeholder, *wire.Placeholder) {
+		p := &wire.Placeholder{Shard: s.index(), Item: s.number()}
+		return Placeholder{shard.ID(p.Shard), p.Item, f.Counts()}, p
+	})
+	f.Pieces, w.Pieces = several(s, func() (Piece, *wire.Piece) {
+		p := &wire.Piece{Shard: s.index(), Item: s.number(), Size: MaxItemBytes, Offset: s.Uint64N(1 << 20), Data: []byte("piece")}
+		return Piece{shard.ID(p.Shard), p.Item, p.Size, p.Offset, p.Data}, p
+	})
+	f.SentBelow = s.number()
+	w.SentBelow = f.SentBelow
 	return f, w
 }
 

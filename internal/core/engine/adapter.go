@@ -58,9 +58,9 @@ func (p *workerAdapter) Send(msg codec.Message) {
 	}
 }
 
-func (p *workerAdapter) HasRoom(h shard.HostID) bool {
+func (p *workerAdapter) HasRoom(h shard.HostID, bytes int64) bool {
 	l := p.worker.links.to(h)
-	return l != nil && l.claimRoom(p.replica)
+	return l != nil && l.claimRoom(p.replica, int(bytes))
 }
 
 func (p *workerAdapter) Silence(h shard.HostID) int { return p.worker.links.silence(h) }

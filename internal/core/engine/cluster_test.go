@@ -34,6 +34,8 @@ type cluster struct {
 	// lose and loseReply see all that is carried, and may have it dropped.
 	lose      func(*codec.Message) bool
 	loseReply func(*codec.Reply) bool
+	// wires, unless nil, carry the frames in place of carry, and take time.
+	wires *wires
 	// watch is called after every round of the stages.
 	watch func()
 }
@@ -184,6 +186,7 @@ func (c *cluster) round() (busy bool) {
 		for _, to := range c.hosts {
 			busy = c.carry(h, to, transport.Control) || busy
 			busy = c.carry(h, to, transport.Log) || busy
+			busy = c.carry(h, to, transport.Bulk) || busy
 		}
 	}
 	if c.watch != nil {
@@ -193,6 +196,9 @@ func (c *cluster) round() (busy bool) {
 }
 
 func (c *cluster) carry(from, to *host, lane transport.Lane) (carried bool) {
+	if c.wires != nil {
+		return c.wires.carry(from, to, lane)
+	}
 	for frame := []byte(nil); from.up(); carried = true {
 		if frame = from.NextFrame(to.id, lane, frame); frame == nil {
 			break
@@ -209,7 +215,9 @@ func (c *cluster) filter(frame []byte, from, to *host) []byte {
 		return frame
 	}
 	var f codec.Frame
-	c.must(f.Decode(frame, from.id, to.id))
+	if c.must(f.Decode(frame, from.id, to.id)); f.SentBelow != 0 || len(f.Placeholders) > 0 {
+		return frame // large items are not filtered
+	}
 	kept := codec.AppendHeader(nil, f.Header)
 	if f.HasBeat {
 		kept = codec.AppendBeat(kept, f.Beat)

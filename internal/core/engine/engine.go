@@ -16,6 +16,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,7 +36,7 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// Config is everything that an engine depends on. Only its versions have defaults.
+// Config is everything that an engine depends on. Few of its fields have defaults.
 type Config struct {
 	Host shard.HostID
 	// Epoch is the host's boot count.
@@ -79,6 +80,9 @@ type Config struct {
 	MemoryBytes int64
 	// InlineBytes is the largest snapshot that needs no file or stream.
 	InlineBytes int
+	// PieceBytes, unless zero, replaces the size of the pieces in which large items are
+	// sent. It is also what a shard may put on a long link's log lane in a tick.
+	PieceBytes int
 	// KeepRemoved is as in [replica.RemovedCopies].
 	KeepRemoved time.Duration
 	// MaxClients and MaxResultBytes bound the table of results of new shards.
@@ -131,6 +135,7 @@ func Open(c Config) (*Engine, error) {
 	if c.AppVersion == nil {
 		c.AppVersion = func() uint32 { return 0 }
 	}
+	c.PieceBytes = cmp.Or(c.PieceBytes, defaultPieceBytes)
 	if c.HostName == nil {
 		c.HostName = shard.HostID.String
 	}

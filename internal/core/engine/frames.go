@@ -19,7 +19,7 @@ func (e *Engine) Outgoing(id shard.HostID, lane transport.Lane) <-chan struct{} 
 	return nil
 }
 
-// NextFrame takes the next frame for a peer on the control or log lane, or nil.
+// NextFrame takes the next frame for a peer on a lane, or nil.
 // It begins with FramePrefixBytes free bytes. Spare is a buffer to reuse.
 func (e *Engine) NextFrame(id shard.HostID, lane transport.Lane, spare []byte) []byte {
 	p := e.peer(id)
@@ -70,13 +70,21 @@ func (e *Engine) Deliver(from shard.HostID, lane transport.Lane, frame []byte) e
 	}
 	e.noteFrame(p, l, f)
 	if f.HasBeat {
-		p.leaving.Store(f.Beat.Leaving)
-		e.compareSleepers(p, f.Beat.Sleepers)
+		e.takeBeat(p, f.Beat)
+	}
+	if lane == transport.Bulk {
+		defer e.distributeReady(p, 0)
+		return p.reassembly.takePieces(f)
 	}
 	// The protocol copes with repeats. A request must arrive at most once, or
 	// else a refusal would not show that it had no effect.
 	if lane == transport.Log && f.Sequence > l.lastReceived && f.ToEpoch == e.config.Epoch {
 		l.lastReceived = f.Sequence
+		if p.reassembly.affects(f) {
+			p.reassembly.takeInOrder(f)
+			e.distributeReady(p, len(frame))
+			return nil
+		}
 	} else {
 		f.Requests = emptied(f.Requests)
 	}
@@ -86,6 +94,20 @@ func (e *Engine) Deliver(from shard.HostID, lane transport.Lane, frame []byte) e
 		}
 	}
 	return nil
+}
+
+// distributeReady posts what a peer's reassembly has ready, some of which may have come
+// straight from a frame of so many bytes. The caller holds p.mu.
+func (e *Engine) distributeReady(p *peer, frameBytes int) {
+	r := &p.reassembly
+	if r.ready.Counts() != (codec.ItemCounts{}) {
+		stampArrival(&r.ready, e.recorder.Now())
+		for i := range e.workers {
+			e.distribute(&r.ready, i, transport.Log, frameBytes+r.readyBytes)
+		}
+		r.ready.Reset()
+	}
+	r.readyBytes = 0
 }
 
 // inboxLimit leaves room for the control lane after the log lane has filled an inbox

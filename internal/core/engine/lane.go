@@ -8,6 +8,7 @@ import (
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"github.com/rafthost/raft-host/shard"
+	"github.com/rafthost/raft-host/transport"
 )
 
 const (
@@ -17,8 +18,8 @@ const (
 
 	// frameBytes is where frames are cut. One item may be larger.
 	frameBytes = 1 << 20
-	// laneRoomBytes is the queue past which leaders hold their entries back.
-	laneRoomBytes = 4 << 20
+	// logRoomBytes is the log lane's roomBytes.
+	logRoomBytes = 4 << 20
 	// laneLimitBytes is the queue past which everything is dropped.
 	laneLimitBytes = 64 << 20
 	// spareFrames is how many buffers a lane keeps for reuse.
@@ -33,11 +34,14 @@ type lane struct {
 	engine *Engine
 	signal runq.Signal
 	bytes  atomic.Int64
+	// roomBytes is the queue past which leaders hold their entries back.
+	roomBytes int64
 	// wanted is set when a worker waits for the queue to drain.
 	wanted atomic.Bool
 
 	mu       sync.Mutex
 	frames   runq.FIFO[[]byte]
+	pieces   pieceQueue // in place of frames, on the bulk lane
 	spare    [][]byte
 	sequence uint64
 	closed   bool
@@ -53,7 +57,11 @@ type lane struct {
 	lastSeen uint64
 }
 
-func (l *lane) init(e *Engine, to shard.HostID) {
+func (l *lane) init(e *Engine, to shard.HostID, class transport.Lane) {
+	l.roomBytes, l.pieces.pieceBytes = logRoomBytes, e.config.PieceBytes
+	if class == transport.Bulk {
+		l.roomBytes = bulkRoomBytes
+	}
 	l.engine, l.signal, l.tracer = e, runq.NewSignal(), e.recorder.NewBatchTracer(to)
 }
 
@@ -74,6 +82,10 @@ func (l *lane) add(frame []byte, timed ...telemetry.WaitingRequest) []byte {
 	}
 	l.frames.Push(frame)
 	l.trace(timed)
+	return l.emptyFrame()
+}
+
+func (l *lane) emptyFrame() (frame []byte) {
 	if n := len(l.spare); n > 0 {
 		frame, l.spare = l.spare[n-1], l.spare[:n-1]
 		return frame[:frameStart]
@@ -98,11 +110,15 @@ func (l *lane) next(spare []byte) (frame []byte, sequence uint64, requests telem
 	if cap(spare) >= frameStart && cap(spare) <= 4*frameBytes && len(l.spare) < spareFrames {
 		l.spare = append(l.spare, spare)
 	}
-	if l.frames.Len() == 0 {
+	switch {
+	case l.frames.Len() > 0:
+		frame = l.frames.Pop()
+		l.count(frameStart - len(frame))
+	case l.pieces.hasFrame():
+		frame = l.nextPieces()
+	default:
 		return nil, 0, requests
 	}
-	frame = l.frames.Pop()
-	l.count(frameStart - len(frame))
 	l.sequence++
 	return frame, l.sequence, l.tracer.Take(l.sequence)
 }
@@ -111,12 +127,12 @@ func (l *lane) next(spare []byte) (frame []byte, sequence uint64, requests telem
 // bytes. An empty queue always has room, so that slow peers cannot stop the others.
 func (l *lane) hasRoom(more int) bool {
 	queued := l.bytes.Load() + int64(more)
-	return queued == 0 || queued < laneRoomBytes && l.engine.queued.Used() < l.engine.queued.Limit
+	return queued == 0 || queued < l.roomBytes && l.engine.queued.Used() < l.engine.queued.Limit
 }
 
 func (l *lane) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.count(-int(l.bytes.Load()))
-	l.frames, l.closed = runq.FIFO[[]byte]{}, true
+	l.frames, l.pieces, l.closed = runq.FIFO[[]byte]{}, pieceQueue{}, true
 }

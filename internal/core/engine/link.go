@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
@@ -18,9 +19,20 @@ type link struct {
 	peer   *peer
 	frames [2][]byte
 	// timed are the timed requests in the frame for the log lane.
-	timed telemetry.WaitingRequests
-	// blocked are the leaders that wait for room on the log lane, in turn.
-	blocked runq.FIFO[*managedReplica]
+	timed   telemetry.WaitingRequests
+	blocked [3]blockedLeaders // by lane
+	// long is the peer's distance as of this tick. If it is set, sentInTick has the bytes
+	// that each shard has since put on the log lane.
+	long       bool
+	sentInTick map[shard.ID]int
+}
+
+// entryLanes are the lanes that carry entries.
+var entryLanes = [...]transport.Lane{transport.Log, transport.Bulk}
+
+// blockedLeaders wait for room on a lane, in turn.
+type blockedLeaders struct {
+	turns   runq.FIFO[*managedReplica]
 	waiting map[*managedReplica]bool
 }
 
@@ -79,7 +91,10 @@ func (ls *peerLinks) to(id shard.HostID) *link {
 
 func (ls *peerLinks) add(p *peer) {
 	i, _ := ls.find(p.id)
-	l := &link{id: p.id, peer: p, frames: [2][]byte{newFrame(), newFrame()}, waiting: make(map[*managedReplica]bool)}
+	l := &link{id: p.id, peer: p, frames: [2][]byte{newFrame(), newFrame()}, sentInTick: make(map[shard.ID]int)}
+	for _, lane := range entryLanes {
+		l.blocked[lane].waiting = make(map[*managedReplica]bool)
+	}
 	ls.all = slices.Insert(ls.all, i, l)
 }
 
@@ -99,17 +114,59 @@ func laneOf(kind raft.MessageKind) transport.Lane {
 }
 
 func (l *link) send(m *codec.Message) {
-	lane := laneOf(m.Kind)
-	l.put(lane, codec.AppendMessage(l.frames[lane], m))
+	if lane, bytes := laneOf(m.Kind), messageBytes(m); l.divert(m.Shard, bytes) {
+		l.putLarge(m.Shard, codec.AppendMessage(make([]byte, 0, bytes+itemOverhead), m))
+	} else {
+		l.put(lane, codec.AppendMessage(l.frames[lane], m))
+	}
 }
 
 func (l *link) sendRequest(q *codec.Request) {
 	l.timed.Forward(q)
-	l.put(transport.Log, codec.AppendRequest(l.frames[transport.Log], q))
+	if l.divert(q.Shard, len(q.Data)) {
+		l.putLarge(q.Shard, codec.AppendRequest(make([]byte, 0, len(q.Data)+itemOverhead), q))
+	} else {
+		l.put(transport.Log, codec.AppendRequest(l.frames[transport.Log], q))
+	}
 }
 
 func (l *link) sendReply(r *codec.Reply) {
-	l.put(transport.Log, codec.AppendReply(l.frames[transport.Log], r))
+	if l.divert(r.Shard, len(r.Data)) {
+		l.putLarge(r.Shard, codec.AppendReply(make([]byte, 0, len(r.Data)+itemOverhead), r))
+	} else {
+		l.put(transport.Log, codec.AppendReply(l.frames[transport.Log], r))
+	}
+}
+
+// isLarge reports whether a shard's next item, with a payload of so many bytes, belongs
+// on the bulk lane. On a long link that goes by all that the shard has lately sent, since
+// many items of middling size hold others up as one large one does.
+func (l *link) isLarge(id shard.ID, bytes int) bool {
+	if bytes <= frameBytes && !l.long {
+		return false
+	}
+	c := &l.peer.lanes[transport.Bulk].engine.config
+	return bytes > c.PieceBytes/tinyPerPiece && bytes+l.sentInTick[id] > c.PieceBytes && c.Level() > level.First
+}
+
+// tinyPerPiece sets the size of the items that gain nothing from the bulk lane, since
+// they are hardly larger than their placeholders.
+const tinyPerPiece = 128
+
+// divert is isLarge for an item that is about to be sent.
+func (l *link) divert(id shard.ID, bytes int) bool {
+	large := l.isLarge(id, bytes)
+	if l.long && !large && bytes > 0 {
+		l.sentInTick[id] += bytes
+	}
+	return large
+}
+
+// putLarge queues an encoded item on the bulk lane, and its placeholder on the log lane.
+func (l *link) putLarge(id shard.ID, encoded []byte) {
+	if number := l.peer.lanes[transport.Bulk].addLarge(id, encoded); number != 0 {
+		l.put(transport.Log, codec.AppendPlaceholder(l.frames[transport.Log], codec.Placeholder{Shard: id, Item: number}))
+	}
 }
 
 func (l *link) put(lane transport.Lane, frame []byte) {
@@ -130,30 +187,43 @@ func (l *link) queue(lane transport.Lane, frame []byte) []byte {
 
 // flush ends a turn. It reports whether blocked leaders could go on at once.
 func (l *link) flush() (again bool) {
-	if l.blocked.Len() > 0 {
-		l.peer.lanes[transport.Log].wanted.Store(true)
+	for _, lane := range entryLanes {
+		if l.blocked[lane].turns.Len() > 0 {
+			l.peer.lanes[lane].wanted.Store(true)
+		}
 	}
 	for lane, frame := range l.frames {
 		if len(frame) > frameStart {
 			l.frames[lane] = l.queue(transport.Lane(lane), frame)
 		}
 	}
-	return l.blocked.Len() > 0 && l.hasRoom()
+	return l.canUnblock(transport.Log) || l.canUnblock(transport.Bulk)
 }
 
-func (l *link) hasRoom() bool {
-	return l.peer.lanes[transport.Log].hasRoom(len(l.frames[transport.Log]) - frameStart)
+func (l *link) canUnblock(lane transport.Lane) bool {
+	return l.blocked[lane].turns.Len() > 0 && l.hasRoom(lane)
 }
 
-// claimRoom reports whether a leader may send entries now. If not, it is flushed
-// again when its turn comes.
-func (l *link) claimRoom(m *managedReplica) bool {
-	if l.hasRoom() {
+func (l *link) hasRoom(lane transport.Lane) bool {
+	if lane == transport.Bulk {
+		return l.peer.lanes[lane].hasRoom(0)
+	}
+	return l.peer.lanes[lane].hasRoom(len(l.frames[lane]) - frameStart)
+}
+
+// claimRoom reports whether a leader may send so many bytes of entries now. If not, it
+// is flushed again when its turn comes.
+func (l *link) claimRoom(m *managedReplica, bytes int) bool {
+	lane := transport.Log
+	if l.isLarge(m.id, bytes) {
+		lane = transport.Bulk
+	}
+	if l.hasRoom(lane) {
 		return true
 	}
-	if !l.waiting[m] {
-		l.waiting[m] = true
-		l.blocked.Push(m)
+	if b := &l.blocked[lane]; !b.waiting[m] {
+		b.waiting[m] = true
+		b.turns.Push(m)
 	}
 	return false
 }
@@ -162,11 +232,21 @@ func (l *link) claimRoom(m *managedReplica) bool {
 // is, ahead of those with fresh entries.
 func (ls *peerLinks) unblock() {
 	for _, l := range ls.all {
-		for n := l.blocked.Len(); n > 0 && l.hasRoom(); n-- {
-			m := l.blocked.Pop()
-			delete(l.waiting, m)
-			m.Flush()
-			ls.w.touch(m)
+		for _, lane := range entryLanes {
+			b := &l.blocked[lane]
+			for n := b.turns.Len(); n > 0 && l.hasRoom(lane); n-- {
+				m := b.turns.Pop()
+				delete(b.waiting, m)
+				m.Flush()
+				ls.w.touch(m)
+			}
 		}
+	}
+}
+
+func (ls *peerLinks) tick() {
+	for _, l := range ls.all {
+		l.long = l.peer.distance.long.Load()
+		clear(l.sentInTick)
 	}
 }

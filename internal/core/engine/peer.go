@@ -5,7 +5,9 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/telemetry"
@@ -27,8 +29,9 @@ const (
 
 // A peer is another host. Its liveness stands in for that of all its replicas.
 type peer struct {
-	id    shard.HostID
-	lanes [2]lane // control and log
+	id       shard.HostID
+	lanes    [3]lane // control, log and bulk
+	distance distance
 
 	silence atomic.Int32 // ticks since its last frame
 	steady  atomic.Bool
@@ -40,8 +43,9 @@ type peer struct {
 	stats          telemetry.PeerStats
 
 	// mu orders news of the peer with its frames on their way to the workers.
-	mu      sync.Mutex
-	upTicks int
+	mu         sync.Mutex
+	upTicks    int
+	reassembly reassembly
 	// difference is the latest between the peer's digest and follows, seen in so
 	// many beats. investigated is the last one for which shards were woken.
 	difference, investigated uint64
@@ -91,10 +95,10 @@ func (e *Engine) AddPeer(id shard.HostID) {
 	if known || id == e.config.Host {
 		return
 	}
-	p := &peer{id: id}
+	p := &peer{id: id, reassembly: reassembly{from: id, to: e.config.Host}}
 	p.silence.Store(raft.ElectionTicks)
 	for i := range p.lanes {
-		p.lanes[i].init(e, id)
+		p.lanes[i].init(e, id, transport.Lane(i))
 	}
 	for _, w := range e.workers {
 		w.inbox.post(func() { w.links.add(p) })
@@ -141,7 +145,7 @@ func (e *Engine) Resigned(id shard.HostID) bool {
 }
 
 func (e *Engine) beat(p *peer) {
-	beat := codec.Beat{Sleepers: p.leads.Load(), Leaving: e.leaving.Load()}
+	beat := codec.Beat{Sleepers: p.leads.Load(), Leaving: e.leaving.Load(), AwaitsPieces: p.reassembly.waiting.Load()}
 	p.stats.Stamp(&beat, e.recorder.Now())
 	p.lanes[transport.Control].add(codec.AppendBeat(newFrame(), beat))
 }
@@ -152,6 +156,8 @@ func (e *Engine) tickPeer(p *peer) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.reassembly.tick()
+	e.distributeReady(p, 0)
 	switch silence := p.silence.Add(1); {
 	case silence < raft.ElectionTicks:
 		if p.upTicks++; p.upTicks == steadyTicks {
@@ -170,6 +176,7 @@ func (e *Engine) tickPeer(p *peer) {
 
 func (e *Engine) peerDown(p *peer) {
 	p.upTicks = 0
+	p.reassembly.discard()
 	p.steady.Store(false)
 	e.tellWorkers(func(w *worker) { w.waker.peerDown(p.id) })
 }
@@ -183,7 +190,10 @@ func (e *Engine) heard(p *peer, h codec.Header) bool {
 	wasLive := p.live()
 	if p.epoch.Swap(h.Epoch) != h.Epoch {
 		p.lanes[transport.Log].lastReceived = 0
-		p.lanes[transport.Log].lastSeen, p.lanes[transport.Control].lastSeen = 0, 0
+		for i := range p.lanes {
+			p.lanes[i].lastSeen = 0
+		}
+		p.reassembly.sequence, p.reassembly.sentBelow = 0, 0
 		p.leaving.Store(false)
 		if wasLive {
 			e.peerDown(p)
@@ -197,6 +207,17 @@ func (e *Engine) heard(p *peer, h codec.Header) bool {
 		e.tellWorkers(func(w *worker) { w.waker.peerUp(p.id) })
 	}
 	return true
+}
+
+// takeBeat acts on a peer's heartbeat. The caller holds p.mu.
+func (e *Engine) takeBeat(p *peer, beat codec.Beat) {
+	p.leaving.Store(beat.Leaving)
+	e.compareSleepers(p, beat.Sleepers)
+	// On a long link the bulk lane is connected early, since that takes several round trips.
+	becameLong := beat.Echo != 0 && p.distance.sample(time.Duration(e.recorder.Now()-beat.Echo))
+	if (becameLong || beat.AwaitsPieces) && e.config.Level() > level.First {
+		p.lanes[transport.Bulk].reportProgress()
+	}
 }
 
 // compareSleepers looks for shards that sleep here while their leader has moved

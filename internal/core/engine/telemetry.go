@@ -28,6 +28,10 @@ func (e *Engine) noteFrame(p *peer, l *lane, f *codec.Frame) {
 	if f.HasBeat {
 		p.stats.Beat(f.Beat, now)
 	}
+	stampArrival(f, now)
+}
+
+func stampArrival(f *codec.Frame, now telemetry.Instant) {
 	for i := range f.Requests {
 		f.Requests[i].Arrived = now
 	}
@@ -82,7 +86,7 @@ func (e *Engine) Reading() telemetry.Reading {
 		LogBytes: u.Log,
 	}
 	for _, p := range *e.peers.Load() {
-		queued := p.lanes[transport.Control].bytes.Load() + p.lanes[transport.Log].bytes.Load()
+		queued := p.lanes[transport.Control].bytes.Load() + p.lanes[transport.Log].bytes.Load() + p.lanes[transport.Bulk].bytes.Load()
 		r.Peers = append(r.Peers, telemetry.PeerReading{ID: p.id, Live: p.live(), QueuedBytes: queued, Stats: &p.stats})
 	}
 	return r

@@ -130,6 +130,7 @@ func (w *worker) tick() {
 	w.fields.resume()
 	w.router.tick()
 	w.relays.tick()
+	w.links.tick()
 	w.inFlight.tick()
 	w.sweep.tick()
 	w.children.tick()

@@ -29,7 +29,7 @@ func (n *Node) requestFromDisk(f *follower) {
 	}
 	d := f.disk
 	d.sent = slices.DeleteFunc(d.sent, func(last uint64) bool { return last <= f.match || last >= f.next })
-	for !d.reading && f.next <= n.log.evicted.Index && len(d.sent) < diskAppends && n.env.HasRoom(f.Host) {
+	for !d.reading && f.next <= n.log.evicted.Index && len(d.sent) < diskAppends && n.env.HasRoom(f.Host, maxDiskAppendBytes) {
 		if len(d.unsent) == 0 || d.unsent[0].Index != f.next {
 			d.unsent, d.reading = nil, n.env.ReadEntries(f.Addr, f.next-1)
 			return

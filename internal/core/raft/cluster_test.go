@@ -135,9 +135,9 @@ func (h *testHost) SendSnapshot(to Addr) {
 	h.Send(Message{Kind: MsgSnapshot, From: n.Status().Self, To: to, Term: n.Status().Term, SnapshotMeta: &cut})
 }
 
-func (h *testHost) HasRoom(shard.HostID) bool      { return true }
-func (h *testHost) Silence(peer shard.HostID) int  { return h.silence[peer] }
-func (h *testHost) Leaving(peer shard.HostID) bool { return h.c.hosts[peer-1].leaving }
+func (h *testHost) HasRoom(shard.HostID, int64) bool { return true }
+func (h *testHost) Silence(peer shard.HostID) int    { return h.silence[peer] }
+func (h *testHost) Leaving(peer shard.HostID) bool   { return h.c.hosts[peer-1].leaving }
 
 func (h *testHost) ToggleSleep(peer shard.HostID, term uint64, leading bool) {
 	if p := (sleepPact{peer, term, leading}); h.sleepsOn[p] {

@@ -21,9 +21,9 @@ type Env interface {
 	// end is told to EntriesRead. If it cannot now, it reports false, and the owner
 	// calls Flush again when it can.
 	ReadEntries(to Addr, after uint64) bool
-	// HasRoom reports whether more entries may be queued for a host. After a
-	// no, the owner calls Flush again when there is room.
-	HasRoom(h shard.HostID) bool
+	// HasRoom reports whether entries of so many bytes may be queued for a host.
+	// After a no, the owner calls Flush again when there is room.
+	HasRoom(h shard.HostID, bytes int64) bool
 	// Silence returns the ticks since a host was heard from: zero for this one.
 	Silence(h shard.HostID) int
 	// Leaving reports whether the member on a host wants no leadership, because

@@ -77,11 +77,13 @@ func (n *Node) replicate(f *follower) {
 		}
 	}
 	f.disk = nil
-	for f.mode == streaming && f.next <= l.Last() &&
-		l.offset(f.next-1)-l.offset(f.window) < windowBytes && n.env.HasRoom(f.Host) {
+	for f.mode == streaming && f.next <= l.Last() && l.offset(f.next-1)-l.offset(f.window) < windowBytes {
 		through, start := f.next, l.offset(f.next-1)
 		for through < l.Last() && l.offset(through+1)-start <= maxAppendBytes {
 			through++
+		}
+		if !n.env.HasRoom(f.Host, l.offset(through)-start) {
+			return
 		}
 		n.sendEntries(f, l.Entries(f.next-1, through))
 	}

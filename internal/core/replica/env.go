@@ -41,7 +41,7 @@ type Peers interface {
 	// ContextOf returns a context that ends when a request's caller has left. That is
 	// known only of the callers on this host.
 	ContextOf(c codec.Caller) context.Context
-	HasRoom(h shard.HostID) bool
+	HasRoom(h shard.HostID, bytes int64) bool
 	Silence(h shard.HostID) int
 	Leaving(h shard.HostID) bool
 	ToggleSleep(peer shard.HostID, term uint64, leading bool)

@@ -30,11 +30,17 @@ type Frame struct {
 	// The receiver's boot count, as far as the sender knows.
 	ToEpoch uint64 `protobuf:"fixed64,2,opt,name=to_epoch,json=toEpoch,proto3" json:"to_epoch,omitempty"`
 	// Rises with each frame on a lane.
-	Sequence      uint64     `protobuf:"fixed64,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	Beat          *Beat      `protobuf:"bytes,4,opt,name=beat,proto3" json:"beat,omitempty"`
-	Messages      []*Message `protobuf:"bytes,5,rep,name=messages,proto3" json:"messages,omitempty"`
-	Requests      []*Request `protobuf:"bytes,6,rep,name=requests,proto3" json:"requests,omitempty"`
-	Replies       []*Reply   `protobuf:"bytes,7,rep,name=replies,proto3" json:"replies,omitempty"`
+	Sequence uint64     `protobuf:"fixed64,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Beat     *Beat      `protobuf:"bytes,4,opt,name=beat,proto3" json:"beat,omitempty"`
+	Messages []*Message `protobuf:"bytes,5,rep,name=messages,proto3" json:"messages,omitempty"`
+	Requests []*Request `protobuf:"bytes,6,rep,name=requests,proto3" json:"requests,omitempty"`
+	Replies  []*Reply   `protobuf:"bytes,7,rep,name=replies,proto3" json:"replies,omitempty"`
+	// From level 2, on the log lane. Their order among the other items matters.
+	Placeholders []*Placeholder `protobuf:"bytes,8,rep,name=placeholders,proto3" json:"placeholders,omitempty"`
+	// From level 2, on the bulk lane.
+	Pieces []*Piece `protobuf:"bytes,9,rep,name=pieces,proto3" json:"pieces,omitempty"`
+	// After this frame, no piece will come of any item with a lower number.
+	SentBelow     uint64 `protobuf:"varint,10,opt,name=sent_below,json=sentBelow,proto3" json:"sent_below,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -118,6 +124,160 @@ func (x *Frame) GetReplies() []*Reply {
 	return nil
 }
 
+func (x *Frame) GetPlaceholders() []*Placeholder {
+	if x != nil {
+		return x.Placeholders
+	}
+	return nil
+}
+
+func (x *Frame) GetPieces() []*Piece {
+	if x != nil {
+		return x.Pieces
+	}
+	return nil
+}
+
+func (x *Frame) GetSentBelow() uint64 {
+	if x != nil {
+		return x.SentBelow
+	}
+	return 0
+}
+
+// Placeholder keeps the place of a large item that is sent in pieces.
+type Placeholder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Shard uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	// The item's number. Numbers rise from 1 in each boot of the sender.
+	Item          uint64 `protobuf:"varint,2,opt,name=item,proto3" json:"item,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Placeholder) Reset() {
+	*x = Placeholder{}
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Placeholder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Placeholder) ProtoMessage() {}
+
+func (x *Placeholder) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Placeholder.ProtoReflect.Descriptor instead.
+func (*Placeholder) Descriptor() ([]byte, []int) {
+	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Placeholder) GetShard() uint64 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *Placeholder) GetItem() uint64 {
+	if x != nil {
+		return x.Item
+	}
+	return 0
+}
+
+// Piece is part of a large item. The whole is a Frame with one message, request
+// or reply and nothing else.
+type Piece struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Shard uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	Item  uint64                 `protobuf:"varint,2,opt,name=item,proto3" json:"item,omitempty"`
+	// The length of the whole.
+	Size          uint64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	Offset        uint64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	Data          []byte `protobuf:"bytes,5,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Piece) Reset() {
+	*x = Piece{}
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Piece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Piece) ProtoMessage() {}
+
+func (x *Piece) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Piece.ProtoReflect.Descriptor instead.
+func (*Piece) Descriptor() ([]byte, []int) {
+	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Piece) GetShard() uint64 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *Piece) GetItem() uint64 {
+	if x != nil {
+		return x.Item
+	}
+	return 0
+}
+
+func (x *Piece) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Piece) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Piece) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 // Beat is the one heartbeat that stands for all sleeping shards.
 type Beat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -129,14 +289,16 @@ type Beat struct {
 	// The sender's clock, in nanoseconds since 1970.
 	Sent uint64 `protobuf:"fixed64,3,opt,name=sent,proto3" json:"sent,omitempty"`
 	// The latest sent that came from the receiver, plus the time since it came.
-	Echo          uint64 `protobuf:"fixed64,4,opt,name=echo,proto3" json:"echo,omitempty"`
+	Echo uint64 `protobuf:"fixed64,4,opt,name=echo,proto3" json:"echo,omitempty"`
+	// From level 2: the sender waits for pieces, and asks for a frame with sent_below.
+	AwaitsPieces  bool `protobuf:"varint,5,opt,name=awaits_pieces,json=awaitsPieces,proto3" json:"awaits_pieces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Beat) Reset() {
 	*x = Beat{}
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[1]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -148,7 +310,7 @@ func (x *Beat) String() string {
 func (*Beat) ProtoMessage() {}
 
 func (x *Beat) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[1]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -161,7 +323,7 @@ func (x *Beat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Beat.ProtoReflect.Descriptor instead.
 func (*Beat) Descriptor() ([]byte, []int) {
-	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{1}
+	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Beat) GetSleepers() uint64 {
@@ -190,6 +352,13 @@ func (x *Beat) GetEcho() uint64 {
 		return x.Echo
 	}
 	return 0
+}
+
+func (x *Beat) GetAwaitsPieces() bool {
+	if x != nil {
+		return x.AwaitsPieces
+	}
+	return false
 }
 
 // Message goes from one replica to another. The hosts are the connection's.
@@ -228,7 +397,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[2]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -240,7 +409,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[2]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -253,7 +422,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{2}
+	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Message) GetShard() uint64 {
@@ -422,7 +591,7 @@ type Mark struct {
 
 func (x *Mark) Reset() {
 	*x = Mark{}
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[3]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -434,7 +603,7 @@ func (x *Mark) String() string {
 func (*Mark) ProtoMessage() {}
 
 func (x *Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[3]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -447,7 +616,7 @@ func (x *Mark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mark.ProtoReflect.Descriptor instead.
 func (*Mark) Descriptor() ([]byte, []int) {
-	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{3}
+	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Mark) GetIndex() uint64 {
@@ -489,7 +658,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[4]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -501,7 +670,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[4]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -514,7 +683,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{4}
+	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Request) GetShard() uint64 {
@@ -616,7 +785,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[5]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -628,7 +797,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[5]
+	mi := &file_rafthost_wire_v1_frame_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -641,7 +810,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{5}
+	return file_rafthost_wire_v1_frame_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Reply) GetShard() uint64 {
@@ -690,7 +859,7 @@ var File_rafthost_wire_v1_frame_proto protoreflect.FileDescriptor
 
 const file_rafthost_wire_v1_frame_proto_rawDesc = "" +
 	"\n" +
-	"\x1crafthost/wire/v1/frame.proto\x12\x10rafthost.wire.v1\x1a\x1brafthost/wire/v1/raft.proto\"\xa1\x02\n" +
+	"\x1crafthost/wire/v1/frame.proto\x12\x10rafthost.wire.v1\x1a\x1brafthost/wire/v1/raft.proto\"\xb4\x03\n" +
 	"\x05Frame\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x06R\x05epoch\x12\x19\n" +
 	"\bto_epoch\x18\x02 \x01(\x06R\atoEpoch\x12\x1a\n" +
@@ -698,12 +867,27 @@ const file_rafthost_wire_v1_frame_proto_rawDesc = "" +
 	"\x04beat\x18\x04 \x01(\v2\x16.rafthost.wire.v1.BeatR\x04beat\x125\n" +
 	"\bmessages\x18\x05 \x03(\v2\x19.rafthost.wire.v1.MessageR\bmessages\x125\n" +
 	"\brequests\x18\x06 \x03(\v2\x19.rafthost.wire.v1.RequestR\brequests\x121\n" +
-	"\areplies\x18\a \x03(\v2\x17.rafthost.wire.v1.ReplyR\areplies\"d\n" +
+	"\areplies\x18\a \x03(\v2\x17.rafthost.wire.v1.ReplyR\areplies\x12A\n" +
+	"\fplaceholders\x18\b \x03(\v2\x1d.rafthost.wire.v1.PlaceholderR\fplaceholders\x12/\n" +
+	"\x06pieces\x18\t \x03(\v2\x17.rafthost.wire.v1.PieceR\x06pieces\x12\x1d\n" +
+	"\n" +
+	"sent_below\x18\n" +
+	" \x01(\x04R\tsentBelow\"7\n" +
+	"\vPlaceholder\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
+	"\x04item\x18\x02 \x01(\x04R\x04item\"q\n" +
+	"\x05Piece\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
+	"\x04item\x18\x02 \x01(\x04R\x04item\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x16\n" +
+	"\x06offset\x18\x04 \x01(\x04R\x06offset\x12\x12\n" +
+	"\x04data\x18\x05 \x01(\fR\x04data\"\x89\x01\n" +
 	"\x04Beat\x12\x1a\n" +
 	"\bsleepers\x18\x01 \x01(\x06R\bsleepers\x12\x18\n" +
 	"\aleaving\x18\x02 \x01(\bR\aleaving\x12\x12\n" +
 	"\x04sent\x18\x03 \x01(\x06R\x04sent\x12\x12\n" +
-	"\x04echo\x18\x04 \x01(\x06R\x04echo\"\x91\x05\n" +
+	"\x04echo\x18\x04 \x01(\x06R\x04echo\x12#\n" +
+	"\rawaits_pieces\x18\x05 \x01(\bR\fawaitsPieces\"\x91\x05\n" +
 	"\aMessage\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12!\n" +
@@ -768,30 +952,34 @@ func file_rafthost_wire_v1_frame_proto_rawDescGZIP() []byte {
 	return file_rafthost_wire_v1_frame_proto_rawDescData
 }
 
-var file_rafthost_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_rafthost_wire_v1_frame_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_rafthost_wire_v1_frame_proto_goTypes = []any{
-	(*Frame)(nil),   // 0: rafthost.wire.v1.Frame
-	(*Beat)(nil),    // 1: rafthost.wire.v1.Beat
-	(*Message)(nil), // 2: rafthost.wire.v1.Message
-	(*Mark)(nil),    // 3: rafthost.wire.v1.Mark
-	(*Request)(nil), // 4: rafthost.wire.v1.Request
-	(*Reply)(nil),   // 5: rafthost.wire.v1.Reply
-	(*Entry)(nil),   // 6: rafthost.wire.v1.Entry
-	(*Base)(nil),    // 7: rafthost.wire.v1.Base
+	(*Frame)(nil),       // 0: rafthost.wire.v1.Frame
+	(*Placeholder)(nil), // 1: rafthost.wire.v1.Placeholder
+	(*Piece)(nil),       // 2: rafthost.wire.v1.Piece
+	(*Beat)(nil),        // 3: rafthost.wire.v1.Beat
+	(*Message)(nil),     // 4: rafthost.wire.v1.Message
+	(*Mark)(nil),        // 5: rafthost.wire.v1.Mark
+	(*Request)(nil),     // 6: rafthost.wire.v1.Request
+	(*Reply)(nil),       // 7: rafthost.wire.v1.Reply
+	(*Entry)(nil),       // 8: rafthost.wire.v1.Entry
+	(*Base)(nil),        // 9: rafthost.wire.v1.Base
 }
 var file_rafthost_wire_v1_frame_proto_depIdxs = []int32{
-	1, // 0: rafthost.wire.v1.Frame.beat:type_name -> rafthost.wire.v1.Beat
-	2, // 1: rafthost.wire.v1.Frame.messages:type_name -> rafthost.wire.v1.Message
-	4, // 2: rafthost.wire.v1.Frame.requests:type_name -> rafthost.wire.v1.Request
-	5, // 3: rafthost.wire.v1.Frame.replies:type_name -> rafthost.wire.v1.Reply
-	6, // 4: rafthost.wire.v1.Message.entries:type_name -> rafthost.wire.v1.Entry
-	7, // 5: rafthost.wire.v1.Message.snapshot:type_name -> rafthost.wire.v1.Base
-	3, // 6: rafthost.wire.v1.Message.marks:type_name -> rafthost.wire.v1.Mark
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	3, // 0: rafthost.wire.v1.Frame.beat:type_name -> rafthost.wire.v1.Beat
+	4, // 1: rafthost.wire.v1.Frame.messages:type_name -> rafthost.wire.v1.Message
+	6, // 2: rafthost.wire.v1.Frame.requests:type_name -> rafthost.wire.v1.Request
+	7, // 3: rafthost.wire.v1.Frame.replies:type_name -> rafthost.wire.v1.Reply
+	1, // 4: rafthost.wire.v1.Frame.placeholders:type_name -> rafthost.wire.v1.Placeholder
+	2, // 5: rafthost.wire.v1.Frame.pieces:type_name -> rafthost.wire.v1.Piece
+	8, // 6: rafthost.wire.v1.Message.entries:type_name -> rafthost.wire.v1.Entry
+	9, // 7: rafthost.wire.v1.Message.snapshot:type_name -> rafthost.wire.v1.Base
+	5, // 8: rafthost.wire.v1.Message.marks:type_name -> rafthost.wire.v1.Mark
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_wire_v1_frame_proto_init() }
@@ -806,7 +994,7 @@ func file_rafthost_wire_v1_frame_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_wire_v1_frame_proto_rawDesc), len(file_rafthost_wire_v1_frame_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -15,7 +15,7 @@ import (
 const (
 	// FrameHeaderBytes is the room that NextFrame leaves for a frame's length.
 	FrameHeaderBytes = 4
-	// MaxControlFrameBytes bounds a frame on the control lane, without its header.
+	// MaxControlFrameBytes bounds a frame on the control or bulk lane, without its header.
 	MaxControlFrameBytes = 8 << 20
 	// MaxLogFrameBytes bounds a frame on the log lane, without its header.
 	MaxLogFrameBytes = 64 << 20
@@ -27,8 +27,8 @@ const (
 )
 
 var (
-	frameLanes  = [...]transport.Lane{transport.Control, transport.Log}
-	frameLimits = [...]int{transport.Control: MaxControlFrameBytes, transport.Log: MaxLogFrameBytes}
+	frameLanes  = [...]transport.Lane{transport.Control, transport.Log, transport.Bulk}
+	frameLimits = [...]int{transport.Control: MaxControlFrameBytes, transport.Log: MaxLogFrameBytes, transport.Bulk: MaxControlFrameBytes}
 
 	errUndelivered = errors.New("a frame was refused")
 )
@@ -44,6 +44,13 @@ type sender struct {
 // send keeps a lane connected for the peer's life.
 func (p *peer) send(lane transport.Lane) {
 	s := sender{peer: p, lane: lane, outgoing: p.m.endpoint.Outgoing(p.id, lane)}
+	// Many peers never need frames on the bulk lane, and those of level 1 refuse them.
+	if lane == transport.Bulk {
+		select {
+		case <-s.outgoing:
+		case <-p.life.Done():
+		}
+	}
 	var retry retryDelay
 	for p.life.Err() == nil {
 		l, err := p.connect(p.life, lane, meshpb.Purpose_PURPOSE_FRAMES)

@@ -70,6 +70,7 @@ func TestRestartedPeerIsReachedAtOnce(t *testing.T) {
 func TestDeadPeersFramesAreDropped(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a, b, c := w.trio()
+		a.wantReach(b) // connects the bulk lane
 		c.stop()
 		pass(time.Minute)
 		before, _ := a.wire.counts()

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -153,7 +152,7 @@ func (m *Mesh) checkDialler(ctx context.Context, conn transport.Conn, h *meshpb.
 	}
 	purpose := h.GetPurpose()
 	if _, known := meshpb.Purpose_name[int32(purpose)]; !known || purpose == meshpb.Purpose_PURPOSE_UNSPECIFIED ||
-		slices.Contains(frameLanes[:], conn.Lane()) != (purpose == meshpb.Purpose_PURPOSE_FRAMES) {
+		conn.Lane() != transport.Bulk && purpose != meshpb.Purpose_PURPOSE_FRAMES {
 		return refuse(meshpb.Reason_REASON_MALFORMED, "%v is not served on the %v lane", purpose, conn.Lane())
 	}
 	if h.GetEstablished() && h.GetToId() != 0 && !m.isReady() {

@@ -81,6 +81,9 @@ func rawDial(from, to *node, lane transport.Lane, purpose meshpb.Purpose, edit f
 func TestHelloIsChecked(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a, b, _ := w.trio()
+		if _, got := rawDial(b, a, transport.Log, meshpb.Purpose_PURPOSE_PROBE, func(*meshpb.Hello) {}); got.GetRefusal().GetReason() != meshpb.Reason_REASON_MALFORMED {
+			t.Errorf("a probe on the log lane got %v", got.GetRefusal())
+		}
 		for i, c := range []struct {
 			edit func(*meshpb.Hello)
 			want meshpb.Reason
@@ -89,7 +92,6 @@ func TestHelloIsChecked(t *testing.T) {
 			{func(h *meshpb.Hello) { h.MinVersion, h.MaxVersion = 8, 9 }, meshpb.Reason_REASON_VERSION},
 			{func(h *meshpb.Hello) { h.From = nil }, meshpb.Reason_REASON_MALFORMED},
 			{func(h *meshpb.Hello) { h.Purpose = 99 }, meshpb.Reason_REASON_MALFORMED},
-			{func(h *meshpb.Hello) { h.Purpose = meshpb.Purpose_PURPOSE_FRAMES }, meshpb.Reason_REASON_MALFORMED},
 			{func(h *meshpb.Hello) { h.From.Name = "c" }, meshpb.Reason_REASON_NAME},
 			{func(h *meshpb.Hello) { h.Cluster = 0 }, meshpb.Reason_REASON_CLUSTER},
 			{func(h *meshpb.Hello) { h.From = a.current().self().encode() }, meshpb.Reason_REASON_IDENTITY},

@@ -71,7 +71,7 @@ func (n *node) open() error {
 		return errors.Join(err, tr.Close())
 	}
 	n.w.Cleanup(func() { n.w.must(m.Close()) })
-	n.Mesh, n.recorder = m, &recorder{t: n.w.T, mesh: m, queues: map[shard.HostID]*[2]queue{}, heard: map[shard.HostID]bool{}}
+	n.Mesh, n.recorder = m, &recorder{t: n.w.T, mesh: m, queues: map[shard.HostID]*[3]queue{}, heard: map[shard.HostID]bool{}}
 	return nil
 }
 
@@ -126,7 +126,7 @@ func (n *node) wantLog(parts ...string) {
 	n.w.Fatalf("no line of %s's log has %q:\n%s", n.cfg.Name, parts, n.logs)
 }
 
-// wantReach checks that frames arrive on both lanes, with no time passing.
+// wantReach checks that frames arrive on every lane, with no time passing.
 func (n *node) wantReach(to *node) {
 	n.w.Helper()
 	for _, lane := range frameLanes {
@@ -266,7 +266,7 @@ type recorder struct {
 	mesh *Mesh
 
 	lock      sync.Mutex
-	queues    map[shard.HostID]*[2]queue
+	queues    map[shard.HostID]*[3]queue
 	heard     map[shard.HostID]bool
 	got       []delivery
 	onDeliver func() error
@@ -278,7 +278,7 @@ func (r *recorder) with(f func()) {
 	f()
 }
 
-func (r *recorder) about(peer shard.HostID, f func(*[2]queue)) {
+func (r *recorder) about(peer shard.HostID, f func(*[3]queue)) {
 	r.with(func() {
 		if r.queues[peer] == nil {
 			r.t.Errorf("a call about %v, which is not a peer", peer)
@@ -297,34 +297,36 @@ func (r *recorder) AddPeer(peer shard.HostID) {
 	if r.has(peer) || r.mesh.ClusterID() == 0 {
 		r.t.Errorf("%v was added twice, or too early", peer)
 	}
-	r.with(func() { r.queues[peer] = &[2]queue{{ready: runq.NewSignal()}, {ready: runq.NewSignal()}} })
+	r.with(func() {
+		r.queues[peer] = &[3]queue{{ready: runq.NewSignal()}, {ready: runq.NewSignal()}, {ready: runq.NewSignal()}}
+	})
 }
 
 func (r *recorder) RemovePeer(peer shard.HostID) {
-	r.about(peer, func(*[2]queue) { delete(r.queues, peer) })
+	r.about(peer, func(*[3]queue) { delete(r.queues, peer) })
 }
 
 func (r *recorder) Live(peer shard.HostID) (live bool) {
-	r.about(peer, func(*[2]queue) { live = r.heard[peer] })
+	r.about(peer, func(*[3]queue) { live = r.heard[peer] })
 	return live
 }
 
 func (r *recorder) hear(peer shard.HostID, live bool) { r.with(func() { r.heard[peer] = live }) }
 
 func (r *recorder) Outgoing(peer shard.HostID, lane transport.Lane) (c <-chan struct{}) {
-	r.about(peer, func(q *[2]queue) { c = q[lane].ready })
+	r.about(peer, func(q *[3]queue) { c = q[lane].ready })
 	return c
 }
 
 func (r *recorder) push(peer shard.HostID, lane transport.Lane, payload []byte) {
-	r.about(peer, func(q *[2]queue) {
+	r.about(peer, func(q *[3]queue) {
 		q[lane].frames = append(q[lane].frames, payload)
 		q[lane].ready.Notify()
 	})
 }
 
 func (r *recorder) NextFrame(peer shard.HostID, lane transport.Lane, spare []byte) (frame []byte) {
-	r.about(peer, func(q *[2]queue) {
+	r.about(peer, func(q *[3]queue) {
 		if frames := q[lane].frames; len(frames) > 0 {
 			frame = append(append(spare[:0], make([]byte, FrameHeaderBytes)...), frames[0]...)
 			q[lane].frames = frames[1:]
@@ -335,7 +337,7 @@ func (r *recorder) NextFrame(peer shard.HostID, lane transport.Lane, spare []byt
 
 func (r *recorder) Deliver(peer shard.HostID, lane transport.Lane, frame []byte) error {
 	var hook func() error
-	r.about(peer, func(*[2]queue) { r.got, hook = append(r.got, delivery{peer, lane, string(frame)}), r.onDeliver })
+	r.about(peer, func(*[3]queue) { r.got, hook = append(r.got, delivery{peer, lane, string(frame)}), r.onDeliver })
 	if hook != nil {
 		return hook()
 	}

@@ -28,7 +28,7 @@ func TestJoinMoveAndExpelOverQUICAndRealDisk(t *testing.T) {
 		m, err := Open(cfg)
 		w.must(err)
 		m.Handle("echo", echo)
-		m.Start(&recorder{t: t, mesh: m, queues: map[shard.HostID]*[2]queue{}})
+		m.Start(&recorder{t: t, mesh: m, queues: map[shard.HostID]*[3]queue{}})
 		w.must(m.Ready(ctx))
 		return m
 	}

@@ -123,7 +123,7 @@ func (h *host) config(p *process) engine.Config {
 		Factories:  map[string]shard.Factory{inMemory: h.openMachine, onDisk: h.openMachine},
 		OpenStream: p.openStream, Redial: func(shard.HostID) {}, Observe: p.observe,
 		Workers: w.tuning.workers, Appliers: 2, Senders: 1,
-		LogBytes: logBytes, MemoryBytes: w.tuning.memoryBytes, InlineBytes: inlineBytes,
+		LogBytes: logBytes, MemoryBytes: w.tuning.memoryBytes, InlineBytes: inlineBytes, PieceBytes: pieceBytes,
 		KeepRemoved: 2 * time.Second, CatchUpBytes: w.tuning.catchUpBytes,
 		MaxClients: w.tuning.maxClients, MaxResultBytes: 1 << 20,
 	}
@@ -133,7 +133,7 @@ func (h *host) config(p *process) engine.Config {
 
 func (p *process) connect(peer *host) {
 	p.engine.AddPeer(peer.id)
-	for _, lane := range []transport.Lane{transport.Control, transport.Log} {
+	for _, lane := range []transport.Lane{transport.Control, transport.Log, transport.Bulk} {
 		var spare []byte
 		p.addStrand("wire", p.engine.Outgoing(peer.id, lane), func() bool {
 			if spare = p.engine.NextFrame(peer.id, lane, spare); spare != nil {

@@ -26,7 +26,7 @@ type network struct {
 type link struct {
 	cutUntil time.Duration
 	// last is when each lane's latest orderly frame arrives.
-	last [2]time.Duration
+	last [3]time.Duration
 }
 
 func (n *network) init(w *world) {
@@ -59,6 +59,9 @@ func (n *network) send(from, to *host, lane transport.Lane, frame []byte) {
 	w, l := n.world, n.link(from, to)
 	w.digest(uint64(crc32.ChecksumIEEE(frame)))
 	from.checkLevel("sends", releasedFrame.check, frame)
+	if lane == transport.Bulk {
+		w.reach(PiecesSent)
+	}
 	if n.isCut(from, to) || w.chance(n.loss) {
 		return
 	}
@@ -75,7 +78,7 @@ func (n *network) send(from, to *host, lane transport.Lane, frame []byte) {
 		to.receive(n.straggle(), deliver)
 		return
 	}
-	l.last[lane] = max(l.last[lane], w.now+w.upTo(2*time.Millisecond))
+	l.last[lane] = max(l.last[lane], w.now+w.tuning.delay+w.upTo(2*time.Millisecond))
 	to.receive(l.last[lane]-w.now, deliver)
 }
 

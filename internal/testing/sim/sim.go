@@ -65,6 +65,7 @@ const (
 	LevelRaised        State = "the level raised in the storm"
 	ShardRemoved       State = "a shard removed"
 	LogReadBack        State = "a follower in need of the log on disk"
+	PiecesSent         State = "a frame on the bulk lane"
 	WriteDone          State = "a write acknowledged"
 	ReadDone           State = "a read answered"
 )
@@ -75,7 +76,7 @@ var States = []State{
 	ReplicaRemoved, SnapshotStreamed, ShardSlept, LogCollected, PowerCut, SyncFailed,
 	WriteRepeated, WriteExpired, WriteDone, ReadDone,
 	ShardSplit, SplitResumed, OverlapRefused, WriteInherited, VoterLost, FrozenUnheard,
-	ReplicaIDReused, LevelRaised, ShardRemoved, LogReadBack,
+	ReplicaIDReused, LevelRaised, ShardRemoved, LogReadBack, PiecesSent,
 }
 
 // A world is one run.

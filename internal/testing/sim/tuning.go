@@ -7,7 +7,11 @@ import (
 	"github.com/rafthost/raft-host/internal/testing/swarm"
 )
 
-const maxHosts = 7
+const (
+	maxHosts = 7
+	// pieceBytes makes large items of the workload's larger commands.
+	pieceBytes = 128
+)
 
 // tuning varies between runs, so that each leans on other parts.
 type tuning struct {
@@ -26,6 +30,8 @@ type tuning struct {
 	longest time.Duration
 	// raiseAt is when the level is raised, if that is before the calm.
 	raiseAt time.Duration
+	// delay is the least time that a frame takes. With any, hosts use the bulk lane.
+	delay time.Duration
 	// rolling keeps one host after another cut off, so that some replica is always behind.
 	rolling bool
 	// spite is the chance of a strike after each kind of step.
@@ -53,6 +59,7 @@ func newTuning(w *world) tuning {
 		changeGap:   pick(w, 150*time.Millisecond, 500*time.Millisecond, 3*time.Second),
 		longest:     pick(w, 3*time.Second, 6*time.Second, 12*time.Second),
 		raiseAt:     pick(w, 0, w.upTo(stormTime), stormTime),
+		delay:       pick(w, 0, 3*time.Millisecond, 20*time.Millisecond),
 		rolling:     w.chance(0.1),
 		spite: [steps]float64{
 			entryAppended:     pick(w, 0, 0, 0.01),
@@ -91,7 +98,7 @@ func newTuning(w *world) tuning {
 
 func (t tuning) String() string {
 	return fmt.Sprintf("%d hosts, %d first shards, %d voters, %d workers, %d clients, %d bytes of memory and %d of log for catching up; "+
-		"a fault every %v for up to %v, a request every %v, a change every %v; rolling %v, spite %v, mortality %v, rivalry %v; the level is raised at %v\nfaults: %v\nstrikes: %v\nchores: %v",
+		"a fault every %v for up to %v, a request every %v, a change every %v; rolling %v, spite %v, mortality %v, rivalry %v; the level is raised at %v; frames take %v\nfaults: %v\nstrikes: %v\nchores: %v",
 		t.hosts, t.parents, t.voters, t.workers, t.maxClients, t.memoryBytes, t.catchUpBytes,
-		t.faultGap, t.longest, t.requestGap, t.changeGap, t.rolling, t.spite, t.mortality, t.rivalry, t.raiseAt, t.faults, t.strikes, t.chores)
+		t.faultGap, t.longest, t.requestGap, t.changeGap, t.rolling, t.spite, t.mortality, t.rivalry, t.raiseAt, t.delay, t.faults, t.strikes, t.chores)
 }

@@ -1,0 +1,243 @@
+package engine_test
+
+import (
+	"bytes"
+	"fmt"
+	"testing"
+
+	"github.com/rafthost/raft-host/internal/base/level"
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/engine"
+	"github.com/rafthost/raft-host/shard"
+	"github.com/rafthost/raft-host/transport"
+)
+
+const (
+	// wireBytes is what one connection carries in a tick.
+	wireBytes = 8 << 10
+	// largeBytes takes a connection several times the wait for a reply.
+	largeBytes = 80 * wireBytes
+)
+
+// wires are long links. Each lane is a connection with its own rate, and takes the next
+// frame when it has sent the last. A frame arrives in the tick after it was sent.
+type wires struct {
+	cluster *cluster
+	all     map[wireID]*wire
+	// lose sees each frame as it is sent, and may have it dropped.
+	lose func(id wireID, f *codec.Frame) bool
+}
+
+type wireID struct {
+	from, to *host
+	lane     transport.Lane
+}
+
+type wire struct {
+	// freeAt is when it has sent all that it took, in ticks times wireBytes.
+	freeAt, carried int
+	frames          []timedFrame
+}
+
+type timedFrame struct {
+	arrives int
+	data    []byte
+}
+
+func (ws *wires) carry(from, to *host, lane transport.Lane) (carried bool) {
+	c, id := ws.cluster, wireID{from, to, lane}
+	if ws.all[id] == nil {
+		ws.all[id] = new(wire)
+	}
+	w := ws.all[id]
+	for from.up() && w.freeAt < (c.ticks+1)*wireBytes {
+		frame := from.NextFrame(to.id, lane, nil)
+		if frame == nil {
+			break
+		}
+		frame, carried = frame[engine.FramePrefixBytes:], true
+		w.freeAt, w.carried = max(w.freeAt, c.ticks*wireBytes)+len(frame), w.carried+len(frame)
+		var f codec.Frame
+		if c.must(f.Decode(frame, from.id, to.id)); ws.lose == nil || !ws.lose(id, &f) {
+			w.frames = append(w.frames, timedFrame{w.freeAt/wireBytes + 1, frame})
+		}
+	}
+	for ; len(w.frames) > 0 && w.frames[0].arrives <= c.ticks; w.frames, carried = w.frames[1:], true {
+		if c.joined(from, to) {
+			c.must(to.Deliver(from.id, lane, w.frames[0].data))
+		}
+	}
+	return carried
+}
+
+// copies returns how many times largeBytes have gone from one host to another.
+func (ws *wires) copies(from, to *host) int {
+	return (ws.all[wireID{from, to, transport.Log}].carried + ws.all[wireID{from, to, transport.Bulk}].carried) / largeBytes
+}
+
+// newDistantCluster has shards 1 to 3 on hosts a, b and c, led by a.
+func newDistantCluster(t *testing.T, hosts int, clusterLevel uint32) *cluster {
+	cl := newCluster(t, hosts, func(c *engine.Config) {
+		c.Level, c.PieceBytes, c.LogBytes = func() uint32 { return clusterLevel }, 1<<10, 64<<20
+	})
+	cl.create(plain, 1, 3, cl.hosts[:3]...)
+	cl.wires = &wires{cluster: cl, all: map[wireID]*wire{}}
+	cl.tick(2 * timeout)
+	return cl
+}
+
+func eachLevel(t *testing.T, test func(t *testing.T, clusterLevel uint32)) {
+	for _, l := range []uint32{level.First, level.Max} {
+		t.Run(fmt.Sprint("level ", l), func(t *testing.T) { test(t, l) })
+	}
+}
+
+// ticksFor returns how long some calls take to succeed.
+func (c *cluster) ticksFor(calls ...*engine.Call) int {
+	c.t.Helper()
+	began := c.ticks
+	for _, call := range calls {
+		c.within(100*timeout, "the call has an outcome", call.Done)
+		c.result(call)
+	}
+	return c.ticks - began
+}
+
+func TestASlowWriteIsSentAndLoggedOnce(t *testing.T) {
+	eachLevel(t, func(t *testing.T, clusterLevel uint32) {
+		for _, path := range []string{"follower", "stranger", "relay"} {
+			cl := newDistantCluster(t, 4, clusterLevel)
+			a, b, c := cl.abc()
+			front := map[string]*host{"follower": b, "stranger": cl.hosts[3], "relay": cl.hosts[3]}[path]
+			if path == "relay" {
+				cl.sever(front, a, c)
+				cl.tick(2 * timeout)
+			}
+			front.write(1)
+			before := a.status(1)
+			cl.ticksFor(front.startWrite(1, largeBytes))
+			cl.tick(10 * timeout)
+			if after := a.status(1); after.Last != before.Last+1 || after.Term != before.Term {
+				t.Errorf("through a %s, the log went from %d in term %d to %d in term %d", path, before.Last, before.Term, after.Last, after.Term)
+			}
+			for id := range cl.wires.all {
+				if n := cl.wires.copies(id.from, id.to); n > 1 {
+					t.Fatalf("through a %s, %v sent %v the write %d times", path, id.from, id.to, n)
+				}
+			}
+		}
+	})
+}
+
+func TestALeaderLogsOneOfTheAttemptsInFlight(t *testing.T) {
+	cl := newDistantCluster(t, 3, level.Max)
+	a := cl.hosts[0]
+	last := a.status(1).Last
+	var calls []*engine.Call
+	for _, h := range []*host{a, a, cl.hosts[1], cl.hosts[2]} {
+		size := largeBytes / 8
+		if len(calls) == 0 {
+			a.startWrite(1, largeBytes) // keeps the first attempt in flight
+		}
+		calls = append(calls, h.submit(1, codec.OpWrite, make([]byte, size), &engine.Detail{ID: shard.RequestID{Client: 7, Seq: 1}}))
+	}
+	cl.ticksFor(calls...)
+	for _, call := range calls {
+		if got := cl.result(call); got != cl.result(calls[0]) || got.Count != 2 {
+			t.Errorf("an attempt got %v", got)
+		}
+	}
+	if got := a.status(1).Last; got != last+2 {
+		t.Errorf("two writes took %d entries", got-last)
+	}
+}
+
+func TestSmallWritesDoNotWaitForAnotherShard(t *testing.T) {
+	for name, load := range map[string]func(a, b *host) []*engine.Call{
+		"a large write": func(a, _ *host) []*engine.Call { return []*engine.Call{a.startWrite(1, largeBytes)} },
+		"a forwarded one": func(_, b *host) []*engine.Call {
+			return []*engine.Call{b.startWrite(1, 8), b.startWrite(1, largeBytes), b.startWrite(1, 8)}
+		},
+		"many middling ones": func(_, b *host) (calls []*engine.Call) {
+			for range largeBytes / 512 {
+				calls = append(calls, b.startWrite(1, 512))
+			}
+			return calls
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cl := newDistantCluster(t, 3, level.Max)
+			a, b, _ := cl.abc()
+			// The second write is itself on the bulk lane, where it takes turns.
+			probe := func() [2]int {
+				return [2]int{cl.ticksFor(b.startWrite(2, 8)), cl.ticksFor(a.startWrite(3, wireBytes))}
+			}
+			quiet, calls, probes := probe(), load(a, b), 0
+			for cl.tick(1); !calls[len(calls)-1].Done() && probes < 100; probes++ {
+				if took := probe(); took[0] > 2*quiet[0] || took[1] > 3*quiet[1] {
+					t.Fatalf("writes took %d ticks, and %d on a quiet link", took, quiet)
+				}
+			}
+			for i, call := range calls {
+				if got := cl.result(call).Count; got != uint64(i+1) {
+					t.Fatalf("write %d ran as number %d", i+1, got)
+				}
+			}
+			if probes < 5 || cl.wires.copies(a, b) != 1 || cl.wires.copies(b, a) > 1 {
+				t.Errorf("%d probes ran beside %d copies from the leader and %d to it", probes, cl.wires.copies(a, b), cl.wires.copies(b, a))
+			}
+		})
+	}
+}
+
+// Whichever frame of a large write is lost, the write is late only by the time to
+// notice that and to send it again.
+func TestALargeWriteRecoversFromTheLossOfAnyFrame(t *testing.T) {
+	eachLevel(t, func(t *testing.T, clusterLevel uint32) {
+		cl := newDistantCluster(t, 3, clusterLevel)
+		a, b, c := cl.abc()
+		cl.sever(c)
+		cl.tick(2 * timeout)
+		const size = 2 * wireBytes
+		quiet, writes := cl.ticksFor(b.startWrite(1, size)), uint64(1)
+		for victim, lost := 0, true; lost; victim++ {
+			cl.awaitSleep()
+			seen := 0
+			lost = false
+			cl.wires.lose = func(id wireID, f *codec.Frame) bool {
+				if id.lane == transport.Control || id.from == c || id.to == c {
+					return false
+				}
+				seen++
+				lost = lost || seen == victim+1
+				return seen == victim+1
+			}
+			if took := cl.ticksFor(b.startWrite(1, size), b.startWrite(1, 8)); took > 2*quiet+3*timeout {
+				t.Errorf("without frame %d the write took %d ticks, and otherwise %d", victim, took, quiet)
+			}
+			writes += 2
+		}
+		cl.agree(1, writes, a, b)
+	})
+}
+
+func TestARepeatedFrameDoesNotRepeatALargeRequest(t *testing.T) {
+	cl := newDistantCluster(t, 3, level.Max)
+	a, b, _ := cl.abc()
+	last := a.status(1).Last
+	request := codec.AppendRequest(nil, &codec.Request{Shard: 1, Op: codec.OpWrite, Command: codec.Command{
+		ID: shard.RequestID{Client: 7, Seq: 1}, Data: bytes.Repeat([]byte{1}, 100),
+	}})
+	header := func(sequence uint64) []byte {
+		return codec.AppendHeader(nil, codec.Header{Epoch: 1, ToEpoch: 1, Sequence: sequence})
+	}
+	for i := range uint64(3) {
+		piece := codec.Piece{Shard: 1, Item: 9, Size: uint64(len(request)), Data: request}
+		cl.must(a.Deliver(b.id, transport.Bulk, codec.AppendPiece(header(1000+i), piece)))
+		cl.must(a.Deliver(b.id, transport.Log, codec.AppendPlaceholder(header(1000), codec.Placeholder{Shard: 1, Item: 9})))
+		cl.tick(timeout)
+	}
+	if got := a.status(1).Last; got != last+1 {
+		t.Errorf("the request arrived %d times", got-last)
+	}
+}

@@ -1,0 +1,235 @@
+package engine
+
+import (
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/shard"
+)
+
+const (
+	// reassemblyLimitBytes is as much as the peer's bulk lane can have queued. Past it,
+	// items are dropped.
+	reassemblyLimitBytes = laneLimitBytes + codec.MaxItemBytes
+	// itemOverhead is about what an item takes in memory besides its data.
+	itemOverhead = 256
+	// unclaimedTicks is how long a large item is kept after its last piece, for a
+	// placeholder that is probably lost.
+	unclaimedTicks = 5 * raft.ElectionTicks
+)
+
+// A reassembly puts one peer's large items together, and each in its placeholder's place.
+// Until then it holds back the later items of that shard, and of no other.
+//
+// An item is delivered only through its placeholder, so a request arrives at most once,
+// as the log lane's frames do. An item that lacks a piece is lost whole, like a frame.
+// The peer's mutex guards all but waiting.
+type reassembly struct {
+	from, to shard.HostID
+	items    map[uint64]*incomingItem
+	held     map[shard.ID]*runq.FIFO[*heldItems]
+	bytes    int
+	// sequence and sentBelow are those of the bulk lane's latest frame.
+	sequence, sentBelow uint64
+	// waiting asks the peer to say what it has sent, in case its last frames were lost.
+	waiting atomic.Bool
+
+	// ready is what can go to the workers now.
+	ready      codec.Frame
+	readyBytes int
+}
+
+type incomingItem struct {
+	size int
+	// data is nil once the item is whole or lost, and decoded unless it is whole.
+	data      []byte
+	decoded   *codec.Frame
+	idleTicks int
+}
+
+// heldItems are those of a shard from one placeholder to the next.
+type heldItems struct {
+	awaited uint64
+	after   codec.Frame
+	bytes   int
+}
+
+// takePieces takes a frame of the bulk lane.
+func (r *reassembly) takePieces(f *codec.Frame) error {
+	if f.Sequence <= r.sequence {
+		return nil
+	}
+	r.sequence = f.Sequence
+	for _, p := range f.Pieces {
+		if err := r.takePiece(p); err != nil {
+			return err
+		}
+		r.release(p.Shard, p.Item)
+	}
+	r.sentBelow = f.SentBelow
+	return nil
+}
+
+func (r *reassembly) takePiece(p codec.Piece) error {
+	item := r.items[p.Item]
+	if item == nil {
+		if r.bytes >= reassemblyLimitBytes {
+			return nil
+		}
+		if item = new(incomingItem); p.Offset == 0 {
+			item.size, item.data = int(p.Size), make([]byte, 0, p.Size)
+		}
+		if r.items == nil {
+			r.items = make(map[uint64]*incomingItem)
+		}
+		r.items[p.Item] = item
+		r.bytes += item.size + itemOverhead
+	}
+	item.idleTicks = 0
+	if item.data == nil {
+		return nil
+	}
+	if p.Offset != uint64(len(item.data)) || p.Size != uint64(item.size) {
+		r.bytes -= item.size
+		*item = incomingItem{}
+		return nil
+	}
+	if item.data = append(item.data, p.Data...); len(item.data) < item.size {
+		return nil
+	}
+	decoded := new(codec.Frame)
+	err := decoded.Decode(item.data, r.from, r.to)
+	if item.data = nil; err == nil {
+		decoded.Pieces, item.decoded = nil, decoded
+	}
+	return err
+}
+
+// affects reports whether a frame of the log lane must go through takeInOrder.
+func (r *reassembly) affects(f *codec.Frame) bool { return len(f.Placeholders)+len(r.held) > 0 }
+
+// takeInOrder takes a frame of the log lane that is not a repeat.
+func (r *reassembly) takeInOrder(f *codec.Frame) {
+	var taken codec.ItemCounts
+	for _, p := range f.Placeholders {
+		r.takeItems(f, taken, p.Before)
+		if taken = p.Before; r.bytes >= reassemblyLimitBytes {
+			continue
+		}
+		if r.held == nil {
+			r.held = make(map[shard.ID]*runq.FIFO[*heldItems])
+		}
+		if r.held[p.Shard] == nil {
+			r.held[p.Shard] = new(runq.FIFO[*heldItems])
+		}
+		r.held[p.Shard].Push(&heldItems{awaited: p.Item, bytes: itemOverhead})
+		r.bytes += itemOverhead
+		r.release(p.Shard, 0)
+	}
+	r.takeItems(f, taken, f.Counts())
+}
+
+func (r *reassembly) takeItems(f *codec.Frame, from, to codec.ItemCounts) {
+	for _, m := range f.Messages[from.Messages:to.Messages] {
+		// A follower's answers need no order, and must not wait for a write that its host forwards.
+		if m.Kind == raft.MsgAccept || m.Kind == raft.MsgReject {
+			r.ready.Messages = append(r.ready.Messages, m)
+		} else if into := r.destination(m.Shard, messageBytes(&m)); into != nil {
+			into.Messages = append(into.Messages, m)
+		}
+	}
+	for _, q := range f.Requests[from.Requests:to.Requests] {
+		if into := r.destination(q.Shard, len(q.Data)); into != nil {
+			into.Requests = append(into.Requests, q)
+		}
+	}
+	for _, reply := range f.Replies[from.Replies:to.Replies] {
+		if into := r.destination(reply.Shard, len(reply.Data)); into != nil {
+			into.Replies = append(into.Replies, reply)
+		}
+	}
+}
+
+// destination returns where a shard's next item goes, or nil if it is to be dropped.
+func (r *reassembly) destination(id shard.ID, bytes int) *codec.Frame {
+	queue := r.held[id]
+	if queue == nil {
+		return &r.ready
+	}
+	if r.bytes >= reassemblyLimitBytes {
+		return nil
+	}
+	last := queue.All()[queue.Len()-1]
+	last.bytes += bytes + itemOverhead
+	r.bytes += bytes + itemOverhead
+	return &last.after
+}
+
+// release makes a shard's items ready, up to a large one that may yet arrive. The peer
+// is known to have finished with that shard's large items below a number.
+func (r *reassembly) release(id shard.ID, sentBelow uint64) {
+	queue := r.held[id]
+	if queue == nil {
+		return
+	}
+	for queue.Len() > 0 {
+		h := queue.All()[0]
+		item := r.items[h.awaited]
+		if (item == nil || item.data != nil) && h.awaited >= max(sentBelow, r.sentBelow) {
+			return
+		}
+		if item != nil {
+			if item.decoded != nil {
+				r.makeReady(item.decoded, item.size)
+			}
+			r.bytes -= item.size + itemOverhead
+			delete(r.items, h.awaited)
+		}
+		r.makeReady(&h.after, h.bytes)
+		r.bytes -= queue.Pop().bytes
+	}
+	delete(r.held, id)
+}
+
+func (r *reassembly) makeReady(f *codec.Frame, bytes int) {
+	r.ready.Messages = append(r.ready.Messages, f.Messages...)
+	r.ready.Requests = append(r.ready.Requests, f.Requests...)
+	r.ready.Replies = append(r.ready.Replies, f.Replies...)
+	r.readyBytes += bytes
+}
+
+// tick stops waiting for the items and placeholders that are lost.
+func (r *reassembly) tick() {
+	if len(r.held)+len(r.items) > 0 {
+		for _, id := range slices.Sorted(maps.Keys(r.held)) {
+			r.release(id, 0)
+		}
+		maps.DeleteFunc(r.items, func(number uint64, item *incomingItem) bool {
+			item.idleTicks++
+			unclaimed := item.idleTicks > unclaimedTicks && (item.data == nil || number < r.sentBelow)
+			if unclaimed {
+				r.bytes -= item.size + itemOverhead
+			}
+			return unclaimed
+		})
+	}
+	r.waiting.Store(len(r.held)+len(r.items) > 0)
+}
+
+// discard drops all that waits, when the peer has fallen silent or has restarted.
+func (r *reassembly) discard() { r.items, r.held, r.bytes = nil, nil, 0 }
+
+// messageBytes is about the size of a message's payload.
+func messageBytes(m *codec.Message) (n int) {
+	for i := range m.Entries {
+		n += int(m.Entries[i].Size())
+	}
+	if m.Snapshot != nil {
+		n += len(m.Snapshot.Image.Inline)
+	}
+	return n
+}
