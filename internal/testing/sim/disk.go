@@ -80,6 +80,9 @@ func (d *disk) Remove(name string) error {
 	err := d.FS.Remove(name)
 	if err == nil && isImage(name) {
 		d.deleted[filepath.Base(name)] = true
+		if !d.following {
+			d.reread() // opening the log may have made a batch durable that no sync had covered
+		}
 		d.host.world.checkRecoverable()
 	}
 	return err
