@@ -257,3 +257,16 @@ func TestALargeShardIsSplitWhereItsBytesAreHalved(t *testing.T) {
 		}
 	}
 }
+
+func TestDestroyingAParentSparesTheChildThatItSplitOff(t *testing.T) {
+	parent := newReplica(t)
+	parent.do(put(low, "parent's"))
+	parent.do(put(high, "child's"))
+	child := openReplica(t, parent.db, 2, upperHalf)
+	must(t, child.Restore(parent.split()))
+	must(t, parent.Destroy())
+	child.wants(high, "child's")
+	if n := stored(t, parent.db, prefixData); n != 1 {
+		t.Errorf("%d keys are left, want only the child's", n)
+	}
+}

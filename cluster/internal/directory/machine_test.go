@@ -94,3 +94,17 @@ func TestTheControllerWaitsForASplitAndTheChildInheritsItsMark(t *testing.T) {
 		t.Errorf("the controller wrote before: %v, during: %v, after: %v, and left %v", marked, during, after, d.state)
 	}
 }
+
+func TestALateLastStepOfASplitDoesNotEndAnother(t *testing.T) {
+	for _, refused := range []bool{false, true} {
+		d := founded(1, 1, 1)
+		d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("m")})
+		d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("m"), Child: 2})
+		d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("t")})
+		want := proto.CloneOf(d.state)
+		d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("m"), Child: 2, Refused: refused})
+		if !proto.Equal(d.state, want) || want.Spaces[0].Shards[1].Split.GetChild() != 3 {
+			t.Errorf("got %v, want %v", d.state, want)
+		}
+	}
+}

@@ -37,7 +37,7 @@ var bugs = []bug{
 	for s := range Shards(d.state) {
 		s.Split = nil
 	}
-	return err`}, "(ranges|hashes):",
+	return err`}, "(ranges|hashes|calm):",
 	}, {
 		"no host finishes a recorded split", "cluster/split.go",
 		[]string{"		sp.resumeSplits(ctx)\n", ""}, "calm:",
