@@ -66,6 +66,12 @@ var bugs = []bug{
 		"Destroy leaves the keys", "kv/machine.go",
 		[]string{"m.clear(held)", "m.deleteRange(held.bounds(prefixExpiry))"}, "disk:",
 	}, {
+		"a split's hand-over is not flushed", "kv/split.go",
+		[]string{"if err := m.db.flush(); err != nil {", "if err := m.db.Err(); err != nil {"}, lostData,
+	}, {
+		"a restore keeps the slots of a split that it missed", "kv/snapshot.go",
+		[]string{"	m.db.holdings.assign(map[shard.ID]span{m.id: state.span})\n", ""}, "calm:",
+	}, {
 		"Sync does not flush", "kv/machine.go",
 		[]string{"return m.db.flushAfter(before)", "return m.db.flushAfter(before * 0)"}, lostData,
 	}, {
@@ -73,7 +79,7 @@ var bugs = []bug{
 		[]string{"errors.Join(m.clear(held), ", "errors.Join("}, "(linearizability|hashes|disk):",
 	}, {
 		"a parent still serves its child's keys", "kv/txn.go",
-		[]string{"if !x.m.holds(x.slot) {", "if false {"}, "(linearizability|hashes|disk):",
+		[]string{"if !x.m.holds(x.slot) {", "if false {"}, "(linearizability|scans|hashes|disk):",
 	}, {
 		"a read shows a key that is overdue", "kv/txn.go",
 		[]string{"if err == nil && c.expiredBy(x.now) {", "if false {"}, "linearizability:",
