@@ -80,6 +80,10 @@ var heldTicks = [Pools]int{
 	ApplyPool: raft.ElectionTicks, ReadPool: raft.ElectionTicks, JobPool: 10 * raft.ElectionTicks, SendPool: 10 * raft.ElectionTicks,
 }
 
+// maxSpares bounds what a pool grows by. A call that waits for a stalled disk holds a
+// thread, and Go ends a process that has 10,000 of those.
+const maxSpares = 2048
+
 // A callMonitor shows the watchdog what one goroutine is doing in a state machine.
 type callMonitor struct {
 	machine *Machine
@@ -193,6 +197,9 @@ func (d *Watchdog) Tick() (hangs []Hang, spares [Pools]int) {
 			}
 			hangs = append(hangs, h)
 		}
+	}
+	for pool := range spares {
+		spares[pool] = min(spares[pool], maxSpares)
 	}
 	return hangs, spares
 }
