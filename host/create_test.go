@@ -195,3 +195,60 @@ func TestASpecThatCannotRunDoesNotUseUpItsID(t *testing.T) {
 		c.create(1, 1, testmachine.Memory, 0, "abc")
 	})
 }
+
+// A candidate's messages make empty replicas, which cannot elect a leader by themselves.
+func TestARepeatedCreateFinishesAfterTheOnlyFounderIsLost(t *testing.T) {
+	atEachLevel(t, "abcde", func(t *testing.T, c *faultCluster) {
+		c.crashAll("bc")
+		if err := c.Host("a").Create(c.briefly(), c.spec(1, "abc")); !errors.Is(err, shard.ErrOutcomeUnknown) {
+			t.Fatalf("got %v", err)
+		}
+		// Host a asks for votes, and dies before it has stored its own.
+		c.onFiles("a", memfs.OpSync, ".seg", func() error { time.Sleep(time.Second); return nil })
+		c.restartAll("bc")
+		c.within(5*time.Second, "b and c have replicas", func() bool { return c.count("b", nil)+c.count("c", nil) == 2 })
+		c.Crash("a")
+		if c.count("b", func(s shard.Status) bool { return s.Last == 0 }) != 1 {
+			t.Fatal("b's replica is not empty")
+		}
+		c.must(c.Host("d").Create(c.briefly(), c.spec(1, "abc")))
+		c.write("d", 1)
+	})
+}
+
+// The order gives the voters their replica IDs, so founders must not differ on it.
+func TestARepeatWithVotersInAnotherOrderFoundsNothing(t *testing.T) {
+	withFaults(t, "abcde", nil, func(t *testing.T, c *faultCluster) {
+		c.crashAll("bc")
+		if err := c.Host("d").Create(c.briefly(), c.spec(1, "abc")); !errors.Is(err, shard.ErrOutcomeUnknown) {
+			t.Fatalf("got %v", err)
+		}
+		c.Crash("a")
+		c.restartAll("bc")
+		if err := c.Host("d").Create(c.briefly(), c.spec(1, "cba")); !errors.Is(err, shard.ErrOutcomeUnknown) || c.count("b", nil) > 0 {
+			t.Fatalf("got %v, and b has %d replicas", err, c.count("b", nil))
+		}
+		c.must(c.Host("d").Create(c.ctx, c.spec(1, "abc")))
+		c.write("d", 1)
+	})
+}
+
+func TestACreateFromBeforeTheUpgradeCannotArriveAfterIt(t *testing.T) {
+	level := uint32(1)
+	withFaults(t, "abc", func(c *host.Config) { c.MaxLevel = level }, func(t *testing.T, c *faultCluster) {
+		level = 2
+		c.restartAll("abc")
+		c.Cut("b", "c")
+		c.Cut("c", "b")
+		c.within(5*time.Second, "c has lost b", func() bool { m, err := c.Host("c").Lookup("b"); return err == nil && !m.Live })
+		late := make(chan error, 1)
+		go func() { late <- c.Host("c").Create(c.ctx, c.spec(1, "b")) }()
+		time.Sleep(2 * time.Second)
+		c.within(5*time.Second, "the level rises", func() bool { return c.Host("a").FinishUpgrade(c.ctx) == nil })
+		c.create(1, 1, testmachine.Memory, 0, "a")
+		c.HealAll()
+		if err := <-late; !errors.Is(err, shard.ErrIDTaken) || c.count("b", nil) > 0 {
+			t.Errorf("got %v, and b has %d replicas", err, c.count("b", nil))
+		}
+	})
+}

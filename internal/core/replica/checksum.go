@@ -55,6 +55,10 @@ func (cs *checksums) find(index uint64) *checksum {
 func (cs *checksums) answer(q *codec.Request) error {
 	c := cs.find(q.Index)
 	switch {
+	case q.Index == 0 && cs.r.spec.Kind == "":
+		// Create asks so at level 1, and must still found a replica that only a candidate's message made.
+		cs.r.worker.Reply(codec.Reply{Shard: cs.r.id, Caller: q.Caller, Code: codec.CodeNotHere})
+		return nil
 	case cs.r.health.hang != nil && (c == nil || !c.done):
 		return errors.New(cs.r.WhereStuck())
 	case cs.r.queued < q.Index || c != nil && !c.done:
