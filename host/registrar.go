@@ -163,21 +163,22 @@ func (r *registrar) register(ctx context.Context, claims map[shard.ID]registry.C
 }
 
 // registerChild reserves an ID for a shard's child. The parameters are no part of the
-// claim, so that a split which the state machine refuses can be tried with others.
+// claim, so that a split which the state machine refuses can be tried with others. The
+// hosts are therefore asked even about a known claim: a replica of the child shows which
+// parameters it took, and a split with others would give up a part that no shard takes.
 func (r *registrar) registerChild(ctx context.Context, parent, child shard.ID, params []byte) error {
 	if err := r.host.Ready(ctx); err != nil || !r.inUse() {
 		return err
 	}
-	c, ok := r.Chosen(child)
-	if !ok {
-		outcome, err := r.register(ctx, map[shard.ID]registry.Claim{child: {Origin: registry.Child, Parent: parent}})
-		if err != nil {
-			return err
-		}
-		c = outcome[child]
+	outcome, err := r.register(ctx, map[shard.ID]registry.Claim{child: {Origin: registry.Child, Parent: parent}})
+	if err != nil {
+		return err
 	}
-	switch {
+	switch c := outcome[child]; {
 	case c.Origin == registry.Child && c.Parent == parent:
+		if c.Params != 0 && c.Params != registry.Digest(params) {
+			return fmt.Errorf("%w: %w: shard %d was split off with other parameters", shard.ErrRejected, shard.ErrIDTaken, child)
+		}
 	case c.Origin == registry.Running && c.Params == registry.Digest(params): // a repeat of a split of level 1
 	case c.Origin == registry.Removed:
 		return fmt.Errorf("%w: shard %d was removed, and an ID is never used again", shard.ErrIDTaken, child)

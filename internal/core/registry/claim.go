@@ -28,6 +28,7 @@ const (
 
 // A Claim says which shard an ID stands for. It holds digests, so that its size is fixed.
 type Claim struct {
+	// Params is zero for a Child until a replica of it has been seen.
 	Kind, Params uint64
 	// Voters is of the first voters as a set, and Order of their order, which gives them
 	// their replica IDs. Both are zero if a Running shard has changed its members.
@@ -87,7 +88,10 @@ func (a record) merge(b record) record {
 	promised := max(a.promised, b.promised)
 	knowsMore := b.claim.Origin > a.claim.Origin || b.claim.Origin == a.claim.Origin && a.claim.Voters == 0
 	if b.accepted > a.accepted || b.accepted == chosen && knowsMore {
-		a = b
+		a, b = b, a
+	}
+	if a.claim.Origin == Child && a.claim.Params == 0 && b.accepted == chosen {
+		a.claim.Params = b.claim.Params
 	}
 	if a.accepted != chosen {
 		a.promised = promised
