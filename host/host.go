@@ -89,7 +89,7 @@ func (h *Host) open() (err error) {
 	if !hasLog && hasIdentity && h.mesh.ClusterID() != 0 {
 		return datadir.Lost(c.Dir, datadir.Log)
 	}
-	streams := snapshotstream.Config{BytesPerSecond: c.SnapshotBytesPerSecond, Concurrency: c.SnapshotConcurrency}
+	streams := snapshotstream.Config{BytesPerSecond: c.SnapshotBytesPerSecond, Concurrency: c.SnapshotConcurrency, Compress: true}
 	h.sender, h.receiver = snapshotstream.NewSender(streams), snapshotstream.NewReceiver(streams)
 	if h.engine, err = engine.Open(h.engineConfig()); err != nil {
 		return err
