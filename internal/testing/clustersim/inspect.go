@@ -56,7 +56,7 @@ func (n *node) inspect(end endState) error {
 // excess says why a pair should not be in the store, or returns "".
 func (end endState) excess(held []cluster.ShardStatus, key, value []byte) string {
 	switch key[0] {
-	case 'i', 'k', 's':
+	case 's', 'y', 'z':
 		if !holdsShard(held, shard.ID(binary.BigEndian.Uint64(key[1:]))) {
 			return "of a shard that is not here"
 		}

@@ -47,11 +47,11 @@ var bugs = []bug{
 			return slices.ContainsFunc(all.managed, func(g *controller.Group) bool { return g.ID == s && g.Wanted.GetMoving() })
 		}); len(left) > 0 {`}, "drain:",
 	}, {
-		"the controller drops a voter that it cannot replace", "cluster/internal/placement/mend.go",
-		[]string{"h.Duty == Gone || spare", "h.Duty >= Shed || spare"}, "moves: .* fewer replicas",
+		"the controller drops a voter that it cannot replace", "cluster/internal/placement/constraints.go",
+		[]string{"h.Mode == Drop || spare", "h.Mode >= Evacuate || spare"}, "moves: .* fewer replicas",
 	}, {
 		"the controller evens out replicas across zones", "cluster/internal/placement/even.go",
-		[]string{"p.crowd(g, from, to) <= p.crowd(g, from, from) && ", ""}, "(moves: .* fewer zones|calm: .* more zones)",
+		[]string{"p.inZone(g, from, to) <= p.inZone(g, from, from) && ", ""}, "(moves: .* fewer zones|calm: .* more zones)",
 	}, {
 		"the controller ignores pins", "cluster/internal/controller/layout.go",
 		[]string{"Pinned: g.Wanted.GetPinned(), ", ""}, "calm: .* pinned",
@@ -70,7 +70,7 @@ var bugs = []bug{
 		[]string{"if err := m.db.flush(); err != nil {", "if err := m.db.Err(); err != nil {"}, lostData,
 	}, {
 		"a restore keeps the slots of a split that it missed", "kv/snapshot.go",
-		[]string{"	m.db.holdings.assign(map[shard.ID]span{m.id: state.span})\n", ""}, "calm:",
+		[]string{"	m.db.slotOwners.assign(map[shard.ID]span{m.id: state.span})\n", ""}, "calm:",
 	}, {
 		"Sync does not flush", "kv/machine.go",
 		[]string{"return m.db.flushAfter(before)", "return m.db.flushAfter(before * 0)"}, lostData,
