@@ -119,7 +119,7 @@ linters:
           files:
             - "!$test"
             - "${config-path}/host/**"
-            - "${config-path}/internal/datadir/**"
+            - "${config-path}/internal/{datadir,pebbledb}/**"
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
@@ -215,7 +215,7 @@ linters:
           files:
             - "!$test"
             - "${config-path}/{cmd,kv,cluster,host,router,snapshotstream,shard,transport}/**"
-            - "${config-path}/internal/{base,client,core,daemon,datadir,net,operator}/**"
+            - "${config-path}/internal/{base,client,core,daemon,datadir,net,operator,pebbledb}/**"
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/testing, desc: it is for tests}
         light-embedding:
@@ -225,6 +225,7 @@ linters:
             - "${config-path}/internal/{base,core,datadir,net}/**"
           deny:
             - {pkg: github.com/cockroachdb/pebble, desc: embedders would link it}
+            - {pkg: github.com/rafthost/raft-host/internal/pebbledb, desc: embedders would link Pebble}
             - {pkg: connectrpc.com, desc: embedders would link it}
             - {pkg: go.opentelemetry.io/otel/sdk, desc: embedders would link it}
         pure-protocol:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/rafthost/raft-host/internal/base/cursor"
+	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/router"
 )
@@ -54,7 +55,7 @@ const (
 )
 
 var (
-	errMalformed = errors.New("malformed data, or data from a newer version")
+	errMalformed = pebbledb.ErrMalformed
 	// errOverdue means that a read met a key whose expiry has come by the
 	// reader's clock, but not yet by the shard's.
 	errOverdue = errors.New("a key is overdue")

@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 
@@ -175,7 +176,7 @@ func (m *machine) countByIndex(q *countQuery, v view) (t countReply, err error) 
 				return err
 			}
 			if size += len(key); e.Version != 0 && e.size < describedBytes {
-				size += max(e.size, tableBlockBytes) // the block that its record was read from
+				size += max(e.size, pebbledb.TableBlockBytes) // the block that its record was read from
 			}
 			t.add(e.Expires, m.clock, v)
 		}

@@ -1,7 +1,6 @@
 package kv
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/base/backoff"
+	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -87,21 +87,21 @@ func ReadDump(r io.Reader, use func(part []byte, keys int) error) (DumpInfo, err
 		if err := d.next(); err != nil {
 			return info, err
 		}
-		if len(d.key) == 0 {
+		if len(d.Key) == 0 {
 			break
 		}
-		if d.key[0] == prefixData {
+		if d.Key[0] == prefixData {
 			info.Keys++
 		}
 		if use == nil {
 			continue
 		}
-		if len(part.pairs) > 0 && len(part.pairs)+len(d.key)+len(d.value) > partBytes {
+		if len(part.pairs) > 0 && len(part.pairs)+len(d.Key)+len(d.Value) > partBytes {
 			if err := part.flush(use); err != nil {
 				return info, err
 			}
 		}
-		part.add(d.key, d.value)
+		part.add(d.Key, d.Value)
 	}
 	if use == nil {
 		return info, nil
@@ -139,47 +139,41 @@ func (p *dumpPart) flush(use func(part []byte, keys int) error) error {
 
 // A dumpReader trusts nothing, since what it passes goes into the log.
 type dumpReader struct {
-	pairReader
+	*pebbledb.PairReader
 	state    shardState
 	previous []byte
 }
 
 func openDump(r io.Reader) (*dumpReader, error) {
-	d := &dumpReader{pairReader: pairReader{in: bufio.NewReaderSize(r, streamBufferBytes)}}
-	if err := d.pairReader.next(); err != nil {
+	d := &dumpReader{PairReader: newPairReader(r)}
+	if err := d.Header(snapshotMagic); err != nil {
 		return nil, err
 	}
-	if err := checkSnapshotFormat(d.key); err != nil {
-		return nil, err
-	}
-	head := newDecoder(d.value)
+	head := newDecoder(d.Value)
 	d.state = head.shardState()
-	head.require(string(d.key) == snapshotMagic && d.state.version < maxDumpVersion)
+	head.require(d.state.version < maxDumpVersion)
 	return d, head.finish()
 }
 
 // next leaves an empty key at the end.
 func (d *dumpReader) next() error {
-	if err := d.pairReader.next(); err != nil {
+	if err := d.Next(); err != nil {
 		return err
 	}
-	if len(d.key) == 0 {
-		if _, err := d.in.ReadByte(); !errors.Is(err, io.EOF) || len(d.value) > 0 {
-			return errors.Join(errors.New("bytes follow the end of the dump"), err)
-		}
-		return nil
+	if len(d.Key) == 0 {
+		return d.End()
 	}
-	value := newDecoder(d.value)
+	value := newDecoder(d.Value)
 	version := value.Uint()
-	ok := len(d.key) >= slotKeyBytes && d.state.holds(slotOf(d.key)) && bytes.Compare(d.key, d.previous) > 0 &&
+	ok := len(d.Key) >= slotKeyBytes && d.state.holds(slotOf(d.Key)) && bytes.Compare(d.Key, d.previous) > 0 &&
 		version != 0 && version <= d.state.version
-	if ok && d.key[0] == prefixData {
-		ok = value.time() >= 0 && len(value.Unread()) <= ops.MaxValueBytes && ops.Slot(d.key[slotKeyBytes:]) == slotOf(d.key)
+	if ok && d.Key[0] == prefixData {
+		ok = value.time() >= 0 && len(value.Unread()) <= ops.MaxValueBytes && ops.Slot(d.Key[slotKeyBytes:]) == slotOf(d.Key)
 	} else if ok {
-		ok = d.key[0] == prefixStamp && len(d.key) == slotKeyBytes+1 && len(value.Unread()) == 0
+		ok = d.Key[0] == prefixStamp && len(d.Key) == slotKeyBytes+1 && len(value.Unread()) == 0
 	}
 	value.require(ok)
-	d.previous = append(d.previous[:0], d.key...)
+	d.previous = append(d.previous[:0], d.Key...)
 	return value.err()
 }
 
@@ -195,11 +189,11 @@ func (s *Store) Load(ctx context.Context, part []byte) error {
 	var body []byte
 	d, err := openDump(bytes.NewReader(part))
 	for err == nil {
-		if err = d.next(); err != nil || len(d.key) == 0 {
+		if err = d.next(); err != nil || len(d.Key) == 0 {
 			break
 		}
-		pairs = append(pairs, pair{slotOf(d.key), len(body)})
-		body = appendBytes(appendBytes(body, d.key), d.value)
+		pairs = append(pairs, pair{slotOf(d.Key), len(body)})
+		body = appendBytes(appendBytes(body, d.Key), d.Value)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: not a part of a dump: %w", ops.ErrInvalid, err)

@@ -76,7 +76,7 @@ func TestDeletedDataLeavesTheDiskAndSplitsNoShard(t *testing.T) {
 				fs := vfs.NewMem()
 				r := indexedReplica(t, fs)
 				r.fill(0, keys, valueBytes, at(9000))
-				must(t, r.db.flush())
+				must(t, r.db.disk.Flush())
 				oversized := func() bool {
 					r.db.splitBytes = 1 << 20
 					key, err := r.db.oversized(t.Context(), host.Shard{}, router.Range{Shard: r.id})
@@ -103,7 +103,7 @@ func TestAFewDeletionsRewriteNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := indexedReplica(t, vfs.NewMem())
 		r.fill(0, 4000, 1<<10, ops.Expiry{})
-		must(t, r.db.flush())
+		must(t, r.db.disk.Flush())
 		for i := range 100 {
 			r.do(on(ops.Delete, numbered(i)))
 		}

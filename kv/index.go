@@ -12,6 +12,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/rafthost/raft-host/internal/base/backoff"
+	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -99,12 +101,12 @@ func (s *Store) buildIndexes(ctx context.Context) {
 		return
 	}
 	for !s.db.indexing.enabled() && s.host.Level() < indexLevel {
-		if !receive(ctx, time.After(levelPoll)) {
+		if !backoff.Sleep(ctx, levelPoll) {
 			return
 		}
 	}
 	if err := s.db.enableIndexes(); err != nil {
-		s.db.fail(err)
+		s.db.disk.Fail(err)
 		return
 	}
 	s.sweep(ctx, &s.db.indexing.builds)
@@ -156,7 +158,7 @@ func (x *keyIndex) appendKey(b []byte, prefix byte, key []byte) []byte {
 func (x *keyIndex) bounds(keys interval) *pebble.IterOptions {
 	opts := &pebble.IterOptions{LowerBound: x.appendKey(nil, prefixIndex, keys.from)}
 	if opts.UpperBound = x.appendKey(nil, prefixIndex, keys.end); keys.end == nil {
-		opts.UpperBound = prefixEnd(opts.UpperBound)
+		opts.UpperBound = pebbledb.PrefixEnd(opts.UpperBound)
 	}
 	return opts
 }

@@ -185,7 +185,7 @@ func TestBuildingGoesOnBesideWritesAndThroughPowerCuts(t *testing.T) {
 	fs, rng := vfs.NewCrashableMem(), rand.New(rand.NewPCG(1, 1))
 	r := openReplica(t, testDB(t, fs), 1, allSlots)
 	r.fill(0, keys, 1, ops.Expiry{})
-	must(t, errors.Join(r.db.enableIndexes(), r.db.flush()))
+	must(t, errors.Join(r.db.enableIndexes(), r.db.disk.Flush()))
 	write := func() {
 		for range 100 {
 			r.do(on(ops.Delete, numbered(rng.IntN(keys))))
@@ -200,7 +200,7 @@ func TestBuildingGoesOnBesideWritesAndThroughPowerCuts(t *testing.T) {
 			t.Fatal("the next step is not scheduled")
 		}
 		write()
-		must(t, r.db.flush())
+		must(t, r.db.disk.Flush())
 		write() // lost
 		fs = fs.CrashClone(vfs.CrashCloneCfg{})
 		r = openReplica(t, testDB(t, fs), 1, allSlots)
@@ -293,10 +293,10 @@ func coldReads(t testing.TB, keys, valueBytes int) func(work func(*replica)) int
 	fs := countingFS{vfs.NewMem(), new(atomic.Int64)}
 	r := indexedReplica(t, fs)
 	r.fill(0, keys, valueBytes, ops.Expiry{})
-	must(t, errors.Join(r.db.flush(), r.pebble.Compact(t.Context(), []byte{0}, []byte{0xff}, false), r.db.Close()))
+	must(t, errors.Join(r.db.disk.Flush(), r.pebble.Compact(t.Context(), []byte{0}, []byte{0xff}, false), r.db.Close()))
 	return func(work func(*replica)) int64 {
 		r := openReplica(t, testDB(t, fs), 1, allSlots)
-		<-r.db.compactor.recounted
+		<-r.db.disk.Counted()
 		before := fs.read.Load()
 		work(r)
 		read := fs.read.Load() - before
@@ -412,7 +412,7 @@ func BenchmarkIndexedPuts(b *testing.B) {
 				commands = putCommands(keys)
 				apply(commands, keys)
 			}
-			must(b, db.flush())
+			must(b, db.disk.Flush())
 			before := db.pebble.Metrics().Total().TableBytesCompacted
 			b.ResetTimer()
 			apply(commands, b.N)

@@ -3,6 +3,7 @@ package kv
 import (
 	"bytes"
 
+	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 
@@ -10,7 +11,7 @@ import (
 type interval struct{ from, end []byte }
 
 func intervalOf(r ops.Range) interval {
-	keys := interval{r.From, prefixEnd(r.Prefix)}
+	keys := interval{r.From, pebbledb.PrefixEnd(r.Prefix)}
 	if bytes.Compare(r.Prefix, r.From) > 0 {
 		keys.from = r.Prefix
 	}
@@ -18,16 +19,6 @@ func intervalOf(r ops.Range) interval {
 		keys.end = r.End
 	}
 	return keys
-}
-
-// prefixEnd returns the lowest key after all that have the prefix, or nil if there is none.
-func prefixEnd(prefix []byte) []byte {
-	for i := len(prefix) - 1; i >= 0; i-- {
-		if prefix[i] != 0xff {
-			return append(prefix[:i:i], prefix[i]+1)
-		}
-	}
-	return nil
 }
 
 func (i interval) startsAfter(key []byte) bool { return bytes.Compare(key, i.from) < 0 }

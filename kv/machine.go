@@ -41,7 +41,7 @@ func (db *DB) openMachine(info shard.Info) (shard.StateMachine, error) {
 
 // open uses the span only if the shard has no stored state.
 func (db *DB) open(id shard.ID, initial span) (*machine, error) {
-	m := &machine{db: db, id: id, shardState: shardState{span: initial}, staged: staged{pebble: db.pebble, garbage: &db.compactor.garbage}}
+	m := &machine{db: db, id: id, shardState: shardState{span: initial}, staged: staged{pebble: db.pebble, disk: db.disk}}
 	c, err := readCommit(db.pebble, id)
 	if err != nil {
 		return nil, err
@@ -214,21 +214,10 @@ func (m *machine) ownKeys(from, to byte) *pebble.IterOptions {
 
 // Sync runs beside the other methods, so it uses only fields that never change.
 func (m *machine) Sync(index uint64) error {
-	// Counted first, so that a flush which begins during the look is enough.
-	before := m.db.flushesStarted.Load()
-	opts := m.ownKeys(partState, partMarks)
-	opts.OnlyReadGuaranteedDurable = true
-	var durable uint64
-	err := iterate(m.db.pebble, opts, func(it *pebble.Iterator) (err error) {
-		if it.First() {
-			_, durable, _, err = decodeCommit(it.Value())
-		}
-		return err
+	return m.db.disk.Sync(index, m.ownKeys(partState, partMarks), func(value []byte) (durable uint64, err error) {
+		_, durable, _, err = decodeCommit(value)
+		return durable, err
 	})
-	if err != nil || durable >= index {
-		return errors.Join(err, m.db.Err())
-	}
-	return m.db.flushAfter(before)
 }
 
 func (m *machine) Destroy() error {
@@ -243,7 +232,7 @@ func (m *machine) Destroy() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(m.write(), m.db.flush()); err != nil {
+	if err := errors.Join(m.write(), m.db.disk.Flush()); err != nil {
 		return err
 	}
 	if ok {

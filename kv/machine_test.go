@@ -233,11 +233,11 @@ func TestSyncsShareAFlush(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	flushes := db.flushesStarted.Load()
+	flushes := db.disk.Flushes()
 	replicas[0].command([]byte{typeTick})
 	replicas[0].commit()
 	must(t, replicas[0].Sync(1))
-	if after := db.flushesStarted.Load(); flushes < 1 || flushes > 2 || after != flushes {
+	if after := db.disk.Flushes(); flushes < 1 || flushes > 2 || after != flushes {
 		t.Errorf("100 syncs took %d flushes, and one of a flushed commit %d more", flushes, after-flushes)
 	}
 }

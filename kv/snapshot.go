@@ -1,15 +1,14 @@
 package kv
 
 import (
-	"bufio"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -22,11 +21,8 @@ import (
 const snapshotMagic = "RHKV\x01"
 
 const (
-	streamBufferBytes = 64 << 10
-	// restoreBatchBytes is under the size up to which Pebble reuses a batch.
-	restoreBatchBytes = 512 << 10
-	maxStoredKey      = slotKeyBytes + ops.MaxKeyBytes
-	maxStoredValue    = 2*binary.MaxVarintLen64 + ops.MaxValueBytes
+	maxStoredKey   = slotKeyBytes + ops.MaxKeyBytes
+	maxStoredValue = 2*binary.MaxVarintLen64 + ops.MaxValueBytes
 )
 
 type snapshot struct {
@@ -41,26 +37,16 @@ func (m *machine) Snapshot() (shard.Snapshot, error) {
 	return &snapshot{m.pebble.NewSnapshot(), m.shardState}, nil
 }
 
-func (s *snapshot) WriteTo(w io.Writer) (written int64, err error) {
-	out := bufio.NewWriterSize(w, streamBufferBytes)
-	var head []byte
-	pair := func(key, value []byte) error {
-		head = appendNumbers(appendBytes(head[:0], key), uint64(len(value)))
-		n, _ := out.Write(head) // the next write repeats its error
-		more, err := out.Write(value)
-		written += int64(n + more)
-		return err
-	}
-	err = pair([]byte(snapshotMagic), s.state.appendTo(nil))
-	for _, prefix := range []byte{prefixData, prefixStamp} {
-		if err == nil {
-			err = s.each(prefix, pair)
+func (s *snapshot) WriteTo(w io.Writer) (int64, error) {
+	return pebbledb.WritePairs(w, func(pair func(key, value []byte) error) error {
+		err := pair([]byte(snapshotMagic), s.state.appendTo(nil))
+		for _, prefix := range []byte{prefixData, prefixStamp} {
+			if err == nil {
+				err = s.each(prefix, pair)
+			}
 		}
-	}
-	if err == nil {
-		err = errors.Join(pair(nil, nil), out.Flush())
-	}
-	return written - int64(out.Buffered()), err
+		return err
+	})
 }
 
 func (s *snapshot) each(prefix byte, pair func(key, value []byte) error) error {
@@ -85,56 +71,41 @@ func (s *snapshot) each(prefix byte, pair func(key, value []byte) error) error {
 // Restore leaves its last batch, and the shard's index, to the Commit that follows.
 func (m *machine) Restore(r io.Reader) error {
 	m.discard()
-	if err := m.restore(&pairReader{in: bufio.NewReaderSize(r, streamBufferBytes)}); err != nil {
+	if err := m.restore(newPairReader(r)); err != nil {
 		return fmt.Errorf("restoring shard %d: %w", m.id, err)
 	}
 	return nil
 }
 
-func (m *machine) restore(p *pairReader) error {
-	if err := p.next(); err != nil {
+func (m *machine) restore(p *pebbledb.PairReader) error {
+	if err := p.Header(snapshotMagic, inheritMagic); err != nil {
 		return err
 	}
-	if err := checkSnapshotFormat(p.key); err != nil {
-		return err
-	}
-	d := newDecoder(p.value)
+	d := newDecoder(p.Value)
 	state := d.shardState()
-	d.require(string(p.key) == snapshotMagic || string(p.key) == inheritMagic)
 	if err := d.finish(); err != nil {
 		return err
 	}
-	if string(p.key) == inheritMagic {
+	if string(p.Key) == inheritMagic {
 		return m.inherit(state)
 	}
 	if err := m.reset(state); err != nil {
 		return err
 	}
 	for {
-		if err := p.next(); err != nil || len(p.key) == 0 {
+		if err := p.Next(); err != nil || len(p.Key) == 0 {
 			return err
 		}
-		if err := m.restorePair(p.key, p.value); err != nil {
+		if err := m.restorePair(p.Key, p.Value); err != nil {
 			return err
 		}
-		if m.batch.Len() < restoreBatchBytes {
+		if m.batch.Len() < pebbledb.RestoreBatchBytes {
 			continue
 		}
 		if err := errors.Join(m.write(), m.db.Err()); err != nil {
 			return err
 		}
 	}
-}
-
-// checkSnapshotFormat refuses a first key that is a later version of a known one.
-func checkSnapshotFormat(key []byte) error {
-	for _, magic := range []string{snapshotMagic, inheritMagic} {
-		last := len(magic) - 1
-		if len(key) == len(magic) && string(key[:last]) == magic[:last] && key[last] > magic[last] {
-			return fmt.Errorf("it has format %d, and this release reads %d", key[last], magic[last])
-		}
-	}
-	return nil
 }
 
 // reset empties all that the replica holds, and gives up the slots that it has
@@ -152,7 +123,7 @@ func (m *machine) reset(state shardState) error {
 	if err := m.write(); err != nil || held == state.span {
 		return err
 	}
-	if err := m.db.flush(); err != nil {
+	if err := m.db.disk.Flush(); err != nil {
 		return err
 	}
 	m.db.slotOwners.assign(map[shard.ID]span{m.id: state.span})
@@ -177,31 +148,6 @@ func (m *machine) restorePair(key, value []byte) error {
 	return m.set(appendExpiryKey(nil, slotOf(key), r.expires, key[slotKeyBytes:]), nil, nil)
 }
 
-// A pairReader reuses its key and value.
-type pairReader struct {
-	in         *bufio.Reader
-	key, value []byte
-}
-
-func (p *pairReader) next() (err error) {
-	if p.key, err = p.part(p.key, maxStoredKey); err == nil {
-		p.value, err = p.part(p.value, maxStoredValue)
-	}
-	if errors.Is(err, io.EOF) {
-		return io.ErrUnexpectedEOF
-	}
-	return err
-}
-
-func (p *pairReader) part(b []byte, limit uint64) ([]byte, error) {
-	n, err := binary.ReadUvarint(p.in)
-	if err != nil {
-		return nil, err
-	}
-	if n > limit {
-		return nil, errMalformed
-	}
-	b = slices.Grow(b[:0], int(n))[:n]
-	_, err = io.ReadFull(p.in, b)
-	return b, err
+func newPairReader(r io.Reader) *pebbledb.PairReader {
+	return pebbledb.NewPairReader(r, maxStoredKey, maxStoredValue)
 }

@@ -70,7 +70,7 @@ func (m *machine) Split(child shard.Info) (shard.Snapshot, error) {
 
 // commitSplit ends a split, at its commit.
 func (m *machine) commitSplit() error {
-	if err := m.db.flush(); err != nil {
+	if err := m.db.disk.Flush(); err != nil {
 		return err
 	}
 	m.db.slotOwners.assign(map[shard.ID]span{m.id: m.span, m.childSlots.child: m.childSlots.span})
@@ -119,15 +119,15 @@ func (db *DB) oversized(ctx context.Context, _ host.Shard, keys router.Range) (s
 	if !held || db.splitBytes < 0 || slots.first == slots.last {
 		return "", nil
 	}
-	size, err := db.diskBytes(dataRegion(slots.first, slots.last).keyRange)
+	size, err := db.disk.DiskBytes(dataRegion(slots.first, slots.last).KeyRange)
 	if err != nil || size <= uint64(db.splitBytes) {
 		return "", err
 	}
-	if live, err := db.compactor.liveBytes(ctx, slots); err != nil || live <= uint64(db.splitBytes) {
+	if live, err := db.disk.LiveBytes(ctx, dataRegion(slots.first, slots.last)); err != nil || live <= uint64(db.splitBytes) {
 		return "", err
 	}
 	kept := sort.Search(slots.last-slots.first-1, func(n int) bool {
-		part, failure := db.diskBytes(dataRegion(slots.first, slots.first+n).keyRange)
+		part, failure := db.disk.DiskBytes(dataRegion(slots.first, slots.first+n).KeyRange)
 		err = cmp.Or(err, failure)
 		return part >= size/2
 	})

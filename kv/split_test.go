@@ -247,7 +247,7 @@ func TestALargeShardIsSplitWhereItsBytesAreHalved(t *testing.T) {
 		}
 	}
 	r.commit()
-	must(t, r.db.flush())
+	must(t, r.db.disk.Flush())
 	for limit, due := range map[int64]bool{-1: false, 1 << 20: false, 16 << 10: true} {
 		r.db.splitBytes = limit
 		key, err := r.db.oversized(t.Context(), host.Shard{}, router.Range{Shard: r.id})

@@ -5,6 +5,8 @@ import (
 	"errors"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/rafthost/raft-host/internal/pebbledb"
 )
 
 // largeValueBytes is the size from which only a key's last staged value is
@@ -21,9 +23,9 @@ type staged struct {
 	batch *pebble.Batch
 	// large overrides the batch. Its keys are stored keys.
 	large map[string]record
-	// deleted is added to garbage once it is written.
-	deleted deletions
-	garbage *garbage
+	// deleted is counted as garbage once it is written.
+	deleted pebbledb.Deletions
+	disk    *pebbledb.DB
 }
 
 // Staged returns how many bytes await Commit, so that the host can commit early
@@ -109,14 +111,12 @@ func (s *staged) setRecord(key []byte, r record) error {
 	return s.set(key, appendNumbers(head[:0], r.version, uint64(r.expires)), r.value)
 }
 
-// delete stages the deletion of a pair. The tombstone keeps the size of its value, so
-// that the garbage can be counted again after a restart.
+// delete stages the deletion of a pair.
 func (s *staged) delete(key []byte, valueBytes int) error {
 	if s.large != nil {
 		delete(s.large, string(key))
 	}
-	s.deleted.addPair(key, valueBytes)
-	return s.writer().DeleteSized(key, uint32(valueBytes), nil)
+	return s.disk.Delete(s.writer(), &s.deleted, key, valueBytes)
 }
 
 // clear stages the deletion of everything under the slots.
@@ -141,8 +141,7 @@ func (s *staged) deleteRange(bounds *pebble.IterOptions) error {
 		if !it.First() {
 			return nil
 		}
-		s.deleted.addRange(bounds)
-		return s.writer().DeleteRange(bounds.LowerBound, bounds.UpperBound, nil)
+		return s.disk.DeleteRange(s.writer(), &s.deleted, bounds)
 	})
 }
 
@@ -154,16 +153,12 @@ func (s *staged) write() error {
 			return err
 		}
 	}
-	if err := s.writer().Commit(pebble.NoSync); err != nil {
-		return err
-	}
-	s.garbage.add(s.deleted)
-	return nil
+	return s.disk.Commit(s.writer(), s.deleted)
 }
 
 func (s *staged) discard() {
 	if s.batch != nil {
 		_ = s.batch.Close() // it fails only when closed twice
 	}
-	s.batch, s.large, s.deleted = nil, nil, deletions{}
+	s.batch, s.large, s.deleted = nil, nil, pebbledb.Deletions{}
 }

@@ -319,8 +319,7 @@ func TestMoveUnderLoadThenRestartWithoutTheDirectory(t *testing.T) {
 	for _, n := range nodes {
 		// Without the last flush, as after a crash, the log must supply the rest.
 		must(t, errors.Join(n.Close(), n.cluster.Close()))
-		n.db.compactor.stop()
-		n.db.closeOnce.Do(func() { must(t, n.db.pebble.Close()) })
+		must(t, n.db.disk.Abandon())
 	}
 
 	ctx, nodes = startNodes(t, dir, "cde", 4)

@@ -67,13 +67,13 @@ var bugs = []bug{
 		[]string{"m.clear(held)", "m.deleteRange(held.bounds(prefixExpiry))"}, "disk:",
 	}, {
 		"a split's hand-over is not flushed", "kv/split.go",
-		[]string{"if err := m.db.flush(); err != nil {", "if err := m.db.Err(); err != nil {"}, lostData,
+		[]string{"if err := m.db.disk.Flush(); err != nil {", "if err := m.db.Err(); err != nil {"}, lostData,
 	}, {
 		"a restore keeps the slots of a split that it missed", "kv/snapshot.go",
 		[]string{"	m.db.slotOwners.assign(map[shard.ID]span{m.id: state.span})\n", ""}, "calm:",
 	}, {
-		"Sync does not flush", "kv/machine.go",
-		[]string{"return m.db.flushAfter(before)", "return m.db.flushAfter(before * 0)"}, lostData,
+		"Sync does not flush", "internal/pebbledb/flush.go",
+		[]string{"return db.flushAfter(before)", "return db.flushAfter(before * 0)"}, lostData,
 	}, {
 		"a restore keeps the replica's old keys", "kv/snapshot.go",
 		[]string{"errors.Join(m.clear(held), ", "errors.Join("}, "(linearizability|hashes|disk):",

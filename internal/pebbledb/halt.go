@@ -1,4 +1,4 @@
-package kv
+package pebbledb
 
 import (
 	"errors"
@@ -24,7 +24,7 @@ func (db *DB) write(change func() error) {
 		return
 	}
 	if err := change(); err != nil {
-		db.fail(err)
+		db.Fail(err)
 	}
 }
 

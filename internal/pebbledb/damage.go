@@ -1,4 +1,4 @@
-package kv
+package pebbledb
 
 import (
 	"encoding/binary"
@@ -21,12 +21,14 @@ import (
 // its end, and deletes the tables that it then has no record of. So the manifest
 // is checked first.
 
-const nextAfterDamage = "undo what changed the store's files, or move the data directory aside and join the cluster as a new host"
+func (db *DB) nextAfterDamage() string {
+	return "undo what changed the " + db.name + "'s files, or move the data directory aside and join the cluster as a new host"
+}
 
 func (db *DB) openPebble(dir string, options *pebble.Options) (*pebble.DB, error) {
 	cut, err := checkManifest(options.FS, dir)
 	if cut {
-		db.log.Warn("The store's manifest is cut short, as by a power failure; the files that it does not list go to the folder archive",
+		db.log.Warn("The "+db.name+"'s manifest is cut short, as by a power failure; the files that it does not list go to the folder archive",
 			"dir", dir, "next", "delete that folder once every replica runs")
 		archiving := options.Clone()
 		archiving.Cleaner = pebble.ArchiveCleaner{}
@@ -59,7 +61,7 @@ func (db *DB) openPebble(dir string, options *pebble.Options) (*pebble.DB, error
 	if table := missingTable.FindStringSubmatch(err.Error()); table != nil {
 		err = fmt.Errorf("the table %s.sst is missing", table[1])
 	}
-	return nil, fmt.Errorf("it is damaged: %w; %s", err, nextAfterDamage)
+	return nil, fmt.Errorf("it is damaged: %w; %s", err, db.nextAfterDamage())
 }
 
 var missingTable = regexp.MustCompile(`file (\d+) \(type sstable\) unknown`)
@@ -67,7 +69,7 @@ var missingTable = regexp.MustCompile(`file (\d+) \(type sstable\) unknown`)
 // corrupted hears of a bad block when a read or a compaction meets it.
 func (db *DB) corrupted(info pebble.DataCorruptionInfo) {
 	cause, _, _ := strings.Cut(info.Details.Error(), "\n")
-	db.fail(fmt.Errorf("%s is damaged (%s); %s", info.Path, cause, nextAfterDamage))
+	db.Fail(fmt.Errorf("%s is damaged (%s); %s", info.Path, cause, db.nextAfterDamage()))
 }
 
 // checkManifest reports whether the manifest's last record is incomplete.

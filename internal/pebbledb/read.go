@@ -1,0 +1,50 @@
+package pebbledb
+
+import (
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// A KeyRange is the stored keys from Start up to End, which it leaves out.
+type KeyRange struct{ Start, End string }
+
+// Bounds returns the options of an iterator over the range.
+func (r KeyRange) Bounds() *pebble.IterOptions {
+	return &pebble.IterOptions{LowerBound: []byte(r.Start), UpperBound: []byte(r.End)}
+}
+
+// PrefixEnd returns the lowest key after all that have the prefix, or nil if there is none.
+func PrefixEnd(prefix []byte) []byte {
+	for i := len(prefix) - 1; i >= 0; i-- {
+		if prefix[i] != 0xff {
+			return append(prefix[:i:i], prefix[i]+1)
+		}
+	}
+	return nil
+}
+
+// LookUp passes a key's value, valid during the call, to use.
+func LookUp(r pebble.Reader, key []byte, use func(value []byte) error) (found bool, err error) {
+	value, closer, err := r.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	return true, errors.Join(use(value), closer.Close())
+}
+
+// Iterate passes an iterator to use, and closes it.
+func Iterate(r pebble.Reader, opts *pebble.IterOptions, use func(*pebble.Iterator) error) error {
+	it, err := r.NewIter(opts)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(it), it.Close())
+}
+
+// DiskBytes returns about what a range takes on disk, with its deleted data.
+func (db *DB) DiskBytes(r KeyRange) (uint64, error) {
+	return db.Pebble.EstimateDiskUsage([]byte(r.Start), []byte(r.End))
+}
