@@ -163,7 +163,7 @@ func (m *machine) count(d *decoder, kind byte, v view) ([]byte, error) {
 }
 
 func (m *machine) countByIndex(q *countQuery, v view) (t countReply, err error) {
-	err = iterate(m.pebble, m.keyIndex.bounds(intervalOf(q.keys)), func(it *pebble.Iterator) error {
+	err = iterate(m.committed(), m.keyIndex.bounds(intervalOf(q.keys)), func(it *pebble.Iterator) error {
 		keys, size := 0, 0
 		for ok := it.First(); ok && !t.overdue; ok = it.Next() {
 			key := it.Key()[shardPrefixBytes:]
@@ -186,7 +186,7 @@ func (m *machine) countByIndex(q *countQuery, v view) (t countReply, err error) 
 }
 
 func (m *machine) countBySlots(q *countQuery, v view) (t countReply, err error) {
-	err = iterate(m.pebble, q.bounds(prefixData), func(it *pebble.Iterator) error {
+	err = iterate(m.committed(), q.bounds(prefixData), func(it *pebble.Iterator) error {
 		w, keys, size := slotWalk{it: it, slots: q.span, keys: intervalOf(q.keys)}, 0, 0
 		for ok := w.settle(it.SeekGE(q.stored)); ok && !t.overdue; ok = w.next() {
 			if keys++; keys > countKeys || size > countBytes {

@@ -36,6 +36,7 @@ type DB struct {
 	sweeps schedule
 
 	indexing indexing
+	sizes    sizeHints
 
 	slotOwners slotOwners
 	splitBytes int64

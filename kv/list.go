@@ -163,7 +163,7 @@ func (m *machine) indexServes(slots span, keys ops.Range) bool {
 
 // listByIndex reads no further than the page is likely to reach, in entries or in bytes.
 func (m *machine) listByIndex(q *listQuery, v view) (l listing, err error) {
-	err = iterate(m.pebble, m.keyIndex.bounds(intervalOf(q.keys)), func(it *pebble.Iterator) error {
+	err = iterate(m.committed(), m.keyIndex.bounds(intervalOf(q.keys)), func(it *pebble.Iterator) error {
 		first, next := it.First, it.Next
 		if q.reverse {
 			first, next = it.Last, it.Prev
@@ -207,7 +207,7 @@ func (m *machine) indexedAt(it *pebble.Iterator, key []byte, wanted detail, v vi
 	case wanted == detailBare && (entry.expires == 0 || entry.expires > max(m.clock, v.now)):
 		return e, nil
 	}
-	found, err := lookUp(m.pebble, appendDataKey(nil, ops.Slot(key), key), func(value []byte) error {
+	found, err := lookUp(m.committed(), appendDataKey(nil, ops.Slot(key), key), func(value []byte) error {
 		r, err := decodeRecord(value)
 		if e.Version, e.Expires, e.size = r.version, r.expires, len(r.value); inline && wanted == detailValues {
 			e.Value = bytes.Clone(r.value)
@@ -251,7 +251,7 @@ func (s *selection) offer(key []byte, r record) {
 // to be selected.
 func (m *machine) listBySlots(q *listQuery, v view) (listing, error) {
 	s := selection{query: q, kept: heapOf[listed]{less: func(a, b *listed) bool { return order(q.reverse, a.Key, b.Key) > 0 }}}
-	err := iterate(m.pebble, q.bounds(prefixData), func(it *pebble.Iterator) error {
+	err := iterate(m.committed(), q.bounds(prefixData), func(it *pebble.Iterator) error {
 		w := slotWalk{it: it, slots: q.span, keys: intervalOf(q.keys), reverse: q.reverse}
 		for ok := w.first(); ok; {
 			key := it.Key()[slotKeyBytes:]

@@ -13,7 +13,7 @@ func (x *execution) operate(o *ops.Op) (r ops.Result, err error) {
 	var c txnRecord
 	if o.Kind == ops.Stat && !o.Return {
 		c, err = x.stat(o.Key)
-	} else if blind := o.Kind == ops.Put && o.If == 0 && !o.Return && o.Expiry.Mode == ops.Never; !blind {
+	} else if !isBlindPut(o) {
 		c, err = x.load(o.Key, needsValue(o))
 	}
 	if err != nil {
@@ -56,6 +56,11 @@ func (x *execution) operate(o *ops.Op) (r ops.Result, err error) {
 	default:
 	}
 	return r, err
+}
+
+// isBlindPut reports whether an operation writes its key without reading it.
+func isBlindPut(o *ops.Op) bool {
+	return o.Kind == ops.Put && o.If == 0 && !o.Return && o.Expiry.Mode == ops.Never
 }
 
 func needsValue(o *ops.Op) bool {

@@ -19,6 +19,8 @@ func (r *record) isLarge(owned bool) bool { return owned && len(r.value) >= larg
 // staged is a replica's changes since its last commit.
 type staged struct {
 	pebble *pebble.DB
+	// frozen is what a readView reads in place of the database. It stages nothing.
+	frozen *pebble.Snapshot
 	// batch has no index until something reads it, which blind puts never do.
 	batch *pebble.Batch
 	// large overrides the batch. Its keys are stored keys.
@@ -47,10 +49,18 @@ func (s *staged) writer() *pebble.Batch {
 	return s.batch
 }
 
+// committed sees what has been written, as of the view if this is one.
+func (s *staged) committed() pebble.Reader {
+	if s.frozen != nil {
+		return s.frozen
+	}
+	return s.pebble
+}
+
 // reader sees the batch over the database, but not the large records.
 func (s *staged) reader() (pebble.Reader, error) {
 	if s.batch == nil {
-		return s.pebble, nil
+		return s.committed(), nil
 	}
 	if plain := s.batch; !plain.Indexed() {
 		s.batch = s.pebble.NewIndexedBatch()

@@ -57,6 +57,7 @@ type Pending struct {
 	id      shard.RequestID
 	sinceOf shard.ID
 	logged  bool
+	local   bool // this host should have a replica of the shard
 	view    view // of a read that is not logged
 	first   *host.Pending
 	outcome ops.Outcome
@@ -121,11 +122,11 @@ func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops
 	if !s.cluster.HasRoom(owner.Hosts...) && slices.ContainsFunc(txn.Ops, grows) {
 		return ops.ErrLowDisk
 	}
-	p.outcome.Shard = owner.Shard
+	p.outcome.Shard, p.local = owner.Shard, slices.Contains(owner.Hosts, s.host.ID())
 	if p.logged {
 		p.id, p.sinceOf = txn.ID, txn.SinceShard
 	} else {
-		p.view = view{now: time.Now().UnixMilli(), stale: txn.Consistency == ops.Stale, room: s.room.enter()}
+		p.view = view{now: time.Now().UnixMilli(), stale: txn.Consistency == ops.Stale, room: s.room.enter(s.Cost(txn))}
 	}
 	if p.request = encodeTxn(txn, p.view); len(p.request) > shard.MaxCommandBytes {
 		defer p.end()
@@ -213,6 +214,9 @@ func (p *Pending) attempt(s host.Shard) error {
 	p.outcome.Results = make([]ops.Result, d.upTo(ops.MaxOps))
 	for i := range p.outcome.Results {
 		p.outcome.Results[i] = d.result()
+	}
+	if !p.local {
+		p.store.db.sizes.noteResults(p.request, p.outcome.Results)
 	}
 	return d.finish()
 }

@@ -150,6 +150,7 @@ func TestStore(t *testing.T) {
 	t.Run("uncollected reads hold little, and large ones still succeed", func(t *testing.T) {
 		const size, reads = 1 << 20, 64
 		pipeline(ctx, t, a, []ops.Txn{only(put("wide", strings.Repeat("x", size)))})
+		pipeline(ctx, t, d, []ops.Txn{only(on(ops.Get, "wide"))}) // d learns that it is large
 		var pending []*Pending
 		held := 0
 		for range reads {

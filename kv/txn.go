@@ -33,6 +33,7 @@ type execution struct {
 	time, now int64
 	version   uint64
 	touched   int
+	short     bool // it is a read that must leave large values to a view
 	broken    bool // a condition of the latest op did not hold
 	changes   []change
 	byKey     map[string]int // places in changes; only for several ops
@@ -131,6 +132,7 @@ func (x *execution) run(d *decoder, v view, mayWrite bool) (reply []byte, err er
 		return []byte{statusWrongRange}, nil
 	}
 	x.time, x.now, x.version = v.expiryCutoff(x.m.clock), v.now, x.m.version
+	x.short = v.isShort()
 	x.touched, x.broken, x.changes, x.byKey = 0, false, x.changes[:0], nil
 	if err := x.evaluate(); err != nil {
 		return x.refuse(err)
@@ -144,6 +146,9 @@ func (x *execution) run(d *decoder, v view, mayWrite bool) (reply []byte, err er
 func (x *execution) refuse(err error) ([]byte, error) {
 	if errors.Is(err, errOverdue) {
 		return []byte{statusOverdue}, nil
+	}
+	if errors.Is(err, errNoRoom) {
+		return []byte{statusNoRoom}, nil
 	}
 	refusal, ok := errors.AsType[ops.Refusal](err)
 	if !ok {
@@ -228,6 +233,9 @@ func (x *execution) load(key []byte, withValue bool) (c txnRecord, err error) {
 	if i, ok := x.byKey[string(key)]; ok {
 		return x.changes[i].txnRecord, nil
 	}
+	if x.short && (x.touched>>shortRoom != 0 || x.m.db.sizes.of(key)>>shortRoom != 0) {
+		return c, errNoRoom
+	}
 	x.key = appendDataKey(x.key[:0], x.slot, key)
 	err = x.m.getRecord(x.key, func(r record) {
 		if c.indexed, c.stored = r.expires, (storedValue{true, len(r.value)}); r.expiredBy(x.time) {
@@ -239,6 +247,7 @@ func (x *execution) load(key []byte, withValue bool) (c txnRecord, err error) {
 			x.touched += c.size
 		}
 	})
+	x.m.db.sizes.note(key, c.stored.size)
 	if err == nil && c.expiredBy(x.now) {
 		err = errOverdue
 	}
@@ -272,6 +281,7 @@ func (x *execution) store(key []byte, c *txnRecord, exists bool) {
 		*c = txnRecord{indexed: c.indexed, stored: c.stored}
 	}
 	x.touched += c.size
+	x.m.db.sizes.note(key, c.size)
 	if i, ok := x.byKey[string(key)]; ok {
 		c.indexed, c.stored = x.changes[i].indexed, x.changes[i].stored
 		x.changes[i].txnRecord = *c
