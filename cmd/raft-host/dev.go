@@ -57,6 +57,7 @@ PORT+100+i and its peer address on PORT+200+i.`,
 			}
 			defer func() { err = errors.Join(err, os.RemoveAll(*dir)) }()
 		}
+		limitMemory(&base, *hosts)
 		configs, err := devConfigs(base, *dir, *hosts, *port)
 		if err != nil {
 			return err
@@ -66,7 +67,6 @@ PORT+100+i and its peer address on PORT+200+i.`,
 				configs[i].Redis = fmt.Sprint("127.0.0.1:", *port+devRedisOffset+i)
 			}
 		}
-		limitMemory()
 		ctx, stop := context.WithCancel(cmd.Context())
 		defer stop()
 		process := processOf(cmd)

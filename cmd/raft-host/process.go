@@ -9,7 +9,6 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/internal/daemon/logqueue"
@@ -80,10 +79,4 @@ func (p *hostProcess) onHangup(handle func()) (stop func()) {
 		}
 	}()
 	return sync.OnceFunc(func() { close(stopped) })
-}
-
-// limitMemory has Go's collector keep within the memory of the process's control
-// group, unless GOMEMLIMIT is set. The rest is for stacks, code and socket buffers.
-func limitMemory() {
-	_, _ = memlimit.SetGoMemLimitWithOpts(memlimit.WithRatio(0.85)) // it fails where there are no control groups
 }

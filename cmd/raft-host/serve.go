@@ -27,6 +27,7 @@ type daemonFlags struct {
 	splitMiB, cacheMiB   int64
 	catchUpMiB           int64
 	minFreeMiB           int64
+	memoryMiB            int64
 }
 
 func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
@@ -41,7 +42,8 @@ func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
 	flags.DurationVar(&f.cfg.Host.ElectionTimeout, "election-timeout", time.Second, "how long a silent leader is waited for")
 	flags.Int64Var(&f.logMiB, "raft-log-mib", 256, "MiB of Raft log on disk before it is collected")
 	flags.Int64Var(&f.catchUpMiB, "catch-up-mib", 1024, "MiB more of Raft log on disk for replicas that lag; -1 is none")
-	flags.Int64Var(&f.cacheMiB, "cache-mib", 64, "MiB of memory for the store's block cache")
+	flags.Int64Var(&f.memoryMiB, "memory-mib", 0, "MiB of memory for the process; 0 is its container's limit, or else 2048 for each host")
+	flags.Int64Var(&f.cacheMiB, "cache-mib", 0, "MiB of memory for the store's block cache; by default a 32nd of a host's memory")
 	flags.Int64Var(&f.snapshotRate, "snapshot-rate-mib", 48, "MiB a second for snapshots, each way; -1 is no limit")
 	flags.DurationVar(&f.cfg.ReplaceAfter, "replace-after", 5*time.Minute, "how long a host may be down before its replicas are made anew on others; -1s is never")
 	flags.IntVar(&f.cfg.MaxMoves, "max-moves", 8, "how many shards balancing moves at once")
@@ -82,10 +84,14 @@ func (f *daemonFlags) config(cmd *cobra.Command) (daemon.Config, error) {
 		return cfg, usagef("--min-free-mib must be from -1 to %d", maxMiB)
 	case f.snapshotRate < -1 || f.snapshotRate == 0 || f.snapshotRate > maxMiB:
 		return cfg, usagef("--snapshot-rate-mib must be from 1 to %d, or -1", maxMiB)
-	case f.cacheMiB < 1 || f.cacheMiB > maxMiB:
+	case f.memoryMiB != 0 && (f.memoryMiB < daemon.MinMemoryBytes>>20 || f.memoryMiB > maxMiB):
+		return cfg, usagef("--memory-mib must be from %d to %d, or 0", daemon.MinMemoryBytes>>20, maxMiB)
+	case f.memoryMiB != 0 && f.cacheMiB > f.memoryMiB/2:
+		return cfg, usagef("--cache-mib must be at most half of --memory-mib")
+	case f.cacheMiB < 0 || f.cacheMiB == 0 && cmd.Flags().Changed("cache-mib") || f.cacheMiB > maxMiB:
 		return cfg, usagef("--cache-mib must be from 1 to %d", maxMiB)
 	}
-	cfg.SplitBytes, cfg.CacheBytes = f.splitMiB<<20, f.cacheMiB<<20
+	cfg.SplitBytes, cfg.CacheBytes, cfg.MemoryBytes = f.splitMiB<<20, f.cacheMiB<<20, f.memoryMiB<<20
 	cfg.Host.LogBytes, cfg.Host.SnapshotBytesPerSecond = f.logMiB<<20, f.snapshotRate<<20
 	cfg.MinFreeBytes, cfg.Host.CatchUpBytes = f.minFreeMiB<<20, f.catchUpMiB<<20
 	cfg.Host.Logger = processOf(cmd).logger(&f.logLevel, f.logJSON)
@@ -154,7 +160,7 @@ leaderships over and stops it. SIGHUP reloads its credentials and log level.`,
 }
 
 func serve(cmd *cobra.Command, f *daemonFlags, cfg daemon.Config) error {
-	limitMemory()
+	limitMemory(&cfg, 1)
 	defer spaceCollections()()
 	s, err := daemon.Start(cfg)
 	if err != nil {

@@ -30,7 +30,9 @@ type Config struct {
 	ReplaceAfter time.Duration
 	MaxMoves     int
 	MinFreeBytes int64
-	// CacheBytes is the store's block cache. Zero is its default.
+	// MemoryBytes is the daemon's memory, from which its budgets follow. Zero is DefaultMemoryBytes.
+	MemoryBytes int64
+	// CacheBytes is the store's block cache. Zero is a share of MemoryBytes.
 	CacheBytes int64
 	// SplitBytes is the size past which a shard is split. Zero is the default.
 	SplitBytes int64

@@ -70,6 +70,7 @@ func newHTTPServer(handler http.Handler, config *tls.Config, log *slog.Logger) *
 
 func (s *Server) serveHTTP(listener net.Listener) {
 	server := newHTTPServer(s.routes(), s.policy.TLS(), s.log)
+	server.ConnContext = func(ctx context.Context, _ net.Conn) context.Context { return api.WithClient(ctx, s.admission) }
 	listener = s.limitAPI(listener)
 	s.work.Go(func() {
 		var err error

@@ -34,7 +34,7 @@ func (s *Server) serveRedis(listener net.Listener, redirect bool) {
 	}
 	front := redis.Serve(listener, redis.Config{
 		Cluster: s.cluster, Store: s.store, Leaders: s.leaders, Policy: s.policy, Redirect: redirect, Log: s.log,
-		MaxClients: redisLimit(),
+		MaxClients: s.redisLimit(), Admission: s.admission,
 	})
 	s.onClose(func() error {
 		front.Close(drainTimeout)

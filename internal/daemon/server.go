@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/internal/daemon/api"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
 	"github.com/rafthost/raft-host/internal/datadir"
@@ -39,6 +40,9 @@ type Server struct {
 	leaders *leaders.Table
 	apiAddr string
 
+	memory    memoryPlan
+	admission *admission.Control
+
 	telemetry *observe.Telemetry
 	gatherer  *observe.Gatherer
 
@@ -53,6 +57,9 @@ type Server struct {
 // Start opens the data and the listeners. It does not wait for other hosts.
 func Start(cfg Config) (*Server, error) {
 	s := &Server{log: cfg.Host.Logger.With("host", cfg.Host.Name)}
+	s.memory = cfg.memoryPlan()
+	s.admission = admission.New(s.memory.clients, s.memory.host)
+	cfg.Host.MemoryBytes, cfg.CacheBytes = s.memory.host, s.memory.cache
 	s.life, s.end = context.WithCancelCause(context.Background())
 	if err := s.open(cfg); err != nil {
 		return nil, errors.Join(datadir.Advise(err), s.Close())

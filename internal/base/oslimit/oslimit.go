@@ -1,9 +1,7 @@
 // Package oslimit shares the process's limits among the parts of a host that
 // could each use one up. A host that cannot open a file for its log or its store
-// stops, and one that passes its memory is killed, so every other use has a bound.
+// stops, so every other use has a bound.
 package oslimit
-
-import "runtime/debug"
 
 // minOwnFiles is what the log, the store and the peers need under any limit.
 const minOwnFiles = 100
@@ -21,12 +19,3 @@ func TableFiles() int { return Files() / 8 }
 // HandshakeFiles is how many connections to the peer port may be open before
 // they have proved who they are.
 func HandshakeFiles() int { return max(Files()/16, 4) }
-
-// minMemoryShare holds the largest request and its reply.
-const minMemoryShare = 64 << 20
-
-// MemoryShare is how many of the wanted bytes one front may hold for its clients:
-// up to an eighth of the runtime's memory limit.
-func MemoryShare(wanted int64) int64 {
-	return min(wanted, max(debug.SetMemoryLimit(-1)/8, minMemoryShare))
-}

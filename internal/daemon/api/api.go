@@ -13,8 +13,6 @@ import (
 	"connectrpc.com/grpcreflect/v2"
 
 	"github.com/rafthost/raft-host/cluster"
-	"github.com/rafthost/raft-host/internal/base/budget"
-	"github.com/rafthost/raft-host/internal/base/oslimit"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
 	"github.com/rafthost/raft-host/internal/operator/access"
@@ -90,14 +88,14 @@ type Config struct {
 	Adopt func(ctx context.Context, traceparent, tracestate string) context.Context
 }
 
-// Mount adds the API's routes to mux, which must be behind [access.Policy.Guard].
+// Mount adds the API's routes to mux, which must be behind [access.Policy.Guard],
+// on connections whose contexts come from [WithClient].
 // When ctx ends, pipelines take no more calls, and end once they have answered.
 func Mount(ctx context.Context, mux *http.ServeMux, cfg Config) {
-	memory := &budget.Bytes{Limit: oslimit.MemoryShare(budgetBytes)}
 	server := connect.NewServer(admit(cfg.Serving), adopt(cfg))
 	keys := &kvService{
 		cluster: cfg.Cluster, keys: cfg.Cluster.Keys(kv.Kind), store: cfg.Store,
-		leaders: cfg.Leaders, budget: memory, life: ctx, adopt: cfg.Adopt,
+		leaders: cfg.Leaders, life: ctx, adopt: cfg.Adopt,
 	}
 	rpc.RegisterKVServiceHandler(server, keys)
 	rpc.RegisterRangeServiceHandler(server, keys)
@@ -109,7 +107,7 @@ func Mount(ctx context.Context, mux *http.ServeMux, cfg Config) {
 	// A misspelt field must not be dropped: it may be a write's condition.
 	json := connectproto.NewJSONCodec()
 	json.UnmarshalOptions.DiscardUnknown = false
-	connecthttp.Mount(meteredMux{mux, memory}, server,
+	connecthttp.Mount(meteredMux{mux}, server,
 		connecthttp.WithReadMaxBytes(apiconv.MaxRequestBytes),
 		connecthttp.WithCodecs(boundedCodec{connectproto.NewBinaryCodec()}, boundedCodec{json}),
 		// Compression would let a request take more memory than it is charged.

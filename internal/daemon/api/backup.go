@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/kv"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	rpc "github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
@@ -53,5 +54,11 @@ func (s *backupService) Dump(ctx context.Context, req *pb.DumpRequest, stream rp
 }
 
 func (s *backupService) Load(ctx context.Context, req *pb.LoadRequest) (*pb.LoadResponse, error) {
+	// The parts of a restore take turns with the clients, as if they were all for one shard.
+	client, claim := clientOf(ctx), admission.Claim{Cost: len(req.GetPart())}
+	if err := client.Enter(ctx, claim); err != nil {
+		return nil, failure(err)
+	}
+	defer client.Leave(claim)
 	return &pb.LoadResponse{}, failure(s.store.Load(ctx, req.GetPart()))
 }

@@ -6,8 +6,8 @@ import (
 	"math"
 
 	"github.com/rafthost/raft-host/cluster"
-	"github.com/rafthost/raft-host/internal/base/budget"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
 	"github.com/rafthost/raft-host/internal/operator/access"
 	"github.com/rafthost/raft-host/kv"
@@ -21,7 +21,6 @@ type kvService struct {
 	keys    *cluster.Keys
 	store   *kv.Store
 	leaders *leaders.Table
-	budget  *budget.Bytes
 	life    context.Context
 	adopt   func(ctx context.Context, traceparent, tracestate string) context.Context
 }
@@ -90,17 +89,48 @@ func (s *kvService) do(ctx context.Context, txn ops.Txn, id *pb.RequestId) (outc
 		err = s.identify(&txn, id)
 	}
 	if err == nil {
-		outcome, err = s.store.Do(ctx, txn)
-	}
-	if err == nil {
-		if err = charge(ctx, valueBytes(outcome)); err != nil && txn.Writes() {
-			err = fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, err)
-		}
+		outcome, err = s.admitAndRun(ctx, txn)
 	}
 	if err != nil {
 		return ops.Outcome{}, apiconv.ToConnect(txnError(outcome, err))
 	}
 	return outcome, nil
+}
+
+// admitAndRun charges for the expected reply beforehand, so that a refusal is of a
+// transaction that did not run.
+func (s *kvService) admitAndRun(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
+	claim, replyBytes, err := s.claimOf(&txn)
+	if err != nil {
+		return ops.Outcome{}, err
+	}
+	client := clientOf(ctx)
+	if err := client.Enter(ctx, claim); err != nil {
+		return ops.Outcome{Shard: claim.Shard}, err
+	}
+	defer client.Leave(claim)
+	if err := charge(ctx, replyBytes); err != nil {
+		return ops.Outcome{Shard: claim.Shard}, err
+	}
+	outcome, err := s.store.Do(ctx, txn)
+	if err != nil {
+		return outcome, err
+	}
+	if err = charge(ctx, max(valueBytes(outcome)-replyBytes, 0)); err != nil && txn.Writes() {
+		err = fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, err)
+	}
+	return outcome, err
+}
+
+// claimOf also returns the bytes of the values that the transaction is expected to
+// return, and of their encoded copy.
+func (s *kvService) claimOf(txn *ops.Txn) (_ admission.Claim, replyBytes int, err error) {
+	slot, err := txn.Check()
+	if err != nil {
+		return admission.Claim{}, 0, err
+	}
+	cost := s.store.Cost(txn)
+	return admission.Claim{Shard: s.keys.Map().Find(ops.SlotKey(slot)).Shard, Cost: cost.Work}, 2 * cost.Reply, nil
 }
 
 func valueBytes(outcome ops.Outcome) (bytes int) {

@@ -3,10 +3,12 @@ package api
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,18 +17,21 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/rafthost/raft-host/internal/base/budget"
+	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/kv/ops"
-	"github.com/rafthost/raft-host/shard"
 )
 
 const (
-	// budgetBytes bounds the requests and replies that a host holds.
-	budgetBytes = 256 << 20
 	// callBytes is charged for each call, for its messages and a share of a goroutine.
 	callBytes = 4 << 10
 	// streamBytes is charged for each HTTP request, for its goroutine and buffers.
 	streamBytes = 16 << 10
+	// A message over largeMessageBytes is charged ahead of its arrival: for its length,
+	// or if that is unknown for streamedMessageBytes.
+	largeMessageBytes, streamedMessageBytes = 64 << 10, 128 << 10
+	// decodedPartBytes is charged for each part of a message over countedBytes.
+	decodedPartBytes, countedBytes = 128, 16 << 10
 	// SlowClient is how long a client may take to send or to receive a message.
 	SlowClient = 30 * time.Second
 	// maxParts bounds the messages nested in a request, each of which costs some
@@ -34,16 +39,23 @@ const (
 	maxParts = 2 * ops.MaxOps
 )
 
-var (
-	errOverBudget = fmt.Errorf("%w: the host's memory for requests is in use", shard.ErrBusy)
-	errUnmetered  = errors.New("the route has no meter")
-)
+var errUnmetered = errors.New("the route has no meter")
+
+type clientKey struct{}
+
+// WithClient returns the context of a new connection, whose calls count as one client's.
+func WithClient(ctx context.Context, control *admission.Control) context.Context {
+	return context.WithValue(ctx, clientKey{}, control.NewClient())
+}
+
+// clientOf returns the client of a call that has passed the admit interceptor.
+func clientOf(ctx context.Context) *admission.Client {
+	client, _ := ctx.Value(clientKey{}).(*admission.Client)
+	return client
+}
 
 // meteredMux puts each route behind a meter.
-type meteredMux struct {
-	mux    *http.ServeMux
-	budget *budget.Bytes
-}
+type meteredMux struct{ mux *http.ServeMux }
 
 type meterKey struct{}
 
@@ -53,7 +65,10 @@ func (mm meteredMux) Handle(pattern string, next http.Handler) {
 		if control.SetReadDeadline(time.Time{}) != nil || control.SetWriteDeadline(time.Time{}) != nil {
 			return // the client has gone
 		}
-		m := &meter{ResponseWriter: w, body: r.Body, budget: mm.budget}
+		m := &meter{ResponseWriter: w, ctx: r.Context(), body: r.Body, client: clientOf(r.Context())}
+		m.length = int(min(r.ContentLength, apiconv.MaxRequestBytes))
+		media := r.Header.Get("Content-Type")
+		m.enveloped = strings.HasPrefix(media, "application/grpc") || strings.HasPrefix(media, "application/connect+")
 		defer m.end()
 		m.reading, m.writing = time.AfterFunc(SlowClient, m.stopReading), time.AfterFunc(SlowClient, m.stopWriting)
 		m.writing.Stop()
@@ -71,8 +86,13 @@ func (mm meteredMux) Handle(pattern string, next http.Handler) {
 // of a message. The server's own timeouts cannot, since a pipeline lasts.
 type meter struct {
 	http.ResponseWriter
-	body             io.ReadCloser
-	budget           *budget.Bytes
+	body         io.ReadCloser
+	ctx          context.Context
+	client       *admission.Client
+	length, read int // of the message: in all if that is known, and so far
+	// envelope is the flags and the length that come before each message, if enveloped.
+	envelope         [5]byte
+	enveloped        bool
 	held, charged    int // for the message being read, and until the request ends
 	reading, writing *time.Timer
 
@@ -82,16 +102,40 @@ type meter struct {
 
 func (m *meter) Read(p []byte) (int, error) {
 	n, err := m.body.Read(p)
-	if !m.budget.Take(n) {
-		return 0, failure(errOverBudget)
-	}
-	if m.held == 0 && n > 0 {
+	if m.read == 0 && n > 0 {
 		m.reading.Reset(SlowClient)
 	}
-	if m.held += n; err != nil {
+	if m.enveloped && m.read < len(m.envelope) {
+		copy(m.envelope[m.read:], p[:n])
+		m.length = int(min(binary.BigEndian.Uint32(m.envelope[1:]), apiconv.MaxRequestBytes)) + len(m.envelope)
+	}
+	if m.read += n; !m.reserve() {
+		return 0, failure(admission.ErrNoMemory)
+	}
+	if err != nil {
 		m.reading.Stop()
 	}
 	return n, err
+}
+
+// reserve charges for what has been read of a message, and for its decoded copy. A large
+// one waits for room for all of it, if its length is known, because many messages that
+// were each read in part could otherwise all be refused.
+func (m *meter) reserve() bool {
+	more := 2*m.read - m.held
+	switch {
+	case more <= 0:
+		return true
+	case m.read > largeMessageBytes && m.held <= 2*largeMessageBytes:
+		more = max(more, 2*max(m.length, streamedMessageBytes)-m.held)
+		if !m.client.Await(m.ctx, more) {
+			return false
+		}
+	case !m.client.Take(more):
+		return false
+	}
+	m.held += more
+	return true
 }
 
 // charge takes bytes from the budget until the request of ctx has ended.
@@ -100,8 +144,8 @@ func charge(ctx context.Context, bytes int) error {
 	if !ok {
 		return errUnmetered
 	}
-	if bytes > 0 && !m.budget.Take(bytes) {
-		return errOverBudget
+	if bytes > 0 && !m.client.Take(bytes) {
+		return admission.ErrNoMemory
 	}
 	m.charged += bytes
 	return nil
@@ -113,8 +157,8 @@ func (m *meter) Close() error { return m.body.Close() }
 // its next message.
 func (m *meter) rest() {
 	m.reading.Stop()
-	m.budget.Add(-m.held)
-	m.held = 0
+	m.client.Give(m.held)
+	m.held, m.read = 0, 0
 }
 
 func (m *meter) Write(p []byte) (int, error) {
@@ -142,7 +186,7 @@ func (m *meter) expire(setDeadline func(*http.ResponseController, time.Time) err
 
 func (m *meter) end() {
 	m.rest()
-	m.budget.Add(-m.charged)
+	m.client.Give(m.charged)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.ended = true
@@ -167,8 +211,7 @@ func (c boundedCodec) UnmarshalRead(ctx context.Context, src io.Reader, msg any)
 	if _, err := buf.ReadFrom(src); err != nil {
 		return err
 	}
-	// A part takes at least two bytes.
-	if m, ok := msg.(proto.Message); ok && buf.Len() > 2*maxParts {
+	if m, ok := msg.(proto.Message); ok && buf.Len() > countedBytes {
 		var parts int
 		if c.Name() == connect.CodecNameJSON {
 			parts = bytes.Count(buf.Bytes(), []byte("{"))
@@ -177,6 +220,12 @@ func (c boundedCodec) UnmarshalRead(ctx context.Context, src io.Reader, msg any)
 		}
 		if parts > maxParts {
 			return fmt.Errorf("the request has %d parts, and the limit is %d", parts, maxParts)
+		}
+		if m, ok := ctx.Value(meterKey{}).(*meter); ok {
+			if !m.client.Take(parts * decodedPartBytes) {
+				return failure(admission.ErrNoMemory)
+			}
+			m.held += parts * decodedPartBytes
 		}
 	}
 	err := c.Codec.UnmarshalRead(ctx, buf, msg)

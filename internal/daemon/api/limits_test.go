@@ -18,11 +18,21 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/rafthost/raft-host/internal/base/budget"
+	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/internal/operator/access"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	rpc "github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
 )
+
+const budgetBytes = 256 << 20
+
+// serveAsOneClient serves requests as if they all came on one connection.
+func serveAsOneClient(control *admission.Control, handler http.Handler) *httptest.Server {
+	server := httptest.NewUnstartedServer(handler)
+	server.Config.BaseContext = func(net.Listener) context.Context { return WithClient(context.Background(), control) }
+	server.Start()
+	return server
+}
 
 func TestEveryProcedureHasARule(t *testing.T) {
 	for _, file := range []protoreflect.FileDescriptor{pb.File_rafthost_v1_kv_proto, pb.File_rafthost_v1_cluster_proto} {
@@ -52,15 +62,17 @@ func TestPartsAreCountedBeforeDecoding(t *testing.T) {
 }
 
 func TestRequestsShareOneBudget(t *testing.T) {
-	b, mux := &budget.Bytes{Limit: budgetBytes}, http.NewServeMux()
-	b.Take(budgetBytes - 100)
-	meteredMux{mux, b}.Handle("/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	const room = 40 << 10
+	control, mux := admission.New(budgetBytes, budgetBytes), http.NewServeMux()
+	b := &control.Memory
+	b.Take(budgetBytes - 2*room)
+	meteredMux{mux}.Handle("/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, err := io.ReadAll(r.Body); connect.CodeOf(err) == connect.CodeResourceExhausted {
 			w.WriteHeader(http.StatusTooManyRequests)
 		}
 	}))
-	server := httptest.NewServer(mux)
-	for size, want := range map[int]int{100: http.StatusOK, 101: http.StatusTooManyRequests} {
+	server := serveAsOneClient(control, mux)
+	for size, want := range map[int]int{room: http.StatusOK, room + 1: http.StatusTooManyRequests} {
 		res, err := server.Client().Post(server.URL, "", strings.NewReader(strings.Repeat("x", size)))
 		if err != nil {
 			t.Fatal(err)
@@ -69,13 +81,14 @@ func TestRequestsShareOneBudget(t *testing.T) {
 			t.Errorf("%d bytes: status %d, want %d", size, res.StatusCode, want)
 		}
 	}
-	if server.Close(); b.Used() != budgetBytes-100 {
-		t.Errorf("%d bytes were not given back", b.Used()-(budgetBytes-100))
+	if server.Close(); b.Used() != budgetBytes-2*room {
+		t.Errorf("%d bytes were not given back", b.Used()-(budgetBytes-2*room))
 	}
 }
 
 func TestCallsInFlightAreBounded(t *testing.T) {
-	b, mux := &budget.Bytes{Limit: budgetBytes}, http.NewServeMux()
+	control, mux := admission.New(budgetBytes, budgetBytes), http.NewServeMux()
+	b := &control.Memory
 	b.Take(budgetBytes - 3*streamBytes)
 	entered, leave := make(chan error), make(chan struct{})
 	call := admit(func() error { return nil })(func(context.Context, connect.Spec, connect.ServerStream) error {
@@ -83,12 +96,12 @@ func TestCallsInFlightAreBounded(t *testing.T) {
 		<-leave
 		return nil
 	})
-	meteredMux{mux, b}.Handle("/", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	meteredMux{mux}.Handle("/", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if err := call(r.Context(), connect.Spec{}, nil); err != nil {
 			entered <- err
 		}
 	}))
-	server := httptest.NewServer(new(access.Policy).Guard(mux))
+	server := serveAsOneClient(control, new(access.Policy).Guard(mux))
 	var callers sync.WaitGroup
 	for i := range 5 {
 		callers.Go(func() {
@@ -119,7 +132,7 @@ func TestOnlyLongCallsGoWithoutADeadline(t *testing.T) {
 			})
 			start := time.Now()
 			new(access.Policy).Guard(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-				ctx := context.WithValue(r.Context(), meterKey{}, &meter{budget: &budget.Bytes{Limit: budgetBytes}})
+				ctx := context.WithValue(r.Context(), meterKey{}, &meter{client: admission.New(budgetBytes, budgetBytes).NewClient()})
 				if err := stuck(ctx, connect.Spec{Procedure: procedure}, nil); err != nil {
 					t.Error(err)
 				}
@@ -164,9 +177,12 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			ended, mux := make(chan error), http.NewServeMux()
-			meteredMux{mux, &budget.Bytes{Limit: budgetBytes}}.Handle("/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { ended <- stall(w, r) }))
+			meteredMux{mux}.Handle("/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { ended <- stall(w, r) }))
 			client, conn := net.Pipe()
 			listener, server := &pipeListener{conn: make(chan net.Conn, 1)}, &http.Server{Handler: mux, ReadHeaderTimeout: time.Hour}
+			server.BaseContext = func(net.Listener) context.Context {
+				return WithClient(context.Background(), admission.New(budgetBytes, budgetBytes))
+			}
 			listener.conn <- conn
 			go func() { _ = server.Serve(listener) }()
 			start := time.Now()

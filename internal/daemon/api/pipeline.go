@@ -14,7 +14,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/internal/operator/access"
 	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
@@ -32,14 +34,16 @@ const (
 	maxCallTimeout = time.Minute
 	// errorBytes is about the size of a reply that is an error.
 	errorBytes = 256
-	// scanBytes is charged for a scan while it builds its page.
-	scanBytes = ops.MaxPageBytes
+	// listingCallBytes is charged for a scan or a count, and its goroutine, while it waits.
+	listingCallBytes = streamBytes
 )
 
 // A pipeline is one stream of calls. A message's calls are awaited by one
 // goroutine for each shard, so a stuck shard delays no other.
 type pipeline struct {
 	*kvService
+	client  *admission.Client
+	backlog backlog
 	answers chan []answer
 	calls   sync.WaitGroup
 }
@@ -61,7 +65,8 @@ func (s *kvService) Pipeline(ctx context.Context, stream rpc.KVServicePipelineSe
 	}
 	defer context.AfterFunc(s.life, meter.stopReading)()
 
-	p := &pipeline{kvService: s, answers: make(chan []answer, queuedAnswers)}
+	p := &pipeline{kvService: s, client: meter.client, answers: make(chan []answer, queuedAnswers)}
+	p.backlog.client, p.backlog.byShard = p.client, map[shard.ID]*runq.FIFO[waitingTxn]{}
 	var sender sync.WaitGroup
 	sender.Go(func() { p.send(stream) })
 	req, err := stream.Receive()
@@ -100,71 +105,75 @@ type lane struct {
 	consistency ops.Consistency
 }
 
-// A started transaction is one that the store has.
-type started struct {
-	tag     uint64
+// An accepted transaction is one whose memory is charged.
+type accepted struct {
+	tag    uint64
+	writes bool
+	claim  admission.Claim
+	// replyBytes is charged too, once the claim has entered.
+	charged, replyBytes int
+	// pending is set once the store has it, and refusal if it never will.
 	pending *kv.Pending
-	charged int
+	refusal error
+}
+
+// A message is the calls that came together, and that share a deadline.
+type message struct {
+	*pipeline
+	cancel context.CancelFunc
+	// open counts what still needs the deadline's context.
+	open  atomic.Int64
+	lanes map[lane][]accepted
+}
+
+func (m *message) release() {
+	if m.open.Add(-1) == 0 {
+		m.cancel()
+	}
+}
+
+// await sends the answers of some work, which runs on a goroutine of its own.
+func (m *message) await(work func() []answer) {
+	m.open.Add(1)
+	m.calls.Go(func() {
+		answers := work()
+		m.release()
+		m.answers <- answers
+	})
 }
 
 func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest) {
 	mayRead, mayWrite := require(ctx, access.Read), require(ctx, access.Write)
 	timeout := cmp.Or(time.Duration(req.GetTimeoutMillis())*time.Millisecond, defaultTimeout)
-	ctx, cancel := context.WithTimeout(ctx, min(timeout, maxCallTimeout))
-	var open atomic.Int64
-	open.Store(1)
-	release := func() {
-		if open.Add(-1) == 0 {
-			cancel()
-		}
-	}
-	defer release()
-	await := func(work func() []answer) {
-		open.Add(1)
-		p.calls.Go(func() {
-			answers := work()
-			release()
-			p.answers <- answers
-		})
-	}
+	m := &message{pipeline: p, lanes: map[lane][]accepted{}}
+	ctx, m.cancel = context.WithTimeout(ctx, min(timeout, maxCallTimeout))
+	m.open.Store(1)
+	defer m.release()
 
 	refusal := cmp.Or(mayRead, checkOwnFields(req.ProtoReflect()))
-	lanes := map[lane][]started{}
 	var refused []answer
 	for _, call := range req.GetCalls() {
 		ctx, err := p.adopt(ctx, call.GetTraceparent(), call.GetTracestate()), cmp.Or(refusal, checkCall(call))
 		switch {
 		case err != nil:
 		case call.GetTxn() != nil:
-			err = p.startTxn(ctx, call, mayWrite, lanes)
+			err = m.startTxn(ctx, call, mayWrite)
 		case call.GetRequest() == nil:
 			err = fmt.Errorf("%w: the call has no request that this host knows", ops.ErrInvalid)
-		case !p.budget.Take(scanBytes):
-			err = errOverBudget
+		case !p.client.Take(listingCallBytes):
+			err = admission.ErrNoMemory
 		default:
-			await(func() []answer {
+			m.await(func() []answer {
 				reply := p.listing(ctx, call)
-				return []answer{p.hold(reply, proto.Size(reply), scanBytes, false)}
+				return []answer{p.hold(reply, proto.Size(reply), listingCallBytes, false)}
 			})
 		}
 		if err != nil {
 			refused = append(refused, answer{reply: errorReply(call.GetTag(), apiconv.ErrorToProto(err)), bytes: errorBytes})
 		}
 	}
-	for lane, txns := range lanes {
-		await(func() []answer {
-			answers, held := make([]answer, 0, len(txns)), 0
-			for i, txn := range txns {
-				outcome, err := txn.pending.Wait()
-				reply, bytes := p.txnReply(txn.tag, outcome, err)
-				answers, txns[i].pending = append(answers, p.hold(reply, bytes, txn.charged, lane.writes)), nil
-				if held += bytes; held >= responseBytes && i+1 < len(txns) {
-					p.answers <- answers
-					answers, held = nil, 0
-				}
-			}
-			return answers
-		})
+	for _, txns := range m.lanes {
+		m.await(func() []answer { return p.collect(txns) })
 	}
 	// Refusals are not charged. Blocking on them, a few at a time, stops a
 	// client that does not read from sending more.
@@ -173,25 +182,72 @@ func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest) {
 	}
 }
 
-func (p *pipeline) startTxn(ctx context.Context, call *pb.Call, mayWrite error, lanes map[lane][]started) error {
+func (m *message) startTxn(ctx context.Context, call *pb.Call, mayWrite error) (err error) {
 	txn := apiconv.TxnFromProto(call.GetTxn())
-	at, charged := lane{writes: txn.Writes(), consistency: txn.Consistency}, callBytes+apiconv.TxnBytes(&txn)
-	if at.writes && mayWrite != nil {
+	a := accepted{tag: call.GetTag(), writes: txn.Writes(), charged: callBytes + apiconv.TxnBytes(&txn)}
+	if a.writes && mayWrite != nil {
 		return mayWrite
 	}
-	if err := p.identify(&txn, call.GetTxn().GetId()); err != nil {
+	if err := m.identify(&txn, call.GetTxn().GetId()); err != nil {
 		return err
 	}
-	slot, err := txn.Check()
-	if err != nil {
+	if a.claim, a.replyBytes, err = m.claimOf(&txn); err != nil {
 		return err
 	}
-	if !p.budget.Take(charged) {
-		return errOverBudget
+	if !m.client.Take(a.charged) {
+		return admission.ErrNoMemory
 	}
-	at.shard = p.keys.Map().Find(ops.SlotKey(slot)).Shard
-	lanes[at] = append(lanes[at], started{call.GetTag(), p.store.Submit(ctx, txn), charged})
+	if m.backlog.tryEnter(a.claim) {
+		at := lane{a.claim.Shard, a.writes, txn.Consistency}
+		m.lanes[at] = append(m.lanes[at], m.submit(ctx, a, txn))
+	} else {
+		m.postpone(ctx, a, txn)
+	}
 	return nil
+}
+
+// postpone leaves a transaction in the backlog, and answers it by itself.
+func (m *message) postpone(ctx context.Context, a accepted, txn ops.Txn) {
+	m.open.Add(1)
+	start := func(refusal error) {
+		defer m.release()
+		if a.refusal = refusal; refusal == nil {
+			a = m.submit(ctx, a, txn)
+		}
+		m.await(func() []answer { return m.collect([]accepted{a}) })
+	}
+	if id := a.claim.Shard; m.backlog.add(waitingTxn{ctx, a.claim, time.Now(), start}) {
+		m.calls.Go(func() { m.backlog.drain(id) })
+	}
+}
+
+// submit gives the store a transaction whose claim has entered.
+func (p *pipeline) submit(ctx context.Context, a accepted, txn ops.Txn) accepted {
+	if a.replyBytes > 0 && !p.client.Take(a.replyBytes) {
+		p.client.Leave(a.claim)
+		a.refusal = admission.ErrNoMemory
+		return a
+	}
+	a.charged, a.pending = a.charged+a.replyBytes, p.store.Submit(ctx, txn)
+	return a
+}
+
+// collect waits for transactions, and returns their answers. It sends none itself, since
+// a client that does not read would then keep the claims of the rest from other clients.
+func (p *pipeline) collect(txns []accepted) []answer {
+	answers := make([]answer, len(txns))
+	for i := range txns {
+		a := &txns[i]
+		outcome, err := ops.Outcome{Shard: a.claim.Shard}, a.refusal
+		if a.pending != nil {
+			outcome, err = a.pending.Wait()
+			a.pending = nil
+			p.client.Leave(a.claim)
+		}
+		reply, bytes := p.txnReply(a.tag, outcome, err)
+		answers[i] = p.hold(reply, bytes, a.charged, a.writes)
+	}
+	return answers
 }
 
 func (p *pipeline) txnReply(tag uint64, outcome ops.Outcome, err error) (reply *pb.Reply, bytes int) {
@@ -230,10 +286,10 @@ func (p *pipeline) listing(ctx context.Context, call *pb.Call) *pb.Reply {
 // hold charges for a reply until it is sent, or replaces one that is too large
 // to hold now.
 func (p *pipeline) hold(reply *pb.Reply, bytes, charged int, wrote bool) answer {
-	if more := bytes - charged; more > 0 && p.budget.Take(more) {
+	if more := bytes - charged; more > 0 && p.client.Take(more) {
 		charged += more
 	} else if more > 0 {
-		err := errOverBudget
+		err := admission.ErrNoMemory
 		if wrote {
 			err = fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, err)
 		}
@@ -257,7 +313,7 @@ func (p *pipeline) send(stream rpc.KVServicePipelineServerStream) {
 			res.RoutesVersion = p.keys.Map().Version()
 			broken = stream.Send(&res)
 		}
-		p.budget.Add(-charged)
+		p.client.Give(charged)
 		clear(res.Replies)
 		res.Replies, bytes, charged = res.Replies[:0], 0, 0
 	}

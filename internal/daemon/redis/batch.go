@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/router"
@@ -13,7 +14,11 @@ import (
 )
 
 const (
-	maxSteps = 1024
+	// A batch has up to freeSteps steps, or as many more as there is spare memory for at
+	// stepBytes each, up to maxSteps. It also ends once it costs maxBatchCost.
+	freeSteps, maxSteps = 8, 1024
+	stepBytes           = 1 << 10
+	maxBatchCost        = 2 << 20
 	// A small command can ask for a large value, and nothing tells in advance. So
 	// a batch has from minFetches to maxFetches such commands: as many as would
 	// come to fetchBytes, were they like the last batch's.
@@ -29,11 +34,13 @@ type batch struct {
 	// plan holds the steps' operations.
 	plan
 	fetches, window int
+	// cost is the steps' in all, and room how many more than freeSteps are charged for.
+	cost, room int
 	// valueBytes is the steps' in all.
 	valueBytes int
 	lanes      map[shard.ID]lane
 	// claims is what the batch has been admitted for.
-	claims []claim
+	claims []admission.Claim
 }
 
 // A step is one command's part in a batch. With an empty txn it only replies.
@@ -48,8 +55,9 @@ type step struct {
 	// onMoved, if set, is called when it is.
 	onMoved func()
 	shard   shard.ID
+	cost    kv.Cost
 	pending *kv.Pending
-	// valueBytes is what its results hold until they are written.
+	// valueBytes is what is charged for its results until they are written.
 	valueBytes int
 }
 
@@ -57,8 +65,8 @@ type step struct {
 type lane struct {
 	writes bool
 	last   int
-	// bytes is the size of the steps that run here.
-	bytes int
+	// cost is that of the steps that run here.
+	cost int
 	// movedTo is decided once, so that no step overtakes a redirected one.
 	movedTo string
 	// index is where in the log the latest answered step ran.
@@ -69,13 +77,34 @@ func (st *step) runs() bool { return st.err == nil && len(st.txn.Ops)+len(st.txn
 
 func (c *conn) enqueue(st step) {
 	b := &c.batch
-	b.steps = append(b.steps, st)
+	if st.runs() {
+		st.cost = c.Store.Cost(&st.txn)
+	}
+	b.steps, b.cost = append(b.steps, st), b.cost+st.cost.Work
 	if slices.ContainsFunc(st.txn.Ops, func(o ops.Op) bool { return o.Return || o.Kind == ops.Get || o.Kind == ops.GetRange }) {
 		b.fetches++
 	}
-	if len(b.steps) >= maxSteps || b.fetches >= max(b.window, minFetches) {
+	if len(b.steps) >= maxSteps || b.fetches >= max(b.window, minFetches) || b.cost >= maxBatchCost || !c.growBatch() {
 		c.runBatch()
 	}
+}
+
+// growBatch reports whether the batch has room for another step.
+func (c *conn) growBatch() bool {
+	b := &c.batch
+	if n := len(b.steps); n >= freeSteps+b.room {
+		if !c.client.TakeSpare(n * stepBytes) {
+			return false
+		}
+		b.room += n
+	}
+	return true
+}
+
+// dropBatch frees the buffers of a batch that is empty.
+func (c *conn) dropBatch() {
+	c.client.Give(c.batch.room * stepBytes)
+	c.args, c.batch = nil, batch{}
 }
 
 // runBatch runs the batch and writes its replies.
@@ -86,7 +115,13 @@ func (c *conn) runBatch() {
 	}
 	ctx, cancel := c.request()
 	defer cancel()
-	c.submit(ctx)
+	m := c.route(ctx)
+	waited, err := c.enter(ctx)
+	if waited { // a write that starts just before its time is up would have no known outcome
+		ctx, cancel = c.request()
+		defer cancel()
+	}
+	c.submit(ctx, m, err)
 	// Replies are written afterwards, so that a slow reader does not use up the
 	// time of the steps that need another attempt.
 	outcomes := make([]ops.Outcome, len(b.steps))
@@ -97,7 +132,7 @@ func (c *conn) runBatch() {
 			}
 		}
 	}
-	c.admission.give(b.claims)
+	c.client.Leave(b.claims...)
 	written := 0
 	for i := range b.steps {
 		before := len(c.w.buf)
@@ -120,11 +155,23 @@ func (c *conn) runBatch() {
 	clear(b.steps)
 	clear(b.ops)
 	clear(b.lanes)
-	b.steps, b.ops, b.claims, b.fetches = b.steps[:0], b.ops[:0], b.claims[:0], 0
+	b.steps, b.ops, b.claims, b.fetches, b.cost = b.steps[:0], b.ops[:0], b.claims[:0], 0, 0
 }
 
-// holdValues charges a step's results to the budget, or drops them if they are
-// large and it is spent.
+// reserveReply charges for a step's expected results, and for their copy in the reply.
+func (c *conn) reserveReply(st *step) error {
+	size := 2 * st.cost.Reply
+	if size > chunkBytes && !c.Admission.Memory.Take(size) {
+		return errOverBudget
+	} else if size > chunkBytes {
+		st.valueBytes = size
+		c.batch.valueBytes += size
+	}
+	return nil
+}
+
+// holdValues charges for results that were not expected, or drops them if they are
+// large and the budget is spent.
 func (c *conn) holdValues(st *step, outcome *ops.Outcome) error {
 	size := 0
 	for i := range outcome.Results {
@@ -132,24 +179,24 @@ func (c *conn) holdValues(st *step, outcome *ops.Outcome) error {
 	}
 	st.pending = nil // it has the results too
 	switch {
-	case size <= smallValueBytes:
+	case size <= max(smallValueBytes, st.valueBytes):
 		return nil
-	case c.batch.valueBytes+size > chunkBytes && c.budget.Exceeded():
+	case c.batch.valueBytes+size > chunkBytes && c.Admission.Memory.Exceeded():
 		if *outcome = (ops.Outcome{}); st.txn.Writes() {
 			return fmt.Errorf("%w: the host has no memory for the reply", shard.ErrOutcomeUnknown)
 		}
 		return errOverBudget
 	}
-	st.valueBytes = size
+	st.valueBytes += size
 	c.batch.valueBytes += size
-	c.budget.Add(size)
+	c.Admission.Memory.Add(size)
 	return nil
 }
 
 func (c *conn) releaseValues(st *step) {
 	if st.valueBytes > 0 {
 		c.batch.valueBytes -= st.valueBytes
-		c.budget.Add(-st.valueBytes)
+		c.Admission.Memory.Add(-st.valueBytes)
 	}
 }
 
@@ -199,7 +246,7 @@ func (c *conn) route(ctx context.Context) *router.Map {
 		}
 		l := b.lanes[st.shard]
 		if l.movedTo == "" || st.noRedirect {
-			l.writes, l.last, l.bytes = l.writes || st.txn.Writes(), i, l.bytes+requestSize(&st.txn)
+			l.writes, l.last, l.cost = l.writes || st.txn.Writes(), i, l.cost+st.cost.Work
 			b.lanes[st.shard] = l
 		} else if st.err = moved(st.slot, l.movedTo); st.onMoved != nil {
 			st.onMoved()
@@ -208,25 +255,39 @@ func (c *conn) route(ctx context.Context) *router.Map {
 	return m
 }
 
-// submit starts the steps, all by one map so that they stay in order if it changes.
-func (c *conn) submit(ctx context.Context) {
+// enter waits until the whole batch is admitted. A write that the host refused in the
+// middle of one could not be tried again, since later ones may have run.
+func (c *conn) enter(ctx context.Context) (waited bool, err error) {
 	b := &c.batch
-	m := c.route(ctx)
 	for id, l := range b.lanes {
-		if l.bytes > 0 {
-			b.claims = append(b.claims, claim{id, l.bytes})
+		if l.cost > 0 {
+			b.claims = append(b.claims, admission.Claim{Shard: id, Cost: l.cost})
 		}
 	}
-	err := c.admission.take(ctx, b.claims)
-	if err != nil {
+	if len(b.claims) == 0 || c.client.TryEnter(b.claims...) {
+		return false, nil
+	}
+	ctx, stop := c.untilClientLeaves(ctx)
+	defer stop()
+	if err = c.client.Enter(ctx, b.claims...); err != nil {
 		b.claims = b.claims[:0]
 	}
+	return true, err
+}
+
+// submit starts the steps, all by one map so that they stay in order if it changes,
+// unless the batch was refused.
+func (c *conn) submit(ctx context.Context, m *router.Map, refusal error) {
+	b := &c.batch
 	for i := range b.steps {
 		st := &b.steps[i]
 		if !st.runs() {
 			continue
 		}
-		if st.err = err; err != nil {
+		if st.err = refusal; refusal == nil {
+			st.err = c.reserveReply(st)
+		}
+		if st.err != nil {
 			continue
 		}
 		if b.lanes[st.shard].writes { // a read must see the writes before it and none after

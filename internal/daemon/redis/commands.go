@@ -128,10 +128,10 @@ func init() {
 		{syntax: "unwatch", arity: 1, role: read, run: (*conn).unwatch, controlsTxn: true},
 		{syntax: "quit", arity: -1, role: anyone, run: (*conn).quit, controlsTxn: true},
 
-		{syntax: "scan cursor [MATCH pattern] [COUNT n] [TYPE type]", arity: -2, role: read, run: (*conn).scan},
-		{syntax: "keys pattern", arity: 2, role: read, run: (*conn).listKeys},
-		{syntax: "randomkey", arity: 1, role: read, run: (*conn).randomKey},
-		{syntax: "dbsize", arity: 1, role: read, run: (*conn).dbSize},
+		{syntax: "scan cursor [MATCH pattern] [COUNT n] [TYPE type]", arity: -2, role: read, run: walking((*conn).scan)},
+		{syntax: "keys pattern", arity: 2, role: read, run: walking((*conn).listKeys)},
+		{syntax: "randomkey", arity: 1, role: read, run: walking((*conn).randomKey)},
+		{syntax: "dbsize", arity: 1, role: read, run: walking((*conn).dbSize)},
 		{syntax: "flushall [SYNC|ASYNC]", arity: -1, role: admin, run: (*conn).flushAll},
 		{syntax: "flushdb [SYNC|ASYNC]", arity: -1, role: admin, run: (*conn).flushAll},
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/internal/operator/access"
 )
 
@@ -29,14 +30,18 @@ type conn struct {
 	id     int64
 	socket net.Conn
 	opened time.Time
+	client *admission.Client
 
-	input   []byte
-	parser  parser
-	args    [][]byte
-	batch   batch
-	w       writer
-	outbox  *outbox
-	closing bool
+	input []byte
+	// readAhead follows the input. It was read to see whether the client had left.
+	readAhead []byte
+	skipped   skipper
+	parser    parser
+	args      [][]byte
+	batch     batch
+	w         writer
+	outbox    *outbox
+	closing   bool
 
 	token                     string
 	role                      access.Role
@@ -49,8 +54,8 @@ func (s *Server) serve(socket net.Conn) {
 	s.clients.Add(1)
 	defer s.clients.Add(-1)
 	c := &conn{
-		Server: s, id: s.lastID.Add(1), socket: socket, opened: time.Now(),
-		input: make([]byte, 0, minInputBytes), outbox: newOutbox(socket, &s.budget),
+		Server: s, id: s.lastID.Add(1), socket: socket, opened: time.Now(), client: s.Admission.NewClient(),
+		input: make([]byte, 0, minInputBytes), outbox: newOutbox(socket, &s.Admission.Memory),
 	}
 	defer socket.Close()
 	defer context.AfterFunc(s.life, func() { time.AfterFunc(linger, func() { _ = socket.Close() }) })()
@@ -67,7 +72,8 @@ func (s *Server) serve(socket net.Conn) {
 	}
 	c.flush()
 	c.endMulti()
-	s.budget.Add(minInputBytes - cap(c.input))
+	c.client.Give(cap(c.input) - minInputBytes)
+	c.dropBatch()
 	c.outbox.close()
 	<-sent
 	if (c.closing || s.reading.Err() != nil) && socket.SetReadDeadline(time.Now().Add(linger)) == nil {
@@ -77,14 +83,18 @@ func (s *Server) serve(socket net.Conn) {
 
 // read waits for more input, and reports whether the connection goes on.
 func (c *conn) read() bool {
+	if len(c.readAhead) > 0 {
+		c.input, c.readAhead = append(c.input, c.readAhead...), nil
+		return true
+	}
 	var deadline time.Time
 	shrink := false
 	switch {
 	case c.role == access.None:
 		deadline = c.opened.Add(slowClient)
-	case len(c.input) > 0:
+	case len(c.input) > 0 || c.skipped != skipper{}:
 		deadline = time.Now().Add(slowClient)
-	case cap(c.input) > minInputBytes:
+	case cap(c.input) > minInputBytes || c.batch.room > 0:
 		deadline, shrink = time.Now().Add(shrinkAfter), true
 	}
 	// In this order, the deadline cannot replace the one that Close sets.
@@ -94,8 +104,8 @@ func (c *conn) read() bool {
 	n, err := c.socket.Read(c.input[len(c.input):cap(c.input)])
 	c.input = c.input[:len(c.input)+n]
 	if shrink && n == 0 && errors.Is(err, os.ErrDeadlineExceeded) {
-		c.resize(minInputBytes)
-		c.args, c.batch = nil, batch{}
+		c.shrinkInput(minInputBytes)
+		c.dropBatch()
 		return true
 	}
 	return n > 0 || err == nil
@@ -105,8 +115,12 @@ func (c *conn) read() bool {
 func (c *conn) consume() {
 	// A connection loses its rights with its token.
 	c.role = c.Policy.Tokens().Role(c.token)
-	rest := c.input
-	for !c.closing {
+	rest, err := c.skipped.skip(c.input)
+	if err != nil && !errors.Is(err, errIncomplete) {
+		c.hangUp(err)
+	}
+	charged := 0
+	for err == nil && !c.closing {
 		lim := userLimits
 		if c.role == access.None {
 			lim = unauthenticatedLimits
@@ -117,37 +131,19 @@ func (c *conn) consume() {
 		} else if err != nil {
 			c.hangUp(err)
 		} else if len(args) > 0 {
-			c.dispatch(args)
+			charged += c.dispatchCharged(args)
 		}
 		clear(args)
 		c.args, rest = args, rest[size:]
 	}
 	c.runBatch() // its steps alias the input
+	c.client.Give(charged)
+	if c.batch.room > 0 && c.Admission.Crowded() || cap(c.args) > maxSteps {
+		c.dropBatch()
+	}
+	c.flush() // the client need not wait while the input does, for memory
 	c.keep(rest)
 	c.flush()
-}
-
-// keep makes rest the input, with room after it.
-func (c *conn) keep(rest []byte) {
-	size := cap(c.input)
-	filled := len(c.input) == size
-	if len(rest) < len(c.input) {
-		c.input = append(c.input[:0], rest...)
-	}
-	switch stuck := len(rest) == size; {
-	case c.closing:
-	case c.budget.Exceeded() && stuck:
-		c.hangUp(errOverBudget)
-	case stuck || filled && size < pipelineBytes && c.role != access.None && !c.budget.Exceeded():
-		c.resize(2 * size)
-	case size > pipelineBytes && len(rest) < pipelineBytes/2:
-		c.resize(pipelineBytes)
-	}
-}
-
-func (c *conn) resize(size int) {
-	c.budget.Add(size - cap(c.input))
-	c.input = append(make([]byte, 0, size), c.input...)
 }
 
 // hangUp answers the commands so far, and ends the connection with an error.

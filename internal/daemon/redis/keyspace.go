@@ -33,13 +33,23 @@ func (c *conn) scope() ([]slotRange, error) {
 	return t.self.slots, nil
 }
 
-func (c *conn) dbSize([][]byte) error {
+// walking makes the runner of a command that walks through keys. Few of those run at
+// once, and one is dropped when its client leaves.
+func walking(walk func(c *conn, ctx context.Context, args [][]byte) error) runner {
+	return func(c *conn, args [][]byte) error {
+		ctx, cancel := context.WithTimeout(c.life, wholeStoreTimeout)
+		defer cancel()
+		ctx, stop := c.untilClientLeaves(ctx)
+		defer stop()
+		return c.client.List(ctx, func() error { return walk(c, ctx, args) })
+	}
+}
+
+func (c *conn) dbSize(ctx context.Context, _ [][]byte) error {
 	scope, err := c.scope()
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(c.life, wholeStoreTimeout)
-	defer cancel()
 	var total int64
 	for _, r := range scope {
 		n, err := c.Store.CountSlots(ctx, r.first, r.last-r.first+1)
@@ -70,6 +80,8 @@ type listing struct {
 	pattern           []byte
 	keys              writer
 	matched, examined int
+	// charged is for the keys, and for their copy in the reply.
+	charged int
 }
 
 func (c *conn) list(ctx context.Context, l *listing, slots slotRange) error {
@@ -93,9 +105,10 @@ func (c *conn) list(ctx context.Context, l *listing, slots slotRange) error {
 		}
 		if size := len(l.keys.buf); size > maxListBytes {
 			return replyError(fmt.Sprintf("ERR the keys are over the limit of %d MiB for a reply: use SCAN, with a narrower pattern if need be", maxListBytes>>20))
-		} else if size > chunkBytes && c.budget.Exceeded() {
+		} else if !c.client.Take(2*size - l.charged) {
 			return errOverBudget
 		}
+		l.charged = 2 * len(l.keys.buf)
 		if scan.From = page.Next; len(page.Next) == 0 {
 			return nil
 		}
@@ -107,14 +120,13 @@ func (l *listing) write(w *writer) {
 	w.buf = append(w.buf, l.keys.buf...)
 }
 
-func (c *conn) listKeys(args [][]byte) error {
+func (c *conn) listKeys(ctx context.Context, args [][]byte) error {
 	scope, err := c.scope()
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(c.life, wholeStoreTimeout)
-	defer cancel()
 	l := listing{pattern: args[1]}
+	defer func() { c.client.Give(l.charged) }()
 	for _, r := range scope {
 		if err := c.list(ctx, &l, r); err != nil {
 			return err
@@ -157,7 +169,7 @@ func parseScanOptions(words [][]byte) (scanOptions, error) {
 
 // scan returns whole slots, and its cursor is the next slot. Clients take a cursor
 // for a number, so it cannot be a key, and this one is good on any host for ever.
-func (c *conn) scan(args [][]byte) error {
+func (c *conn) scan(ctx context.Context, args [][]byte) error {
 	cursor, err := strconv.ParseUint(string(args[1]), 10, 64)
 	if err != nil {
 		return replyError("ERR invalid cursor")
@@ -167,8 +179,9 @@ func (c *conn) scan(args [][]byte) error {
 		return err
 	}
 	l, next := listing{pattern: o.pattern}, 0
+	defer func() { c.client.Give(l.charged) }()
 	if !o.otherType && cursor < ops.Slots {
-		if next, err = c.scanFrom(&l, int(cursor), int(min(o.count, ops.MaxPageEntries))); err != nil {
+		if next, err = c.scanFrom(ctx, &l, int(cursor), int(min(o.count, ops.MaxPageEntries))); err != nil {
 			return err
 		}
 	}
@@ -179,13 +192,11 @@ func (c *conn) scan(args [][]byte) error {
 }
 
 // scanFrom reads ever wider runs of slots, so that a sparse store takes few rounds.
-func (c *conn) scanFrom(l *listing, slot, count int) (next int, err error) {
+func (c *conn) scanFrom(ctx context.Context, l *listing, slot, count int) (next int, err error) {
 	scope, err := c.scope()
 	if err != nil {
 		return 0, err
 	}
-	ctx, cancel := context.WithTimeout(c.life, wholeStoreTimeout)
-	defer cancel()
 	width := 1
 	for _, r := range scope {
 		for slot = max(slot, r.first); slot <= r.last; width = min(4*width, ops.Slots) {

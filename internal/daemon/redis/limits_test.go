@@ -14,8 +14,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/internal/operator/access"
 )
+
+const budgetBytes = 512 << 20
 
 // connect serves one connection in memory, with no store behind it. When the test
 // ends, the connection must have given back all that it took from the budget.
@@ -24,15 +27,14 @@ func connect(t *testing.T, cfg access.Config, spent int) (*Server, net.Conn) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := &Server{Config: Config{Policy: policy}, life: context.Background(), reading: context.Background()}
-	s.budget.Limit = budgetBytes
-	s.budget.Add(spent)
+	s := &Server{Config: Config{Policy: policy, Admission: admission.New(budgetBytes, budgetBytes)}, life: context.Background(), reading: context.Background()}
+	s.Admission.Memory.Add(spent)
 	client, socket := net.Pipe()
 	s.work.Go(func() { s.serve(socket) })
 	t.Cleanup(func() {
 		_ = client.Close()
-		if s.work.Wait(); s.budget.Used() != int64(spent) {
-			t.Errorf("%d bytes were not given back", s.budget.Used()-int64(spent))
+		if s.work.Wait(); s.Admission.Memory.Used() != int64(spent) {
+			t.Errorf("%d bytes were not given back", s.Admission.Memory.Used()-int64(spent))
 		}
 	})
 	return s, client
@@ -84,7 +86,7 @@ func TestCommandsWaitBehindUnreadReplies(t *testing.T) {
 					break
 				}
 			}
-			if held := int(s.budget.Used()) - spent; held < room || held > room+1<<20 || sent > held+1<<20 {
+			if held := int(s.Admission.Memory.Used()) - spent; held < room || held > room+1<<20 || sent > held+1<<20 {
 				t.Errorf("with room for %d bytes, the server took %d and holds %d", room, sent, held)
 			}
 		})
@@ -105,7 +107,7 @@ func TestLargeInputIsRefusedPastItsLimit(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			_, client := connect(t, access.Config{}, c.spent)
 			go func() { _, _ = io.WriteString(client, c.send) }()
-			_ = client.SetReadDeadline(time.Now().Add(time.Second))
+			_ = client.SetReadDeadline(time.Now().Add(2 * time.Second))
 			replies := bufio.NewScanner(client)
 			for replies.Scan() && strings.HasPrefix(replies.Text(), "+") {
 			}

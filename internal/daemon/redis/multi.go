@@ -55,11 +55,11 @@ func (c *conn) hold(args [][]byte) ([][]byte, error) {
 	switch total := c.multi.bytes + size; {
 	case total > maxMultiBytes:
 		return nil, errMultiTooLarge
-	case total > minInputBytes && c.budget.Exceeded():
+	case total > minInputBytes && c.Admission.Memory.Exceeded():
 		return nil, errOverBudget
 	}
 	c.multi.bytes += size
-	c.budget.Add(size)
+	c.Admission.Memory.Add(size)
 	held := make([][]byte, len(args))
 	for i, arg := range args {
 		held[i] = bytes.Clone(arg)
@@ -71,7 +71,7 @@ func (c *conn) hold(args [][]byte) ([][]byte, error) {
 func (c *conn) release(args [][]byte) {
 	size := heldSize(args)
 	c.multi.bytes -= size
-	c.budget.Add(-size)
+	c.Admission.Memory.Add(-size)
 }
 
 func heldSize(args [][]byte) (size int) {
@@ -83,7 +83,7 @@ func heldSize(args [][]byte) (size int) {
 
 func (c *conn) endMulti() multi {
 	m := c.multi
-	c.budget.Add(-m.bytes)
+	c.Admission.Memory.Add(-m.bytes)
 	c.multi = multi{}
 	return m
 }

@@ -40,6 +40,8 @@ type parser struct {
 	// checked is how many of the command's bytes are known to be good, and missing
 	// how many of its arguments come after them.
 	checked, missing int
+	// declared is where the last argument whose length is known ends.
+	declared int
 }
 
 // next parses the command at the start of input, appends its arguments to args,
@@ -91,6 +93,7 @@ func (p *parser) check(input []byte, lim limits) error {
 			return protocolError("the command is over the limit of %d bytes", lim.bytes)
 		}
 		if size += int(n) + len("\r\n"); len(rest) < size {
+			p.declared = p.checked + size
 			return errIncomplete
 		}
 		if string(rest[size-2:size]) != "\r\n" {

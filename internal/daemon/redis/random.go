@@ -13,13 +13,11 @@ const randomChoices = 1000
 
 // randomKey goes round the slots from a random one, in ever wider runs so that a
 // sparse store takes few rounds, and chooses within the first run that has keys.
-func (c *conn) randomKey([][]byte) error {
+func (c *conn) randomKey(ctx context.Context, _ [][]byte) error {
 	scope, err := c.scope()
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(c.life, wholeStoreTimeout)
-	defer cancel()
 	width := 1
 	for _, r := range fromRandomSlot(scope) {
 		for slot := r.first; slot <= r.last; slot, width = slot+width, min(8*width, ops.Slots) {

@@ -2,9 +2,11 @@ package redis
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -38,7 +40,7 @@ func (w *writer) flag(set bool) {
 
 func (w *writer) bulk(b []byte) {
 	w.number('$', int64(len(b)))
-	w.buf = append(append(w.buf, b...), "\r\n"...)
+	w.buf = append(append(slices.Grow(w.buf, len(b)+len("\r\n")), b...), "\r\n"...)
 }
 
 func (w *writer) strings(all ...string) {
@@ -93,7 +95,7 @@ const (
 	errSyntax     replyError = "ERR syntax error"
 	errNotInteger replyError = "ERR value is not an integer or out of range"
 	errCrossSlot  replyError = "CROSSSLOT Keys in request don't hash to the same slot"
-	errOverBudget replyError = "ERR not executed: the host's memory for Redis clients is in use"
+	errOverBudget replyError = "ERR not executed: the host's memory for requests is in use"
 )
 
 var refusalReplies = map[ops.Refusal]replyError{
@@ -114,6 +116,9 @@ func errorText(err error) string {
 	}
 	if errors.Is(err, shard.ErrOutcomeUnknown) {
 		return "ERR outcome unknown, the command may have taken effect: " + err.Error()
+	}
+	if errors.Is(err, admission.ErrNoMemory) {
+		return string(errOverBudget)
 	}
 	if errors.Is(err, ops.ErrLowDisk) {
 		return "OOM not executed: " + err.Error()

@@ -14,8 +14,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/cluster"
-	"github.com/rafthost/raft-host/internal/base/budget"
-	"github.com/rafthost/raft-host/internal/base/oslimit"
+	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
 	"github.com/rafthost/raft-host/internal/operator/access"
 	"github.com/rafthost/raft-host/kv"
@@ -25,9 +24,6 @@ import (
 const Label = "redis"
 
 const (
-	// budgetBytes bounds the large input, queued commands and unsent replies of
-	// all connections together.
-	budgetBytes = 512 << 20
 	// requestTimeout is how long a command waits for a quorum.
 	requestTimeout = 10 * time.Second
 	// slowClient is how long a client may take to authenticate, or stall in the
@@ -38,10 +34,11 @@ const (
 
 // Config is what the front serves.
 type Config struct {
-	Cluster *cluster.Cluster
-	Store   *kv.Store
-	Leaders *leaders.Table
-	Policy  *access.Policy
+	Cluster   *cluster.Cluster
+	Store     *kv.Store
+	Leaders   *leaders.Table
+	Policy    *access.Policy
+	Admission *admission.Control
 	// Redirect answers MOVED for a key whose shard another host leads.
 	Redirect bool
 	// MaxClients is the listener's limit on connections, which clients may ask for.
@@ -52,12 +49,10 @@ type Config struct {
 // A Server serves the connections of one listener.
 type Server struct {
 	Config
-	keys      *cluster.Keys
-	listener  net.Listener
-	started   time.Time
-	surveyor  surveyor
-	budget    budget.Bytes // It counts what connections hold beyond their small buffers.
-	admission admission
+	keys     *cluster.Keys
+	listener net.Listener
+	started  time.Time
+	surveyor surveyor
 	// clients is the connections now open, and lastID all there have been.
 	clients, lastID atomic.Int64
 
@@ -71,7 +66,6 @@ type Server struct {
 // Serve starts to serve a listener, which it closes in the end.
 func Serve(listener net.Listener, cfg Config) *Server {
 	s := &Server{Config: cfg, keys: cfg.Cluster.Keys(kv.Kind), listener: listener, started: time.Now()}
-	s.budget.Limit = oslimit.MemoryShare(budgetBytes)
 	s.life, s.end = context.WithCancel(context.Background())
 	s.reading, s.stopReading = context.WithCancel(s.life)
 	s.work.Go(s.accept)
