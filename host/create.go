@@ -150,7 +150,9 @@ func (h *Host) planByRegistry(ctx context.Context, specs []codec.NewShard, _ map
 			return nil, fmt.Errorf("%w: shard %d %s", shard.ErrIDTaken, s.ID, difference)
 		}
 		switch s.Limits = c.Limits; {
-		case c.Origin == registry.Running:
+		case c.Imported != s.Imported:
+			f.await(s) // only Import has the data to found it with
+		case c.Origin == registry.Running && (s.Imported == 0 || c.Order != wanted.Order):
 		case c.Order == wanted.Order:
 			f.found(s)
 		default:
@@ -197,6 +199,8 @@ func compareClaims(c, wanted registry.Claim) string {
 		return "is of another kind"
 	case c.Params != wanted.Params:
 		return "has other parameters"
+	case wanted.Imported != 0 && c.Imported != wanted.Imported:
+		return "was not imported from this snapshot"
 	case c.Voters != 0 && c.Voters != wanted.Voters:
 		return "was created on other voters"
 	}

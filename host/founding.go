@@ -38,10 +38,14 @@ type founding struct {
 	sent map[shard.HostID][]codec.NewShard
 	// founded are the shards that are sent to all their voters, and awaited the others.
 	founded, awaited []codec.NewShard
+	// foundAt has one host found what it is sent.
+	foundAt func(context.Context, shard.HostID) error
 }
 
 func newFounding(h *Host) *founding {
-	return &founding{host: h, roster: h.roster(), sent: make(map[shard.HostID][]codec.NewShard)}
+	f := &founding{host: h, roster: h.roster(), sent: make(map[shard.HostID][]codec.NewShard)}
+	f.foundAt = f.foundEmptyAt
+	return f
 }
 
 // found has a shard founded on its voters. One whose first voters have mostly left the
@@ -100,7 +104,7 @@ func (f *founding) run(ctx context.Context) error {
 	return nil
 }
 
-func (f *founding) foundAt(ctx context.Context, at shard.HostID) error {
+func (f *founding) foundEmptyAt(ctx context.Context, at shard.HostID) error {
 	for _, request := range encodeSpecs(f.sent[at]) {
 		switch refusal, err := f.host.callUntilAnswered(ctx, at, createCall, request); {
 		case err != nil:
@@ -114,7 +118,7 @@ func (f *founding) foundAt(ctx context.Context, at shard.HostID) error {
 
 // refusalOf gives the text of a host's refusal its cause back.
 func refusalOf(text string) error {
-	for _, cause := range []error{errUnregistered, shard.ErrIDTaken} {
+	for _, cause := range []error{errUnregistered, shard.ErrIDTaken, shard.ErrReplicaFailed} {
 		if strings.HasPrefix(text, cause.Error()) {
 			return &codec.RemoteError{Text: text, Cause: cause}
 		}
@@ -137,7 +141,7 @@ func (h *Host) awaitLeaders(ctx context.Context, specs []codec.NewShard) error {
 			if err != nil {
 				return fmt.Errorf("waiting for the leader of a shard that could not be founded: %w", err)
 			}
-			held := engine.Holding{Spec: codec.NewShard{Kind: status.Kind, Params: s.Params}}
+			held := engine.Holding{Spec: codec.NewShard{Kind: status.Kind, Params: s.Params, Imported: s.Imported}}
 			// A recovery leaves one voter, in a configuration that keeps its index.
 			if m := status.Membership; m.Index == raft.Origin.Index && (len(m.Voters) > 1 || majority(s.Voters, h.roster())) {
 				held.Spec.Voters = m.Voters

@@ -34,6 +34,7 @@ type Host struct {
 	receiver *snapshotstream.Receiver
 	events   events
 	ids      *registrar
+	copies   *copies
 	// stopMetrics is nil until metrics are observed.
 	stopMetrics func() error
 
@@ -57,6 +58,7 @@ func Open(config Config) (*Host, error) {
 	h.mesh.Handle(removeCall, h.serveRemove)
 	h.mesh.Handle(registryCall, h.ids.serve)
 	h.mesh.Handle(kindsCall, h.serveKinds)
+	h.copies = newCopies(h)
 	h.mesh.Start(endpoint{h.engine, h.receiver})
 	go h.run()
 	return h, nil

@@ -42,6 +42,10 @@ var (
 // for another shard or for one that was removed.
 var ErrIDTaken = errors.New("the ID is taken")
 
+// ErrBadExport refuses to import a stream that is not a shard's export, is damaged or cut
+// short, or has the format of a later release.
+var ErrBadExport = errors.New("not a valid export")
+
 // Causes for which a change of members or of leader is refused.
 var (
 	// ErrNoVoters refuses a change to an empty set of voters.

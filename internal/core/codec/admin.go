@@ -17,6 +17,8 @@ type NewShard struct {
 	Voters []shard.HostID
 	// Limits is zero at level 1.
 	Limits Limits
+	// Imported is as in [ShardSpec]. A request to create shards never carries it.
+	Imported uint64
 }
 
 // Limits are the parts of a spec that the library chooses, and that all founders must share.
@@ -48,7 +50,7 @@ func DecodeSpecs(b []byte) ([]NewShard, error) {
 	specs := make([]NewShard, len(w.GetSpecs()))
 	for i, s := range w.GetSpecs() {
 		limits := Limits{s.GetLevel(), s.GetMaxClients(), s.GetMaxResultBytes()}
-		specs[i] = NewShard{shard.ID(s.GetShard()), s.GetKind(), s.GetParams(), sets.Convert[shard.HostID](s.GetVoters()), limits}
+		specs[i] = NewShard{shard.ID(s.GetShard()), s.GetKind(), s.GetParams(), sets.Convert[shard.HostID](s.GetVoters()), limits, 0}
 	}
 	return specs, err
 }

@@ -171,7 +171,7 @@ func TestAdministrativeMessagesRoundTrip(t *testing.T) {
 	roundTrip(t, RemovalReport{
 		States: map[shard.ID]raft.FinalState{1: {}, 1 << 63: {Deleted: 2, Last: raft.Position{Index: 5, Term: 3}, Config: first}}, Hosts: []shard.HostID{7},
 	}, EncodeRemovalReport, DecodeRemovalReport)
-	roundTrip(t, []NewShard{{1, "a", []byte("p"), change.Voters, Limits{1, 2, 3}}, {ID: 2}}, EncodeSpecs, DecodeSpecs)
+	roundTrip(t, []NewShard{{1, "a", []byte("p"), change.Voters, Limits{1, 2, 3}, 0}, {ID: 2}}, EncodeSpecs, DecodeSpecs)
 	roundTrip(t, shard.Status{
 		ID: 1, Kind: "k", Host: 2, Leader: 3, Term: 4, Last: 7, Commit: 6, Applied: 5, Asleep: true, Failure: "f",
 		Membership: shard.Membership{

@@ -20,6 +20,8 @@ type ShardSpec struct {
 	// MaxClients and MaxResultBytes bound the table of results. They travel
 	// with the shard, because every replica must evict alike.
 	MaxClients, MaxResultBytes uint64
+	// Imported is a digest of the snapshot that the shard began with, or zero.
+	Imported uint64
 }
 
 // An Image is the bytes of a snapshot, either inline or in a file. The zero
@@ -83,7 +85,7 @@ func unmarshalBounded(b []byte, m proto.Message, num protowire.Number, maxItems,
 func snapshotToWire(b *Snapshot) *wire.Base {
 	c := b.Spec
 	w := &wire.Base{
-		Charter: &wire.Charter{Kind: c.Kind, Params: c.Params, MaxClients: c.MaxClients, MaxResultBytes: c.MaxResultBytes},
+		Charter: &wire.Charter{Kind: c.Kind, Params: c.Params, MaxClients: c.MaxClients, MaxResultBytes: c.MaxResultBytes, Imported: c.Imported},
 		Index:   b.Meta.Index,
 		Term:    b.Meta.Term,
 		Claim:   b.Claim,
@@ -104,7 +106,7 @@ func decodeSnapshot(b []byte) (*Snapshot, error) {
 	}
 	c, i := w.GetCharter(), w.GetImage()
 	base := &Snapshot{
-		Spec:  ShardSpec{c.GetKind(), c.GetParams(), c.GetMaxClients(), c.GetMaxResultBytes()},
+		Spec:  ShardSpec{c.GetKind(), c.GetParams(), c.GetMaxClients(), c.GetMaxResultBytes(), c.GetImported()},
 		Meta:  raft.SnapshotMeta{Position: raft.Position{Index: w.GetIndex(), Term: w.GetTerm()}},
 		Image: Image{i.GetInline(), i.GetFile(), i.GetFileBytes(), i.GetFileCrc32C()},
 		Claim: w.GetClaim(),

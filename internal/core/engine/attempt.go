@@ -173,7 +173,7 @@ func (r *router) onReply(reply *codec.Reply) {
 	rt.index = max(rt.index, reply.Index)
 	switch {
 	case c.askingKind && r.learnKind(c, reply):
-	case reply.Code == codec.CodeOK && c.attemptOp == codec.OpReadIndex:
+	case reply.Code == codec.CodeOK && c.attemptOp == codec.OpReadIndex && c.op == codec.OpRead:
 		r.readAt(c, reply.Index)
 	case reply.Code == codec.CodeOK:
 		rt.leaderlessTicks, rt.refusals = 0, refusals{}

@@ -108,6 +108,8 @@ func (h Holding) Check(s codec.NewShard) error {
 		difference = fmt.Sprintf("is of kind %q, not %q", held.Kind, s.Kind)
 	case !bytes.Equal(held.Params, s.Params):
 		difference = "has other parameters"
+	case s.Imported != 0 && held.Imported != s.Imported:
+		difference = "was not imported from this snapshot"
 	case held.Voters != nil && !slices.Equal(slices.Sorted(slices.Values(held.Voters)), slices.Sorted(slices.Values(s.Voters))):
 		difference = fmt.Sprintf("was created on voters %v", held.Voters)
 	default:
@@ -124,6 +126,7 @@ func (rs *replicaTable) holding(id shard.ID) (Holding, bool) {
 	}
 	spec, config := m.Spec(), m.Log().Config()
 	h.Spec.Kind, h.Spec.Params, h.Started = spec.Kind, spec.Params, m.Log().Last() > raft.Origin.Index
+	h.Spec.Imported = spec.Imported
 	h.Spec.Limits = codec.Limits{Level: config.Level, MaxClients: spec.MaxClients, MaxResultBytes: spec.MaxResultBytes}
 	// A recovery keeps the index of a configuration, but drops members from it.
 	if config.Index == raft.Origin.Index && int(config.Next) == len(config.Members)+1 {

@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// termGap puts a recovered shard's terms, which are fencing tokens, past those
+	// TermGap puts a recovered or imported shard's terms, which are fencing tokens, past those
 	// of the elections that this host missed.
-	termGap = 1_000_000
+	TermGap = 1_000_000
 	// newLogBatchBytes is about how much of the new log is synced at once.
 	newLogBatchBytes = 4 << 20
 )
@@ -94,6 +94,6 @@ func alone(id shard.ID, host shard.HostID, s *replica.Stored) codec.Record {
 			s.Entries[i].Config = only(e.Config)
 		}
 	}
-	state := raft.HardState{Term: s.State.Term + termGap, Commit: s.Snapshot.Meta.Index + uint64(len(s.Entries))}
+	state := raft.HardState{Term: s.State.Term + TermGap, Commit: s.Snapshot.Meta.Index + uint64(len(s.Entries))}
 	return codec.Record{Shard: id, Replica: s.Replica, Kind: codec.RecordCheckpoint, State: state, Snapshot: &s.Snapshot, Entries: s.Entries}
 }

@@ -35,13 +35,15 @@ type Claim struct {
 	Voters, Order uint64
 	// Parent is set for a Child.
 	Parent shard.ID
-	Limits codec.Limits
-	Origin Origin
+	// Imported is of the snapshot that the shard begins with, or zero if it begins empty.
+	Imported uint64
+	Limits   codec.Limits
+	Origin   Origin
 }
 
 // ClaimOf returns the claim of a shard that is to be created.
 func ClaimOf(s codec.NewShard) Claim {
-	c := Claim{Origin: Created, Kind: Digest([]byte(s.Kind)), Params: Digest(s.Params), Limits: s.Limits}
+	c := Claim{Origin: Created, Kind: Digest([]byte(s.Kind)), Params: Digest(s.Params), Imported: s.Imported, Limits: s.Limits}
 	if len(s.Voters) > 0 {
 		c.Voters, c.Order = digestHosts(slices.Sorted(slices.Values(s.Voters))), digestHosts(s.Voters)
 	}

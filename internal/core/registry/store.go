@@ -119,7 +119,7 @@ func recordToWire(id shard.ID, rec record) *wire.Registration {
 	if c := rec.claim; c.Origin != 0 {
 		w.Claim = &wire.Claim{
 			Origin: uint32(c.Origin), Kind: c.Kind, Params: c.Params, Voters: c.Voters, Order: c.Order, Parent: uint64(c.Parent),
-			Level: c.Limits.Level, MaxClients: c.Limits.MaxClients, MaxResultBytes: c.Limits.MaxResultBytes,
+			Level: c.Limits.Level, MaxClients: c.Limits.MaxClients, MaxResultBytes: c.Limits.MaxResultBytes, Imported: c.Imported,
 		}
 	}
 	return w
@@ -129,7 +129,7 @@ func recordFromWire(w *wire.Registration) (shard.ID, record) {
 	c := w.GetClaim()
 	return shard.ID(w.GetShard()), record{ballot(w.GetPromised()), ballot(w.GetAccepted()), Claim{
 		Origin: Origin(c.GetOrigin()), Kind: c.GetKind(), Params: c.GetParams(), Voters: c.GetVoters(), Order: c.GetOrder(), Parent: shard.ID(c.GetParent()),
-		Limits: codec.Limits{Level: c.GetLevel(), MaxClients: c.GetMaxClients(), MaxResultBytes: c.GetMaxResultBytes()},
+		Limits: codec.Limits{Level: c.GetLevel(), MaxClients: c.GetMaxClients(), MaxResultBytes: c.GetMaxResultBytes()}, Imported: c.GetImported(),
 	}}
 }
 

@@ -159,7 +159,7 @@ func (m *Machine) reopen(snapshot codec.Snapshot, last uint64) (applied uint64, 
 	case applied >= snapshot.Meta.Index:
 		return applied, nil
 	case snapshot.Image.Exists():
-		return 0, protect(func() error { return m.mustReserve(snapshot.Claim) })
+		return 0, protect(func() error { return m.reserveFor(snapshot) })
 	case snapshot.Meta.Position == raft.Origin:
 		return raft.Origin.Index, protect(func() error { return m.mustReserve(m.claim()) })
 	}

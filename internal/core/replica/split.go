@@ -142,7 +142,7 @@ func (m *Machine) split(data []byte, meta raft.SnapshotMeta, spec codec.ShardSpe
 			return nil, nil, err
 		}
 	}
-	spec.Params = params
+	spec.Params, spec.Imported = params, 0
 	m.monitor.enter(noMethod) // the image is written under a monitor of its own
 	defer m.monitor.enter(methodSplit)
 	image, err := m.shared.saveImage(child, &view{machine: m, table: codec.AppendSized(nil, m.table.Append(nil)), snapshot: part})

@@ -10,6 +10,7 @@ import (
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/results"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -34,27 +35,41 @@ func (m *Machine) withView(pool *runq.Queue[func()], job func(*view)) {
 }
 
 func (m *Machine) takeView(pool *runq.Queue[func()], job func(*view)) {
-	v := &view{machine: m, meta: m.reached}
+	writer := JobPool
 	if pool == m.shared.Sends {
-		v.pool = SendPool
+		writer = SendPool
 	}
+	v := m.openView(writer, m.table)
+	pool.Push(func() {
+		defer v.close()
+		job(v)
+	})
+}
+
+// openView returns nil if the machine has failed. The view must be closed.
+func (m *Machine) openView(writer Pool, table *results.Table) *view {
+	v := &view{machine: m, meta: m.reached, pool: writer}
 	m.monitor.enter(methodSnapshot)
 	if !m.guard(func() (err error) {
 		v.claim = m.claim()
 		v.snapshot, err = m.state.Snapshot()
 		return wrap("taking a snapshot", err)
 	}) {
-		pool.Push(func() { job(nil) })
+		return nil
+	}
+	v.table = codec.AppendSized(nil, table.Append(nil))
+	m.beginUse()
+	return v
+}
+
+func (v *view) close() {
+	if v == nil {
 		return
 	}
-	v.table = codec.AppendSized(nil, m.table.Append(nil))
-	m.beginUse()
-	pool.Push(func() {
-		defer m.endUse()
-		job(v)
-		err := protect(func() error { return m.monitored(v.pool, methodCloseSnapshot, v.snapshot.Close) })
-		m.guard(func() error { return wrap("closing a snapshot", err) })
-	})
+	m := v.machine
+	defer m.endUse()
+	err := protect(func() error { return m.monitored(v.pool, methodCloseSnapshot, v.snapshot.Close) })
+	m.guard(func() error { return wrap("closing a snapshot", err) })
 }
 
 func wrap(doing string, err error) error {

@@ -66,6 +66,14 @@ func New(c codec.ShardSpec) *Table {
 	return &Table{maxClients: c.MaxClients, maxBytes: c.MaxResultBytes}
 }
 
+// WithoutResults returns a table that remembers no client, but goes on from this one's
+// time and version of the application.
+func (t *Table) WithoutResults() *Table {
+	fresh := *t
+	fresh.clients, fresh.oldest, fresh.newest, fresh.bytes, fresh.watermark = nil, nil, nil, 0, 0
+	return &fresh
+}
+
 // Bytes returns about how large the table is.
 func (t *Table) Bytes() uint64 { return t.bytes + resultOverhead*uint64(len(t.clients)) }
 

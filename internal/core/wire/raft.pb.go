@@ -398,8 +398,10 @@ type Charter struct {
 	// The bounds of the table of results.
 	MaxClients     uint64 `protobuf:"varint,3,opt,name=max_clients,json=maxClients,proto3" json:"max_clients,omitempty"`
 	MaxResultBytes uint64 `protobuf:"varint,4,opt,name=max_result_bytes,json=maxResultBytes,proto3" json:"max_result_bytes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// From level 2: a digest of the snapshot that the shard was imported from, if any.
+	Imported      uint64 `protobuf:"fixed64,8,opt,name=imported,proto3" json:"imported,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Charter) Reset() {
@@ -456,6 +458,13 @@ func (x *Charter) GetMaxClients() uint64 {
 func (x *Charter) GetMaxResultBytes() uint64 {
 	if x != nil {
 		return x.MaxResultBytes
+	}
+	return 0
+}
+
+func (x *Charter) GetImported() uint64 {
+	if x != nil {
+		return x.Imported
 	}
 	return 0
 }
@@ -561,13 +570,14 @@ const file_rafthost_wire_v1_raft_proto_rawDesc = "" +
 	"\x05claim\x18\x06 \x01(\fR\x05claim\"5\n" +
 	"\x05Split\x12\x14\n" +
 	"\x05child\x18\x01 \x01(\x04R\x05child\x12\x16\n" +
-	"\x06params\x18\x02 \x01(\fR\x06params\"\x80\x01\n" +
+	"\x06params\x18\x02 \x01(\fR\x06params\"\x9c\x01\n" +
 	"\aCharter\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06params\x18\x02 \x01(\fR\x06params\x12\x1f\n" +
 	"\vmax_clients\x18\x03 \x01(\x04R\n" +
 	"maxClients\x12(\n" +
-	"\x10max_result_bytes\x18\x04 \x01(\x04R\x0emaxResultBytes\"s\n" +
+	"\x10max_result_bytes\x18\x04 \x01(\x04R\x0emaxResultBytes\x12\x1a\n" +
+	"\bimported\x18\b \x01(\x06R\bimported\"s\n" +
 	"\x05Image\x12\x16\n" +
 	"\x06inline\x18\x01 \x01(\fR\x06inline\x12\x12\n" +
 	"\x04file\x18\x02 \x01(\tR\x04file\x12\x1d\n" +

@@ -36,8 +36,10 @@ type Claim struct {
 	Level          uint32 `protobuf:"varint,7,opt,name=level,proto3" json:"level,omitempty"`
 	MaxClients     uint64 `protobuf:"varint,8,opt,name=max_clients,json=maxClients,proto3" json:"max_clients,omitempty"`
 	MaxResultBytes uint64 `protobuf:"varint,9,opt,name=max_result_bytes,json=maxResultBytes,proto3" json:"max_result_bytes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The snapshot that the shard is imported from. Zero is a shard that starts empty.
+	Imported      uint64 `protobuf:"fixed64,10,opt,name=imported,proto3" json:"imported,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Claim) Reset() {
@@ -129,6 +131,13 @@ func (x *Claim) GetMaxClients() uint64 {
 func (x *Claim) GetMaxResultBytes() uint64 {
 	if x != nil {
 		return x.MaxResultBytes
+	}
+	return 0
+}
+
+func (x *Claim) GetImported() uint64 {
+	if x != nil {
+		return x.Imported
 	}
 	return 0
 }
@@ -499,7 +508,7 @@ var File_rafthost_wire_v1_registry_proto protoreflect.FileDescriptor
 
 const file_rafthost_wire_v1_registry_proto_rawDesc = "" +
 	"\n" +
-	"\x1frafthost/wire/v1/registry.proto\x12\x10rafthost.wire.v1\"\xf2\x01\n" +
+	"\x1frafthost/wire/v1/registry.proto\x12\x10rafthost.wire.v1\"\x8e\x02\n" +
 	"\x05Claim\x12\x16\n" +
 	"\x06origin\x18\x01 \x01(\rR\x06origin\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\x06R\x04kind\x12\x16\n" +
@@ -510,7 +519,9 @@ const file_rafthost_wire_v1_registry_proto_rawDesc = "" +
 	"\x05level\x18\a \x01(\rR\x05level\x12\x1f\n" +
 	"\vmax_clients\x18\b \x01(\x04R\n" +
 	"maxClients\x12(\n" +
-	"\x10max_result_bytes\x18\t \x01(\x04R\x0emaxResultBytes\"\x8b\x01\n" +
+	"\x10max_result_bytes\x18\t \x01(\x04R\x0emaxResultBytes\x12\x1a\n" +
+	"\bimported\x18\n" +
+	" \x01(\x06R\bimported\"\x8b\x01\n" +
 	"\fRegistration\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x1a\n" +
 	"\bpromised\x18\x02 \x01(\x06R\bpromised\x12\x1a\n" +
