@@ -57,6 +57,7 @@ func Open(config Config) (*Host, error) {
 	h.mesh.Handle(createCall, h.serveCreate)
 	h.mesh.Handle(removeCall, h.serveRemove)
 	h.mesh.Handle(registryCall, h.ids.serve)
+	h.mesh.Handle(forceCall, h.serveForce)
 	h.mesh.Handle(kindsCall, h.serveKinds)
 	h.copies = newCopies(h)
 	h.mesh.Start(endpoint{h.engine, h.receiver})

@@ -46,6 +46,9 @@ var ErrIDTaken = errors.New("the ID is taken")
 // short, or has the format of a later release.
 var ErrBadExport = errors.New("not a valid export")
 
+// ErrDataLoss refuses to force a shard unless the caller accepts that writes may be lost.
+var ErrDataLoss = errors.New("acknowledged writes may be lost, and that was not accepted")
+
 // Causes for which a change of members or of leader is refused.
 var (
 	// ErrNoVoters refuses a change to an empty set of voters.

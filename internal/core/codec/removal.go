@@ -33,11 +33,7 @@ type RemovalReport struct {
 func EncodeRemovalReport(r RemovalReport) []byte {
 	w := &wire.RemovalReport{Hosts: sets.Convert[uint64](r.Hosts)}
 	for id, s := range r.States {
-		state := &wire.FinalState{Shard: uint64(id), Deleted: uint64(s.Deleted), LastIndex: s.Last.Index, LastTerm: s.Last.Term}
-		if s.Config != nil {
-			state.Config = configToWire(s.Config)
-		}
-		w.States = append(w.States, state)
+		w.States = append(w.States, finalStateToWire(id, s))
 	}
 	return append([]byte{0}, marshal(w)...)
 }
@@ -56,14 +52,27 @@ func DecodeRemovalReport(b []byte) (RemovalReport, error) {
 	}
 	r := RemovalReport{States: make(map[shard.ID]raft.FinalState), Hosts: sets.Convert[shard.HostID](w.GetHosts())}
 	for _, state := range w.GetStates() {
-		s := raft.FinalState{Deleted: raft.ReplicaID(state.GetDeleted()), Last: raft.Position{Index: state.GetLastIndex(), Term: state.GetLastTerm()}}
-		if state.GetConfig() != nil {
-			var err error
-			if s.Config, err = configFromWire(state.GetConfig()); err != nil {
-				return RemovalReport{}, err
-			}
+		s, err := finalStateFromWire(state)
+		if err != nil {
+			return RemovalReport{}, err
 		}
 		r.States[shard.ID(state.GetShard())] = s
 	}
 	return r, nil
+}
+
+func finalStateToWire(id shard.ID, s raft.FinalState) *wire.FinalState {
+	w := &wire.FinalState{Shard: uint64(id), Deleted: uint64(s.Deleted), LastIndex: s.Last.Index, LastTerm: s.Last.Term}
+	if s.Config != nil {
+		w.Config = configToWire(s.Config)
+	}
+	return w
+}
+
+func finalStateFromWire(w *wire.FinalState) (s raft.FinalState, err error) {
+	s = raft.FinalState{Deleted: raft.ReplicaID(w.GetDeleted()), Last: raft.Position{Index: w.GetLastIndex(), Term: w.GetLastTerm()}}
+	if w.GetConfig() != nil {
+		s.Config, err = configFromWire(w.GetConfig())
+	}
+	return s, err
 }

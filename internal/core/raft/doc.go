@@ -13,6 +13,7 @@
 //	transfer.go     leadership transfer (thesis §3.10)
 //	storage.go      what must be durable before a message may be sent (Figure 2)
 //	sleep.go, split.go, removal.go   what many shards on one host need beyond the paper
+//	force.go        the lossy way out when a quorum is gone for good, which is no part of Raft
 //
 // The package has no I/O, clock, goroutine or global randomness. A [Node] is driven by
 // its owner:

@@ -65,3 +65,13 @@ func (r *Replica) Outpaced() raft.Addr { return r.node.Outpaced() }
 
 // FinalState describes the log of a replica whose whole shard is being removed.
 func (r *Replica) FinalState() raft.FinalState { return r.node.FinalState() }
+
+// Survey describes the replica, for a plan to force its shard.
+func (r *Replica) Survey() raft.Survey {
+	s := r.node.Survey()
+	s.Failed = r.stopped
+	return s
+}
+
+// Force has the replica append a configuration although it does not lead.
+func (r *Replica) Force(c *raft.Config, term uint64) { r.node.Force(c, term) }

@@ -814,6 +814,226 @@ func (x *FinalState) GetConfig() *Config {
 	return nil
 }
 
+// ForceRequest is one step of forcing a shard that has lost its quorum. From level 2.
+type ForceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Shard uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	// The hosts to expel.
+	Expel []uint64 `protobuf:"fixed64,2,rep,packed,name=expel,proto3" json:"expel,omitempty"`
+	// If set, the host's replica must still be as it was then. It appends config in term,
+	// or is deleted if there is no config.
+	Surveyed      *Survey `protobuf:"bytes,3,opt,name=surveyed,proto3" json:"surveyed,omitempty"`
+	Config        *Config `protobuf:"bytes,4,opt,name=config,proto3" json:"config,omitempty"`
+	Term          uint64  `protobuf:"varint,5,opt,name=term,proto3" json:"term,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForceRequest) Reset() {
+	*x = ForceRequest{}
+	mi := &file_rafthost_wire_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForceRequest) ProtoMessage() {}
+
+func (x *ForceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_wire_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForceRequest.ProtoReflect.Descriptor instead.
+func (*ForceRequest) Descriptor() ([]byte, []int) {
+	return file_rafthost_wire_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ForceRequest) GetShard() uint64 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *ForceRequest) GetExpel() []uint64 {
+	if x != nil {
+		return x.Expel
+	}
+	return nil
+}
+
+func (x *ForceRequest) GetSurveyed() *Survey {
+	if x != nil {
+		return x.Surveyed
+	}
+	return nil
+}
+
+func (x *ForceRequest) GetConfig() *Config {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
+func (x *ForceRequest) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+// ForceReply shows the host after that step.
+type ForceReply struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Survey *Survey                `protobuf:"bytes,1,opt,name=survey,proto3" json:"survey,omitempty"`
+	// The hosts that it hears from.
+	Live          []uint64 `protobuf:"fixed64,2,rep,packed,name=live,proto3" json:"live,omitempty"`
+	Refusal       string   `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForceReply) Reset() {
+	*x = ForceReply{}
+	mi := &file_rafthost_wire_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForceReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForceReply) ProtoMessage() {}
+
+func (x *ForceReply) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_wire_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForceReply.ProtoReflect.Descriptor instead.
+func (*ForceReply) Descriptor() ([]byte, []int) {
+	return file_rafthost_wire_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ForceReply) GetSurvey() *Survey {
+	if x != nil {
+		return x.Survey
+	}
+	return nil
+}
+
+func (x *ForceReply) GetLive() []uint64 {
+	if x != nil {
+		return x.Live
+	}
+	return nil
+}
+
+func (x *ForceReply) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
+}
+
+// Survey is what one host holds of a shard.
+type Survey struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	State *FinalState            `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	// Zero if the host has no replica.
+	Replica       uint64 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	Term          uint64 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
+	Commit        uint64 `protobuf:"varint,4,opt,name=commit,proto3" json:"commit,omitempty"`
+	Failed        bool   `protobuf:"varint,5,opt,name=failed,proto3" json:"failed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Survey) Reset() {
+	*x = Survey{}
+	mi := &file_rafthost_wire_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Survey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Survey) ProtoMessage() {}
+
+func (x *Survey) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_wire_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Survey.ProtoReflect.Descriptor instead.
+func (*Survey) Descriptor() ([]byte, []int) {
+	return file_rafthost_wire_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Survey) GetState() *FinalState {
+	if x != nil {
+		return x.State
+	}
+	return nil
+}
+
+func (x *Survey) GetReplica() uint64 {
+	if x != nil {
+		return x.Replica
+	}
+	return 0
+}
+
+func (x *Survey) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Survey) GetCommit() uint64 {
+	if x != nil {
+		return x.Commit
+	}
+	return 0
+}
+
+func (x *Survey) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
 var File_rafthost_wire_v1_admin_proto protoreflect.FileDescriptor
 
 const file_rafthost_wire_v1_admin_proto_rawDesc = "" +
@@ -887,7 +1107,24 @@ const file_rafthost_wire_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"last_index\x18\x03 \x01(\x04R\tlastIndex\x12\x1b\n" +
 	"\tlast_term\x18\x04 \x01(\x04R\blastTerm\x120\n" +
-	"\x06config\x18\x05 \x01(\v2\x18.rafthost.wire.v1.ConfigR\x06configB7Z5github.com/rafthost/raft-host/internal/core/wireb\x06proto3"
+	"\x06config\x18\x05 \x01(\v2\x18.rafthost.wire.v1.ConfigR\x06config\"\xb6\x01\n" +
+	"\fForceRequest\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x14\n" +
+	"\x05expel\x18\x02 \x03(\x06R\x05expel\x124\n" +
+	"\bsurveyed\x18\x03 \x01(\v2\x18.rafthost.wire.v1.SurveyR\bsurveyed\x120\n" +
+	"\x06config\x18\x04 \x01(\v2\x18.rafthost.wire.v1.ConfigR\x06config\x12\x12\n" +
+	"\x04term\x18\x05 \x01(\x04R\x04term\"l\n" +
+	"\n" +
+	"ForceReply\x120\n" +
+	"\x06survey\x18\x01 \x01(\v2\x18.rafthost.wire.v1.SurveyR\x06survey\x12\x12\n" +
+	"\x04live\x18\x02 \x03(\x06R\x04live\x12\x18\n" +
+	"\arefusal\x18\x03 \x01(\tR\arefusal\"\x9a\x01\n" +
+	"\x06Survey\x122\n" +
+	"\x05state\x18\x01 \x01(\v2\x1c.rafthost.wire.v1.FinalStateR\x05state\x12\x18\n" +
+	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x12\n" +
+	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x16\n" +
+	"\x06commit\x18\x04 \x01(\x04R\x06commit\x12\x16\n" +
+	"\x06failed\x18\x05 \x01(\bR\x06failedB7Z5github.com/rafthost/raft-host/internal/core/wireb\x06proto3"
 
 var (
 	file_rafthost_wire_v1_admin_proto_rawDescOnce sync.Once
@@ -901,7 +1138,7 @@ func file_rafthost_wire_v1_admin_proto_rawDescGZIP() []byte {
 	return file_rafthost_wire_v1_admin_proto_rawDescData
 }
 
-var file_rafthost_wire_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_rafthost_wire_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_rafthost_wire_v1_admin_proto_goTypes = []any{
 	(*Change)(nil),        // 0: rafthost.wire.v1.Change
 	(*Status)(nil),        // 1: rafthost.wire.v1.Status
@@ -913,7 +1150,10 @@ var file_rafthost_wire_v1_admin_proto_goTypes = []any{
 	(*Removal)(nil),       // 7: rafthost.wire.v1.Removal
 	(*RemovalReport)(nil), // 8: rafthost.wire.v1.RemovalReport
 	(*FinalState)(nil),    // 9: rafthost.wire.v1.FinalState
-	(*Config)(nil),        // 10: rafthost.wire.v1.Config
+	(*ForceRequest)(nil),  // 10: rafthost.wire.v1.ForceRequest
+	(*ForceReply)(nil),    // 11: rafthost.wire.v1.ForceReply
+	(*Survey)(nil),        // 12: rafthost.wire.v1.Survey
+	(*Config)(nil),        // 13: rafthost.wire.v1.Config
 }
 var file_rafthost_wire_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: rafthost.wire.v1.Status.membership:type_name -> rafthost.wire.v1.Membership
@@ -923,12 +1163,16 @@ var file_rafthost_wire_v1_admin_proto_depIdxs = []int32{
 	0,  // 4: rafthost.wire.v1.Membership.target:type_name -> rafthost.wire.v1.Change
 	6,  // 5: rafthost.wire.v1.Creation.specs:type_name -> rafthost.wire.v1.Spec
 	9,  // 6: rafthost.wire.v1.RemovalReport.states:type_name -> rafthost.wire.v1.FinalState
-	10, // 7: rafthost.wire.v1.FinalState.config:type_name -> rafthost.wire.v1.Config
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	13, // 7: rafthost.wire.v1.FinalState.config:type_name -> rafthost.wire.v1.Config
+	12, // 8: rafthost.wire.v1.ForceRequest.surveyed:type_name -> rafthost.wire.v1.Survey
+	13, // 9: rafthost.wire.v1.ForceRequest.config:type_name -> rafthost.wire.v1.Config
+	12, // 10: rafthost.wire.v1.ForceReply.survey:type_name -> rafthost.wire.v1.Survey
+	9,  // 11: rafthost.wire.v1.Survey.state:type_name -> rafthost.wire.v1.FinalState
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_wire_v1_admin_proto_init() }
@@ -943,7 +1187,7 @@ func file_rafthost_wire_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_wire_v1_admin_proto_rawDesc), len(file_rafthost_wire_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
