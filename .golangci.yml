@@ -99,6 +99,7 @@ linters:
             - "${config-path}/cluster/internal/{directory,peers,placement}/**"
           deny:
             - {pkg: github.com/rafthost/raft-host/cluster/internal/controller, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/cluster/internal/lifecycle, desc: it lies above}
         below-directory:
           files:
             - "!$test"

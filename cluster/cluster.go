@@ -11,6 +11,7 @@ import (
 
 	"github.com/rafthost/raft-host/cluster/internal/controller"
 	"github.com/rafthost/raft-host/cluster/internal/directory"
+	"github.com/rafthost/raft-host/cluster/internal/lifecycle"
 	"github.com/rafthost/raft-host/cluster/internal/peers"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/base/backoff"
@@ -25,6 +26,8 @@ type Cluster struct {
 	host   *host.Host
 	log    *slog.Logger
 	spaces map[string]*Keys
+	// nameable has the kinds whose shards may have names.
+	nameable map[string]bool
 	// ownKinds is set if the application has kinds of shard outside its spaces.
 	ownKinds bool
 
@@ -33,6 +36,7 @@ type Cluster struct {
 	surveyor   *controller.Surveyor
 	controller *controller.Controller
 	splitter   *splitter
+	lifecycle  *lifecycle.Manager
 
 	stop    context.CancelFunc
 	stopped chan struct{}
@@ -76,12 +80,17 @@ func open(cfg Config) (*Cluster, error) {
 	c := &Cluster{host: h, log: log, spaces: map[string]*Keys{}, ownKinds: ownKinds, stopped: make(chan struct{})}
 	c.directory = directory.NewClient(h, log, cfg.Host.Dir)
 	c.monitor, c.surveyor = controller.NewMonitor(settings), controller.NewSurveyor(h, c.directory)
-	c.controller = &controller.Controller{Config: settings, Directory: c.directory, Monitor: c.monitor, Surveyor: c.surveyor}
+	c.lifecycle = lifecycle.New(settings, c.directory, c.monitor)
+	c.controller = &controller.Controller{Config: settings, Directory: c.directory, Monitor: c.monitor, Surveyor: c.surveyor, Finish: c.lifecycle.Finish}
 	c.splitter = &splitter{h, log, c.directory, c.spaces}
 	// The host would lead each shard by its ID, which is even only until one moves.
 	h.BalanceLeaders(false)
 	for _, s := range cfg.Spaces {
-		c.spaces[s.Kind] = newKeys(c, s.Kind)
+		c.spaces[s.Kind] = newKeys(c, s)
+	}
+	c.nameable = map[string]bool{}
+	for kind := range cfg.Host.Machines {
+		c.nameable[kind] = kind != directory.Kind && c.spaces[kind] == nil
 	}
 	return c, nil
 }
@@ -133,7 +142,7 @@ func (c *Cluster) Ready(ctx context.Context) error {
 }
 
 func errNoSpace(kind string) error {
-	return fmt.Errorf("the cluster was founded without the key space %q", kind)
+	return fmt.Errorf("the cluster was founded without the key space %q, and Cluster.AddSpace has not added it", kind)
 }
 
 // Host returns the host, for its members, events and shard handles.

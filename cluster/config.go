@@ -16,7 +16,8 @@ import (
 )
 
 // DirectoryID is the directory's own shard. The shards of spaces count up from
-// 1, so shards made directly on the host should have ids above DirectoryID.
+// 1, and named shards from 1,000,000,001, so shards made directly on the host
+// should have ids above DirectoryID.
 const DirectoryID shard.ID = directory.ID
 
 const (
@@ -28,9 +29,10 @@ const (
 
 // Config describes one host of a cluster.
 type Config struct {
-	// Host configures the host. The spaces' machines are added to its Machines.
+	// Host configures the host. Named and the spaces' machines are added to its Machines.
 	Host host.Config
-	// Spaces are the cluster's key spaces. Every host lists the same kinds.
+	// Spaces are the cluster's key spaces, if it has any. Every host lists the same
+	// kinds. One that the cluster was not founded with needs [Cluster.AddSpace].
 	Spaces []Space
 	// Replicas is how many voters each shard of a new cluster gets, or as many
 	// as there are founders if they are fewer. The default is 3.
@@ -47,6 +49,10 @@ type Config struct {
 	// in the shards that can do without it. The default is a tenth of the disk, up to 1 GiB, and
 	// a negative size means no bound.
 	MinFreeBytes int64
+
+	// Named has the state machines, by kind, of the shards that are created by name
+	// through [Cluster.Names]. Every host lists the same kinds.
+	Named map[string]shard.Factory
 }
 
 // A Space is a set of keys, in bytewise order, that is divided among shards of
@@ -64,6 +70,10 @@ type Space struct {
 	// split the shard, or "" to leave it whole. Only the leader's host acts on that.
 	// It should not wake the shard, as any request but ReadStale does.
 	Oversized func(ctx context.Context, s host.Shard, keys router.Range) (string, error)
+	// WrongRange reports whether a result or an answer is the state machine's refusal
+	// of a key that it has split off, so that [Keys] can turn to the shard that has it.
+	// If Kind is the name of a [shard.Kind], the default knows [router.ErrWrongRange].
+	WrongRange func(result []byte) bool
 }
 
 // RangeOf returns the range that a space's shard was created with.
@@ -84,14 +94,16 @@ func (cfg *Config) machines() (map[string]shard.Factory, error) {
 		return nil, errors.New("MaxMoves cannot be negative")
 	}
 	spaces := []Space{{Kind: directory.Kind, Machine: directory.NewMachine}}
-	for kind, machine := range cfg.Host.Machines {
-		spaces = append(spaces, Space{Kind: kind, Machine: machine})
+	for _, kinds := range []map[string]shard.Factory{cfg.Host.Machines, cfg.Named} {
+		for kind, machine := range kinds {
+			spaces = append(spaces, Space{Kind: kind, Machine: machine})
+		}
 	}
 	machines := map[string]shard.Factory{}
 	for _, s := range append(spaces, cfg.Spaces...) {
 		switch {
 		case s.Kind == "":
-			return nil, errors.New("a key space needs a Kind")
+			return nil, errors.New("a key space needs a Kind, and any other state machine a name")
 		case s.Machine == nil:
 			return nil, fmt.Errorf("kind %q has no state machine", s.Kind)
 		case machines[s.Kind] != nil:

@@ -8,13 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/rafthost/raft-host/cluster/internal/directory"
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
 	"github.com/rafthost/raft-host/cluster/internal/placement"
 	"github.com/rafthost/raft-host/host"
-	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -130,15 +127,8 @@ func (b *bootstrap) spreadOverZones(d *directorypb.Directory) {
 func specsOf(d *directorypb.Directory) (specs []host.Spec) {
 	for _, space := range d.Spaces {
 		for _, r := range directory.Ranges(space) {
-			specs = append(specs, host.Spec{ID: r.Shard, Kind: space.Kind, Params: paramsOf(r), Voters: r.Hosts})
+			specs = append(specs, host.Spec{ID: r.Shard, Kind: space.Kind, Params: directory.RangeParams(r), Voters: r.Hosts})
 		}
 	}
 	return specs
-}
-
-// paramsOf is the inverse of [RangeOf].
-func paramsOf(r router.Range) []byte {
-	// A message of bytes and numbers alone always encodes.
-	params, _ := proto.Marshal(&directorypb.Params{Start: []byte(r.Start), End: []byte(r.End), Generation: r.Generation})
-	return params
 }

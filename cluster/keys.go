@@ -1,13 +1,18 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
+	"errors"
+	"fmt"
+	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/base/kinds"
 	"github.com/rafthost/raft-host/router"
+	"github.com/rafthost/raft-host/shard"
 )
 
 // Keys takes requests by key for one [Space], on any host. Its calls wait for
@@ -16,10 +21,11 @@ type Keys struct {
 	cluster *Cluster
 	kind    string
 	router  *router.Router
+	space   Space
 }
 
-func newKeys(c *Cluster, kind string) *Keys {
-	k := &Keys{cluster: c, kind: kind}
+func newKeys(c *Cluster, s Space) *Keys {
+	k := &Keys{cluster: c, kind: s.Kind, space: s}
 	k.router = router.New(k)
 	return k
 }
@@ -30,7 +36,22 @@ func (c *Cluster) Keys(kind string) *Keys {
 	if k := c.spaces[kind]; k != nil {
 		return k
 	}
-	return newKeys(c, kind)
+	return newKeys(c, Space{Kind: kind})
+}
+
+// AddSpace creates the shards of a key space that is in [Config.Spaces], but that the
+// cluster was not founded with. Every host must list it by then. AddSpace does nothing
+// if the cluster has the space, so every host may call it at every start, before
+// [Cluster.Ready]. Otherwise it needs what [Names.Create] needs, and fails as that does.
+func (c *Cluster) AddSpace(ctx context.Context, kind string) error {
+	k := c.spaces[kind]
+	if k == nil {
+		return fmt.Errorf("the key space %q is not in Config.Spaces", kind)
+	}
+	if v, err := c.directory.Await(ctx); err != nil || v.Maps[kind] != nil {
+		return err
+	}
+	return c.lifecycle.AddSpace(ctx, kind, k.space.Splits, nil)
 }
 
 // Map returns this host's map of the space, or nil until the cluster is ready.
@@ -52,19 +73,46 @@ func (k *Keys) Refresh(ctx context.Context) error {
 
 func (k *Keys) ready(ctx context.Context) error {
 	v, err := k.cluster.directory.Await(ctx)
-	if err == nil && v.Maps[k.kind] == nil {
-		return errNoSpace(k.kind)
+	if err != nil || v.Maps[k.kind] != nil {
+		return err
 	}
-	return err
+	// This host may have missed the news that the space was added.
+	if k.space.Machine != nil && k.cluster.directory.FetchLatest(ctx) == nil && k.Map() != nil {
+		return nil
+	}
+	return errNoSpace(k.kind)
+}
+
+// checked turns a result that refuses a key into [router.ErrWrongRange].
+func (k *Keys) checked(result []byte, err error) ([]byte, error) {
+	refuses := k.space.WrongRange
+	if refuses == nil {
+		refuses = k.typedWrongRange
+	}
+	if err == nil && refuses(result) {
+		return nil, router.ErrWrongRange
+	}
+	return result, err
+}
+
+// typedWrongRange leaves the results of a state machine over raw bytes alone. They may
+// be users' data that looks like a refusal, and a write would then run twice.
+func (k *Keys) typedWrongRange(result []byte) bool {
+	const searched = 64 // A rejection begins with its reason.
+	if !bytes.Contains(result[:min(len(result), searched)], []byte(router.ErrWrongRange)) || !kinds.Declared(k.kind) {
+		return false
+	}
+	_, err := shard.Kind[struct{}, struct{}, struct{}, struct{}]{}.DecodeAnswer(result)
+	return errors.Is(err, router.ErrWrongRange)
 }
 
 // Write applies a command, exactly once, on the shard that owns the key.
 //
-// Write, Read and ReadAll do not look into results, so they cannot tell that a
-// shard has split a key off. In a space that is ever split, use Do and Each.
+// Write and Read follow a split, if the state machine refuses the keys that it has
+// given up in a way that [Space.WrongRange] knows.
 func (k *Keys) Write(ctx context.Context, key string, command []byte) (result []byte, err error) {
 	err = k.Do(ctx, key, func(ctx context.Context, s host.Shard, _ router.Target) (err error) {
-		result, err = s.Write(ctx, command)
+		result, err = k.checked(s.Write(ctx, command))
 		return err
 	})
 	return result, err
@@ -73,7 +121,7 @@ func (k *Keys) Write(ctx context.Context, key string, command []byte) (result []
 // Read runs a linearizable query on the shard that owns the key.
 func (k *Keys) Read(ctx context.Context, key string, query []byte) (result []byte, err error) {
 	err = k.Do(ctx, key, func(ctx context.Context, s host.Shard, _ router.Target) (err error) {
-		result, err = s.Read(ctx, query)
+		result, err = k.checked(s.Read(ctx, query))
 		return err
 	})
 	return result, err
@@ -82,29 +130,34 @@ func (k *Keys) Read(ctx context.Context, key string, query []byte) (result []byt
 // ReadAll runs a linearizable query, in parallel, on every shard that owns keys
 // from start up to but not including end. An empty end is no bound. The results
 // are in key order, and are not of one instant.
+//
+// The query does not say which keys it expects, so a shard that has just been split
+// answers for fewer. In a space that is ever split, use Each or [TypedKeys.ReadAll].
 func (k *Keys) ReadAll(ctx context.Context, start, end string, query []byte) ([][]byte, error) {
-	type part struct {
-		from   string
-		result []byte
-	}
+	return gather(ctx, k, start, end, func(ctx context.Context, s host.Shard, _ router.Target) ([]byte, error) {
+		return k.checked(s.Read(ctx, query))
+	})
+}
+
+// gather returns, in key order, what read gives for each part of some keys.
+func gather[T any](ctx context.Context, k *Keys, start, end string, read func(context.Context, host.Shard, router.Target) (T, error)) ([]T, error) {
 	var mu sync.Mutex
-	var parts []part
+	parts := map[string]T{}
 	err := k.Each(ctx, start, end, func(ctx context.Context, s host.Shard, to router.Target) error {
-		result, err := s.Read(ctx, query)
+		result, err := read(ctx, s, to)
 		if err == nil {
 			mu.Lock()
 			defer mu.Unlock()
-			parts = append(parts, part{to.From, result})
+			parts[to.From] = result
 		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(parts, func(a, b part) int { return strings.Compare(a.from, b.from) })
-	results := make([][]byte, len(parts))
-	for i, p := range parts {
-		results[i] = p.result
+	results := make([]T, 0, len(parts))
+	for _, from := range slices.Sorted(maps.Keys(parts)) {
+		results = append(results, parts[from])
 	}
 	return results, nil
 }

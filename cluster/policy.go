@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -66,13 +67,13 @@ func (c *Cluster) Repair(ctx context.Context, id shard.ID, at shard.HostID) erro
 		p.Rebuild, p.Moving = uint64(at), false
 		return err
 	})
-	for err == nil && c.directory.View().Placement(id).GetRebuild() == uint64(at) {
+	for err == nil && c.directory.Placement(id).GetRebuild() == uint64(at) {
 		if !peers.Sleep(ctx, c.host, c.controller.Tick/4) {
 			return fmt.Errorf("%w: the repair has begun and goes on: %w", shard.ErrOutcomeUnknown, cmp.Or(ctx.Err(), shard.ErrClosed))
 		}
 		_ = c.directory.Refresh(ctx) // the next try may fare better
 	}
-	if err == nil && !slices.Contains(c.directory.View().Placement(id).GetVoters(), uint64(at)) {
+	if err == nil && !slices.Contains(c.directory.Placement(id).GetVoters(), uint64(at)) {
 		return fmt.Errorf("%w: the shard has left host %s", shard.ErrMembershipChanged, h.Name)
 	}
 	return err
@@ -125,15 +126,30 @@ func (c *Cluster) Lead(ctx context.Context, id shard.ID, to shard.HostID) error 
 // Unpin gives shards that were moved or led by hand back to balancing. With none
 // given, it does so for all, and for the directory.
 func (c *Cluster) Unpin(ctx context.Context, ids ...shard.ID) error {
-	if len(ids) == 0 {
+	unpin := func(ids []shard.ID) error {
+		_, err := c.directory.Amend(ctx, ids, func(p *directorypb.Placement) error {
+			p.Pinned, p.Leader = false, 0
+			return nil
+		})
+		return err
+	}
+	if len(ids) > 0 {
+		return unpin(ids)
+	}
+	for {
 		if err := c.directory.Sync(ctx); err != nil {
 			return err
 		}
-		ids = append(c.directory.View().ShardIDs(), DirectoryID)
+		ids = nil
+		for id, p := range c.directory.List().Placements() {
+			if p.GetPinned() || p.GetLeader() != 0 {
+				ids = append(ids, id)
+			}
+		}
+		// A shard may be deleted meanwhile.
+		err := unpin(ids[:min(len(ids), directory.MaxBatch)])
+		if err == nil && len(ids) <= directory.MaxBatch || err != nil && (ctx.Err() != nil || !errors.Is(err, shard.ErrNotFound)) {
+			return err
+		}
 	}
-	_, err := c.directory.Amend(ctx, ids, func(p *directorypb.Placement) error {
-		p.Pinned, p.Leader = false, 0
-		return nil
-	})
-	return err
 }

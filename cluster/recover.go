@@ -37,6 +37,9 @@ type Recovery struct {
 	Lost map[string][]router.Range
 	// Failed lists the replicas that could not run, and were dropped.
 	Failed []shard.Status
+	// LostNames lists, by kind, the names of shards of which the host had no replica.
+	// They are free to be created again.
+	LostNames map[string][]string
 }
 
 // Recover is [Open] for a data directory that [host.Recover] has just written,
@@ -44,7 +47,13 @@ type Recovery struct {
 // directory anew from the ranges that they then hold, which held reports for each
 // kind. The replication factor is that of the old map, if the caller has copied the
 // file cluster.map. After an error or a crash, begin again with host.Recover.
+//
+// Named shards keep their names. Copy the file cluster.names too: without it, adopted
+// shards must be adopted again, and no lost name is reported. A cluster without key
+// spaces may give nil for held.
 func Recover(ctx context.Context, cfg Config, held func(kind string) []router.Range) (*Cluster, Recovery, error) {
+	collector := &nameCollector{names: map[shard.ID]string{}}
+	cfg.Named, cfg.Host.Machines = collector.watch(cfg.Named), collector.watch(cfg.Host.Machines)
 	c, err := open(cfg)
 	if err != nil {
 		return nil, Recovery{}, err
@@ -52,7 +61,7 @@ func Recover(ctx context.Context, cfg Config, held func(kind string) []router.Ra
 	var r Recovery
 	b := &bootstrap{c.host, c.directory, cfg}
 	if r.Failed, err = b.awaitApplied(ctx, held); err == nil {
-		r.Lost, err = b.recreateDirectory(ctx, held)
+		err = b.recreateDirectory(ctx, held, collector.take(), &r)
 	}
 	if err != nil {
 		return nil, Recovery{}, errors.Join(err, c.host.Close())
@@ -116,7 +125,8 @@ func (b *bootstrap) orphanedShard(held func(string) []router.Range, running map[
 }
 
 // recreateDirectory creates the directory, and a shard for each run of keys that has none.
-func (b *bootstrap) recreateDirectory(ctx context.Context, held func(string) []router.Range) (lost map[string][]router.Range, err error) {
+// It adds what was lost to the outcome.
+func (b *bootstrap) recreateDirectory(ctx context.Context, held func(string) []router.Range, names map[shard.ID]string, outcome *Recovery) (err error) {
 	old, self := &directorypb.Directory{}, []shard.HostID{b.host.ID()}
 	if v := b.directory.View(); v != nil {
 		old = v.State
@@ -128,11 +138,13 @@ func (b *bootstrap) recreateDirectory(ctx context.Context, held func(string) []r
 	d.Placement, d.NextShard = here(), max(old.NextShard, 1)
 	for _, s := range b.cfg.Spaces {
 		for _, r := range held(s.Kind) {
-			d.NextShard = max(d.NextShard, uint64(r.Shard)+1)
+			if !isRecordID(r.Shard) {
+				d.NextShard = max(d.NextShard, uint64(r.Shard)+1)
+			}
 		}
 	}
 	d.NextShard += idGap
-	lost = map[string][]router.Range{}
+	lost := map[string][]router.Range{}
 	specs := []host.Spec{{ID: DirectoryID, Kind: directory.Kind, Voters: self}}
 	for _, s := range b.cfg.Spaces {
 		ranges := withGaps(held(s.Kind))
@@ -142,22 +154,26 @@ func (b *bootstrap) recreateDirectory(ctx context.Context, held func(string) []r
 			if r.Shard == 0 {
 				r.Shard, r.Generation = shard.ID(d.NextShard), 1
 				d.NextShard++
-				specs, lost[s.Kind] = append(specs, host.Spec{ID: r.Shard, Kind: s.Kind, Params: paramsOf(*r), Voters: self}), append(lost[s.Kind], *r)
+				specs, lost[s.Kind] = append(specs, host.Spec{ID: r.Shard, Kind: s.Kind, Params: directory.RangeParams(*r), Voters: self}), append(lost[s.Kind], *r)
 			}
 			space.Shards = append(space.Shards, &directorypb.Shard{Id: uint64(r.Shard), Start: []byte(r.Start), Generation: r.Generation, Placement: here()})
 		}
 		if _, err := router.NewMap(d.Version, ranges); err != nil {
-			return nil, fmt.Errorf("the ranges that this host holds of %q: %w", s.Kind, err)
+			return fmt.Errorf("the ranges that this host holds of %q: %w", s.Kind, err)
 		}
 		d.Spaces = append(d.Spaces, space)
 	}
 	if err := b.host.Create(ctx, specs...); err != nil {
-		return nil, fmt.Errorf("creating the directory and the lost shards: %w", err)
+		return fmt.Errorf("creating the directory and the lost shards: %w", err)
+	}
+	if outcome.LostNames, err = b.recoverNames(ctx, d, names); err != nil {
+		return err
 	}
 	if _, err := b.directory.Write(ctx, &directorypb.Command{Kind: &directorypb.Command_Found{Found: d}}); err != nil {
-		return nil, err
+		return err
 	}
-	return lost, b.directory.Install(d)
+	outcome.Lost = lost
+	return b.directory.Install(d)
 }
 
 // withGaps sorts ranges, and adds one with no shard for each run of keys between.

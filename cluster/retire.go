@@ -19,7 +19,7 @@ import (
 //
 // It is refused if too few hosts would be left. It is also refused, with their IDs,
 // while the host is a member of shards that [host.Host.Create] made: the application
-// placed those, and moves them with [host.Shard.Change].
+// placed those, and moves them with [host.Shard.Change] or hands them over with [Names.Adopt].
 func (c *Cluster) Drain(ctx context.Context, id shard.HostID) error {
 	if err := c.directory.Sync(ctx); err != nil {
 		return err
@@ -120,7 +120,7 @@ func (c *Cluster) Expel(ctx context.Context, id shard.HostID) error {
 // An inventory is every shard that the directory or a live host knows of.
 type inventory struct {
 	seen controller.Survey
-	// managed are the directory, its shards, and the children of the splits that it has begun.
+	// managed are the directory, its shards, and those that it has begun to create or split off.
 	managed []*controller.Group
 	// unmanaged are the best views of the rest, by ID.
 	unmanaged []*shard.Status
@@ -133,17 +133,17 @@ func (c *Cluster) takeInventory(ctx context.Context) (*inventory, error) {
 	}
 	all := newInventory(v, seen)
 	if len(all.unmanaged) > 0 {
-		// They may be the children of splits that this host's map lacks.
+		// They may be named shards, or the children of splits, that this host's map lacks.
 		asking, cancel := context.WithTimeout(ctx, peers.CallTimeout/2)
 		defer cancel()
 		if c.directory.Sync(asking) == nil {
-			all = newInventory(c.directory.View(), seen)
+			all = newInventory(c.directory.List(), seen)
 		}
 	}
 	return all, nil
 }
 
-func newInventory(v *directory.View, seen controller.Survey) *inventory {
+func newInventory(v directory.Listing, seen controller.Survey) *inventory {
 	all, rest := &inventory{seen: seen}, maps.Clone(seen.Best)
 	add := func(id shard.ID, wanted *directorypb.Placement) {
 		all.managed = append(all.managed, seen.Group(id, wanted))
@@ -156,6 +156,12 @@ func newInventory(v *directory.View, seen controller.Survey) *inventory {
 		if s.Split != nil {
 			add(shard.ID(s.Split.Child), nil)
 		}
+	}
+	for _, r := range v.Records {
+		if r.State == directory.Creating {
+			add(shard.ID(r.Id), r.Placement)
+		}
+		delete(rest, shard.ID(r.Id)) // One that is being removed needs no host.
 	}
 	for _, id := range slices.Sorted(maps.Keys(rest)) {
 		all.unmanaged = append(all.unmanaged, rest[id])
@@ -189,7 +195,7 @@ func (all *inventory) checkUnmanaged(h HostStatus) error {
 	} else if len(ids) > maxNamed {
 		ids = append(ids[:maxNamed], fmt.Sprintf("and %d more", len(ids)-maxNamed))
 	}
-	return fmt.Errorf("%w: host %s is a member of shards that Host.Create made and the cluster does not place (%s): move them with Shard.Change, or remove them",
+	return fmt.Errorf("%w: host %s is a member of shards that Host.Create made and the cluster does not place (%s): move them with Shard.Change, adopt them, or remove them",
 		shard.ErrInvalidChange, h.Name, strings.Join(ids, ", "))
 }
 

@@ -111,7 +111,7 @@ func (sp *splitter) finishSplit(ctx context.Context, space *directorypb.Space, i
 		keys.End = string(space.Shards[i+1].Start)
 	}
 	child := shard.ID(parent.Split.Child)
-	err := sp.host.Shard(shard.ID(parent.Id)).Split(ctx, child, paramsOf(keys))
+	err := sp.host.Shard(shard.ID(parent.Id)).Split(ctx, child, directory.RangeParams(keys))
 	if errors.Is(err, shard.ErrChangeUnderWay) && sp.exists(ctx, child) {
 		err = nil // the change began after an earlier attempt had worked
 	}

@@ -12,9 +12,10 @@ import (
 
 // ShardStatus is what the directory and the replicas say about one shard.
 type ShardStatus struct {
-	// Kind names its space.
+	// Kind names its state machine, and its space if it has one.
 	Kind string
-	// Range is its keys, and in Hosts the voters that are wanted.
+	// Range is its ID and its keys, and in Hosts the voters that are wanted. A named
+	// shard has no keys, and a zero Generation.
 	Range router.Range
 	// Pinned reports that an operator chose those hosts.
 	Pinned bool
@@ -25,6 +26,8 @@ type ShardStatus struct {
 	// Status is the leader's view. When no leader answered, it is the most
 	// advanced replica's, with a zero Leader. When none did, Host is zero too.
 	Status shard.Status
+	// Name is its name among the [Names] of its kind, or empty for a shard of a space.
+	Name string
 }
 
 // HasQuorum reports whether the shard has a leader that can commit.
@@ -32,8 +35,8 @@ func (s ShardStatus) HasQuorum() bool {
 	return controller.HasQuorum(s.Status)
 }
 
-// Shards lists the shards of every space, each space in key order. It asks each
-// live host once, needs no quorum, and wakes no shard.
+// Shards lists the shards of every space, each space in key order, and then the named
+// shards by ID. It asks each live host once, needs no quorum, and wakes no shard.
 func (c *Cluster) Shards(ctx context.Context) ([]ShardStatus, error) {
 	v, views, err := c.surveyor.Survey(ctx)
 	if err != nil {
@@ -43,6 +46,13 @@ func (c *Cluster) Shards(ctx context.Context) ([]ShardStatus, error) {
 	for _, space := range v.State.Spaces {
 		for i, r := range v.Maps[space.Kind].Ranges("", "") {
 			list = append(list, describe(views, space.Kind, r, space.Shards[i].Placement))
+		}
+	}
+	for _, r := range v.Records {
+		if r.State == directory.Ready {
+			s := describe(views, r.Kind, router.Range{Shard: shard.ID(r.Id), Hosts: directory.HostIDs(r.Placement.GetVoters())}, r.Placement)
+			s.Name = r.Name
+			list = append(list, s)
 		}
 	}
 	return list, nil
@@ -63,5 +73,5 @@ func describe(seen controller.Survey, kind string, r router.Range, p *directoryp
 	if g.Status.Host == 0 {
 		g.Status.Kind = kind
 	}
-	return ShardStatus{kind, r, p.GetPinned(), shard.HostID(p.GetLeader()), g.Failures, g.Status}
+	return ShardStatus{kind, r, p.GetPinned(), shard.HostID(p.GetLeader()), g.Failures, g.Status, ""}
 }

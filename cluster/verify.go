@@ -31,13 +31,14 @@ func (v Verdict) OK() bool {
 }
 
 // Verify compares the replicas of the given shards, or with none given, of all
-// the spaces' shards. It does not need the directory.
+// that [Cluster.Shards] lists. It does not need the directory.
 func (c *Cluster) Verify(ctx context.Context, ids ...shard.ID) ([]Verdict, error) {
 	if err := c.directory.CheckShards(ctx, ids); err != nil {
 		return nil, err
 	}
-	if len(ids) == 0 {
-		ids = c.directory.View().ShardIDs()
+	all := len(ids) == 0
+	if all {
+		ids = c.directory.List().ShardIDs()
 	}
 	verdicts := make([]Verdict, len(ids))
 	var g errgroup.Group
@@ -49,7 +50,13 @@ func (c *Cluster) Verify(ctx context.Context, ids ...shard.ID) ([]Verdict, error
 			return nil
 		})
 	}
-	return verdicts, g.Wait()
+	err := g.Wait()
+	if all && slices.ContainsFunc(verdicts, func(v Verdict) bool { return !v.OK() }) {
+		// A shard that was deleted meanwhile has no verdict.
+		_ = c.directory.Refresh(ctx) // without it, the verdicts stand
+		verdicts = slices.DeleteFunc(verdicts, func(v Verdict) bool { return !v.OK() && c.directory.Placement(v.Shard) == nil })
+	}
+	return verdicts, err
 }
 
 func differing(sums []host.Checksum) []shard.HostID {

@@ -21,6 +21,7 @@ const (
 	Registry  = "ids"
 	Store     = "store"
 	Map       = "cluster.map"
+	Names     = "cluster.names"
 	// Recovering exists while a recovery exchanges the others for new ones.
 	Recovering = "recovering"
 )

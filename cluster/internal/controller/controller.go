@@ -15,6 +15,7 @@ import (
 	"hash/maphash"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/rafthost/raft-host/cluster/internal/directory"
@@ -42,6 +43,8 @@ type Controller struct {
 	Directory *directory.Client
 	Monitor   *Monitor
 	Surveyor  *Surveyor
+	// Finish completes the creations and deletions that others left, until its context ends.
+	Finish func(context.Context)
 }
 
 const (
@@ -59,7 +62,10 @@ func (c *Controller) Run(ctx context.Context) {
 		term, end := context.WithCancel(ctx)
 		leading, _, err := c.Host.Shard(directory.ID).Leadership(term)
 		if err == nil {
+			var also sync.WaitGroup
+			also.Go(func() { c.Finish(leading) })
 			c.lead(leading)
+			also.Wait()
 		}
 		// A replica that has failed may be rebuilt, and lead after all.
 		if end(); err != nil && (!errors.Is(err, shard.ErrReplicaFailed) || !peers.Sleep(ctx, c.Host, c.Tick)) {
@@ -102,19 +108,22 @@ func (c *Controller) lead(ctx context.Context) {
 			continue
 		}
 		digest := c.Surveyor.digestChanges(ctx, seed)
-		if now.equal(last) && digest == changes && c.Directory.Version() == version && time.Now().Before(due) {
+		if now.equal(last) && digest == changes && c.Directory.Changes() == version && time.Now().Before(due) {
 			continue
 		}
-		last, changes, version = now, digest, c.Directory.Version()
+		last, changes, version = now, digest, c.Directory.Changes()
 		began := time.Now()
 		l, err := c.Surveyor.Layout(ctx, now.hosts)
+		var todo *actions
+		if err == nil {
+			todo = decide(l, c.Directory.Policy().GetManual(), previous)
+		}
 		pause = max(c.Tick, restPerSurvey*time.Since(began))
 		if err == nil {
-			todo := decide(l, c.Directory.Policy().GetManual(), previous)
 			p := &pass{Controller: c, actions: todo, conditions: now, end: time.Now().Add(passTicks * c.Tick)}
 			err, previous = p.run(ctx), todo.misplaced
 		}
-		if c.Directory.Version() != version {
+		if c.Directory.Changes() != version {
 			c.Directory.Announce(ctx)
 		}
 		if err == nil {

@@ -24,8 +24,8 @@ type actions struct {
 // decide has no clock and no I/O. previous is what the last pass found misplaced.
 func decide(l *Layout, manual bool, previous misplaced) *actions {
 	a := &actions{Layout: l, misplaced: misplaced{}}
-	for _, g := range l.Groups {
-		a.inspect(g, previous)
+	for i := range l.Groups {
+		a.inspect(i, previous)
 	}
 	l.Input.EvacuateOnly = manual
 	for _, step := range placement.Plan(l.Input) {
@@ -52,8 +52,9 @@ type move struct {
 	reason string
 }
 
-// inspect finds what a Group needs that is no matter for the planner.
-func (a *actions) inspect(g *Group, previous misplaced) {
+// inspect finds what the ith Group needs that is no matter for the planner.
+func (a *actions) inspect(i int, previous misplaced) {
+	g := a.Groups[i]
 	m, rebuild := g.Status.Membership, shard.HostID(g.Wanted.GetRebuild())
 	switch {
 	case (g.underWay() || a.awaitsRemovedHost(g)) && HasQuorum(g.Status):
@@ -72,7 +73,7 @@ func (a *actions) inspect(g *Group, previous misplaced) {
 			a.queue = append(a.queue, move{g, append(slices.Clone(m.Voters), rebuild), "repair"})
 		}
 	case slices.ContainsFunc(m.Learners, a.evacuates):
-		a.Input.Shards[slices.Index(a.Groups, g)].Frozen = true
+		a.Input.Shards[i].Frozen = true
 		a.queue = append(a.queue, move{g, m.Voters, placement.Replace.String()})
 	case !sets.Equal(m.Voters, g.WantedVoters()):
 		a.inspectMisplaced(g, previous)

@@ -82,10 +82,9 @@ func (r *pass) transferLeaders(ctx context.Context) error {
 		if err := r.checkConditions(ctx); err != nil {
 			return err
 		}
-		v := r.Directory.View()
 		peers.Each(ctx, batch, func(ctx context.Context, step placement.Step) {
 			g := r.Groups[step.Shard]
-			if v.Placement(g.ID).GetVersion() != g.Wanted.GetVersion() || !g.fitToLead(step.Leader) {
+			if r.Directory.Placement(g.ID).GetVersion() != g.Wanted.GetVersion() || !g.fitToLead(step.Leader) {
 				r.retryLater(errUnfinished)
 				return
 			}
@@ -131,11 +130,12 @@ func (r *pass) moveAll(ctx context.Context) error {
 // begin marks moves in the directory, along with the records so far, and starts
 // those whose placement no operator has changed meanwhile.
 func (r *pass) begin(ctx context.Context, moves []move) error {
-	list := r.records
+	n := min(len(r.records), directory.MaxBatch)
+	list := slices.Clone(r.records[:n])
 	for _, m := range moves {
 		list = append(list, m.mark())
 	}
-	if r.records = nil; len(list) == 0 {
+	if r.records = r.records[n:]; len(list) == 0 {
 		return nil
 	}
 	writing, cancel := context.WithTimeout(ctx, peers.CallTimeout)
@@ -168,10 +168,9 @@ func (r *pass) begin(ctx context.Context, moves []move) error {
 // the mark and the start. Such a pin changes no members, so IfIndex cannot see it.
 func (r *pass) revertPinned(ctx context.Context, begun []move) {
 	r.retryLater(r.Directory.FetchLatest(ctx))
-	v := r.Directory.View()
 	peers.Each(ctx, begun, func(ctx context.Context, m move) {
 		before := m.Status.Membership
-		if p := v.Placement(m.ID); p.GetPinned() && !p.GetMoving() && sets.Equal(directory.HostIDs(p.GetVoters()), before.Voters) {
+		if p := r.Directory.Placement(m.ID); p.GetPinned() && !p.GetMoving() && sets.Equal(directory.HostIDs(p.GetVoters()), before.Voters) {
 			s, back := r.Host.Shard(m.ID), shard.Change{Voters: before.Voters, Learners: directory.HostIDs(p.GetLearners())}
 			r.retryLater(errors.Join(r.Preempt(ctx, s, m.Wanted, back), s.StartChange(ctx, back)))
 		}
@@ -207,7 +206,7 @@ func (r *pass) shouldCancel(g *Group) bool {
 		h := r.hosts[id]
 		returning := uint64(id) == g.Wanted.GetRebuild() && h.Live && !r.evacuates(id)
 		return !slices.Contains(m.Voters, id) && !h.Accepts() && !returning
-	}) && r.Directory.View().Placement(g.ID).GetVersion() == g.Wanted.GetVersion()
+	}) && r.Directory.Placement(g.ID).GetVersion() == g.Wanted.GetVersion()
 }
 
 func (c *Controller) names(ids []shard.HostID) []string {

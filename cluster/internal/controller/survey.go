@@ -93,17 +93,22 @@ func better(a, b *shard.Status) bool {
 }
 
 // Survey returns the best view of each shard, or of only the given one, among
-// the hosts that answer.
-func (sv *Surveyor) Survey(ctx context.Context, only ...shard.ID) (*directory.View, Survey, error) {
-	v, err := sv.directory.Await(ctx)
+// the hosts that answer. The listing is from before they were asked, and has records
+// only if no shard is given.
+func (sv *Surveyor) Survey(ctx context.Context, only ...shard.ID) (directory.Listing, Survey, error) {
+	view, err := sv.directory.Await(ctx)
 	if err != nil {
-		return nil, Survey{}, err
+		return directory.Listing{}, Survey{}, err
+	}
+	v := directory.Listing{View: view}
+	if len(only) == 0 {
+		v = sv.directory.List()
 	}
 	var request bytes.Buffer
 	if err := gob.NewEncoder(&request).Encode(only); err != nil {
-		return nil, Survey{}, err
+		return v, Survey{}, err
 	}
-	timeout := peers.CallTimeout + time.Duration(v.State.NextShard)*listTimeOfShard
+	timeout := peers.CallTimeout + time.Duration(int(v.State.NextShard)+sv.directory.Names.Len())*listTimeOfShard
 	if deadline, ok := ctx.Deadline(); ok {
 		// A silent host must not use up the caller's time.
 		timeout = min(timeout, time.Until(deadline)*3/4)

@@ -17,6 +17,7 @@ import (
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
 	"github.com/rafthost/raft-host/cluster/internal/peers"
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -32,6 +33,10 @@ type Client struct {
 	host    *host.Host
 	log     *slog.Logger
 	mapPath string
+	// Names is this host's copy of the records.
+	Names *Names
+
+	syncs, announcements sharedRun
 
 	view       atomic.Pointer[View]
 	installing sync.Mutex
@@ -43,6 +48,7 @@ type Client struct {
 // NewClient loads the copy that is stored in dir, if any, and serves it to peers.
 func NewClient(h *host.Host, log *slog.Logger, dir string) *Client {
 	c := &Client{host: h, log: log, mapPath: filepath.Join(dir, mapName), ready: make(chan struct{})}
+	c.Names, c.syncs.turn, c.announcements.turn = openNames(dir, log), make(chan struct{}, 1), make(chan struct{}, 1)
 	d, err := readMap(c.mapPath)
 	if d != nil {
 		var v *View
@@ -92,10 +98,9 @@ func (c *Client) Install(d *directorypb.Directory) error {
 
 func (c *Client) publish(v *View) {
 	known := c.Version()
-	for id, p := range v.Placements() {
-		voters := p.GetVoters()
-		if p.GetVersion() > known && len(voters) > 0 && !slices.Contains(voters, uint64(c.host.ID())) {
-			c.host.Shard(id).Hint(shard.HostID(voters[uint64(id)%uint64(len(voters))]))
+	for id, p := range (Listing{View: v}).Placements() {
+		if p.GetVersion() > known {
+			c.hint(id, p)
 		}
 	}
 	if c.view.Swap(v) == nil {
@@ -103,16 +108,43 @@ func (c *Client) publish(v *View) {
 	}
 }
 
+func (c *Client) hint(id shard.ID, p *directorypb.Placement) {
+	if voters := p.GetVoters(); len(voters) > 0 && !slices.Contains(voters, uint64(c.host.ID())) {
+		c.host.Shard(id).Hint(shard.HostID(voters[uint64(id)%uint64(len(voters))]))
+	}
+}
+
+// Changes returns a number that rises whenever the view or the names change.
+func (c *Client) Changes() uint64 { return c.Version() + c.Names.Version() }
+
+// List returns the view, which must exist, with every record.
+func (c *Client) List() Listing {
+	// In this order, the shards of a space that is being added can be missed but not listed twice.
+	v := c.View()
+	return Listing{v, slices.DeleteFunc(c.Names.All(), func(r *directorypb.Record) bool { return v.placements[shard.ID(r.Id)] != nil })}
+}
+
+// Placement returns where a shard that is in use is wanted, or nil. The view must exist.
+func (c *Client) Placement(id shard.ID) *directorypb.Placement {
+	if r := c.Names.ByID(id); r.GetState() == Ready {
+		return r.Placement
+	}
+	return c.View().placements[id]
+}
+
+// Load returns how many replicas are wanted on a host. The view must exist.
+func (c *Client) Load(id shard.HostID) int { return c.View().load[id] + c.Names.load(id) }
+
 // A source answers a directorypb.Query.
 type source func(ctx context.Context, query []byte) ([]byte, error)
 
-// query returns an empty directory when the source has nothing newer.
-func (c *Client) query(ctx context.Context, ask source) (*directorypb.Directory, error) {
-	query, err := proto.Marshal(&directorypb.Query{NewerThan: c.Version()})
+// ask returns an empty directory when the source has nothing newer.
+func (from source) ask(ctx context.Context, q *directorypb.Query) (*directorypb.Directory, error) {
+	query, err := proto.Marshal(q)
 	if err != nil {
 		return nil, err
 	}
-	reply, err := ask(ctx, query)
+	reply, err := from(ctx, query)
 	if err != nil {
 		return nil, fmt.Errorf("reading the directory: %w", err)
 	}
@@ -120,19 +152,60 @@ func (c *Client) query(ctx context.Context, ask source) (*directorypb.Directory,
 	return d, proto.Unmarshal(reply, d)
 }
 
-func (c *Client) fetch(ctx context.Context, ask source) error {
-	ctx, cancel := context.WithTimeout(ctx, peers.CallTimeout)
-	defer cancel()
-	d, err := c.query(ctx, ask)
-	if err != nil {
-		return err
+// update brings the names, and then the view, up to what a source has.
+func (c *Client) update(ctx context.Context, from source) error {
+	var fresh *table // It replaces the names once it is complete.
+	for {
+		var known *directorypb.Directory
+		if v := c.View(); v != nil {
+			known = v.State
+		}
+		q := &directorypb.Query{NewerThan: known.GetVersion()}
+		if fresh != nil {
+			q.Names = fresh.position()
+		} else if c.host.Level() > level.First {
+			q.Names = c.Names.position()
+		}
+		d, err := from.ask(ctx, q)
+		if err != nil {
+			return err
+		}
+		page := d.Names
+		if d.Names = nil; page.GetWhole() {
+			fresh = newTable()
+		}
+		switch {
+		case fresh != nil && page == nil:
+			return errors.New("reading the directory: the replica that answered is behind the one before")
+		case fresh != nil:
+			if fresh.merge(page); !page.More {
+				c.Names.replace(fresh)
+			}
+		case page != nil:
+			c.Names.merge(page)
+			for _, r := range page.List {
+				c.hint(shard.ID(r.Id), r.Placement)
+			}
+		}
+		if !page.GetMore() {
+			return c.Install(completed(d, known))
+		}
 	}
-	return c.Install(d)
 }
 
-// Read returns the directory as its quorum has it, or an empty one if the view is as new.
+// fetch is update, with the timeout of a call for each answer.
+func (c *Client) fetch(ctx context.Context, from source) error {
+	return c.update(ctx, func(ctx context.Context, query []byte) ([]byte, error) {
+		ctx, cancel := context.WithTimeout(ctx, peers.CallTimeout)
+		defer cancel()
+		return from(ctx, query)
+	})
+}
+
+// Read returns the directory as its quorum has it, without the names, or an empty one if
+// the view is as new.
 func (c *Client) Read(ctx context.Context) (*directorypb.Directory, error) {
-	return c.query(ctx, c.host.Shard(ID).Read)
+	return source(c.host.Shard(ID).Read).ask(ctx, &directorypb.Query{NewerThan: c.Version()})
 }
 
 // FetchLatest updates the view by a linearizable read, within the timeout of a call.
@@ -164,7 +237,7 @@ func (c *Client) FetchFromPeers(ctx context.Context) error {
 
 func (c *Client) serveMap(_ context.Context, _ shard.HostID, query []byte) ([]byte, error) {
 	if v := c.View(); v != nil {
-		return answer(v.State, query)
+		return answer(v.State, c.Names.changes, query)
 	}
 	return nil, nil
 }
@@ -172,7 +245,10 @@ func (c *Client) serveMap(_ context.Context, _ shard.HostID, query []byte) ([]by
 // Announce has the live hosts fetch this host's map, so that the caller can go on
 // through any of them. One that misses this learns at its next refresh.
 func (c *Client) Announce(ctx context.Context) {
-	peers.CallAll(ctx, c.host, callNews, peers.CallTimeout/3, func([]byte) {})
+	_ = c.announcements.do(ctx, func() error { // it fails only with ctx
+		peers.CallAll(ctx, c.host, callNews, peers.CallTimeout/3, func([]byte) {})
+		return ctx.Err()
+	})
 }
 
 func (c *Client) fetchFrom(ctx context.Context, peer shard.HostID) error {
@@ -184,11 +260,7 @@ func (c *Client) Sync(ctx context.Context) error {
 	if _, err := c.Await(ctx); err != nil {
 		return err
 	}
-	d, err := c.Read(ctx)
-	if err != nil {
-		return err
-	}
-	return c.Install(d)
+	return c.syncs.do(ctx, func() error { return c.update(ctx, c.host.Shard(ID).Read) })
 }
 
 // Await waits until this host has a view.

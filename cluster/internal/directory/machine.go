@@ -1,4 +1,4 @@
-// Package directory records which shard owns which keys, and where each is wanted.
+// Package directory records which shard has which keys or name, and where each is wanted.
 // It has the replicated state machine, and the [Client] through which a host uses it.
 package directory
 
@@ -28,11 +28,14 @@ const (
 var errNewerCommand = errors.New("the directory has a command from a newer version")
 
 // A machine is one replica of the directory.
-type machine struct{ state *directorypb.Directory }
+type machine struct {
+	state *directorypb.Directory // It has no Names.
+	names *table
+}
 
 // NewMachine returns an empty replica of the directory.
 func NewMachine(shard.Info) (shard.StateMachine, error) {
-	return &machine{&directorypb.Directory{}}, nil
+	return &machine{&directorypb.Directory{}, newTable()}, nil
 }
 
 func (d *machine) Apply(commands []shard.Command) error {
@@ -56,12 +59,25 @@ func (d *machine) Apply(commands []shard.Command) error {
 			d.split(kind.Split)
 		case *directorypb.Command_Policy:
 			err = d.setPolicy(kind.Policy)
+		case *directorypb.Command_Reserve:
+			commands[i].Result, err = proto.Marshal(d.reserve(kind.Reserve))
+		case *directorypb.Command_Adopt:
+			commands[i].Result, err = proto.Marshal(d.adopt(kind.Adopt))
+		case *directorypb.Command_Delete:
+			commands[i].Result, err = proto.Marshal(d.delete(kind.Delete))
+		case *directorypb.Command_Transition:
+			d.transition(kind.Transition)
+		case *directorypb.Command_Load:
+			if d.state.Version == 0 {
+				d.names.merge(kind.Load)
+			}
 		default:
 			err = errNewerCommand
 		}
 		if err != nil {
 			return err
 		}
+		d.names.trim()
 	}
 	return nil
 }
@@ -85,6 +101,11 @@ func (d *machine) assign(changes *directorypb.Assignments) *directorypb.Assignme
 	if changes.IfPolicy != nil && changes.GetIfPolicy() != d.state.Policy.GetVersion() {
 		return &directorypb.Assignments{}
 	}
+	undo := &directorypb.Assignments{}
+	rest := slices.DeleteFunc(changes.List, func(a *directorypb.Assignment) bool { return d.assignNamed(a, undo) })
+	if len(rest) == 0 && len(changes.List) > 0 {
+		return undo // The spaces are as they were, so no host need store them again.
+	}
 	placements := map[uint64]**directorypb.Placement{uint64(ID): &d.state.Placement}
 	for s := range Shards(d.state) {
 		// The controller, which alone sets IfPolicy, waits for a split to end. The
@@ -94,8 +115,7 @@ func (d *machine) assign(changes *directorypb.Assignments) *directorypb.Assignme
 		}
 	}
 	d.state.Version++
-	undo := &directorypb.Assignments{}
-	for _, a := range changes.List {
+	for _, a := range rest {
 		p := placements[a.Shard]
 		if p == nil || a.IfVersion != 0 && a.IfVersion != (*p).Version {
 			continue
@@ -131,23 +151,25 @@ func (d *machine) setPolicy(change *directorypb.PolicyChange) error {
 	return nil
 }
 
-func (d *machine) Query(query []byte) ([]byte, error) { return answer(d.state, query) }
-
-// answer serves a query for the directory's replicas and for stored maps alike.
-func answer(d *directorypb.Directory, query []byte) ([]byte, error) {
-	var q directorypb.Query
-	if err := proto.Unmarshal(query, &q); err != nil || d.Version <= q.NewerThan {
-		return nil, err
-	}
-	return proto.Marshal(d)
-}
+func (d *machine) Query(query []byte) ([]byte, error) { return answer(d.state, d.names.changes, query) }
 
 func (d *machine) Snapshot() (shard.Snapshot, error) {
-	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(d.state)
-	return snapshot{bytes.NewReader(data)}, err
+	s := snapshot{proto.CloneOf(d.state)}
+	if d.names.version > 0 {
+		s.state.Names = d.names.whole()
+	}
+	return s, nil
 }
 
-type snapshot struct{ *bytes.Reader }
+type snapshot struct{ state *directorypb.Directory }
+
+func (s snapshot) WriteTo(w io.Writer) (int64, error) {
+	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(s.state)
+	if err != nil {
+		return 0, err
+	}
+	return bytes.NewReader(data).WriteTo(w)
+}
 
 func (snapshot) Close() error { return nil }
 
@@ -156,7 +178,13 @@ func (d *machine) Restore(r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	return proto.Unmarshal(data, d.state)
+	if err := proto.Unmarshal(data, d.state); err != nil {
+		return err
+	}
+	d.names = newTable()
+	d.names.merge(d.state.Names)
+	d.state.Names = nil
+	return nil
 }
 
 func (d *machine) split(step *directorypb.SplitStep) {

@@ -19,7 +19,7 @@ func founded(hosts, shards, replicas int) *machine {
 	for i := range shards {
 		space.Shards = append(space.Shards, &directorypb.Shard{Start: bytes.Repeat([]byte{1}, i), Generation: 1, Placement: &directorypb.Placement{Voters: voters}})
 	}
-	d := &machine{&directorypb.Directory{}}
+	d := &machine{&directorypb.Directory{}, newTable()}
 	d.found(&directorypb.Directory{Replicas: uint32(replicas), Placement: &directorypb.Placement{Voters: voters}, Spaces: []*directorypb.Space{space}})
 	return d
 }

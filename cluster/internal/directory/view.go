@@ -13,14 +13,24 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A View is one version of the directory, as a host uses it. It never changes.
+// A View is one version of the directory, without its names, as a host uses it. It
+// never changes.
 type View struct {
 	State *directorypb.Directory
 	Maps  map[string]*router.Map
+
+	placements map[shard.ID]*directorypb.Placement
+	load       map[shard.HostID]int
 }
 
 func newView(d *directorypb.Directory) (*View, error) {
-	v := &View{d, map[string]*router.Map{}}
+	v := &View{d, map[string]*router.Map{}, map[shard.ID]*directorypb.Placement{ID: d.Placement}, map[shard.HostID]int{}}
+	for s := range Shards(d) {
+		v.placements[shard.ID(s.Id)] = s.Placement
+		for _, voter := range s.Placement.GetVoters() {
+			v.load[shard.HostID(voter)]++
+		}
+	}
 	for _, space := range d.Spaces {
 		m, err := router.NewMap(d.Version, Ranges(space))
 		if err != nil {
@@ -45,26 +55,28 @@ func Ranges(space *directorypb.Space) []router.Range {
 	return ranges
 }
 
-// Placements yields where each shard is wanted, and last the directory.
-func (v *View) Placements() iter.Seq2[shard.ID, *directorypb.Placement] {
+// A Listing is a view with the records of one moment.
+type Listing struct {
+	*View
+	// Records are in the order of their IDs.
+	Records []*directorypb.Record
+}
+
+// Placements yields where each shard that is in use is wanted, and last the directory.
+func (l Listing) Placements() iter.Seq2[shard.ID, *directorypb.Placement] {
 	return func(yield func(shard.ID, *directorypb.Placement) bool) {
-		for s := range Shards(v.State) {
+		for s := range Shards(l.State) {
 			if !yield(shard.ID(s.Id), s.Placement) {
 				return
 			}
 		}
-		yield(ID, v.State.Placement)
-	}
-}
-
-// Placement returns where a shard is wanted, or nil.
-func (v *View) Placement(id shard.ID) *directorypb.Placement {
-	for each, p := range v.Placements() {
-		if each == id {
-			return p
+		for _, r := range l.Records {
+			if r.State == Ready && !yield(shard.ID(r.Id), r.Placement) {
+				return
+			}
 		}
+		yield(ID, l.State.Placement)
 	}
-	return nil
 }
 
 // Amended returns an assignment that holds only if the placement is as it was seen.
@@ -74,11 +86,13 @@ func Amended(id shard.ID, seen *directorypb.Placement, change func(*directorypb.
 	return &directorypb.Assignment{Shard: uint64(id), Placement: p, IfVersion: seen.GetVersion()}
 }
 
-// ShardIDs returns the ids of the spaces' shards in rising order.
-func (v *View) ShardIDs() []shard.ID {
+// ShardIDs returns the ids of the shards that are in use, but for the directory, in rising order.
+func (l Listing) ShardIDs() []shard.ID {
 	var ids []shard.ID
-	for s := range Shards(v.State) {
-		ids = append(ids, shard.ID(s.Id))
+	for id := range l.Placements() {
+		if id != ID {
+			ids = append(ids, id)
+		}
 	}
 	slices.Sort(ids)
 	return ids
@@ -102,3 +116,10 @@ func HostIDs(numbers []uint64) []shard.HostID { return sets.Convert[shard.HostID
 
 // HostNumbers converts hosts to their stored form.
 func HostNumbers(ids []shard.HostID) []uint64 { return sets.Convert[uint64](ids) }
+
+// RangeParams returns the parameters of a space's shard.
+func RangeParams(r router.Range) []byte {
+	// A message of bytes and numbers alone always encodes.
+	params, _ := proto.Marshal(&directorypb.Params{Start: []byte(r.Start), End: []byte(r.End), Generation: r.Generation})
+	return params
+}

@@ -1,9 +1,9 @@
 package directory
 
 import (
-	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -53,7 +53,7 @@ func (c *Client) AssignIf(ctx context.Context, changes *directorypb.Assignments)
 // Amend changes part of some placements, starting over for those that another
 // changes meanwhile. It returns the assignments that would undo it.
 func (c *Client) Amend(ctx context.Context, ids []shard.ID, change func(*directorypb.Placement) error) (undo []*directorypb.Assignment, err error) {
-	if err := cmp.Or(c.Sync(ctx), c.CheckShards(ctx, ids)); err != nil {
+	if err := c.Sync(ctx); err != nil {
 		return nil, err
 	}
 	left := map[shard.ID]bool{}
@@ -62,12 +62,14 @@ func (c *Client) Amend(ctx context.Context, ids []shard.ID, change func(*directo
 	}
 	for len(left) > 0 {
 		var list []*directorypb.Assignment
-		for id, p := range c.View().Placements() {
-			if left[id] {
-				a := Amended(id, p, func(p *directorypb.Placement) { err = change(p) })
-				if list = append(list, a); err != nil {
-					return undo, err
-				}
+		for _, id := range slices.Sorted(maps.Keys(left)) {
+			seen := c.Placement(id)
+			if seen == nil {
+				return undo, errNoShard(id)
+			}
+			a := Amended(id, seen, func(p *directorypb.Placement) { err = change(p) })
+			if list = append(list, a); err != nil {
+				return undo, err
 			}
 		}
 		done, err := c.Assign(ctx, list)
@@ -101,15 +103,36 @@ func (c *Client) SetPolicy(ctx context.Context, change *directorypb.PolicyChange
 
 // CheckShards returns an error if this host's view lacks any of the shards.
 func (c *Client) CheckShards(ctx context.Context, ids []shard.ID) error {
-	v, err := c.Await(ctx)
-	if err != nil {
+	if _, err := c.Await(ctx); err != nil {
 		return err
 	}
-	known := v.ShardIDs()
 	for _, id := range ids {
-		if _, ok := slices.BinarySearch(known, id); !ok && id != ID {
-			return fmt.Errorf("shard %d: %w", id, shard.ErrNotFound)
+		if c.Placement(id) == nil {
+			return errNoShard(id)
 		}
 	}
 	return nil
+}
+
+func errNoShard(id shard.ID) error { return fmt.Errorf("shard %d: %w", id, shard.ErrNotFound) }
+
+// WriteRecords is Write for a command whose result is records.
+func (c *Client) WriteRecords(ctx context.Context, command *directorypb.Command) ([]*directorypb.Record, error) {
+	result, err := c.Write(ctx, command)
+	if err != nil {
+		return nil, err
+	}
+	var records directorypb.Records
+	err = proto.Unmarshal(result, &records)
+	return records.List, err
+}
+
+// Transition changes the state of those of the records that are still in the state from.
+func (c *Client) Transition(ctx context.Context, records []*directorypb.Record, from, to directorypb.State) error {
+	t := &directorypb.Transition{From: from, To: to}
+	for _, r := range records {
+		t.Shards = append(t.Shards, r.Id)
+	}
+	_, err := c.Write(ctx, &directorypb.Command{Kind: &directorypb.Command_Transition{Transition: t}})
+	return err
 }

@@ -21,6 +21,65 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type State int32
+
+const (
+	// The record only tells the copies on the hosts to forget the shard.
+	State_STATE_UNSPECIFIED State = 0
+	// It holds its name, and takes no requests yet.
+	State_STATE_CREATING State = 1
+	State_STATE_READY    State = 2
+	// It holds its name until it can never commit again.
+	State_STATE_DELETING State = 3
+	// It never was ready, holds no name, and is yet to be removed.
+	State_STATE_ABANDONED State = 4
+)
+
+// Enum value maps for State.
+var (
+	State_name = map[int32]string{
+		0: "STATE_UNSPECIFIED",
+		1: "STATE_CREATING",
+		2: "STATE_READY",
+		3: "STATE_DELETING",
+		4: "STATE_ABANDONED",
+	}
+	State_value = map[string]int32{
+		"STATE_UNSPECIFIED": 0,
+		"STATE_CREATING":    1,
+		"STATE_READY":       2,
+		"STATE_DELETING":    3,
+		"STATE_ABANDONED":   4,
+	}
+)
+
+func (x State) Enum() *State {
+	p := new(State)
+	*p = x
+	return p
+}
+
+func (x State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (State) Descriptor() protoreflect.EnumDescriptor {
+	return file_rafthost_cluster_directory_proto_enumTypes[0].Descriptor()
+}
+
+func (State) Type() protoreflect.EnumType {
+	return &file_rafthost_cluster_directory_proto_enumTypes[0]
+}
+
+func (x State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use State.Descriptor instead.
+func (State) EnumDescriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{0}
+}
+
 // Directory is the directory's whole state: its snapshot, and the map that each
 // host stores.
 type Directory struct {
@@ -34,9 +93,15 @@ type Directory struct {
 	// The lowest shard id that was never given out.
 	NextShard uint64 `protobuf:"varint,4,opt,name=next_shard,json=nextShard,proto3" json:"next_shard,omitempty"`
 	// Where the directory's own group belongs.
-	Placement     *Placement `protobuf:"bytes,5,opt,name=placement,proto3" json:"placement,omitempty"`
-	Spaces        []*Space   `protobuf:"bytes,6,rep,name=spaces,proto3" json:"spaces,omitempty"`
-	Policy        *Policy    `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
+	Placement *Placement `protobuf:"bytes,5,opt,name=placement,proto3" json:"placement,omitempty"`
+	Spaces    []*Space   `protobuf:"bytes,6,rep,name=spaces,proto3" json:"spaces,omitempty"`
+	Policy    *Policy    `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
+	// From level 2: all of them in a snapshot, some in an answer, and none in the
+	// stored map. Their changes do not raise version.
+	Names *Names `protobuf:"bytes,8,opt,name=names,proto3" json:"names,omitempty"`
+	// From level 2, in an answer: each space lists only the shards that may have
+	// changed since the query's version.
+	Partial       bool `protobuf:"varint,9,opt,name=partial,proto3" json:"partial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -118,6 +183,20 @@ func (x *Directory) GetPolicy() *Policy {
 		return x.Policy
 	}
 	return nil
+}
+
+func (x *Directory) GetNames() *Names {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *Directory) GetPartial() bool {
+	if x != nil {
+		return x.Partial
+	}
+	return false
 }
 
 // Space is the keys of one kind of state machine.
@@ -653,10 +732,12 @@ func (x *SplitStep) GetRefused() bool {
 
 // Params is what a shard's state machine is created with.
 type Params struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Start         []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
-	End           []byte                 `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
-	Generation    uint64                 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Start      []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	End        []byte                 `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
+	Generation uint64                 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	// From level 2. A named shard has only this.
+	Name          string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -712,6 +793,377 @@ func (x *Params) GetGeneration() uint64 {
 	return 0
 }
 
+func (x *Params) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// Record is a named shard, or a shard of a key space that is being added.
+type Record struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The version of the names at which it last changed. No two records share one.
+	Version uint64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	State   State  `protobuf:"varint,3,opt,name=state,proto3,enum=rafthost.cluster.State" json:"state,omitempty"`
+	Kind    string `protobuf:"bytes,4,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Empty for a shard of a key space, which has start and end instead.
+	Name  string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	Start []byte `protobuf:"bytes,6,opt,name=start,proto3" json:"start,omitempty"`
+	End   []byte `protobuf:"bytes,7,opt,name=end,proto3" json:"end,omitempty"`
+	// Its version is one of the names.
+	Placement *Placement `protobuf:"bytes,8,opt,name=placement,proto3" json:"placement,omitempty"`
+	// Unless zero, the only host that can create the shard, since it has its first data.
+	Maker         uint64 `protobuf:"fixed64,9,opt,name=maker,proto3" json:"maker,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Record) Reset() {
+	*x = Record{}
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Record) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Record) ProtoMessage() {}
+
+func (x *Record) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Record.ProtoReflect.Descriptor instead.
+func (*Record) Descriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Record) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Record) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Record) GetState() State {
+	if x != nil {
+		return x.State
+	}
+	return State_STATE_UNSPECIFIED
+}
+
+func (x *Record) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Record) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Record) GetStart() []byte {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *Record) GetEnd() []byte {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+func (x *Record) GetPlacement() *Placement {
+	if x != nil {
+		return x.Placement
+	}
+	return nil
+}
+
+func (x *Record) GetMaker() uint64 {
+	if x != nil {
+		return x.Maker
+	}
+	return 0
+}
+
+// Names is the records that changed after some version, oldest first.
+type Names struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	List  []*Record              `protobuf:"bytes,1,rep,name=list,proto3" json:"list,omitempty"`
+	// The version up to which the list is complete.
+	Version uint64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// Shards that were forgotten up to this version have no record.
+	Floor uint64 `protobuf:"varint,3,opt,name=floor,proto3" json:"floor,omitempty"`
+	// The lowest id that no record was ever given. Zero if more is set.
+	NextShard uint64 `protobuf:"varint,4,opt,name=next_shard,json=nextShard,proto3" json:"next_shard,omitempty"`
+	// The list starts from nothing, and replaces what the reader has.
+	Whole bool `protobuf:"varint,5,opt,name=whole,proto3" json:"whole,omitempty"`
+	// There are later changes.
+	More          bool `protobuf:"varint,6,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Names) Reset() {
+	*x = Names{}
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Names) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Names) ProtoMessage() {}
+
+func (x *Names) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Names.ProtoReflect.Descriptor instead.
+func (*Names) Descriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Names) GetList() []*Record {
+	if x != nil {
+		return x.List
+	}
+	return nil
+}
+
+func (x *Names) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Names) GetFloor() uint64 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
+func (x *Names) GetNextShard() uint64 {
+	if x != nil {
+		return x.NextShard
+	}
+	return 0
+}
+
+func (x *Names) GetWhole() bool {
+	if x != nil {
+		return x.Whole
+	}
+	return false
+}
+
+func (x *Names) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+// Records is the subject or the result of a command.
+type Records struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	List          []*Record              `protobuf:"bytes,1,rep,name=list,proto3" json:"list,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Records) Reset() {
+	*x = Records{}
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Records) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Records) ProtoMessage() {}
+
+func (x *Records) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Records.ProtoReflect.Descriptor instead.
+func (*Records) Descriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Records) GetList() []*Record {
+	if x != nil {
+		return x.List
+	}
+	return nil
+}
+
+// Reservation gives ids to the records whose names are free. Records without names
+// are all the shards of one key space, and get ids together or not at all.
+type Reservation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	List  []*Record              `protobuf:"bytes,1,rep,name=list,proto3" json:"list,omitempty"`
+	// The most names that there may be afterwards.
+	Limit         uint64 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reservation) Reset() {
+	*x = Reservation{}
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reservation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reservation) ProtoMessage() {}
+
+func (x *Reservation) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
+func (*Reservation) Descriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Reservation) GetList() []*Record {
+	if x != nil {
+		return x.List
+	}
+	return nil
+}
+
+func (x *Reservation) GetLimit() uint64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+// Transition changes the state of those of the shards that are in the state from.
+type Transition struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shards        []uint64               `protobuf:"varint,1,rep,packed,name=shards,proto3" json:"shards,omitempty"`
+	From          State                  `protobuf:"varint,2,opt,name=from,proto3,enum=rafthost.cluster.State" json:"from,omitempty"`
+	To            State                  `protobuf:"varint,3,opt,name=to,proto3,enum=rafthost.cluster.State" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Transition) Reset() {
+	*x = Transition{}
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Transition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Transition) ProtoMessage() {}
+
+func (x *Transition) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Transition.ProtoReflect.Descriptor instead.
+func (*Transition) Descriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Transition) GetShards() []uint64 {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
+func (x *Transition) GetFrom() State {
+	if x != nil {
+		return x.From
+	}
+	return State_STATE_UNSPECIFIED
+}
+
+func (x *Transition) GetTo() State {
+	if x != nil {
+		return x.To
+	}
+	return State_STATE_UNSPECIFIED
+}
+
 // Command is one write to the directory.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -722,6 +1174,11 @@ type Command struct {
 	//	*Command_Assign
 	//	*Command_Split
 	//	*Command_Policy
+	//	*Command_Reserve
+	//	*Command_Adopt
+	//	*Command_Delete
+	//	*Command_Transition
+	//	*Command_Load
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -729,7 +1186,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -741,7 +1198,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -754,7 +1211,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{9}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Command) GetKind() isCommand_Kind {
@@ -809,6 +1266,51 @@ func (x *Command) GetPolicy() *PolicyChange {
 	return nil
 }
 
+func (x *Command) GetReserve() *Reservation {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Reserve); ok {
+			return x.Reserve
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAdopt() *Reservation {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Adopt); ok {
+			return x.Adopt
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetDelete() *Records {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Delete); ok {
+			return x.Delete
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetTransition() *Transition {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Transition); ok {
+			return x.Transition
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetLoad() *Names {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Load); ok {
+			return x.Load
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -836,6 +1338,31 @@ type Command_Policy struct {
 	Policy *PolicyChange `protobuf:"bytes,5,opt,name=policy,proto3,oneof"`
 }
 
+type Command_Reserve struct {
+	// The rest are from level 2. This one's result is the Records that it made.
+	Reserve *Reservation `protobuf:"bytes,6,opt,name=reserve,proto3,oneof"`
+}
+
+type Command_Adopt struct {
+	// Names shards that exist, and so have ids. Its result is the Records that it made.
+	Adopt *Reservation `protobuf:"bytes,7,opt,name=adopt,proto3,oneof"`
+}
+
+type Command_Delete struct {
+	// Begins to delete shards by kind and name. Its result is the Records to be removed.
+	Delete *Records `protobuf:"bytes,8,opt,name=delete,proto3,oneof"`
+}
+
+type Command_Transition struct {
+	// A key space's shards become ready together, and leave the names for Directory.spaces.
+	Transition *Transition `protobuf:"bytes,9,opt,name=transition,proto3,oneof"`
+}
+
+type Command_Load struct {
+	// Sets the names of a recovered directory, before found.
+	Load *Names `protobuf:"bytes,10,opt,name=load,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_Open) isCommand_Kind() {}
@@ -845,6 +1372,16 @@ func (*Command_Assign) isCommand_Kind() {}
 func (*Command_Split) isCommand_Kind() {}
 
 func (*Command_Policy) isCommand_Kind() {}
+
+func (*Command_Reserve) isCommand_Kind() {}
+
+func (*Command_Adopt) isCommand_Kind() {}
+
+func (*Command_Delete) isCommand_Kind() {}
+
+func (*Command_Transition) isCommand_Kind() {}
+
+func (*Command_Load) isCommand_Kind() {}
 
 type Assignments struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -857,7 +1394,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +1406,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +1419,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{10}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Assignments) GetList() []*Assignment {
@@ -911,7 +1448,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[11]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -923,7 +1460,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[11]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -936,7 +1473,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{11}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Assignment) GetShard() uint64 {
@@ -962,15 +1499,17 @@ func (x *Assignment) GetIfVersion() uint64 {
 
 // Query asks for the Directory. The answer is empty unless it is newer.
 type Query struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	NewerThan     uint64                 `protobuf:"varint,1,opt,name=newer_than,json=newerThan,proto3" json:"newer_than,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	NewerThan uint64                 `protobuf:"varint,1,opt,name=newer_than,json=newerThan,proto3" json:"newer_than,omitempty"`
+	// From level 2. It asks for changes, both of the names and of the spaces.
+	Names         *NamesQuery `protobuf:"bytes,2,opt,name=names,proto3" json:"names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[12]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -982,7 +1521,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[12]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -995,7 +1534,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{12}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Query) GetNewerThan() uint64 {
@@ -1005,11 +1544,71 @@ func (x *Query) GetNewerThan() uint64 {
 	return 0
 }
 
+func (x *Query) GetNames() *NamesQuery {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+// NamesQuery is the version and the floor of the reader's copy of the names.
+type NamesQuery struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Version       uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Floor         uint64                 `protobuf:"varint,2,opt,name=floor,proto3" json:"floor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NamesQuery) Reset() {
+	*x = NamesQuery{}
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NamesQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NamesQuery) ProtoMessage() {}
+
+func (x *NamesQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NamesQuery.ProtoReflect.Descriptor instead.
+func (*NamesQuery) Descriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *NamesQuery) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *NamesQuery) GetFloor() uint64 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
 var File_rafthost_cluster_directory_proto protoreflect.FileDescriptor
 
 const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\n" +
-	" rafthost/cluster/directory.proto\x12\x10rafthost.cluster\"\x92\x02\n" +
+	" rafthost/cluster/directory.proto\x12\x10rafthost.cluster\"\xdb\x02\n" +
 	"\tDirectory\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x12\n" +
 	"\x04open\x18\x02 \x01(\bR\x04open\x12\x1a\n" +
@@ -1018,7 +1617,9 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"next_shard\x18\x04 \x01(\x04R\tnextShard\x129\n" +
 	"\tplacement\x18\x05 \x01(\v2\x1b.rafthost.cluster.PlacementR\tplacement\x12/\n" +
 	"\x06spaces\x18\x06 \x03(\v2\x17.rafthost.cluster.SpaceR\x06spaces\x120\n" +
-	"\x06policy\x18\a \x01(\v2\x18.rafthost.cluster.PolicyR\x06policy\"L\n" +
+	"\x06policy\x18\a \x01(\v2\x18.rafthost.cluster.PolicyR\x06policy\x12-\n" +
+	"\x05names\x18\b \x01(\v2\x17.rafthost.cluster.NamesR\x05names\x12\x18\n" +
+	"\apartial\x18\t \x01(\bR\apartial\"L\n" +
 	"\x05Space\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12/\n" +
 	"\x06shards\x18\x02 \x03(\v2\x17.rafthost.cluster.ShardR\x06shards\"\xb7\x01\n" +
@@ -1055,19 +1656,56 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\fR\x05start\x12\x14\n" +
 	"\x05child\x18\x03 \x01(\x04R\x05child\x12\x18\n" +
-	"\arefused\x18\x04 \x01(\bR\arefused\"P\n" +
+	"\arefused\x18\x04 \x01(\bR\arefused\"d\n" +
 	"\x06Params\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x03 \x01(\x04R\n" +
-	"generation\"\x84\x02\n" +
+	"generation\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\"\x82\x02\n" +
+	"\x06Record\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\x12-\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x17.rafthost.cluster.StateR\x05state\x12\x12\n" +
+	"\x04kind\x18\x04 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\x12\x14\n" +
+	"\x05start\x18\x06 \x01(\fR\x05start\x12\x10\n" +
+	"\x03end\x18\a \x01(\fR\x03end\x129\n" +
+	"\tplacement\x18\b \x01(\v2\x1b.rafthost.cluster.PlacementR\tplacement\x12\x14\n" +
+	"\x05maker\x18\t \x01(\x06R\x05maker\"\xae\x01\n" +
+	"\x05Names\x12,\n" +
+	"\x04list\x18\x01 \x03(\v2\x18.rafthost.cluster.RecordR\x04list\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x14\n" +
+	"\x05floor\x18\x03 \x01(\x04R\x05floor\x12\x1d\n" +
+	"\n" +
+	"next_shard\x18\x04 \x01(\x04R\tnextShard\x12\x14\n" +
+	"\x05whole\x18\x05 \x01(\bR\x05whole\x12\x12\n" +
+	"\x04more\x18\x06 \x01(\bR\x04more\"7\n" +
+	"\aRecords\x12,\n" +
+	"\x04list\x18\x01 \x03(\v2\x18.rafthost.cluster.RecordR\x04list\"Q\n" +
+	"\vReservation\x12,\n" +
+	"\x04list\x18\x01 \x03(\v2\x18.rafthost.cluster.RecordR\x04list\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\x04R\x05limit\"z\n" +
+	"\n" +
+	"Transition\x12\x16\n" +
+	"\x06shards\x18\x01 \x03(\x04R\x06shards\x12+\n" +
+	"\x04from\x18\x02 \x01(\x0e2\x17.rafthost.cluster.StateR\x04from\x12'\n" +
+	"\x02to\x18\x03 \x01(\x0e2\x17.rafthost.cluster.StateR\x02to\"\x9a\x04\n" +
 	"\aCommand\x123\n" +
 	"\x05found\x18\x01 \x01(\v2\x1b.rafthost.cluster.DirectoryH\x00R\x05found\x12\x14\n" +
 	"\x04open\x18\x02 \x01(\bH\x00R\x04open\x127\n" +
 	"\x06assign\x18\x03 \x01(\v2\x1d.rafthost.cluster.AssignmentsH\x00R\x06assign\x123\n" +
 	"\x05split\x18\x04 \x01(\v2\x1b.rafthost.cluster.SplitStepH\x00R\x05split\x128\n" +
-	"\x06policy\x18\x05 \x01(\v2\x1e.rafthost.cluster.PolicyChangeH\x00R\x06policyB\x06\n" +
+	"\x06policy\x18\x05 \x01(\v2\x1e.rafthost.cluster.PolicyChangeH\x00R\x06policy\x129\n" +
+	"\areserve\x18\x06 \x01(\v2\x1d.rafthost.cluster.ReservationH\x00R\areserve\x125\n" +
+	"\x05adopt\x18\a \x01(\v2\x1d.rafthost.cluster.ReservationH\x00R\x05adopt\x123\n" +
+	"\x06delete\x18\b \x01(\v2\x19.rafthost.cluster.RecordsH\x00R\x06delete\x12>\n" +
+	"\n" +
+	"transition\x18\t \x01(\v2\x1c.rafthost.cluster.TransitionH\x00R\n" +
+	"transition\x12-\n" +
+	"\x04load\x18\n" +
+	" \x01(\v2\x17.rafthost.cluster.NamesH\x00R\x04loadB\x06\n" +
 	"\x04kind\"o\n" +
 	"\vAssignments\x120\n" +
 	"\x04list\x18\x01 \x03(\v2\x1c.rafthost.cluster.AssignmentR\x04list\x12 \n" +
@@ -1079,10 +1717,21 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x129\n" +
 	"\tplacement\x18\x02 \x01(\v2\x1b.rafthost.cluster.PlacementR\tplacement\x12\x1d\n" +
 	"\n" +
-	"if_version\x18\x03 \x01(\x04R\tifVersion\"&\n" +
+	"if_version\x18\x03 \x01(\x04R\tifVersion\"Z\n" +
 	"\x05Query\x12\x1d\n" +
 	"\n" +
-	"newer_than\x18\x01 \x01(\x04R\tnewerThanBAZ?github.com/rafthost/raft-host/cluster/internal/directorypbb\x06proto3"
+	"newer_than\x18\x01 \x01(\x04R\tnewerThan\x122\n" +
+	"\x05names\x18\x02 \x01(\v2\x1c.rafthost.cluster.NamesQueryR\x05names\"<\n" +
+	"\n" +
+	"NamesQuery\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
+	"\x05floor\x18\x02 \x01(\x04R\x05floor*l\n" +
+	"\x05State\x12\x15\n" +
+	"\x11STATE_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eSTATE_CREATING\x10\x01\x12\x0f\n" +
+	"\vSTATE_READY\x10\x02\x12\x12\n" +
+	"\x0eSTATE_DELETING\x10\x03\x12\x13\n" +
+	"\x0fSTATE_ABANDONED\x10\x04BAZ?github.com/rafthost/raft-host/cluster/internal/directorypbb\x06proto3"
 
 var (
 	file_rafthost_cluster_directory_proto_rawDescOnce sync.Once
@@ -1096,40 +1745,62 @@ func file_rafthost_cluster_directory_proto_rawDescGZIP() []byte {
 	return file_rafthost_cluster_directory_proto_rawDescData
 }
 
-var file_rafthost_cluster_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_rafthost_cluster_directory_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_rafthost_cluster_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_rafthost_cluster_directory_proto_goTypes = []any{
-	(*Directory)(nil),    // 0: rafthost.cluster.Directory
-	(*Space)(nil),        // 1: rafthost.cluster.Space
-	(*Shard)(nil),        // 2: rafthost.cluster.Shard
-	(*Placement)(nil),    // 3: rafthost.cluster.Placement
-	(*Policy)(nil),       // 4: rafthost.cluster.Policy
-	(*PolicyChange)(nil), // 5: rafthost.cluster.PolicyChange
-	(*Split)(nil),        // 6: rafthost.cluster.Split
-	(*SplitStep)(nil),    // 7: rafthost.cluster.SplitStep
-	(*Params)(nil),       // 8: rafthost.cluster.Params
-	(*Command)(nil),      // 9: rafthost.cluster.Command
-	(*Assignments)(nil),  // 10: rafthost.cluster.Assignments
-	(*Assignment)(nil),   // 11: rafthost.cluster.Assignment
-	(*Query)(nil),        // 12: rafthost.cluster.Query
+	(State)(0),           // 0: rafthost.cluster.State
+	(*Directory)(nil),    // 1: rafthost.cluster.Directory
+	(*Space)(nil),        // 2: rafthost.cluster.Space
+	(*Shard)(nil),        // 3: rafthost.cluster.Shard
+	(*Placement)(nil),    // 4: rafthost.cluster.Placement
+	(*Policy)(nil),       // 5: rafthost.cluster.Policy
+	(*PolicyChange)(nil), // 6: rafthost.cluster.PolicyChange
+	(*Split)(nil),        // 7: rafthost.cluster.Split
+	(*SplitStep)(nil),    // 8: rafthost.cluster.SplitStep
+	(*Params)(nil),       // 9: rafthost.cluster.Params
+	(*Record)(nil),       // 10: rafthost.cluster.Record
+	(*Names)(nil),        // 11: rafthost.cluster.Names
+	(*Records)(nil),      // 12: rafthost.cluster.Records
+	(*Reservation)(nil),  // 13: rafthost.cluster.Reservation
+	(*Transition)(nil),   // 14: rafthost.cluster.Transition
+	(*Command)(nil),      // 15: rafthost.cluster.Command
+	(*Assignments)(nil),  // 16: rafthost.cluster.Assignments
+	(*Assignment)(nil),   // 17: rafthost.cluster.Assignment
+	(*Query)(nil),        // 18: rafthost.cluster.Query
+	(*NamesQuery)(nil),   // 19: rafthost.cluster.NamesQuery
 }
 var file_rafthost_cluster_directory_proto_depIdxs = []int32{
-	3,  // 0: rafthost.cluster.Directory.placement:type_name -> rafthost.cluster.Placement
-	1,  // 1: rafthost.cluster.Directory.spaces:type_name -> rafthost.cluster.Space
-	4,  // 2: rafthost.cluster.Directory.policy:type_name -> rafthost.cluster.Policy
-	2,  // 3: rafthost.cluster.Space.shards:type_name -> rafthost.cluster.Shard
-	3,  // 4: rafthost.cluster.Shard.placement:type_name -> rafthost.cluster.Placement
-	6,  // 5: rafthost.cluster.Shard.split:type_name -> rafthost.cluster.Split
-	0,  // 6: rafthost.cluster.Command.found:type_name -> rafthost.cluster.Directory
-	10, // 7: rafthost.cluster.Command.assign:type_name -> rafthost.cluster.Assignments
-	7,  // 8: rafthost.cluster.Command.split:type_name -> rafthost.cluster.SplitStep
-	5,  // 9: rafthost.cluster.Command.policy:type_name -> rafthost.cluster.PolicyChange
-	11, // 10: rafthost.cluster.Assignments.list:type_name -> rafthost.cluster.Assignment
-	3,  // 11: rafthost.cluster.Assignment.placement:type_name -> rafthost.cluster.Placement
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	4,  // 0: rafthost.cluster.Directory.placement:type_name -> rafthost.cluster.Placement
+	2,  // 1: rafthost.cluster.Directory.spaces:type_name -> rafthost.cluster.Space
+	5,  // 2: rafthost.cluster.Directory.policy:type_name -> rafthost.cluster.Policy
+	11, // 3: rafthost.cluster.Directory.names:type_name -> rafthost.cluster.Names
+	3,  // 4: rafthost.cluster.Space.shards:type_name -> rafthost.cluster.Shard
+	4,  // 5: rafthost.cluster.Shard.placement:type_name -> rafthost.cluster.Placement
+	7,  // 6: rafthost.cluster.Shard.split:type_name -> rafthost.cluster.Split
+	0,  // 7: rafthost.cluster.Record.state:type_name -> rafthost.cluster.State
+	4,  // 8: rafthost.cluster.Record.placement:type_name -> rafthost.cluster.Placement
+	10, // 9: rafthost.cluster.Names.list:type_name -> rafthost.cluster.Record
+	10, // 10: rafthost.cluster.Records.list:type_name -> rafthost.cluster.Record
+	10, // 11: rafthost.cluster.Reservation.list:type_name -> rafthost.cluster.Record
+	0,  // 12: rafthost.cluster.Transition.from:type_name -> rafthost.cluster.State
+	0,  // 13: rafthost.cluster.Transition.to:type_name -> rafthost.cluster.State
+	1,  // 14: rafthost.cluster.Command.found:type_name -> rafthost.cluster.Directory
+	16, // 15: rafthost.cluster.Command.assign:type_name -> rafthost.cluster.Assignments
+	8,  // 16: rafthost.cluster.Command.split:type_name -> rafthost.cluster.SplitStep
+	6,  // 17: rafthost.cluster.Command.policy:type_name -> rafthost.cluster.PolicyChange
+	13, // 18: rafthost.cluster.Command.reserve:type_name -> rafthost.cluster.Reservation
+	13, // 19: rafthost.cluster.Command.adopt:type_name -> rafthost.cluster.Reservation
+	12, // 20: rafthost.cluster.Command.delete:type_name -> rafthost.cluster.Records
+	14, // 21: rafthost.cluster.Command.transition:type_name -> rafthost.cluster.Transition
+	11, // 22: rafthost.cluster.Command.load:type_name -> rafthost.cluster.Names
+	17, // 23: rafthost.cluster.Assignments.list:type_name -> rafthost.cluster.Assignment
+	4,  // 24: rafthost.cluster.Assignment.placement:type_name -> rafthost.cluster.Placement
+	19, // 25: rafthost.cluster.Query.names:type_name -> rafthost.cluster.NamesQuery
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_cluster_directory_proto_init() }
@@ -1143,26 +1814,32 @@ func file_rafthost_cluster_directory_proto_init() {
 		(*PolicyChange_Drain)(nil),
 		(*PolicyChange_Undrain)(nil),
 	}
-	file_rafthost_cluster_directory_proto_msgTypes[9].OneofWrappers = []any{
+	file_rafthost_cluster_directory_proto_msgTypes[14].OneofWrappers = []any{
 		(*Command_Found)(nil),
 		(*Command_Open)(nil),
 		(*Command_Assign)(nil),
 		(*Command_Split)(nil),
 		(*Command_Policy)(nil),
+		(*Command_Reserve)(nil),
+		(*Command_Adopt)(nil),
+		(*Command_Delete)(nil),
+		(*Command_Transition)(nil),
+		(*Command_Load)(nil),
 	}
-	file_rafthost_cluster_directory_proto_msgTypes[10].OneofWrappers = []any{}
+	file_rafthost_cluster_directory_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_cluster_directory_proto_rawDesc), len(file_rafthost_cluster_directory_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   13,
+			NumEnums:      1,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_rafthost_cluster_directory_proto_goTypes,
 		DependencyIndexes: file_rafthost_cluster_directory_proto_depIdxs,
+		EnumInfos:         file_rafthost_cluster_directory_proto_enumTypes,
 		MessageInfos:      file_rafthost_cluster_directory_proto_msgTypes,
 	}.Build()
 	File_rafthost_cluster_directory_proto = out.File

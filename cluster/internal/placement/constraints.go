@@ -3,6 +3,8 @@ package placement
 import (
 	"cmp"
 	"slices"
+
+	"github.com/rafthost/raft-host/shard"
 )
 
 // satisfyConstraints gives one group the right hosts, size and zones.
@@ -135,4 +137,47 @@ func (p *planner) lighten(g *group) {
 			}
 		}
 	}
+}
+
+// Choose returns the voters of new shards, in the order of their IDs, and adds them to
+// load, which has the replicas on each of the hosts. Each of ties decides between equal
+// hosts for one shard. A shard gets size voters, or as many as there are hosts that are not
+// evacuated. Those that are full or down are taken last, and Choose returns nil if
+// so many are down that a shard would have no quorum.
+func Choose(hosts []Host, load []int, size int, ties []uint64) [][]shard.HostID {
+	p := newPlanner(Input{Hosts: hosts})
+	p.load = load
+	// Each round lets more hosts accept.
+	rounds := [3][]Host{hosts, slices.Clone(hosts), slices.Clone(hosts)}
+	for i, h := range hosts {
+		if h.Mode == Full {
+			rounds[1][i].Mode, rounds[2][i].Mode = Accept, Accept
+		}
+		rounds[2][i].Live = true
+	}
+	chosen := make([][]shard.HostID, len(ties))
+	for i, tie := range ties {
+		g := &group{Shard: &Shard{ID: shard.ID(tie)}}
+		for _, p.hosts = range rounds {
+			for len(g.voters) < size {
+				to := p.bestHost(g, noHost)
+				if to == noHost {
+					break
+				}
+				p.swap(g, noHost, to, Resize)
+			}
+		}
+		side := shard.Side{Voters: len(g.voters)}
+		for _, v := range g.voters {
+			if chosen[i] = append(chosen[i], hosts[v].ID); hosts[v].Live {
+				side.Reachable++
+			}
+		}
+		if !side.HasMajority() {
+			return nil
+		}
+		// A shard is first led by voter number id mod size, so one order spreads the leaders.
+		slices.Sort(chosen[i])
+	}
+	return chosen
 }

@@ -23,7 +23,7 @@ const (
 	keptPrefix  = "before-recovery-"
 )
 
-var parts = []string{datadir.Identity, datadir.Log, datadir.Registry, datadir.Snapshots, datadir.Store, datadir.Map}
+var parts = []string{datadir.Identity, datadir.Log, datadir.Registry, datadir.Snapshots, datadir.Store, datadir.Map, datadir.Names}
 
 // exchange puts the new parts in place of the old, going on from wherever a crash
 // left off. It returns where the old ones are.

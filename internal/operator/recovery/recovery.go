@@ -110,8 +110,10 @@ func build(ctx context.Context, stored *mesh.Stored, from, to string, log *slog.
 	if err != nil {
 		return nil, err
 	}
-	if err := datadir.CopyFile(filepath.Join(from, datadir.Map), filepath.Join(to, datadir.Map)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+	for _, name := range []string{datadir.Map, datadir.Names} {
+		if err := datadir.CopyFile(filepath.Join(from, name), filepath.Join(to, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
 	}
 	if err := datadir.Clone(filepath.Join(from, datadir.Store), filepath.Join(to, datadir.Store), cloneStoreFile); err != nil {
 		return nil, err

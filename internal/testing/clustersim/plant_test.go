@@ -33,11 +33,11 @@ var bugs = []bug{
 		[]string{"		d.state.NextShard++\n", ""}, "(ranges|calm):",
 	}, {
 		"the directory's snapshot leaves out a recorded split", directoryFile,
-		[]string{"	return proto.Unmarshal(data, d.state)", `	err = proto.Unmarshal(data, d.state)
+		[]string{"	d.state.Names = nil\n", `	d.state.Names = nil
 	for s := range Shards(d.state) {
 		s.Split = nil
 	}
-	return err`}, "(ranges|hashes|calm):",
+`}, "(ranges|hashes|calm):",
 	}, {
 		"no host finishes a recorded split", "cluster/split.go",
 		[]string{"		sp.resumeSplits(ctx)\n", ""}, "calm:",
