@@ -129,6 +129,23 @@ func TestAHostLowOnDiskGetsNoReplica(t *testing.T) {
 	f.start("abcde").balanced('a', func(voters []string) bool { return holds("d", 0)(voters) && holds("e", 2)(voters) })
 }
 
+func TestOneLowHostStopsGrowthOnlyAtLevelOne(t *testing.T) {
+	t.Parallel()
+	for level, want := range map[uint32]bool{1: false, 2: true} {
+		f := newFleet(t)
+		f.tune = func(cfg *cluster.Config) {
+			if cfg.Host.MaxLevel = level; cfg.Host.Name == "c" {
+				cfg.MinFreeBytes = 1 << 62
+			}
+		}
+		a, voters := f.start("abc").hosts['a'], f.voters("abc").Voters
+		f.until(fmt.Sprintf("c is low, and room at level %d is %v", level, want), func() bool {
+			return a.LowOnDisk(voters...) && a.HasRoom(voters...) == want && a.LowOnDisk(voters...)
+		})
+		f.stop("abc")
+	}
+}
+
 // slowTally takes no snapshot until its gate is closed.
 type slowTally struct {
 	tally

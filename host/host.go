@@ -229,8 +229,8 @@ func (h *Host) BalanceLeaders(on bool) { h.engine.BalanceLeaders(on) }
 
 // SetLowOnDisk tells this host which hosts are low on disk, itself included. Give every
 // host the same list, as package cluster does. A shard that has a quorum of live voters
-// without those hosts does not let them lead. With full, this host also stores no entries
-// of such a shard: it falls behind, and catches up once it is told that it has room.
+// without those hosts does not let them lead. With full, from level 2, this host also
+// stores no entries of such a shard: it falls behind, and catches up once it has room.
 func (h *Host) SetLowOnDisk(hosts []shard.HostID, full bool) {
 	h.engine.SetLowDisks(replica.LowDisks{Hosts: slices.Clone(hosts), Full: full})
 }

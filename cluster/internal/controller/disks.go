@@ -32,7 +32,7 @@ type Disks struct {
 	*Config
 	mu    sync.Mutex
 	heard map[shard.HostID]time.Time
-	// full is set while this host has under half of its reserve.
+	// full is set while this host has under half of its reserve, from level 2.
 	full  bool
 	state atomic.Pointer[diskState] // It is nil when no host is low.
 }
@@ -112,7 +112,7 @@ func (w *Disks) check(ctx context.Context) {
 	}
 	w.mu.Lock()
 	wasFull := w.full
-	w.full = reserve > 0 && under(reserve/2, wasFull)
+	w.full = reserve > 0 && w.Host.Level() > level.First && under(reserve/2, wasFull)
 	full := w.full
 	w.mu.Unlock()
 	if under(reserve, wasLow) {

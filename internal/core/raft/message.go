@@ -64,7 +64,7 @@ const (
 	MsgPreVoteReply                          // Granted
 	MsgVote                                  // Last, Transfer
 	MsgVoteReply                             // Granted
-	MsgAppend                                // Prev, Entries, Commit, MinMatch
+	MsgAppend                                // Prev, Entries, Commit, MinMatch, Pinned
 	MsgAccept                                // Match
 	MsgReject                                // Prev as it was offered, Last
 	MsgHeartbeat                             // Commit, MinMatch, Round
@@ -82,7 +82,7 @@ type Message struct {
 	Kind         MessageKind
 	Granted      bool // the vote is given
 	Transfer     bool // the election was ordered by a leader, so leader stickiness yields
-	Pinned       bool // an operator chose the next leader, so balancing leaves it be
+	Pinned       bool // an operator chose the next leader, so balancing leaves it be; or an append is needed despite a low disk
 	From, To     Addr
 	Term         uint64
 	Prev         Position // the entry before Entries

@@ -14,6 +14,9 @@ type nodeEnv struct {
 
 func (e nodeEnv) Send(m raft.Message) {
 	msg := codec.Message{Shard: e.r.id, Message: m}
+	if m.Kind == raft.MsgAppend {
+		msg.Pinned = e.r.needsLowHost(m.To.Host)
+	}
 	if len(m.Splits) > 0 {
 		msg.FitSplits(e.r.shared.Level())
 	}
