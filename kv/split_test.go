@@ -270,3 +270,30 @@ func TestDestroyingAParentSparesTheChildThatItSplitOff(t *testing.T) {
 		t.Errorf("%d keys are left, want only the child's", n)
 	}
 }
+
+func TestAChildInheritsItsParentsClockFlushAndSweep(t *testing.T) {
+	parent := newReplica(t)
+	parent.do(put(high, "v"))
+	parent.command(parent.span.appendTo([]byte{typeFlush}))
+	token := parent.do(on(ops.Watch, high)).N
+	expired := "{" + high + "}expired"
+	parent.do(putUntil(expired, "v", 2000))
+	parent.now = 3000
+	parent.command([]byte{typeTick})
+
+	// The child's first leader has a slower clock.
+	child := openReplica(t, parent.db, 2, upperHalf)
+	must(t, child.Restore(parent.split()))
+	child.wants(expired, "")
+	if got := child.do(on(ops.Watch, high)).N; got != token {
+		t.Errorf("the token of a flushed key was %d, and is %d in the child", token, got)
+	}
+	if _, scheduled := child.db.sweeps.times[child.id]; !scheduled {
+		t.Error("the child has no sweep scheduled")
+	}
+	child.command([]byte{typeSweep})
+	child.commit()
+	if n := stored(t, child.db, prefixData); n != 0 {
+		t.Errorf("a sweep left %d keys", n)
+	}
+}

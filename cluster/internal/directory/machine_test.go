@@ -108,3 +108,44 @@ func TestALateLastStepOfASplitDoesNotEndAnother(t *testing.T) {
 		}
 	}
 }
+
+func TestAPlanMadeUnderAnEarlierPolicyIsNotRecorded(t *testing.T) {
+	d := founded(3, 1, 3)
+	for _, change := range []*directorypb.PolicyChange{
+		{Kind: &directorypb.PolicyChange_Drain{Drain: 7}},
+		{Kind: &directorypb.PolicyChange_Undrain{Undrain: 7}},
+		{Kind: &directorypb.PolicyChange_Manual{Manual: true}},
+		{Kind: &directorypb.PolicyChange_Replicas{Replicas: 1}},
+	} {
+		earlier := d.state.Policy.GetVersion()
+		if err := d.setPolicy(change); err != nil {
+			t.Fatal(err)
+		}
+		recorded := func(policy uint64) bool {
+			return len(d.assign(&directorypb.Assignments{List: pin(7, 1), IfPolicy: &policy}).List) > 0
+		}
+		if stale, fresh := recorded(earlier), recorded(d.state.Policy.GetVersion()); stale || !fresh {
+			t.Errorf("after %v, a stale plan is recorded: %v, and a fresh one: %v", change, stale, fresh)
+		}
+	}
+}
+
+func TestARefusedSplitLeavesTheRangesAndSpendsItsID(t *testing.T) {
+	d := founded(1, 1, 1)
+	want := proto.CloneOf(d.state.Spaces[0])
+	d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("m")})
+	d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("m"), Child: 2, Refused: true})
+	if !proto.Equal(d.state.Spaces[0], want) || d.state.NextShard != 3 {
+		t.Errorf("got %v", d.state)
+	}
+}
+
+func TestALateFirstStepOfASplitBeginsNoOther(t *testing.T) {
+	d := founded(1, 1, 1)
+	d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("m")})
+	d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("m"), Child: 2})
+	want := proto.CloneOf(d.state)
+	if d.split(&directorypb.SplitStep{Kind: "k", Start: []byte("m")}); !proto.Equal(d.state, want) {
+		t.Errorf("got %v, want %v", d.state, want)
+	}
+}
