@@ -25,6 +25,7 @@ type RequestID struct {
 	// forgets the results below it.
 	Floor uint64
 	// Since is a log index of the shard, learned before the write was first
-	// sent, and the same in every retry. Zero is valid: see [ExpiredError].
+	// sent. It must stay the same once any attempt may have run. Zero is valid:
+	// see [ExpiredError].
 	Since uint64
 }

@@ -76,8 +76,9 @@ type Reply struct {
 // A Code is the outcome of an attempt.
 type Code uint8
 
-// The outcomes. Those before CodeExpired call for another attempt, and of them
-// only CodeUnknown leaves open whether this one took effect.
+// The outcomes. Those from CodeUnknown to CodeOutOfOrder call for another attempt, and of
+// them only CodeUnknown leaves open whether this one took effect. CodeExpired calls for
+// one only if no earlier attempt can have run. The rest end the call.
 const (
 	CodeOK         Code = iota
 	CodeUnknown         // the leader lost its place before the entry was applied

@@ -37,10 +37,11 @@ type Call struct {
 	tried      bool
 	timeouts   uint8
 	askingKind bool // the attempt in flight only asks for the shard's kind
-	ambiguous  bool // an earlier attempt may have taken effect
+	ambiguous  bool // an attempt that has ended may have taken effect
 
 	mu sync.Mutex
-	// mayHaveTakenEffect says that the call may have taken effect, as things stand.
+	// mayHaveTakenEffect is like ambiguous, but counts the attempt in flight too. It is
+	// what a caller that gives up now is told.
 	mayHaveTakenEffect bool
 	done               bool
 	// obstacle is what has kept the call from an outcome.

@@ -34,7 +34,7 @@ func (cs *splitChildren) start(child pendingChild) {
 	m, t := cs.w.replicas.byID[id], cs.w.replicas.tombstones[id]
 	switch {
 	case m != nil && m.Log().Last() != 0:
-		// Its own restore replaces whatever the parent left it.
+		// A snapshot from the child's leader came first, and replaces what the parent left.
 		shared.DiscardImage(child.Snapshot.Image)
 	case belongs && m != nil && !m.Running() && m.Raft().Self == self.Addr:
 		// The child is still a member here, so its part must stay. The parent stops too,
@@ -43,6 +43,7 @@ func (cs *splitChildren) start(child pendingChild) {
 		child.done(errors.New(m.Status().Failure))
 		return
 	case belongs && t == nil && (m == nil || m.Raft().Self == self.Addr):
+		// The child is new here, or empty. An empty replica keeps its term and its vote.
 		if m == nil {
 			m = cs.w.replicas.add(id, self.Replica)
 		}
@@ -50,9 +51,11 @@ func (cs *splitChildren) start(child pendingChild) {
 		cs.w.touch(m)
 		cs.w.waker.wakeSoon(m)
 	case t != nil && t.undestroyed != nil || m != nil && m.Reserving() || cs.destroying[id]:
+		// The child's storage is being destroyed or reserved, so the decision waits.
 		cs.waiting = append(cs.waiting, child)
 		return
 	default:
+		// The child's replica on this host was removed or replaced, or was never a member.
 		shared.DiscardImage(child.Snapshot.Image)
 		cs.destroy(child)
 		return

@@ -144,6 +144,7 @@ func (n *Node) hasLiveLeader(candidate Addr) bool {
 // It does not look at the configuration (thesis §4.1): a learner may have been promoted
 // without knowing it, and this replica may not have heard of the candidate yet.
 func (n *Node) onVoteRequest(m *Message) {
+	// Only a PreVote can have a later term here: checkTerm has entered that of a real vote.
 	free := m.Term > n.term || n.vote == m.From.Replica || n.vote == 0 && n.leader == Addr{}
 	upToDate := m.Last.covers(n.log.lastPosition())
 	grant := free && upToDate

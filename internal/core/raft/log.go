@@ -107,7 +107,9 @@ func (l *Log) noteKind(e *Entry) {
 }
 
 // truncate drops the entries after an index. If a configuration is among them, the
-// one before it takes effect again.
+// one before it takes effect again. That is safe because only uncommitted entries are
+// dropped, and nothing that cannot be undone happens before a configuration commits: a
+// newcomer is not addressed (see addressable), and no member is removed (see commitTo).
 func (l *Log) truncate(index uint64) {
 	keep := index - l.evicted.Index
 	clear(l.entries[keep:])

@@ -2,7 +2,8 @@ package raft
 
 import "github.com/rafthost/raft-host/shard"
 
-// A ReplicaID names a member within its shard. IDs rise and are never reused.
+// A ReplicaID names a member within its shard. IDs rise, and one that a committed
+// configuration has named is never reused. One whose entry is overwritten may be.
 type ReplicaID uint64
 
 // An Addr is a replica and the host to which it is bound.
@@ -72,7 +73,7 @@ const (
 	MsgSnapshot                              // SnapshotMeta, Splits
 	MsgTimeoutNow                            // Pinned
 	MsgSleep                                 // Commit, MinMatch
-	MsgWake                                  // Last, if it knows no leader; asks for one; To.Replica may be zero, for any
+	MsgWake                                  // Last, if it knows no leader; see onWake; To.Replica may be zero, for any
 	MsgResign                                // the sender does not lead Term
 	MsgRemoved                               // Splits, Last as far as is committed; a committed configuration has dropped To
 )

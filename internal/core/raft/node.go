@@ -29,8 +29,9 @@ type Env interface {
 	// Leaving reports whether the member on a host wants no leadership, because
 	// the host is shutting down or the member cannot run its state machine.
 	Leaving(h shard.HostID) bool
-	// ToggleSleep reports that this node has begun, or has ceased, to sleep in
-	// a term on the understanding that the peer does too.
+	// ToggleSleep adds this shard and term to the digest of the shards that sleep
+	// between this host and a peer, or takes it out again. The two hosts compare
+	// their digests, and so notice a lost message about sleep.
 	ToggleSleep(peer shard.HostID, term uint64, leading bool)
 	// Random returns a number in [0, n).
 	Random(n int) int

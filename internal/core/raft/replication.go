@@ -32,7 +32,7 @@ type follower struct {
 	appended      bool // entries were sent during this tick
 	asleep        bool // it was told to sleep
 	outpaced      bool // it catches up more slowly than the shard is written to
-	keepsSpareLog bool // it may sleep on log that it keeps for a slower member
+	keepsSpareLog bool // it was told to sleep while it retained entries for a slower member
 
 	silent  int // ticks since it last answered
 	stalled int // ticks since match last rose

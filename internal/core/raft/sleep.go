@@ -10,8 +10,8 @@ import "github.com/rafthost/raft-host/shard"
 //     between their two hosts for the leader's;
 //   - a node with no leader, which waits for its turn to look for one.
 //
-// Any request or message wakes a node. Sleep only puts timers off, and no safety rule
-// depends on a timer, so a mistake here costs time and never data.
+// A write, a linearizable read and most messages wake a node. Sleep only puts timers off,
+// and no safety rule depends on a timer, so a mistake here costs time and never data.
 
 // sleepTicks is how long a leader is idle before it sleeps.
 const sleepTicks = 3
@@ -35,9 +35,12 @@ func (n *Node) sleepIfCaughtUp() bool {
 	return true
 }
 
-// caughtUp reports whether a follower may be told to sleep. One that keeps spare log for
-// a member which has since caught up must first be heard awake: if it slept on, and that
-// news were lost, it would keep the log for good.
+// caughtUp reports whether a follower may be told to sleep, which needs it to hold the
+// whole log.
+//
+// A follower also retains entries for a member that lags. Once that member has caught up,
+// the leader must hear from the follower before it sleeps again. Otherwise the one message
+// that lets the follower free those entries could be lost, and it would keep them for good.
 func (n *Node) caughtUp(f *follower) bool {
 	last := n.log.Last()
 	return f.match == last && (!f.keepsSpareLog || n.MinMatch() < last)
@@ -117,6 +120,9 @@ func (n *Node) alertLeader() {
 	}
 }
 
+// onWake answers a replica that is in doubt about its shard. A leader wakes, and so shows
+// that it leads. Any other replica says that it does not lead, and may look for a leader.
+// A sender that a committed configuration has dropped gets MsgRemoved instead (see checkTerm).
 func (n *Node) onWake(m *Message) {
 	if n.lead != nil {
 		// One that is back, and missed nothing, needs only to hear who leads.

@@ -39,7 +39,7 @@ func (a *admin) awaitCommit(caller codec.Caller, propose func() (index uint64, e
 }
 
 func (a *admin) beginChange(q *codec.Request) (uint64, error) {
-	if a.r.Raft().Leading && a.r.optional.splits.pending() {
+	if a.r.Raft().Leading && a.r.optional.splits.anyInLog() {
 		return 0, raft.ErrNotYet
 	}
 	change, err := codec.DecodeChange(q.Data)

@@ -18,7 +18,8 @@ import (
 //  3. only then does the parent's machine go on.
 //
 // From the moment it knows that the entry committed, the parent takes no snapshot from
-// a leader and is not removed, and a checkpoint waits in the machine's queue. So after a crash between 1 and 2 the
+// a leader and is not removed. No checkpoint of the parent passes the entry before step 3
+// either, since it queues for the same machine. So after a crash between 1 and 2 the
 // entry is still in the log. A machine in memory replays it, and one on disk stands
 // exactly at it and is asked again.
 type splits struct {
@@ -57,10 +58,10 @@ func (r *Replica) HasPendingSplit() bool {
 	return !r.stopped && (r.optional != nil && r.optional.splits.running > 0 || r.Log().HasSplit(r.reached(), r.Log().Commit()))
 }
 
-// pending reports whether the log has a split that is yet to be carried out
-// here. A leader begins no change until then, or else every member of the child
+// anyInLog reports whether the log has a split, committed or not, that is yet to be carried
+// out here. A leader begins no change until then, or else every member of the child
 // could be removed before any had started it.
-func (ss *splits) pending() bool {
+func (ss *splits) anyInLog() bool {
 	return ss.r.HasPendingSplit() || ss.r.Log().HasSplit(ss.r.reached(), ss.r.Log().Last())
 }
 
