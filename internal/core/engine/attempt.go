@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
@@ -107,9 +108,11 @@ func (r *router) identify(c *Call, m *managedReplica, cmd *codec.Command) {
 			c.since = max(c.since, m.Log().Commit())
 		}
 	}
-	// The identity differs by shard, since a split's child inherits its parent's
-	// table but may be on another worker, whose sequence numbers are its own.
-	cmd.ID = shard.RequestID{Client: r.w.engine.client + 2*uint64(rt.id), Seq: c.seq, Floor: rt.writes.first.seq, Since: c.since}
+	// No two shards may share a client, since a split's child inherits its parent's table
+	// but may be on another worker, whose sequence numbers are its own. A client is never
+	// zero, so the one shard that would get zero takes that of shard zero, which cannot exist.
+	client := cmp.Or(r.w.engine.client^uint64(rt.id), r.w.engine.client)
+	cmd.ID = shard.RequestID{Client: client, Seq: c.seq, Floor: rt.writes.first.seq, Since: c.since}
 	if c.prev != nil {
 		cmd.After = c.prev.seq
 	}

@@ -52,6 +52,19 @@ func TestASplitCopiesNoDataBetweenHosts(t *testing.T) {
 	cl.agree(1, 1, a, b, c)
 }
 
+// The child inherits its parent's table of results, and runs on the other worker.
+func TestAChildWhoseIDDiffersInTheHighestBitMistakesNoWriteForARetry(t *testing.T) {
+	const child = 1 + 1<<63
+	cl := newCluster(t, 3)
+	a, b, c := cl.abc()
+	cl.create(plain, 1, 1, a, b, c)
+	a.write(1)
+	cl.result(b.submit(1, codec.OpSplit, codec.EncodeSplit(child, testmachine.Padding(plain.padding)), nil))
+	a.write(child)
+	a.write(child)
+	cl.agree(child, 3, a, b, c)
+}
+
 func TestAMachineOnDiskThatReservesNothingIsNotSplit(t *testing.T) {
 	cl := newCluster(t, 3)
 	a, b, c := cl.abc()
