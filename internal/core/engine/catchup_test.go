@@ -3,11 +3,13 @@ package engine_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"strings"
 	"testing"
 
+	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/engine"
 	"github.com/rafthost/raft-host/internal/core/replica"
@@ -88,6 +90,23 @@ func TestTheLogForAFollowerGivesWay(t *testing.T) {
 				t.Errorf("the follower took %d snapshots", n)
 			}
 		})
+	}
+}
+
+func TestALogThatCannotBeReadBackIsReported(t *testing.T) {
+	var log bytes.Buffer
+	cl, a, b, c := withOneDown(t, onDisk, func(c *engine.Config) { c.Logger = slog.New(slog.NewTextHandler(&log, nil)) })
+	writes := a.fill(1<<20, 1)
+	a.fs.SetHook(func(op memfs.Op) error {
+		if op.Kind == memfs.OpRead && strings.Contains(op.Name, engine.LogDir) {
+			return errors.New("bad sector")
+		}
+		return nil
+	})
+	c.start()
+	cl.agree(1, writes, a, b, c)
+	if n := c.saw(replica.SnapshotInstalled); n != 1 || strings.Count(log.String(), "bad sector") != 1 {
+		t.Errorf("the follower took %d snapshots, and the hosts logged:\n%s", n, &log)
 	}
 }
 

@@ -144,8 +144,8 @@ func Open(c Config) (*Engine, error) {
 	e.peers.Store(new([]*peer))
 	e.shared = &replica.Shared{
 		Host: c.Host, Epoch: c.Epoch, Context: ctx, Factories: c.Factories, Now: c.Now, Recorder: recorder,
-		HostName: c.HostName,
-		FS:       c.FS, ImageDir: filepath.Join(c.Dir, ImageDir), InlineBytes: c.InlineBytes, OpenStream: c.OpenStream,
+		HostName: c.HostName, Logger: c.Logger,
+		FS: c.FS, ImageDir: filepath.Join(c.Dir, ImageDir), InlineBytes: c.InlineBytes, OpenStream: c.OpenStream,
 		Level: c.Level, AppVersion: c.AppVersion,
 		Apply: runq.New[*replica.Machine](), Jobs: runq.New[func()](), Sends: runq.New[func()](),
 	}

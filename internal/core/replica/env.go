@@ -11,6 +11,7 @@ package replica
 import (
 	"context"
 	"io"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -88,6 +89,7 @@ type Shared struct {
 	Now       func() time.Time
 	Recorder  *telemetry.Recorder
 	HostName  func(shard.HostID) string
+	Logger    *slog.Logger
 	Watchdog  Watchdog
 
 	// Level and AppVersion return what the cluster has agreed on, as stored on this

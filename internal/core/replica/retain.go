@@ -120,9 +120,13 @@ func (k *retention) readEntries(to raft.Addr, after uint64) bool {
 	plan := func() LogRead { return k.index.plan(after, k.r.Log().Evicted()) }
 	return k.r.worker.ReadLog(plan, func(read LogRead, entries []raft.Entry, err error) {
 		if err != nil {
-			// The follower will get a snapshot. Damage shows again at the next start.
-			k.compact(max(read.through, after+1))
 			entries = nil
+		}
+		// A read also fails if a collection moves its entries, and is then made again.
+		if err != nil && slices.Equal(plan().parts, read.parts) {
+			k.r.shared.Logger.Warn("cannot read the log back for a follower, which will get a snapshot",
+				"shard", k.r.id, "peer", k.r.shared.HostName(to.Host), "index", after+1, "error", err)
+			k.compact(max(read.through, after+1))
 		}
 		k.r.node.EntriesRead(to, entries)
 	})
