@@ -8,7 +8,6 @@ import (
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"github.com/rafthost/raft-host/shard"
-	"github.com/rafthost/raft-host/transport"
 )
 
 const (
@@ -18,7 +17,7 @@ const (
 
 	// frameBytes is where frames are cut. One item may be larger.
 	frameBytes = 1 << 20
-	// logRoomBytes is the log lane's roomBytes.
+	// logRoomBytes is the log lane's queue past which leaders hold their entries back.
 	logRoomBytes = 4 << 20
 	// laneLimitBytes is the queue past which everything is dropped.
 	laneLimitBytes = 64 << 20
@@ -34,8 +33,6 @@ type lane struct {
 	engine *Engine
 	signal runq.Signal
 	bytes  atomic.Int64
-	// roomBytes is the queue past which leaders hold their entries back.
-	roomBytes int64
 	// wanted is set when a worker waits for the queue to drain.
 	wanted atomic.Bool
 
@@ -57,11 +54,8 @@ type lane struct {
 	lastSeen uint64
 }
 
-func (l *lane) init(e *Engine, to shard.HostID, class transport.Lane) {
-	l.roomBytes, l.pieces.pieceBytes = logRoomBytes, e.config.PieceBytes
-	if class == transport.Bulk {
-		l.roomBytes = bulkRoomBytes
-	}
+func (l *lane) init(e *Engine, to shard.HostID) {
+	l.pieces.pieceBytes = e.config.PieceBytes
 	l.engine, l.signal, l.tracer = e, runq.NewSignal(), e.recorder.NewBatchTracer(to)
 }
 
@@ -125,9 +119,9 @@ func (l *lane) next(spare []byte) (frame []byte, sequence uint64, requests telem
 
 // hasRoom reports whether entries may join a queue that will have so many more
 // bytes. An empty queue always has room, so that slow peers cannot stop the others.
-func (l *lane) hasRoom(more int) bool {
+func (l *lane) hasRoom(more int, roomBytes int64) bool {
 	queued := l.bytes.Load() + int64(more)
-	return queued == 0 || queued < l.roomBytes && l.engine.queued.Used() < l.engine.queued.Limit
+	return queued == 0 || queued < roomBytes && l.engine.queued.Used() < l.engine.queued.Limit
 }
 
 func (l *lane) close() {

@@ -17,6 +17,7 @@ import (
 type link struct {
 	id     shard.HostID
 	peer   *peer
+	config *Config
 	frames [2][]byte
 	// timed are the timed requests in the frame for the log lane.
 	timed   telemetry.WaitingRequests
@@ -91,7 +92,7 @@ func (ls *peerLinks) to(id shard.HostID) *link {
 
 func (ls *peerLinks) add(p *peer) {
 	i, _ := ls.find(p.id)
-	l := &link{id: p.id, peer: p, frames: [2][]byte{newFrame(), newFrame()}, sentInTick: make(map[shard.ID]int)}
+	l := &link{id: p.id, peer: p, config: &ls.w.engine.config, frames: [2][]byte{newFrame(), newFrame()}, sentInTick: make(map[shard.ID]int)}
 	for _, lane := range entryLanes {
 		l.blocked[lane].waiting = make(map[*managedReplica]bool)
 	}
@@ -145,7 +146,7 @@ func (l *link) isLarge(id shard.ID, bytes int) bool {
 	if bytes <= frameBytes && !l.long {
 		return false
 	}
-	c := &l.peer.lanes[transport.Bulk].engine.config
+	c := l.config
 	return bytes > c.PieceBytes/tinyPerPiece && bytes+l.sentInTick[id] > c.PieceBytes && c.Level() > level.First
 }
 
@@ -206,9 +207,9 @@ func (l *link) canUnblock(lane transport.Lane) bool {
 
 func (l *link) hasRoom(lane transport.Lane) bool {
 	if lane == transport.Bulk {
-		return l.peer.lanes[lane].hasRoom(0)
+		return l.peer.lanes[lane].hasRoom(0, bulkRoomBytes)
 	}
-	return l.peer.lanes[lane].hasRoom(len(l.frames[lane]) - frameStart)
+	return l.peer.lanes[lane].hasRoom(len(l.frames[lane])-frameStart, logRoomBytes)
 }
 
 // claimRoom reports whether a leader may send so many bytes of entries now. If not, it

@@ -190,6 +190,37 @@ func TestSmallWritesDoNotWaitForAnotherShard(t *testing.T) {
 	}
 }
 
+// The write takes effect once, whichever end of it is frozen or restarted, and whenever.
+func TestALargeWriteOutlastsAPeersFaultAtAnyTime(t *testing.T) {
+	faults := map[string]func(cl *cluster, h *host){
+		"restart": func(_ *cluster, h *host) { h.restart() },
+		"silence": func(cl *cluster, h *host) {
+			cl.sever(h)
+			cl.tick(3 * timeout)
+			cl.heal()
+		},
+	}
+	const size = 4 * wireBytes
+	for name, fault := range faults {
+		for _, victim := range []int{0, 2} { // the leader, and the follower that does not forward
+			t.Run(fmt.Sprint(name, " of host ", victim), func(t *testing.T) {
+				cl := newDistantCluster(t, 3, level.Max)
+				a, b, c := cl.abc()
+				quiet, writes := cl.ticksFor(b.startWrite(1, size)), uint64(1)
+				for delay := range quiet {
+					cl.result(b.submit(1, codec.OpTransfer, nil, &engine.Detail{Index: uint64(a.id)}))
+					call := b.startWrite(1, size)
+					cl.tick(delay)
+					fault(cl, cl.hosts[victim])
+					cl.ticksFor(call)
+					writes++
+					cl.agree(1, writes, a, b, c)
+				}
+			})
+		}
+	}
+}
+
 // Whichever frame of a large write is lost, the write is late only by the time to
 // notice that and to send it again.
 func TestALargeWriteRecoversFromTheLossOfAnyFrame(t *testing.T) {

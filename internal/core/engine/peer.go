@@ -98,7 +98,7 @@ func (e *Engine) AddPeer(id shard.HostID) {
 	p := &peer{id: id, reassembly: reassembly{from: id, to: e.config.Host}}
 	p.silence.Store(raft.ElectionTicks)
 	for i := range p.lanes {
-		p.lanes[i].init(e, id, transport.Lane(i))
+		p.lanes[i].init(e, id)
 	}
 	for _, w := range e.workers {
 		w.inbox.post(func() { w.links.add(p) })
