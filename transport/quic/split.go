@@ -17,7 +17,7 @@ import (
 )
 
 // What the dialler writes on the bulk lane can be cut into numbered pieces and spread
-// over stripes, which are streams of separate QUIC connections. docs/transport.md has
+// over stripes, which are streams of separate QUIC connections. docs/wire.md has
 // the format.
 const (
 	// stripesProtocol is the ALPN name of hosts that know of stripes.

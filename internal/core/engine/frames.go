@@ -74,7 +74,7 @@ func (e *Engine) Deliver(from shard.HostID, lane transport.Lane, frame []byte) e
 	}
 	if lane == transport.Bulk {
 		defer e.distributeReady(p, 0)
-		return p.reassembly.takePieces(f)
+		return p.reassembly.takePieces(f, e.reassemblyRoom(p))
 	}
 	// The protocol copes with repeats. A request must arrive at most once, or
 	// else a refusal would not show that it had no effect.
@@ -108,6 +108,7 @@ func (e *Engine) distributeReady(p *peer, frameBytes int) {
 		r.ready.Reset()
 	}
 	r.readyBytes = 0
+	r.published.Store(int64(r.bytes))
 }
 
 // inboxLimit leaves room for the control lane after the log lane has filled an inbox

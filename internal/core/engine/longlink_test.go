@@ -272,3 +272,38 @@ func TestARepeatedFrameDoesNotRepeatALargeRequest(t *testing.T) {
 		t.Errorf("the request arrived %d times", got-last)
 	}
 }
+
+func TestPeersShareTheMemoryForLargeItems(t *testing.T) {
+	const size = 1 << 20
+	cl := newCluster(t, 3, func(c *engine.Config) { c.MemoryBytes = 7 * size }) // half of it holds three items
+	a, b, c := cl.abc()
+	cl.create(plain, 1, 3, a)
+	request := func(from *host, id shard.ID) []byte {
+		return codec.AppendRequest(nil, &codec.Request{Shard: id, Op: codec.OpWrite, Command: codec.Command{
+			ID: shard.RequestID{Client: uint64(from.id), Seq: 1}, Data: make([]byte, size),
+		}})
+	}
+	// Each peer begins an item for each shard before either ends one.
+	for half := range 2 {
+		for _, from := range []*host{b, c} {
+			header := codec.Header{Epoch: 1, ToEpoch: 1, Sequence: uint64(1000 + half)}
+			pieces, placeholders := codec.AppendHeader(nil, header), codec.AppendHeader(nil, header)
+			for id := shard.ID(1); id <= 3; id++ {
+				item := request(from, id)
+				pieces = codec.AppendPiece(pieces, codec.Piece{
+					Shard: id, Item: uint64(id), Size: uint64(len(item)), Offset: uint64(half * 100), Data: [][]byte{item[:100], item[100:]}[half],
+				})
+				placeholders = codec.AppendPlaceholder(placeholders, codec.Placeholder{Shard: id, Item: uint64(id)})
+			}
+			cl.must(a.Deliver(from.id, transport.Bulk, pieces))
+			if half == 1 {
+				cl.must(a.Deliver(from.id, transport.Log, placeholders))
+				cl.tick(1)
+			}
+		}
+	}
+	// All of b's arrive, and only the first of c's.
+	for id, writes := range []uint64{2, 1, 1} {
+		cl.agree(shard.ID(id+1), writes, a)
+	}
+}

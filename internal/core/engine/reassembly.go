@@ -27,12 +27,14 @@ const (
 //
 // An item is delivered only through its placeholder, so a request arrives at most once,
 // as the log lane's frames do. An item that lacks a piece is lost whole, like a frame.
-// The peer's mutex guards all but waiting.
+// The peer's mutex guards all but the atomic fields.
 type reassembly struct {
 	from, to shard.HostID
 	items    map[uint64]*incomingItem
 	held     map[shard.ID]*runq.FIFO[*heldItems]
 	bytes    int
+	// published is bytes as of the last frame or tick, for the other peers to read.
+	published atomic.Int64
 	// sequence and sentBelow are those of the bulk lane's latest frame.
 	sequence, sentBelow uint64
 	// waiting asks the peer to say what it has sent, in case its last frames were lost.
@@ -58,14 +60,27 @@ type heldItems struct {
 	bytes   int
 }
 
-// takePieces takes a frame of the bulk lane.
-func (r *reassembly) takePieces(f *codec.Frame) error {
+// reassemblyRoom returns what the other peers leave to one of the host's memory for
+// large items.
+func (e *Engine) reassemblyRoom(p *peer) int64 {
+	room := e.config.MemoryBytes / 2
+	for _, other := range *e.peers.Load() {
+		if other != p {
+			room -= other.reassembly.published.Load()
+		}
+	}
+	return room
+}
+
+// takePieces takes a frame of the bulk lane. A new item is lost if it does not fit in
+// room, unless little else waits here, so that every peer makes progress.
+func (r *reassembly) takePieces(f *codec.Frame, room int64) error {
 	if f.Sequence <= r.sequence {
 		return nil
 	}
 	r.sequence = f.Sequence
 	for _, p := range f.Pieces {
-		if err := r.takePiece(p); err != nil {
+		if err := r.takePiece(p, room); err != nil {
 			return err
 		}
 		r.release(p.Shard, p.Item)
@@ -74,13 +89,14 @@ func (r *reassembly) takePieces(f *codec.Frame) error {
 	return nil
 }
 
-func (r *reassembly) takePiece(p codec.Piece) error {
+func (r *reassembly) takePiece(p codec.Piece, room int64) error {
 	item := r.items[p.Item]
 	if item == nil {
 		if r.bytes >= reassemblyLimitBytes {
 			return nil
 		}
-		if item = new(incomingItem); p.Offset == 0 {
+		fits := r.bytes < frameBytes || int64(r.bytes)+int64(p.Size) <= room
+		if item = new(incomingItem); p.Offset == 0 && fits {
 			item.size, item.data = int(p.Size), make([]byte, 0, p.Size)
 		}
 		if r.items == nil {
