@@ -16,11 +16,14 @@ import (
 const (
 	lingerTime  = 15 * time.Second
 	lingerBytes = 16 << 20
+	// shortLingerTime is for a socket that cannot end its half alone, since the peer
+	// learns of the end only after it.
+	shortLingerTime = 100 * time.Millisecond
 )
 
 type conn struct {
 	owner  *Transport
-	socket *net.TCPConn
+	socket net.Conn
 	tls    *tls.Conn
 	lane   transport.Lane
 	closed atomic.Bool
@@ -28,13 +31,13 @@ type conn struct {
 }
 
 func (t *Transport) newConn(socket net.Conn, secure func(net.Conn, *tls.Config) *tls.Conn) *conn {
-	c := &conn{owner: t, socket: socket.(*net.TCPConn), tls: secure(socket, t.endpoint.TLS)}
+	c := &conn{owner: t, socket: socket, tls: secure(socket, t.endpoint.TLS)}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.endpoint.Life.Err() != nil {
 		_ = socket.Close()
 	} else {
-		t.sockets[c.socket] = struct{}{}
+		t.conns[c] = struct{}{}
 	}
 	return c
 }
@@ -82,7 +85,11 @@ func (c *conn) Close() error {
 // drain ends our half and waits for the peer's. Closing a socket that has
 // unread input would reset it, and lose output that is still on its way.
 func (c *conn) drain() {
-	_ = c.socket.CloseWrite()
+	if socket, ok := c.socket.(interface{ CloseWrite() error }); ok {
+		_ = socket.CloseWrite()
+	} else {
+		_ = c.socket.SetDeadline(time.Now().Add(shortLingerTime))
+	}
 	_, _ = io.CopyN(io.Discard, c.socket, lingerBytes)
 	c.release()
 }
@@ -91,7 +98,7 @@ func (c *conn) release() {
 	_ = c.socket.Close()
 	c.owner.mu.Lock()
 	defer c.owner.mu.Unlock()
-	delete(c.owner.sockets, c.socket)
+	delete(c.owner.conns, c)
 }
 
 func (c *conn) Lane() transport.Lane { return c.lane }

@@ -3,6 +3,7 @@ package tcp
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"log/slog"
 	"net"
 	"sync"
@@ -23,18 +24,29 @@ type Config struct {
 	// Logger is told about refused peers and about credentials that cannot be
 	// reloaded. The default is slog.Default.
 	Logger *slog.Logger
+	// Dialer opens the connections to peers, for example through a proxy or from one
+	// local address. The default is a zero [net.Dialer].
+	Dialer Dialer
+}
+
+// A Dialer opens a byte stream, over which the transport runs its own TLS. The network is
+// always "tcp", and the address is a peer's advertised one. The connection must honour
+// deadlines, and should have a method CloseWrite() error, as [net.TCPConn] does.
+type Dialer interface {
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // A Transport carries lanes over TCP.
 type Transport struct {
 	endpoint   *peerlink.Endpoint
 	listener   net.Listener
+	dialer     Dialer
 	handshakes chan struct{} // incoming, until queued for Accept
 	tasks      sync.WaitGroup
 	close      func() error
 
-	mu      sync.Mutex
-	sockets map[*net.TCPConn]struct{}
+	mu    sync.Mutex
+	conns map[*conn]struct{}
 }
 
 var _ transport.Transport = (*Transport)(nil)
@@ -47,21 +59,34 @@ func Listen(addr string, id *identity.Identity) (*Transport, error) {
 
 // Listen is like the function [Listen], with options.
 func (c Config) Listen(addr string, id *identity.Identity) (*Transport, error) {
-	endpoint, err := peerlink.NewEndpoint(id, c.Logger)
-	if err != nil {
-		return nil, err
-	}
-	// Records of full size from the start save system calls; peers read whole frames anyway.
-	endpoint.TLS.DynamicRecordSizingDisabled = true
 	listener, err := net.Listen("tcp", addr)
 	if err != nil {
 		return nil, err
 	}
+	return c.Open(listener, id)
+}
+
+// Open is like [Config.Listen], with a listener of the caller's own, whose connections
+// must be as a [Dialer]'s. The transport closes the listener, even if Open fails.
+func (c Config) Open(listener net.Listener, id *identity.Identity) (*Transport, error) {
+	if listener == nil {
+		return nil, errors.New("a TCP transport needs a listener")
+	}
+	endpoint, err := peerlink.NewEndpoint(id, c.Logger)
+	if err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	// Records of full size from the start save system calls; peers read whole frames anyway.
+	endpoint.TLS.DynamicRecordSizingDisabled = true
+	if c.Dialer == nil {
+		c.Dialer = new(net.Dialer)
+	}
 	t := &Transport{
 		endpoint:   endpoint,
 		listener:   listener,
+		dialer:     c.Dialer,
 		handshakes: make(chan struct{}, min(peerlink.MaxHandshakes, oslimit.HandshakeFiles())),
-		sockets:    map[*net.TCPConn]struct{}{},
+		conns:      map[*conn]struct{}{},
 	}
 	t.close = sync.OnceValue(t.shutDown)
 	t.tasks.Go(t.acceptSockets)
@@ -72,7 +97,7 @@ func (c Config) Listen(addr string, id *identity.Identity) (*Transport, error) {
 // answered, and gives up after five seconds.
 func (t *Transport) Dial(ctx context.Context, addr string, lane transport.Lane) (transport.Conn, error) {
 	return t.endpoint.Dial(ctx, addr, lane, func(ctx context.Context) (transport.Conn, error) {
-		socket, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+		socket, err := t.dialer.DialContext(ctx, "tcp", addr)
 		if err != nil {
 			return nil, err
 		}
@@ -141,10 +166,10 @@ func (t *Transport) Close() error { return t.close() }
 func (t *Transport) shutDown() error {
 	t.mu.Lock()
 	t.endpoint.End()
-	for socket := range t.sockets {
-		_ = socket.Close()
+	for c := range t.conns {
+		_ = c.socket.Close()
 	}
-	clear(t.sockets)
+	clear(t.conns)
 	t.mu.Unlock()
 	err := t.listener.Close()
 	t.tasks.Wait()

@@ -24,7 +24,7 @@ import (
 var importable = []string{
 	"./cluster", "./host/...", "./kv/...", "./router", "./shard/...", "./snapshotstream", "./transport/...",
 	"bytes", "cmp", "context", "encoding/json", "errors", "flag", "fmt", "io", "log", "log/slog", "maps", "math/rand/v2",
-	"net/http", "os", "os/signal", "slices", "strings", "syscall", "testing", "testing/synctest", "time",
+	"net", "net/http", "os", "os/signal", "slices", "strings", "syscall", "testing", "testing/synctest", "time",
 	"go.opentelemetry.io/otel/metric", "go.opentelemetry.io/otel/trace",
 }
 
