@@ -1,6 +1,7 @@
 package host_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"strconv"
@@ -8,6 +9,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/host/hosttest"
@@ -63,4 +66,46 @@ func TestSlowCallsDoNotStarveOthers(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestCallCarriesTheTraceContextFromLevel2(t *testing.T) {
+	state, err := trace.ParseTraceState("vendor=x,other=y")
+	if err != nil {
+		t.Fatal(err)
+	}
+	span := trace.NewSpanContext(trace.SpanContextConfig{
+		TraceID: trace.TraceID{1, 15: 2}, SpanID: trace.SpanID{3, 7: 4}, TraceFlags: trace.FlagsSampled, TraceState: state,
+	})
+	maxLevel := uint32(1)
+	config := hosttest.Config{Configure: func(c *host.Config) {
+		if c.Name == "b" {
+			c.MaxLevel = maxLevel
+		}
+	}}
+	withJournal(t, config, func(t *testing.T, f apiFixture) {
+		expect := func(to string, sent, want trace.SpanContext) {
+			t.Helper()
+			var got trace.SpanContext
+			f.Host(to).Handle("echo", func(ctx context.Context, _ shard.HostID, request []byte) ([]byte, error) {
+				got = trace.SpanContextFromContext(ctx)
+				return request, nil
+			})
+			request := bytes.Repeat([]byte("chunks"), 20_000)
+			reply, err := f.Host("a").Call(trace.ContextWithSpanContext(f.ctx, sent), f.Host(to).ID(), "echo", request)
+			if f.ok(err); !bytes.Equal(reply, request) || !got.Equal(want) {
+				t.Fatalf("%s echoed %d bytes under %v, want %v", to, len(reply), got, want)
+			}
+		}
+		expect("a", span, span)
+		expect("b", span, trace.SpanContext{})
+
+		maxLevel = 2
+		f.Stop("b")
+		f.Restart("b")
+		time.Sleep(5 * time.Second)
+		f.ok(f.Host("a").FinishUpgrade(f.ctx))
+		expect("b", span, span.WithRemote(true))
+		expect("b", span.WithTraceFlags(0), span.WithTraceFlags(0).WithRemote(true))
+		expect("b", trace.SpanContext{}, trace.SpanContext{})
+	})
 }

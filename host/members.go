@@ -131,6 +131,9 @@ func (h *Host) Handle(name string, fn func(ctx context.Context, from shard.HostI
 // connections. It is for control traffic: a request or a reply is at most 64 MiB.
 // It does not retry, and only the text of a handler's error comes back.
 //
+// From level 2, the handler's context holds the OpenTelemetry span context of ctx, so its
+// spans and its requests to shards join the caller's trace.
+//
 // Calls wait once 256 are in flight to one host, except that a handler with fewer
 // than four may still be sent small requests. The library's own calls have a
 // separate bound, so the application's never hold them up.

@@ -109,7 +109,7 @@ func (p *peer) call(ctx context.Context, b *budget, route string, request []byte
 	pending := &pendingCall{done: make(chan struct{})}
 	p.m.running.Go(func() {
 		defer b.release(route, len(request))
-		c.exchange(call, pending, route, request)
+		c.exchange(call, pending, route, p.m.traceOf(ctx), request)
 	})
 	select {
 	case <-pending.done:
@@ -222,13 +222,17 @@ func (c *caller) take(ch chunk) error {
 }
 
 // exchange sends a request, and returns once the peer is done with it.
-func (c *caller) exchange(ctx context.Context, pending *pendingCall, route string, request []byte) {
+func (c *caller) exchange(ctx context.Context, pending *pendingCall, route string, trace, request []byte) {
 	c.mu.Lock()
 	c.last++
 	id := c.last
 	c.pending[id] = pending
 	c.mu.Unlock()
-	c.conn.writeBody(ctx, id, kindEnd, request, chunk{id, kindOpen, []byte(route)})
+	head := []chunk{{id, kindOpen, []byte(route)}}
+	if trace != nil {
+		head = append(head, chunk{id, kindTrace, trace})
+	}
+	c.conn.writeBody(ctx, id, kindEnd, request, head...)
 	select {
 	case <-ctx.Done():
 	case <-pending.done:

@@ -177,7 +177,10 @@ func TestChunkOutOfPlaceClosesTheConnection(t *testing.T) {
 	for i := range tooMany {
 		tooMany[i] = chunk{call: uint64(i), kind: kindOpen}
 	}
-	for _, chunks := range [][]chunk{{{kind: kindEnd}}, {{kind: kindOpen}, {kind: kindOpen}}, {{kind: 99}}, tooMany} {
+	open, trace := chunk{kind: kindOpen}, chunk{kind: kindTrace, data: make([]byte, traceHeadBytes)}
+	for _, chunks := range [][]chunk{
+		{{kind: kindEnd}}, {open, open}, {{kind: 99}}, tooMany, {trace}, {open, trace, trace}, {open, {kind: kindTrace}},
+	} {
 		inWorld(t, func(w *world) {
 			a, b, _ := w.trio()
 			conn, _ := rawDial(a, b, transport.Bulk, meshpb.Purpose_PURPOSE_CALLS, func(*meshpb.Hello) {})

@@ -11,8 +11,8 @@ import (
 //
 //	| length 4 | call 8 | kind 1 | data ... |
 //
-// A request is kindOpen, whose data is the route, any number of kindMore, and
-// kindEnd. A reply is any number of kindMore, and kindEnd, kindError or
+// A request is kindOpen, whose data is the route, perhaps kindTrace, any number of
+// kindMore, and kindEnd. A reply is any number of kindMore, and kindEnd, kindError or
 // kindNoHandler. Every call that is opened gets exactly one reply, even after
 // kindCancel, and holds its share of the budget until then.
 const (
@@ -22,6 +22,7 @@ const (
 	kindCancel
 	kindError
 	kindNoHandler
+	kindTrace // from level 2
 )
 
 const (

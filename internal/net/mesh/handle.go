@@ -66,6 +66,7 @@ type openCall struct {
 	request []byte
 	ctx     context.Context
 	cancel  context.CancelFunc
+	traced  bool
 	started bool
 }
 
@@ -93,6 +94,8 @@ func (c *callee) take(ch chunk) error {
 		call = &openCall{route: string(ch.data)}
 		call.ctx, call.cancel = context.WithCancel(c.conn.ctx)
 		c.open[ch.call] = call
+	case ch.kind == kindTrace && call != nil && !call.started && !call.traced && len(ch.data) >= traceHeadBytes:
+		call.ctx, call.traced = withTrace(call.ctx, ch.data), true
 	case ch.kind == kindCancel:
 		if call != nil { // else the reply crossed it
 			call.cancel()
