@@ -33,6 +33,10 @@ const (
 	ReplicaStuck
 	// ReplicaRecovered reports that the call has returned.
 	ReplicaRecovered
+	// ReplicaAdded reports that the host has a new replica, by a creation, an import, a split
+	// or a change of members. It comes before the replica's other events, so the replica may
+	// hold no data yet. The replicas that [Open] brings back are not reported.
+	ReplicaAdded
 )
 
 var eventKinds = [...]EventKind{
@@ -43,6 +47,7 @@ var eventKinds = [...]EventKind{
 	replica.Removed:           ReplicaRemoved,
 	replica.Stuck:             ReplicaStuck,
 	replica.Recovered:         ReplicaRecovered,
+	replica.Added:             ReplicaAdded,
 }
 
 // String returns the kind in words, such as "leader changed".
@@ -50,7 +55,7 @@ func (k EventKind) String() string {
 	names := [...]string{
 		LeaderChanged: "leader changed", MembershipChanged: "membership changed", SnapshotInstalled: "snapshot installed",
 		ReplicaFailed: "replica failed", ReplicaRemoved: "replica removed", EventsDropped: "events dropped",
-		ReplicaStuck: "replica stuck", ReplicaRecovered: "replica recovered",
+		ReplicaStuck: "replica stuck", ReplicaRecovered: "replica recovered", ReplicaAdded: "replica added",
 	}
 	if k == 0 || int(k) >= len(names) {
 		return fmt.Sprintf("event %d", uint8(k))

@@ -29,8 +29,13 @@ type Pending struct{ call engine.Call }
 // Wait returns the outcome. It gives up when the request's context ends.
 func (p *Pending) Wait() ([]byte, error) { return p.call.Wait() }
 
-// Index returns a committed index of the shard, once Wait has returned. It serves
-// as the Since of a later [shard.RequestID].
+// Done returns a channel that is closed once Wait would return at once: when the
+// request has an outcome, or its context has ended.
+func (p *Pending) Done() <-chan struct{} { return p.call.Ended() }
+
+// Index returns a committed index of the shard, once Wait has returned. After a success, a
+// replica that has applied it holds the write, or all that the read saw: see
+// [Shard.WaitApplied]. It also serves as the Since of a later [shard.RequestID].
 func (p *Pending) Index() uint64 { return p.call.Index() }
 
 func (s Shard) submit(ctx context.Context, op codec.Op, data []byte, detail *engine.Detail) *Pending {

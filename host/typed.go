@@ -46,6 +46,16 @@ func (f Future[T]) Wait() (T, error) {
 	return f.decode(data)
 }
 
+// Done is [Pending.Done].
+func (f Future[T]) Done() <-chan struct{} {
+	if f.err != nil {
+		done := make(chan struct{})
+		close(done)
+		return done
+	}
+	return f.pending.Done()
+}
+
 // Index is [Pending.Index].
 func (f Future[T]) Index() uint64 {
 	if f.err != nil {

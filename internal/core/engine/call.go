@@ -49,9 +49,11 @@ type Call struct {
 	// diagnosis, unless nil, says what is wrong with the shard.
 	diagnosis *diagnosis
 	wake      chan struct{}
-	result    []byte
-	index     uint64
-	err       error
+	// unwatch, unless nil, stops the watch on ctx that Ended began.
+	unwatch func() bool
+	result  []byte
+	index   uint64
+	err     error
 
 	inline [24]byte
 }
@@ -146,6 +148,26 @@ func (c *Call) Wait() ([]byte, error) {
 	return c.result, c.err // they never change once the call is done
 }
 
+var closedChannel = func() chan struct{} {
+	ch := make(chan struct{})
+	close(ch)
+	return ch
+}()
+
+// Ended returns a channel that is closed once Wait would return at once.
+func (c *Call) Ended() <-chan struct{} {
+	wake := c.pending()
+	if wake == nil {
+		return closedChannel
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.done && c.unwatch == nil {
+		c.unwatch = context.AfterFunc(c.ctx, func() { c.abandon(c.ctx.Err()) })
+	}
+	return wake
+}
+
 // pending returns a channel that is closed when the call is done, or nil if it is.
 func (c *Call) pending() <-chan struct{} {
 	c.mu.Lock()
@@ -217,5 +239,8 @@ func (c *Call) end(result []byte, index uint64, err error) {
 	c.timing.End(err)
 	if c.wake != nil {
 		close(c.wake)
+		if c.unwatch != nil {
+			c.unwatch()
+		}
 	}
 }

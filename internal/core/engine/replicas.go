@@ -72,6 +72,7 @@ func (rs *replicaTable) add(id shard.ID, self raft.ReplicaID) *managedReplica {
 	m.Replica = replica.New(rs.w.engine.shared, &m.workerAdapter, id, self)
 	m.checkpointSegment = rs.w.engine.log.wal.Extent().Current
 	rs.insert(m)
+	rs.w.engine.config.Observe(replica.Event{Kind: replica.Added, Shard: id})
 	return m
 }
 

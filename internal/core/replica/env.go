@@ -184,6 +184,7 @@ const (
 	Removed
 	Stuck
 	Recovered
+	Added
 	// ShardRemoved is about the shard as a whole. It may repeat, and needs no replica.
 	ShardRemoved
 )

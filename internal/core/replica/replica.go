@@ -51,6 +51,7 @@ type optional struct {
 	sender    snapshotSender
 	checksums checksums
 	splits    splits
+	applied   appliedWaits
 	// imageTrace is that of the snapshot which waits to be restored.
 	imageTrace *codec.Trace
 	// reserving is set while a snapshot waits for its keys.
@@ -111,7 +112,9 @@ func (r *Replica) Serving() bool {
 
 func (r *Replica) ensureOptional() *optional {
 	if r.optional == nil {
-		r.optional = &optional{admin: admin{r: r}, sender: snapshotSender{r: r}, checksums: checksums{r: r}, splits: splits{r: r}}
+		r.optional = &optional{
+			admin: admin{r: r}, sender: snapshotSender{r: r}, checksums: checksums{r: r}, splits: splits{r: r}, applied: appliedWaits{r: r},
+		}
 	}
 	return r.optional
 }
@@ -181,6 +184,9 @@ func (r *Replica) Flush() {
 	r.checkpoints.store()
 	r.feedMachine()
 	r.reads.release()
+	if r.optional != nil {
+		r.optional.applied.ask()
+	}
 	r.retention.trim()
 	r.report()
 	if r.Raft().Asleep {
@@ -303,8 +309,8 @@ func (r *Replica) fail(err error) {
 		return
 	}
 	r.checkpoints.store() // CheckpointFromLog needs the log on disk to end as the one in memory does
-	r.stop()
 	r.failure = fmt.Errorf("shard %d: %w", r.id, err)
+	r.stop()
 	r.notify(Event{Kind: Failed, Err: r.failure})
 }
 
@@ -316,6 +322,16 @@ func (r *Replica) stop() {
 	r.report()
 	r.stopped = true
 	r.retention.account(0, 0)
+	if r.optional != nil {
+		r.optional.applied.end(len(r.optional.applied.waiting), r.whyStopped())
+	}
+}
+
+func (r *Replica) whyStopped() error {
+	if r.failure != nil {
+		return fmt.Errorf("%w on this host: %w", shard.ErrReplicaFailed, r.failure)
+	}
+	return fmt.Errorf("%w: the replica has left this host", shard.ErrNotFound)
 }
 
 // Remove stops a replica that has left its shard.
