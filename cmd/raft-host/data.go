@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/kv/client"
 	"github.com/rafthost/raft-host/kv/ops"
 )
@@ -32,7 +33,7 @@ func putCommand() *cobra.Command {
 	flags.BoolVar(&opts.IfAbsent, "if-absent", false, "only if the key does not exist")
 	ttl := flags.Duration("ttl", 0, "let the key expire after this long, such as 90s")
 	cmd.MarkFlagsMutuallyExclusive("if-version", "if-absent")
-	asJSON := jsonFlag(cmd)
+	asJSON := cmdline.JSONFlag(cmd)
 	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) (err error) {
 		if flags.Changed("if-version") {
 			opts.ExpectVersion = ifVersion
@@ -52,7 +53,7 @@ func putCommand() *cobra.Command {
 		}
 		version, err := s.PutWith(ctx, []byte(args[0]), value, opts)
 		if err == nil && *asJSON {
-			return jsonLines(cmd.OutOrStdout()).Encode(map[string]uint64{"version": version})
+			return cmdline.JSONLines(cmd.OutOrStdout()).Encode(map[string]uint64{"version": version})
 		}
 		return aboutKey(args[0], err)
 	})
@@ -60,7 +61,7 @@ func putCommand() *cobra.Command {
 
 func expiryAfter(ttl time.Duration) (ops.Expiry, error) {
 	if ttl < time.Millisecond {
-		return ops.Expiry{}, usagef("a time to live must be at least 1ms")
+		return ops.Expiry{}, cmdline.Usagef("a time to live must be at least 1ms")
 	}
 	return ops.After(ttl), nil
 }
@@ -68,7 +69,7 @@ func expiryAfter(ttl time.Duration) (ops.Expiry, error) {
 func getCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "get KEY", Short: "Print a key's value", Args: cobra.ExactArgs(1)}
 	stale := cmd.Flags().Bool("stale", false, "read one replica as it is; needs no quorum")
-	asJSON := jsonFlag(cmd)
+	asJSON := cmdline.JSONFlag(cmd)
 	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
 		get := s.Get
 		if *stale {
@@ -80,9 +81,9 @@ func getCommand() *cobra.Command {
 		}
 		out := cmd.OutOrStdout()
 		if *asJSON {
-			return jsonLines(out).Encode(newRecord(entry, true))
+			return cmdline.JSONLines(out).Encode(newRecord(entry, true))
 		}
-		if isTerminal(out) {
+		if cmdline.IsTerminal(out) {
 			entry.Value = append(entry.Value, '\n')
 		}
 		_, err = out.Write(entry.Value)
@@ -96,7 +97,7 @@ func incrCommand() *cobra.Command {
 		n := int64(1)
 		if len(args) == 2 {
 			if n, err = strconv.ParseInt(strings.TrimSpace(args[1]), 10, 64); err != nil {
-				return usagef("%q is not a 64-bit integer", args[1])
+				return cmdline.Usagef("%q is not a 64-bit integer", args[1])
 			}
 		}
 		if n, err = s.Increment(ctx, []byte(args[0]), n); err == nil {
@@ -129,7 +130,7 @@ func expireCommand() *cobra.Command {
 		if args[1] != "never" {
 			ttl, err := time.ParseDuration(args[1])
 			if err != nil {
-				return usageError{err}
+				return cmdline.UsageError{Err: err}
 			}
 			if expiry, err = expiryAfter(ttl); err != nil {
 				return err

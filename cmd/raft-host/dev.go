@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/internal/daemon"
 	"github.com/rafthost/raft-host/transport/identity"
@@ -47,9 +48,9 @@ PORT+100+i and its peer address on PORT+200+i.`,
 		case err != nil:
 			return err
 		case *hosts < 1 || *hosts > len(devNames):
-			return usagef("--hosts must be from 1 to %d", len(devNames))
+			return cmdline.Usagef("--hosts must be from 1 to %d", len(devNames))
 		case *port < 1 || *port > 65536-devPeerOffset-*hosts:
-			return usagef("--port must be from 1 to %d", 65536-devPeerOffset-*hosts)
+			return cmdline.Usagef("--port must be from 1 to %d", 65536-devPeerOffset-*hosts)
 		}
 		if *dir == "" {
 			if *dir, err = os.MkdirTemp("", "raft-host-dev-"); err != nil {
@@ -187,14 +188,14 @@ func printWelcome(out io.Writer, configs []daemon.Config, shards int) error {
 	}
 	// The move must differ from where shard 1 starts, on the first hosts.
 	target := hosts[max(len(hosts)-3, min(1, len(hosts)-1)):]
-	try := []string{"raft-host put greeting hello", "raft-host get greeting", "raft-host shard list", "raft-host shard move 1 --to " + names(target), "raft-host status"}
+	try := []string{"raft-host put greeting hello", "raft-host get greeting", "raft-host shard list", "raft-host shard move 1 --to " + strings.Join(target, ","), "raft-host status"}
 	if _, port, ok := strings.Cut(configs[0].Redis, ":"); ok {
 		try = append(try, "redis-cli -c -p "+port+" get greeting")
 	}
 	if endpoints[0] != remote.DefaultEndpoint {
-		try = slices.Insert(try, 0, "export "+envName("endpoints")+"="+names(endpoints))
+		try = slices.Insert(try, 0, "export "+cmdline.EnvName("endpoints")+"="+strings.Join(endpoints, ","))
 	}
 	_, err := fmt.Fprintf(out, "ready: %s and %s over %s, API at %s\n\nTry, in another terminal:\n  %s\n",
-		count(len(hosts), "host"), count(shards, "shard"), configs[0].Transport, names(endpoints), strings.Join(try, "\n  "))
+		cmdline.Count(len(hosts), "host"), cmdline.Count(shards, "shard"), configs[0].Transport, names(endpoints), strings.Join(try, "\n  "))
 	return err
 }

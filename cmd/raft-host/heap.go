@@ -1,8 +1,6 @@
 package main
 
-import (
-	"runtime"
-)
+import "runtime"
 
 // heapRoomBytes is the least that a daemon allocates between two collections.
 const heapRoomBytes = 32 << 20

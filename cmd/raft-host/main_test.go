@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 )
 
 func runLine(t *testing.T, args ...string) (status int, stdout, stderr string) {
@@ -56,7 +58,7 @@ func TestWrongUsageExitsWithTwo(t *testing.T) {
 		serve + "--join x":                   "not HOST:PORT",
 	} {
 		status, stdout, stderr := runLine(t, strings.Fields(line)...)
-		if status != exitUsage || stdout != "" || !strings.Contains(stderr, want) {
+		if status != cmdline.ExitUsage || stdout != "" || !strings.Contains(stderr, want) {
 			t.Errorf("%q: status %d, stdout %q, stderr %q; want %q", line, status, stdout, stderr, want)
 		}
 	}
@@ -73,7 +75,7 @@ func TestCommandsThatNeedNoCluster(t *testing.T) {
 func TestKeygenNeverOverwrites(t *testing.T) {
 	file := writeFile(t, "mine")
 	status, _, _ := runLine(t, "keygen", file)
-	if data, _ := os.ReadFile(file); status != exitFailed || string(data) != "mine" {
+	if data, _ := os.ReadFile(file); status != cmdline.ExitFailed || string(data) != "mine" {
 		t.Errorf("status %d, and the file holds %q", status, data)
 	}
 }
@@ -110,12 +112,12 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 		strings.Repeat("#", maxConfigBytes+1): "over the limit",
 		"\nname = a":                          "line 2",
 	} {
-		if status, _, stderr := runLine(t, "serve", "--config", writeFile(t, text)); status != exitUsage || !strings.Contains(stderr, want) {
+		if status, _, stderr := runLine(t, "serve", "--config", writeFile(t, text)); status != cmdline.ExitUsage || !strings.Contains(stderr, want) {
 			t.Errorf("%.99q: status %d, %s", text, status, stderr)
 		}
 	}
 	t.Setenv("RAFT_HOST_SHARDS", "many")
-	if status, _, stderr := runLine(t, "dev"); status != exitUsage || !strings.Contains(stderr, "RAFT_HOST_SHARDS") {
+	if status, _, stderr := runLine(t, "dev"); status != cmdline.ExitUsage || !strings.Contains(stderr, "RAFT_HOST_SHARDS") {
 		t.Errorf("a bad variable: status %d, %s", status, stderr)
 	}
 }
@@ -140,7 +142,7 @@ func TestImportStopsAtALineThatIsTooLong(t *testing.T) {
 	unused := httptest.NewServer(http.NotFoundHandler())
 	defer unused.Close()
 	status := run(t.Context(), []string{"import", "--endpoints", unused.Listener.Addr().String()}, line, &stderr, &stderr)
-	if status != exitFailed || !strings.Contains(stderr.String(), "line 1: the line is over the limit") {
+	if status != cmdline.ExitFailed || !strings.Contains(stderr.String(), "line 1: the line is over the limit") {
 		t.Errorf("status %d, %s", status, &stderr)
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/daemon/logqueue"
 )
 
@@ -32,7 +33,7 @@ type hostProcessKey struct{}
 func prepareForHosts(cmd *cobra.Command) *hostProcess {
 	p := &hostProcess{
 		stdout: logqueue.New(cmd.OutOrStdout()), stderr: logqueue.New(cmd.ErrOrStderr()),
-		onTerminal: isTerminal(cmd.ErrOrStderr()), hangups: make(chan os.Signal, 1),
+		onTerminal: cmdline.IsTerminal(cmd.ErrOrStderr()), hangups: make(chan os.Signal, 1),
 	}
 	cmd.SetOut(p.stdout)
 	cmd.SetErr(p.stderr)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/kv/client"
 	"github.com/rafthost/raft-host/kv/ops"
 )
@@ -17,19 +18,12 @@ import (
 func boundsFlags(cmd *cobra.Command) func(prefix string) (ops.Range, error) {
 	from := cmd.Flags().String("from", "", "leave out the keys before `KEY`")
 	end := cmd.Flags().String("end", "", "leave out `KEY` and the keys after it")
-	notFromEnvironment(cmd, "from", "end")
+	cmdline.NotFromEnvironment(cmd, "from", "end")
 	return func(prefix string) (ops.Range, error) {
 		if *end != "" && *from > *end {
-			return ops.Range{}, usagef("--from %.80q is after --end %.80q; it is the lower bound in either order", *from, *end)
+			return ops.Range{}, cmdline.Usagef("--from %.80q is after --end %.80q; it is the lower bound in either order", *from, *end)
 		}
 		return ops.Range{Prefix: []byte(prefix), From: []byte(*from), End: []byte(*end)}, nil
-	}
-}
-
-// notFromEnvironment keeps a variable that is meant for another command from choosing keys.
-func notFromEnvironment(cmd *cobra.Command, flags ...string) {
-	for _, name := range flags {
-		cmd.Flag(name).Annotations = map[string][]string{commandLineOnly: {name}}
 	}
 }
 
@@ -48,7 +42,7 @@ escapes. With --json, each line is a JSON object.`,
 	stale := cmd.Flags().Bool("stale", false, "read replicas as they are; needs no quorum")
 	reverse := cmd.Flags().Bool("reverse", false, "list from the last key to the first")
 	bounds := boundsFlags(cmd)
-	asJSON := jsonFlag(cmd)
+	asJSON := cmdline.JSONFlag(cmd)
 	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
 		keys, err := bounds(strings.Join(args, ""))
 		if err != nil {
@@ -61,16 +55,16 @@ escapes. With --json, each line is a JSON object.`,
 			scan.Limit = int(min(*limit, ops.MaxPageEntries))
 		}
 		out := bufio.NewWriter(cmd.OutOrStdout())
-		lines, printed := jsonLines(out), uint(0)
+		lines, printed := cmdline.JSONLines(out), uint(0)
 		for entry, err := range s.Entries(ctx, scan) {
 			switch {
 			case err != nil:
 			case *asJSON:
 				err = lines.Encode(newRecord(entry, *values))
 			case *values:
-				_, err = fmt.Fprintf(out, "%s\t%s\n", printable(string(entry.Key)), printable(string(entry.Value)))
+				_, err = fmt.Fprintf(out, "%s\t%s\n", cmdline.Printable(string(entry.Key)), cmdline.Printable(string(entry.Value)))
 			default:
-				_, err = fmt.Fprintln(out, printable(string(entry.Key)))
+				_, err = fmt.Fprintln(out, cmdline.Printable(string(entry.Key)))
 			}
 			if printed++; err != nil || printed == *limit {
 				return errors.Join(err, out.Flush())
@@ -83,7 +77,7 @@ escapes. With --json, each line is a JSON object.`,
 func countCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "count [PREFIX]", Short: "Print the number of keys", Args: cobra.MaximumNArgs(1)}
 	bounds := boundsFlags(cmd)
-	asJSON := jsonFlag(cmd)
+	asJSON := cmdline.JSONFlag(cmd)
 	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
 		keys, err := bounds(strings.Join(args, ""))
 		if err != nil {
@@ -93,7 +87,7 @@ func countCommand() *cobra.Command {
 		if err != nil {
 			return err
 		} else if *asJSON {
-			return jsonLines(cmd.OutOrStdout()).Encode(map[string]int64{"keys": n})
+			return cmdline.JSONLines(cmd.OutOrStdout()).Encode(map[string]int64{"keys": n})
 		}
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), n)
 		return err
@@ -112,18 +106,18 @@ how many there were. They go one by one, and after a failure it is safe to run a
 	prefix := cmd.Flags().String("prefix", "", "delete the keys that start with this")
 	bounds := boundsFlags(cmd)
 	all := cmd.Flags().Bool("all", false, "delete every key")
-	notFromEnvironment(cmd, "prefix", "all")
+	cmdline.NotFromEnvironment(cmd, "prefix", "all")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		ranged := false
 		for _, name := range []string{"prefix", "from", "end"} {
 			// An empty one, as from an unset variable, would widen the range.
 			if f := cmd.Flag(name); f.Changed && f.Value.String() == "" {
-				return usagef("--%s is empty; to delete every key, use --all", name)
+				return cmdline.Usagef("--%s is empty; to delete every key, use --all", name)
 			}
 			ranged = ranged || cmd.Flag(name).Changed
 		}
 		if ranged && *all || (ranged || *all) && len(args) > 0 {
-			return usagef("give only one of a key, a range and --all")
+			return cmdline.Usagef("give only one of a key, a range and --all")
 		} else if ranged || *all {
 			return nil
 		}
@@ -143,7 +137,7 @@ how many there were. They go one by one, and after a failure it is safe to run a
 		}
 		n, err := s.DeleteRange(ctx, keys)
 		if err != nil {
-			return fmt.Errorf("after deleting %s: %w", count(int(n), "key"), err)
+			return fmt.Errorf("after deleting %s: %w", cmdline.Count(int(n), "key"), err)
 		}
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), n)
 		return err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/datadir"
 	"github.com/rafthost/raft-host/internal/operator/recovery"
 )
@@ -27,18 +28,18 @@ files, and is safe to interrupt and to run again.`,
 	}
 	dir := cmd.Flags().String("dir", "", "data directory `DIR` of the host that survived")
 	accept := cmd.Flags().Bool("accept-data-loss", false, "carry out the plan")
-	asJSON := jsonFlag(cmd)
-	require(cmd, "dir")
+	asJSON := cmdline.JSONFlag(cmd)
+	cmdline.Require(cmd, "dir")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *dir == "" {
-			return usageError{errors.New("--dir cannot be empty")}
+			return cmdline.UsageError{Err: errors.New("--dir cannot be empty")}
 		}
 		r, err := recovery.Run(cmd.Context(), *dir, *accept, slog.New(slog.DiscardHandler))
 		switch {
 		case err != nil:
 			return datadir.Advise(err)
 		case *asJSON:
-			return printJSON(cmd, r)
+			return cmdline.PrintJSON(cmd, r)
 		}
 		return printRecovery(cmd.OutOrStdout(), r)
 	}
@@ -67,7 +68,7 @@ func printRecovery(w io.Writer, r *recovery.Report) error {
 }
 
 func printRecoveryPlan(w io.Writer, r *recovery.Report) error {
-	fmt.Fprintf(w, "Host %s becomes the only host of a new cluster, which grows to %s as hosts join.\n", r.Host, count(r.Replicas, "replica"))
+	fmt.Fprintf(w, "Host %s becomes the only host of a new cluster, which grows to %s as hosts join.\n", r.Host, cmdline.Count(r.Replicas, "replica"))
 	if len(r.LeftBehind) > 0 {
 		fmt.Fprintf(w, "These hosts can never rejoin: %s.\n", names(r.LeftBehind))
 	}
@@ -87,15 +88,15 @@ func printRecoveryPlan(w io.Writer, r *recovery.Report) error {
 		}
 		rows = append(rows, row)
 	}
-	if err := printTable(w, "SHARD SLOTS VOTERS LAST UNCONFIRMED DATA", rows); err != nil {
+	if err := cmdline.PrintTable(w, "SHARD SLOTS VOTERS LAST UNCONFIRMED DATA", rows); err != nil {
 		return err
 	}
 	fmt.Fprintln(w, "\nWhat may be lost:")
 	if lostSlots > 0 {
-		fmt.Fprintf(w, "- Every key in %s, of which this host has no sound replica.\n", count(lostSlots, "slot"))
+		fmt.Fprintf(w, "- Every key in %s, of which this host has no sound replica.\n", cmdline.Count(lostSlots, "slot"))
 	}
 	for _, failure := range r.Failures {
-		fmt.Fprintf(w, "- A replica that cannot run: %s\n", printable(failure))
+		fmt.Fprintf(w, "- A replica that cannot run: %s\n", cmdline.Printable(failure))
 	}
 	fmt.Fprint(w, `- Any write after a shard's LAST entry, even if it was acknowledged.
 - Unconfirmed entries take effect, even if their clients saw an error.

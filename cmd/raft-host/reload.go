@@ -3,6 +3,7 @@ package main
 import (
 	"log/slog"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -37,7 +38,7 @@ func reload(cmd *cobra.Command, f *daemonFlags, s *daemon.Server, log *slog.Logg
 		}
 	})
 	if len(waiting) > 0 {
-		log.Warn("changed settings take effect at the next start", "file", file, "settings", names(waiting))
+		log.Warn("changed settings take effect at the next start", "file", file, "settings", strings.Join(waiting, ","))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rafthost/raft-host/internal/base/level"
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/internal/daemon"
 	"github.com/rafthost/raft-host/kv/ops"
@@ -61,35 +62,35 @@ func (f *daemonFlags) config(cmd *cobra.Command) (daemon.Config, error) {
 	cfg.Transport = strings.ToLower(cfg.Transport)
 	switch {
 	case cfg.Transport != "quic" && cfg.Transport != "tcp":
-		return cfg, usagef("--transport must be quic or tcp, not %q", f.cfg.Transport)
+		return cfg, cmdline.Usagef("--transport must be quic or tcp, not %q", f.cfg.Transport)
 	case cfg.Shards < 1 || cfg.Shards > ops.Slots:
-		return cfg, usagef("--shards must be from 1 to %d", ops.Slots)
+		return cfg, cmdline.Usagef("--shards must be from 1 to %d", ops.Slots)
 	case cfg.Replicas < 1:
-		return cfg, usagef("--replicas must be at least 1")
+		return cfg, cmdline.Usagef("--replicas must be at least 1")
 	case cfg.Host.ElectionTimeout <= 0:
-		return cfg, usagef("--election-timeout must be positive")
+		return cfg, cmdline.Usagef("--election-timeout must be positive")
 	case f.logMiB < 1 || f.logMiB > maxMiB:
-		return cfg, usagef("--raft-log-mib must be from 1 to %d", maxMiB)
+		return cfg, cmdline.Usagef("--raft-log-mib must be from 1 to %d", maxMiB)
 	case f.catchUpMiB < -1 || f.catchUpMiB == 0 || f.catchUpMiB > maxMiB:
-		return cfg, usagef("--catch-up-mib must be from 1 to %d, or -1", maxMiB)
+		return cfg, cmdline.Usagef("--catch-up-mib must be from 1 to %d, or -1", maxMiB)
 	case f.splitMiB < -1 || f.splitMiB == 0 || f.splitMiB > maxMiB:
-		return cfg, usagef("--split-mib must be from 1 to %d, or -1", maxMiB)
+		return cfg, cmdline.Usagef("--split-mib must be from 1 to %d, or -1", maxMiB)
 	case cfg.ReplaceAfter == 0:
-		return cfg, usagef("--replace-after must be positive, or -1s for never")
+		return cfg, cmdline.Usagef("--replace-after must be positive, or -1s for never")
 	case cfg.Host.MaxLevel < level.First || cfg.Host.MaxLevel > level.Max:
-		return cfg, usagef("--max-level must be from %d to %d", level.First, level.Max)
+		return cfg, cmdline.Usagef("--max-level must be from %d to %d", level.First, level.Max)
 	case cfg.MaxMoves < 1:
-		return cfg, usagef("--max-moves must be at least 1")
+		return cfg, cmdline.Usagef("--max-moves must be at least 1")
 	case f.minFreeMiB < -1 || f.minFreeMiB > maxMiB:
-		return cfg, usagef("--min-free-mib must be from -1 to %d", maxMiB)
+		return cfg, cmdline.Usagef("--min-free-mib must be from -1 to %d", maxMiB)
 	case f.snapshotRate < -1 || f.snapshotRate == 0 || f.snapshotRate > maxMiB:
-		return cfg, usagef("--snapshot-rate-mib must be from 1 to %d, or -1", maxMiB)
+		return cfg, cmdline.Usagef("--snapshot-rate-mib must be from 1 to %d, or -1", maxMiB)
 	case f.memoryMiB != 0 && (f.memoryMiB < daemon.MinMemoryBytes>>20 || f.memoryMiB > maxMiB):
-		return cfg, usagef("--memory-mib must be from %d to %d, or 0", daemon.MinMemoryBytes>>20, maxMiB)
+		return cfg, cmdline.Usagef("--memory-mib must be from %d to %d, or 0", daemon.MinMemoryBytes>>20, maxMiB)
 	case f.memoryMiB != 0 && f.cacheMiB > f.memoryMiB/2:
-		return cfg, usagef("--cache-mib must be at most half of --memory-mib")
+		return cfg, cmdline.Usagef("--cache-mib must be at most half of --memory-mib")
 	case f.cacheMiB < 0 || f.cacheMiB == 0 && cmd.Flags().Changed("cache-mib") || f.cacheMiB > maxMiB:
-		return cfg, usagef("--cache-mib must be from 1 to %d", maxMiB)
+		return cfg, cmdline.Usagef("--cache-mib must be from 1 to %d", maxMiB)
 	}
 	cfg.SplitBytes, cfg.CacheBytes, cfg.MemoryBytes = f.splitMiB<<20, f.cacheMiB<<20, f.memoryMiB<<20
 	cfg.Host.LogBytes, cfg.Host.SnapshotBytesPerSecond = f.logMiB<<20, f.snapshotRate<<20
@@ -132,8 +133,8 @@ leaderships over and stops it. SIGHUP reloads its credentials and log level.`,
 	flags.StringVar(&cfg.Access.TokensFile, "api-tokens", "", "require a bearer token from this `FILE` of \"ROLE TOKEN\" lines")
 	flags.StringSliceVar(&cfg.Access.HostNames, "api-names", nil, "more DNS `NAMES` by which clients without tokens reach this host")
 	flags.BoolVar(&cfg.Access.Insecure, "insecure", false, "serve clients off loopback without TLS or tokens")
-	removedStatus := flags.Uint8("removed-exit-status", exitFailed, "exit `STATUS` of a host that was removed from its cluster, which no restart can help")
-	require(cmd, "name", "dir")
+	removedStatus := flags.Uint8("removed-exit-status", cmdline.ExitFailed, "exit `STATUS` of a host that was removed from its cluster, which no restart can help")
+	cmdline.Require(cmd, "name", "dir")
 	cmd.MarkFlagsOneRequired("key-file", "peer-ca")
 	cmd.MarkFlagsMutuallyExclusive("key-file", "peer-ca")
 	cmd.MarkFlagsRequiredTogether("peer-ca", "peer-cert", "peer-key")
@@ -146,13 +147,13 @@ leaderships over and stops it. SIGHUP reloads its credentials and log level.`,
 			return err
 		}
 		if err := checkHost(&cfg, *bootstrap); err != nil {
-			return usageError{err}
+			return cmdline.UsageError{Err: err}
 		}
 		if cfg.Identity, err = loadIdentity(flags); err != nil {
 			return err
 		}
 		if err = serve(cmd, f, cfg); errors.Is(err, daemon.ErrRemoved) {
-			return statusError{err, int(*removedStatus)}
+			return cmdline.StatusError{Err: err, Status: int(*removedStatus)}
 		}
 		return err
 	}

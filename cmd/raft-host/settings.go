@@ -13,38 +13,22 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rafthost/raft-host/internal/base/textfile"
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 )
 
 const (
-	envPrefix      = "RAFT_HOST_"
 	maxConfigBytes = 1 << 20
 	// setByConfig is the annotation of a flag whose value is from the --config file.
 	setByConfig = "set by config"
-	// commandLineOnly is the annotation of a flag that the environment does not set.
-	commandLineOnly = "command line only"
 )
-
-func envName(flag string) string {
-	return envPrefix + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
-}
 
 // applySettings fills the flags that the command line left out, first from the
 // environment and then from the --config file.
 func applySettings(cmd *cobra.Command) error {
-	flags := cmd.Flags()
-	var unset []string
-	flags.VisitAll(func(f *pflag.Flag) {
-		if !f.Changed && len(f.Annotations[cobra.FlagSetByCobraAnnotation])+len(f.Annotations[commandLineOnly]) == 0 {
-			unset = append(unset, f.Name)
-		}
-	})
-	for _, name := range unset {
-		if value := os.Getenv(envName(name)); value != "" {
-			if err := flags.Set(name, value); err != nil {
-				return fmt.Errorf("%s: %w", envName(name), err)
-			}
-		}
+	if err := cmdline.ApplyEnvironment(cmd); err != nil {
+		return err
 	}
+	flags := cmd.Flags()
 	config := flags.Lookup("config")
 	if config == nil {
 		return nil
@@ -64,14 +48,14 @@ func warnOfUnknownVariables(cmd *cobra.Command) {
 	known := map[string]bool{}
 	var visit func(*cobra.Command)
 	visit = func(c *cobra.Command) {
-		c.Flags().VisitAll(func(f *pflag.Flag) { known[envName(f.Name)] = true })
+		c.Flags().VisitAll(func(f *pflag.Flag) { known[cmdline.EnvName(f.Name)] = true })
 		for _, sub := range c.Commands() {
 			visit(sub)
 		}
 	}
 	visit(cmd.Root())
 	for _, pair := range os.Environ() {
-		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, envPrefix) && !known[name] {
+		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, cmdline.EnvPrefix) && !known[name] {
 			fmt.Fprintf(cmd.ErrOrStderr(), "raft-host: ignoring %s, which belongs to no flag\n", name)
 		}
 	}

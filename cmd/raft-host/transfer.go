@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rafthost/raft-host/internal/base/vfs"
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/kv/client"
 	"github.com/rafthost/raft-host/kv/ops"
 )
@@ -41,11 +42,11 @@ keys that change meanwhile may come as before or as after the change.`,
 	}
 	prefix := cmd.Flags().String("prefix", "", "only the keys that start with this")
 	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
-		counter, exported := newCounter(cmd, "exporting"), 0
+		counter, exported := cmdline.NewCounter(cmd, "exporting"), 0
 		export := func(w io.Writer) error {
 			defer counter.Close()
 			out := bufio.NewWriter(w)
-			lines := jsonLines(out)
+			lines := cmdline.JSONLines(out)
 			for entry, err := range s.Entries(ctx, ops.Scan{Prefix: []byte(*prefix), Limit: ops.MaxPageEntries}) {
 				if entry.Version = 0; err == nil {
 					err = lines.Encode(newRecord(entry, true))
@@ -65,7 +66,7 @@ keys that change meanwhile may come as before or as after the change.`,
 			err = replaceFile(args[0], export)
 		}
 		if err == nil {
-			fmt.Fprintln(cmd.ErrOrStderr(), "exported", count(exported, "key"))
+			fmt.Fprintln(cmd.ErrOrStderr(), "exported", cmdline.Count(exported, "key"))
 		}
 		return err
 	})
@@ -116,17 +117,17 @@ again is safe. Of several lines with one key, the last wins.`,
 			defer f.Close()
 			in = f
 		}
-		im := &importer{store: s, counter: newCounter(cmd, "importing"), room: semaphore.NewWeighted(importBytes), anyExpiry: *anyExpiry}
+		im := &importer{store: s, counter: cmdline.NewCounter(cmd, "importing"), room: semaphore.NewWeighted(importBytes), anyExpiry: *anyExpiry}
 		unit, texts := splitRecords(in, maxLineBytes)
 		im.run(ctx, texts)
 		var expired string
 		if im.expired > 0 {
-			expired = fmt.Sprintf("; %s had already expired, which removes a key", count(im.expired, unit))
+			expired = fmt.Sprintf("; %s had already expired, which removes a key", cmdline.Count(im.expired, unit))
 		}
 		if im.err != nil {
-			return fmt.Errorf("%s %d: %w; every %[1]s before it is stored (%[4]s in all%s), and importing again is safe", unit, im.failedLine, im.err, count(im.stored, "key"), expired)
+			return fmt.Errorf("%s %d: %w; every %[1]s before it is stored (%[4]s in all%s), and importing again is safe", unit, im.failedLine, im.err, cmdline.Count(im.stored, "key"), expired)
 		}
-		fmt.Fprintln(cmd.ErrOrStderr(), "imported", count(im.stored, "key")+expired)
+		fmt.Fprintln(cmd.ErrOrStderr(), "imported", cmdline.Count(im.stored, "key")+expired)
 		return nil
 	})
 }

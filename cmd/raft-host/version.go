@@ -6,6 +6,8 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 )
 
 type versionReport struct {
@@ -24,11 +26,11 @@ func buildVersion() versionReport {
 
 func versionCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "version", Short: "Print this binary's version", Args: cobra.NoArgs}
-	asJSON := jsonFlag(cmd)
+	asJSON := cmdline.JSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		v := buildVersion()
 		if *asJSON {
-			return printJSON(cmd, v)
+			return cmdline.PrintJSON(cmd, v)
 		}
 		_, err := fmt.Fprintln(cmd.OutOrStdout(), "raft-host", v.Version, v.Go, v.Platform)
 		return err

@@ -1,4 +1,4 @@
-package main
+package commands
 
 import (
 	"context"
@@ -11,12 +11,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 
 func balanceCommand() *cobra.Command {
-	return family("balance", "Steer the automatic placement of replicas and leaders",
+	return cmdline.Family("balance", "Steer the automatic placement of replicas and leaders",
 		balanceSwitchCommand("on", "Place replicas and leaders automatically, as a new cluster does"),
 		balanceSwitchCommand("off", "Move no replica or leader unless told to, and replace no dead host"),
 		balancePlanCommand())
@@ -49,7 +50,7 @@ type stepReport struct {
 
 func balancePlanCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "plan", Short: "Show what balancing is doing and would do; changes nothing", Args: cobra.NoArgs}
-	asJSON := jsonFlag(cmd)
+	asJSON := cmdline.JSONFlag(cmd)
 	return withOperator(cmd, func(ctx context.Context, o operator, _ []string) error {
 		res, err := ask(ctx, o, clusterAPI.PlanBalance, &rafthostv1.PlanBalanceRequest{})
 		if err != nil {
@@ -60,7 +61,7 @@ func balancePlanCommand() *cobra.Command {
 			plan.Steps = append(plan.Steps, stepReport{s.GetId(), s.GetReason(), s.GetFrom(), s.GetTo(), s.GetFromLeader(), s.GetToLeader()})
 		}
 		if *asJSON {
-			return printJSON(cmd, plan)
+			return cmdline.PrintJSON(cmd, plan)
 		}
 		return plan.print(cmd.OutOrStdout())
 	})
@@ -82,7 +83,7 @@ func (p planReport) print(w io.Writer) error {
 		}
 		rows = append(rows, []string{id, s.Reason, names(s.From), names(s.To), s.FromLeader, s.ToLeader})
 	}
-	return printTable(w, "SHARD REASON FROM TO LEADER NEW-LEADER", rows)
+	return cmdline.PrintTable(w, "SHARD REASON FROM TO LEADER NEW-LEADER", rows)
 }
 
 func replicasCommand() *cobra.Command {
@@ -100,7 +101,7 @@ as the copy takes unless --timeout is given. The change goes on without it.`,
 		if len(args) == 1 {
 			n, err := strconv.ParseUint(args[0], 10, 31)
 			if err != nil || n == 0 {
-				return usagef("%q is not a number of replicas", args[0])
+				return cmdline.Usagef("%q is not a number of replicas", args[0])
 			}
 			return o.setReplicas(ctx, cmd, int(n), !*noWait)
 		}
@@ -136,7 +137,7 @@ func (o operator) setReplicas(ctx context.Context, cmd *cobra.Command, n int, wa
 		fmt.Fprintln(cmd.ErrOrStderr(), "no shard is resized until 'raft-host balance on'")
 	}
 	if pinned > 0 {
-		fmt.Fprintf(cmd.ErrOrStderr(), "%s placed by hand will not be resized until 'raft-host shard unpin'\n", count(pinned, "shard"))
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s placed by hand will not be resized until 'raft-host shard unpin'\n", cmdline.Count(pinned, "shard"))
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), "the replication factor is", n)
 	return err
@@ -158,7 +159,7 @@ func (o operator) await(ctx context.Context, progress io.Writer, work string, le
 			if len(shards) == 0 {
 				return refusal
 			}
-			text := fmt.Sprintf("%s left %s\n", count(len(shards), "shard"), work)
+			text := fmt.Sprintf("%s left %s\n", cmdline.Count(len(shards), "shard"), work)
 			text += listNotes(slices.DeleteFunc(shards, func(s shardReport) bool { return s.notes() == "" }))
 			if text != shown && time.Since(shownAt) >= time.Second {
 				shown, shownAt = text, time.Now()
@@ -182,7 +183,7 @@ The command waits for as long as the copy takes, unless --timeout is given.
 Once started, a repair goes on without it.`,
 	}
 	at := cmd.Flags().String("host", "", "the replica's `HOST`")
-	require(cmd, "host")
+	cmdline.Require(cmd, "host")
 	return onOneShard(cmd, func(ctx context.Context, o operator, id uint64) (string, error) {
 		// This fails within the timeout if the cluster is out of reach.
 		if _, err := o.settledSurvey(ctx, []uint64{id}, shardReport.electing); err != nil {
@@ -204,12 +205,12 @@ func shardUnpinCommand() *cobra.Command {
 			return err
 		}
 		if *all == (len(ids) > 0) {
-			return usagef("name the shards to unpin, or give --all")
+			return cmdline.Usagef("name the shards to unpin, or give --all")
 		}
 		if _, err := ask(ctx, o, clusterAPI.UnpinShards, &rafthostv1.UnpinShardsRequest{Ids: ids}); err != nil {
 			return err
 		}
-		what := count(len(ids), "shard")
+		what := cmdline.Count(len(ids), "shard")
 		if *all {
 			what = "all shards"
 		}

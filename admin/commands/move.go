@@ -1,4 +1,4 @@
-package main
+package commands
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
@@ -35,16 +36,16 @@ Once started, a move goes on without it.`,
 	flags.Uint64Var(&req.IfIndex, "if-index", 0, "refuse unless the shard's configuration has this `INDEX` (CONFIG in 'shard list')")
 	all := flags.Bool("all", false, "move every shard")
 	noWait := flags.Bool("no-wait", false, "return once each shard has committed its target")
-	require(cmd, "to")
+	cmdline.Require(cmd, "to")
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) (err error) {
 		if req.Ids, err = parseShardIDs(args); err != nil {
 			return err
 		}
 		switch {
 		case *all == (len(args) > 0):
-			return usagef("name the shards to move, or give --all")
+			return cmdline.Usagef("name the shards to move, or give --all")
 		case flags.Changed("if-index") && (len(req.Ids) != 1 || req.IfIndex == 0):
-			return usagef("--if-index takes one shard, and an index above 0")
+			return cmdline.Usagef("--if-index takes one shard, and an index above 0")
 		}
 		for i, name := range req.Voters {
 			req.Voters[i] = strings.TrimSpace(name)
@@ -88,7 +89,7 @@ func (m *move) run(ctx context.Context, out io.Writer, wait bool) error {
 		}
 	}
 	if done := total - len(m.failures); done > 0 {
-		fmt.Fprintln(out, count(done, "shard"), state, names(m.req.GetVoters()))
+		fmt.Fprintln(out, cmdline.Count(done, "shard"), state, names(m.req.GetVoters()))
 	}
 	if more := len(m.failures) - shardsShown; more > 0 {
 		m.failures = append(m.failures[:shardsShown], fmt.Errorf("and %d more", more))
@@ -144,7 +145,7 @@ func (m *move) follow(ctx context.Context, ids []uint64, oldIndex map[uint64]uin
 			if len(ids) == 0 {
 				break
 			}
-			text := fmt.Sprintf("%d of %s done\n%s", total-len(ids), count(total, "shard"), listNotes(pending))
+			text := fmt.Sprintf("%d of %s done\n%s", total-len(ids), cmdline.Count(total, "shard"), listNotes(pending))
 			if text != shown && time.Since(shownAt) >= time.Second {
 				shown, shownAt = text, time.Now()
 				fmt.Fprint(m.progress, text)
@@ -152,7 +153,7 @@ func (m *move) follow(ctx context.Context, ids []uint64, oldIndex map[uint64]uin
 			err = remote.Pause(ctx, attempt)
 		}
 		if err != nil {
-			return fmt.Errorf("stopped waiting for %s, still on the way: %w\n%s", count(len(ids), "shard"), err, strings.TrimRight(listNotes(pending), "\n"))
+			return fmt.Errorf("stopped waiting for %s, still on the way: %w\n%s", cmdline.Count(len(ids), "shard"), err, strings.TrimRight(listNotes(pending), "\n"))
 		}
 	}
 	return nil
@@ -185,7 +186,7 @@ func listNotes(shards []shardReport) string {
 		if notes == "" {
 			notes = "committing"
 		}
-		fmt.Fprintf(&b, "  shard %d: %s\n", s.ID, printable(notes))
+		fmt.Fprintf(&b, "  shard %d: %s\n", s.ID, cmdline.Printable(notes))
 	}
 	if more := len(shards) - shardsShown; more > 0 {
 		fmt.Fprintf(&b, "  and %d more\n", more)

@@ -1,10 +1,11 @@
-package main
+package commands
 
 import (
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 
@@ -162,11 +163,11 @@ func (s shardReport) notes() string {
 		case r.Stuck:
 			note("the state machine on %s is stuck", r.Host)
 		case r.Outpaced:
-			note("%s cannot catch up: the shard is written faster than it is copied (%s sent, lag %d)", r.Host, byteSize(r.CopiedBytes), r.Lag)
+			note("%s cannot catch up: the shard is written faster than it is copied (%s sent, lag %d)", r.Host, cmdline.ByteSize(r.CopiedBytes), r.Lag)
 		case r.Copying:
-			note("%s copying: %s sent, lag %d", r.Host, byteSize(r.CopiedBytes), r.Lag)
+			note("%s copying: %s sent, lag %d", r.Host, cmdline.ByteSize(r.CopiedBytes), r.Lag)
 		case slices.Contains(s.Learners, r.Host):
-			note("%s learning: %s sent, lag %d", r.Host, byteSize(r.CopiedBytes), r.Lag)
+			note("%s learning: %s sent, lag %d", r.Host, cmdline.ByteSize(r.CopiedBytes), r.Lag)
 		}
 	}
 	return strings.Join(notes, "; ")
@@ -178,3 +179,5 @@ func (s sideReport) String() string {
 	}
 	return fmt.Sprintf("%d of %d reachable", s.Reachable, s.Voters)
 }
+
+func names(hosts []string) string { return strings.Join(hosts, ",") }

@@ -1,4 +1,4 @@
-package main
+package commands
 
 import (
 	"cmp"
@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/internal/operator/backup"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
@@ -34,7 +35,7 @@ at different times, so the backup is not of one instant.`
 			return err
 		}
 		d := &dumper{operator: o, hosts: hosts.GetHosts(), bySlot: map[int]shardReport{}}
-		progress := newCounter(cmd, "copying")
+		progress := cmdline.NewCounter(cmd, "copying")
 		m, err := backup.Write(args[0], hosts.GetClusterId(), func(slot int, restart func() (io.Writer, error)) (uint64, uint64, error) {
 			return d.dump(ctx, slot, restart)
 		}, func(f backup.File) { _ = progress.Add64(f.Keys) })
@@ -47,7 +48,7 @@ at different times, so the backup is not of one instant.`
 
 func printBackup(cmd *cobra.Command, done string, m *backup.Manifest) error {
 	keys, size := m.Totals()
-	_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s %s from %s (%s)\n", done, count(int(keys), "key"), count(len(m.Files), "shard"), byteSize(uint64(size)))
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s %s from %s (%s)\n", done, cmdline.Count(int(keys), "key"), cmdline.Count(len(m.Files), "shard"), cmdline.ByteSize(uint64(size)))
 	return err
 }
 

@@ -1,4 +1,4 @@
-package main
+package commands
 
 import (
 	"cmp"
@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/internal/operator/backup"
 	"github.com/rafthost/raft-host/kv/client"
@@ -37,7 +38,7 @@ type restoreMark struct {
 }
 
 func (m *restoreMark) String() string {
-	return fmt.Sprintf("the backup of cluster %s taken at %s", printable(m.Cluster), m.Taken.Format(time.RFC3339))
+	return fmt.Sprintf("the backup of cluster %s taken at %s", cmdline.Printable(m.Cluster), m.Taken.Format(time.RFC3339))
 }
 
 // readRestoreMark returns nil unless a restore is unfinished.
@@ -201,7 +202,7 @@ func (o operator) loadPart(ctx context.Context, part []byte) error {
 }
 
 func (o operator) load(ctx context.Context, cmd *cobra.Command, dir string, m *backup.Manifest) error {
-	progress := newCounter(cmd, "loading")
+	progress := cmdline.NewCounter(cmd, "loading")
 	defer func() { _ = progress.Finish() }()
 	loads, ctx := errgroup.WithContext(ctx)
 	loads.SetLimit(loadsInFlight)

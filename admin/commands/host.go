@@ -1,4 +1,4 @@
-package main
+package commands
 
 import (
 	"context"
@@ -9,11 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 
 func hostCommand() *cobra.Command {
-	return family("host", "List, drain and remove hosts", hostListCommand(), hostDrainCommand(), hostRemoveCommand())
+	return cmdline.Family("host", "List, drain and remove hosts", hostListCommand(), hostDrainCommand(), hostRemoveCommand())
 }
 
 type hostReport struct {
@@ -69,12 +70,12 @@ func printHosts(w io.Writer, hosts []hostReport) error {
 		}
 		rows = append(rows, []string{h.Name, state, h.API, h.Address, fmt.Sprint(h.Replicas), fmt.Sprint(h.Leaders), h.Version, h.Zone})
 	}
-	return printTable(w, "HOST STATE API PEER REPLICAS LEADERS VERSION ZONE", rows)
+	return cmdline.PrintTable(w, "HOST STATE API PEER REPLICAS LEADERS VERSION ZONE", rows)
 }
 
 func hostListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "Show each host's state, addresses, load and version", Args: cobra.NoArgs}
-	asJSON := jsonFlag(cmd)
+	asJSON := cmdline.JSONFlag(cmd)
 	return withOperator(cmd, func(ctx context.Context, o operator, _ []string) error {
 		s, err := o.survey(ctx, nil)
 		if err != nil {
@@ -85,7 +86,7 @@ func hostListCommand() *cobra.Command {
 			return err
 		}
 		if *asJSON {
-			return printJSON(cmd, map[string][]hostReport{"hosts": hosts})
+			return cmdline.PrintJSON(cmd, map[string][]hostReport{"hosts": hosts})
 		}
 		return printHosts(cmd.OutOrStdout(), hosts)
 	})
@@ -112,7 +113,7 @@ unless --timeout is given. The drain goes on without it.`,
 		case *noWait:
 			state = "is draining"
 		case err == nil:
-			err = o.await(ctx, cmd.ErrOrStderr(), "on "+printable(name), func(s survey, hosts *rafthostv1.ListHostsResponse) ([]shardReport, error) {
+			err = o.await(ctx, cmd.ErrOrStderr(), "on "+cmdline.Printable(name), func(s survey, hosts *rafthostv1.ListHostsResponse) ([]shardReport, error) {
 				if slices.ContainsFunc(hosts.GetHosts(), func(h *rafthostv1.Host) bool { return h.GetName() == name && !h.GetDraining() }) {
 					return nil, errors.New("the drain was cancelled")
 				}
@@ -123,7 +124,7 @@ unless --timeout is given. The drain goes on without it.`,
 			})
 		}
 		if err == nil {
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), "host", printable(name), state)
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "host", cmdline.Printable(name), state)
 		}
 		return err
 	})
@@ -152,7 +153,7 @@ never rejoin, but an empty one can take its name.`,
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
 		_, err := ask(ctx, o, clusterAPI.RemoveHost, &rafthostv1.RemoveHostRequest{Host: args[0]})
 		if err == nil {
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), "host", printable(args[0]), "is removed")
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "host", cmdline.Printable(args[0]), "is removed")
 		}
 		return err
 	})

@@ -1,8 +1,9 @@
-package main
+package commands
 
 import (
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -12,13 +13,11 @@ import (
 
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/otel/trace"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/rafthost/raft-host/internal/base/backoff"
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/internal/operator/insight"
-	"github.com/rafthost/raft-host/kv/client"
-	"github.com/rafthost/raft-host/kv/ops"
 )
 
 const (
@@ -27,30 +26,12 @@ const (
 )
 
 func traceCommand() *cobra.Command {
-	put := &cobra.Command{Use: "put KEY VALUE", Short: "Write a key, and show where the time went", Args: cobra.ExactArgs(2)}
-	withTrace(put, "write", func(ctx context.Context, c *client.Client, args []string) (requests int, err error) {
-		_, err = c.Put(ctx, []byte(args[0]), []byte(args[1]))
-		return 1, err
-	})
-	get := &cobra.Command{Use: "get KEY...", Short: "Read keys at once, and show where the time went", Args: cobra.MinimumNArgs(1)}
-	withTrace(get, "read", func(ctx context.Context, c *client.Client, keys []string) (requests int, err error) {
-		var reads errgroup.Group
-		for _, key := range keys {
-			reads.Go(func() error {
-				if _, err := c.Get(ctx, []byte(key)); !errors.Is(err, ops.ErrNotFound) {
-					return err
-				}
-				return nil
-			})
-		}
-		return len(keys), reads.Wait()
-	})
 	show := &cobra.Command{Use: "show TRACE-ID", Short: "Show a recent trace, named in a log, an exemplar or a traceparent", Args: cobra.ExactArgs(1)}
-	asJSON := jsonFlag(show)
+	asJSON := cmdline.JSONFlag(show)
 	withOperator(show, func(ctx context.Context, o operator, args []string) error {
 		id, err := trace.TraceIDFromHex(strings.ToLower(args[0]))
 		if err != nil {
-			return usagef("a trace's ID is 32 hexadecimal digits")
+			return cmdline.Usagef("a trace's ID is 32 hexadecimal digits")
 		}
 		w, err := fetch[insight.Waterfall](ctx, o, insight.TracePath+id.String())
 		if err != nil {
@@ -58,7 +39,7 @@ func traceCommand() *cobra.Command {
 		}
 		return printWaterfall(show, w, *asJSON)
 	})
-	return family("trace", "Run a request traced, and print its waterfall across hosts", put, get, show)
+	return cmdline.Family("trace", "Print the waterfall of a request across hosts", show)
 }
 
 func fetch[T any](ctx context.Context, o operator, path string) (T, error) {
@@ -67,20 +48,31 @@ func fetch[T any](ctx context.Context, o operator, path string) (T, error) {
 	return remote.GetJSON[T](ctx, o.pool, path)
 }
 
-// withTrace makes cmd run requests under a new trace, and print the spans named op.
-func withTrace(cmd *cobra.Command, op string, run func(context.Context, *client.Client, []string) (requests int, err error)) {
-	asJSON := jsonFlag(cmd)
+// A Connection is how to reach a cluster, as a command's flags gave it.
+type Connection struct {
+	// Endpoints are the addresses of any of the hosts.
+	Endpoints []string
+	// Token is the bearer token, if any.
+	Token string
+	// TLS is nil unless a flag asked for TLS.
+	TLS *tls.Config
+	// Timeout is how long to keep trying a request.
+	Timeout time.Duration
+}
+
+// Traced makes cmd send requests of the application's own under a new trace, and
+// print their waterfall across the hosts. The send function passes the span context
+// of ctx on, as a traceparent header, and returns how many requests it made. Op is
+// their kind: "write" or "read".
+func Traced(cmd *cobra.Command, op string, send func(ctx context.Context, to Connection, args []string) (requests int, err error)) *cobra.Command {
+	asJSON := cmdline.JSONFlag(cmd)
 	wait := cmd.Flags().Duration("wait", 2*time.Second, "how long to wait for the slower replicas' spans")
-	withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
-		c, err := client.New(o.client)
-		if err != nil {
-			return err
-		}
-		defer c.Close()
+	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
 		caller := trace.SpanContextConfig{TraceFlags: trace.FlagsSampled}
 		_, _ = rand.Read(caller.TraceID[:]) // it never fails
 		_, _ = rand.Read(caller.SpanID[:])
-		requests, failure := run(trace.ContextWithSpanContext(ctx, trace.NewSpanContext(caller)), c, args)
+		to := Connection{o.client.Endpoints, o.client.Token, o.client.TLS, o.timeout}
+		requests, failure := send(trace.ContextWithSpanContext(ctx, trace.NewSpanContext(caller)), to, args)
 		w, err := awaitTrace(ctx, o, insight.TracePath+caller.TraceID.String()+"?only="+op, requests, *wait)
 		if failure != nil && len(w.Rows) == 0 {
 			return failure
@@ -118,7 +110,7 @@ func printWaterfall(cmd *cobra.Command, w insight.Waterfall, asJSON bool) error 
 		return fmt.Errorf("no host has spans of trace %s: it is too old, or the hosts' OTEL_* variables keep it from being traced", w.Trace)
 	}
 	if asJSON {
-		return printJSON(cmd, w)
+		return cmdline.PrintJSON(cmd, w)
 	}
 	return drawWaterfall(cmd.OutOrStdout(), w)
 }
@@ -129,12 +121,12 @@ func drawWaterfall(out io.Writer, w insight.Waterfall) error {
 	fmt.Fprintf(table, "  SPAN\tHOST\t%8s\t0%*s\n", "TIME", barCells-1, insight.FormatDuration(w.Extent))
 	cell := func(d time.Duration) int { return int(float64(d)/float64(max(w.Extent, 1))*barCells + .5) }
 	for _, r := range w.Rows {
-		mark, ink, name := " ", "░", strings.Repeat("  ", r.Depth)+printable(r.Name)
+		mark, ink, name := " ", "░", strings.Repeat("  ", r.Depth)+cmdline.Printable(r.Name)
 		if r.Critical {
 			mark, ink = "*", "█"
 		}
 		if r.Peer != "" {
-			name += " → " + printable(r.Peer)
+			name += " → " + cmdline.Printable(r.Peer)
 		}
 		from := min(cell(r.Offset), barCells-1)
 		bar := strings.Repeat(ink, max(0, cell(r.Offset+r.Duration)-from))
@@ -143,13 +135,13 @@ func drawWaterfall(out io.Writer, w insight.Waterfall) error {
 		}
 		bar = strings.Repeat(" ", from) + bar
 		if r.Note != "" {
-			bar = fmt.Sprintf("%-*s  %s", barCells, bar, printable(r.Note))
+			bar = fmt.Sprintf("%-*s  %s", barCells, bar, cmdline.Printable(r.Note))
 		}
-		fmt.Fprintf(table, "%s %s\t%s\t%8s\t%s\n", mark, name, printable(r.Host), insight.FormatDuration(r.Duration), bar)
+		fmt.Fprintf(table, "%s %s\t%s\t%8s\t%s\n", mark, name, cmdline.Printable(r.Host), insight.FormatDuration(r.Duration), bar)
 	}
 	fmt.Fprintln(table)
 	for _, finding := range w.Findings {
-		fmt.Fprintln(table, printable(finding))
+		fmt.Fprintln(table, cmdline.Printable(finding))
 	}
 	return table.Flush()
 }

@@ -1,4 +1,4 @@
-package main
+package commands
 
 import (
 	"context"
@@ -6,6 +6,8 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 )
 
 type statusReport struct {
@@ -35,7 +37,7 @@ func statusCommand() *cobra.Command {
 The exit status is 1 when a shard still has no quorum at the timeout.`,
 		Args: cobra.NoArgs,
 	}
-	asJSON := jsonFlag(cmd)
+	asJSON := cmdline.JSONFlag(cmd)
 	return withOperator(cmd, func(ctx context.Context, o operator, _ []string) error {
 		s, err := o.settledSurvey(ctx, nil, func(s shardReport) bool { return !s.Quorum })
 		if err != nil {
@@ -50,12 +52,12 @@ The exit status is 1 when a shard still has no quorum at the timeout.`,
 		r.Level, r.versions = versions.Level, versions
 		r.Restore = o.unfinishedRestore(ctx)
 		if *asJSON {
-			err = printJSON(cmd, r)
+			err = cmdline.PrintJSON(cmd, r)
 		} else {
 			err = r.print(cmd.OutOrStdout())
 		}
 		if err == nil && !r.Healthy {
-			err = fmt.Errorf("no quorum in %d of %s", len(r.NoQuorum), count(r.Shards, "shard"))
+			err = fmt.Errorf("no quorum in %d of %s", len(r.NoQuorum), cmdline.Count(r.Shards, "shard"))
 		}
 		return err
 	})
@@ -81,7 +83,7 @@ func summarize(s survey) statusReport {
 }
 
 func (r statusReport) print(w io.Writer) error {
-	fmt.Fprintf(w, "cluster %s: %d of %s have a quorum\n\n", r.Cluster, r.Shards-len(r.NoQuorum), count(r.Shards, "shard"))
+	fmt.Fprintf(w, "cluster %s: %d of %s have a quorum\n\n", r.Cluster, r.Shards-len(r.NoQuorum), cmdline.Count(r.Shards, "shard"))
 	if err := printHosts(w, r.Hosts); err != nil {
 		return err
 	}
@@ -94,7 +96,7 @@ func (r statusReport) print(w io.Writer) error {
 		fmt.Fprintln(w, "\nBalancing is off: no host is filled or replaced until 'raft-host balance on'.")
 	}
 	if r.Pinned > 0 {
-		fmt.Fprintf(w, "\nPlaced by hand, and left there until 'raft-host shard unpin': %s.\n", count(r.Pinned, "shard"))
+		fmt.Fprintf(w, "\nPlaced by hand, and left there until 'raft-host shard unpin': %s.\n", cmdline.Count(r.Pinned, "shard"))
 	}
 	section := func(title string, shards []shardReport) {
 		if len(shards) > 0 {
@@ -105,7 +107,7 @@ func (r statusReport) print(w io.Writer) error {
 	section("Under way", r.Changing)
 	section("Degraded", r.Degraded)
 	if notes := r.Directory.notes(); notes != "" {
-		fmt.Fprintf(w, "\nDirectory (data does not depend on it): %s\n", printable(notes))
+		fmt.Fprintf(w, "\nDirectory (data does not depend on it): %s\n", cmdline.Printable(notes))
 	}
 	return nil
 }

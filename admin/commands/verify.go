@@ -1,4 +1,4 @@
-package main
+package commands
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 
@@ -50,7 +51,7 @@ func verifyCommand() *cobra.Command {
 The exit status is 1 when a replica differs or cannot be checked. The command
 waits for as long as the hashing takes, unless --timeout is given.`,
 	}
-	asJSON := jsonFlag(cmd)
+	asJSON := cmdline.JSONFlag(cmd)
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
 		ids, err := parseShardIDs(args)
 		if err != nil {
@@ -62,15 +63,15 @@ waits for as long as the hashing takes, unless --timeout is given.`,
 		}
 		bad := slices.DeleteFunc(slices.Clone(verdicts), func(v verdictReport) bool { return v.OK })
 		if *asJSON {
-			err = printJSON(cmd, verifyReport{OK: len(bad) == 0, Shards: verdicts})
+			err = cmdline.PrintJSON(cmd, verifyReport{OK: len(bad) == 0, Shards: verdicts})
 		} else {
 			for _, v := range bad {
-				fmt.Fprintf(cmd.OutOrStdout(), "shard %d: %s\n", v.ID, printable(v.problems()))
+				fmt.Fprintf(cmd.OutOrStdout(), "shard %d: %s\n", v.ID, cmdline.Printable(v.problems()))
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%d of %s verified\n", len(verdicts)-len(bad), count(len(verdicts), "shard"))
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%d of %s verified\n", len(verdicts)-len(bad), cmdline.Count(len(verdicts), "shard"))
 		}
 		if err == nil && len(bad) > 0 {
-			err = fmt.Errorf("%s failed verification", count(len(bad), "shard"))
+			err = fmt.Errorf("%s failed verification", cmdline.Count(len(bad), "shard"))
 		}
 		return err
 	})

@@ -1,4 +1,4 @@
-package main
+package commands
 
 import (
 	"cmp"
@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/internal/base/level"
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
@@ -20,7 +21,7 @@ import (
 )
 
 func upgradeCommand() *cobra.Command {
-	return family("upgrade", "Show the hosts' versions, and finish an upgrade", upgradeStatusCommand(), upgradeFinishCommand())
+	return cmdline.Family("upgrade", "Show the hosts' versions, and finish an upgrade", upgradeStatusCommand(), upgradeFinishCommand())
 }
 
 type upgradeReport struct {
@@ -98,7 +99,7 @@ func (r upgradeReport) advice() string {
 	var behind []string
 	for _, h := range r.Hosts {
 		if h.MaxLevel < highest {
-			behind = append(behind, printable(h.Name))
+			behind = append(behind, cmdline.Printable(h.Name))
 		}
 	}
 	switch {
@@ -118,7 +119,7 @@ func (r upgradeReport) printLevel(w io.Writer) {
 
 func upgradeStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show the cluster's level, and what each host supports", Args: cobra.NoArgs}
-	asJSON := jsonFlag(cmd)
+	asJSON := cmdline.JSONFlag(cmd)
 	return withOperator(cmd, func(ctx context.Context, o operator, _ []string) error {
 		seen, err := ask(ctx, o, clusterAPI.ListHosts, &rafthostv1.ListHostsRequest{})
 		if err != nil {
@@ -126,7 +127,7 @@ func upgradeStatusCommand() *cobra.Command {
 		}
 		r := o.versions(ctx, seen)
 		if *asJSON {
-			return printJSON(cmd, r)
+			return cmdline.PrintJSON(cmd, r)
 		}
 		r.printLevel(cmd.OutOrStdout())
 		fmt.Fprintln(cmd.OutOrStdout())
@@ -134,7 +135,7 @@ func upgradeStatusCommand() *cobra.Command {
 		for _, h := range r.Hosts {
 			rows = append(rows, []string{h.Name, h.Version, fmt.Sprint(h.MinLevel), fmt.Sprint(h.MaxLevel)})
 		}
-		return printTable(cmd.OutOrStdout(), "HOST VERSION MIN-LEVEL MAX-LEVEL", rows)
+		return cmdline.PrintTable(cmd.OutOrStdout(), "HOST VERSION MIN-LEVEL MAX-LEVEL", rows)
 	})
 }
 

@@ -1,4 +1,4 @@
-package main
+package commands
 
 import (
 	"bytes"
@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/internal/base/backoff"
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/operator/insight"
 )
 
@@ -26,16 +27,16 @@ func topCommand() *cobra.Command {
 On a terminal it refreshes until interrupted. Otherwise it prints once.`,
 		Args: cobra.NoArgs,
 	}
-	asJSON := jsonFlag(cmd)
+	asJSON := cmdline.JSONFlag(cmd)
 	once := cmd.Flags().Bool("once", false, "print once, even on a terminal")
 	interval := cmd.Flags().Duration("interval", 2*time.Second, "time between refreshes")
 	limit := cmd.Flags().Int("limit", 8, "how many of the slowest shards to list, and of the busiest")
 	return withOperator(cmd, func(ctx context.Context, o operator, _ []string) error {
 		if *interval <= 0 || *limit < 1 {
-			return usagef("--interval and --limit must be positive")
+			return cmdline.Usagef("--interval and --limit must be positive")
 		}
 		out := cmd.OutOrStdout()
-		for live := isTerminal(out) && !*once && !*asJSON; ; {
+		for live := cmdline.IsTerminal(out) && !*once && !*asJSON; ; {
 			overview, err := fetch[insight.Overview](ctx, o, insight.OverviewPath)
 			switch {
 			case live && ctx.Err() != nil:
@@ -43,7 +44,7 @@ On a terminal it refreshes until interrupted. Otherwise it prints once.`,
 			case err != nil:
 				return err
 			case *asJSON:
-				return printJSON(cmd, overview)
+				return cmdline.PrintJSON(cmd, overview)
 			case !live:
 				return printTop(out, &overview, *limit)
 			}
@@ -67,7 +68,7 @@ func printTop(out io.Writer, o *insight.Overview, limit int) error {
 		return insight.FormatDuration(d)
 	}
 	fmt.Fprintf(out, "%s: %s, %s, %s under way; hosts show p99\n\n", o.Time.Local().Format(time.TimeOnly),
-		count(len(o.Hosts), "host"), count(len(o.Shards), "shard"), count(len(o.Changes), "change"))
+		cmdline.Count(len(o.Hosts), "host"), cmdline.Count(len(o.Shards), "shard"), cmdline.Count(len(o.Changes), "change"))
 	var hosts [][]string
 	for _, h := range o.Hosts {
 		row := []string{h.Name, fmt.Sprint(h.Leading), fmt.Sprintf("%.0f", h.Rate)}
@@ -79,7 +80,7 @@ func printTop(out io.Writer, o *insight.Overview, limit int) error {
 		}
 		hosts = append(hosts, row)
 	}
-	if err := printTable(out, "HOST LEADS REQ/S WRITE READ QUEUE SYNC SEND QUORUM APPLY NOTE", hosts); err != nil {
+	if err := cmdline.PrintTable(out, "HOST LEADS REQ/S WRITE READ QUEUE SYNC SEND QUORUM APPLY NOTE", hosts); err != nil {
 		return err
 	}
 	active := slices.DeleteFunc(o.Shards, func(s insight.Shard) bool { return s.Latency == 0 })
@@ -97,7 +98,7 @@ func printTop(out io.Writer, o *insight.Overview, limit int) error {
 			})
 		}
 		fmt.Fprintln(out)
-		return printTable(out, title+" LEADER REQ/S LATENCY QUEUE SYNC QUORUM APPLY", rows)
+		return cmdline.PrintTable(out, title+" LEADER REQ/S LATENCY QUEUE SYNC QUORUM APPLY", rows)
 	}
 	if err := list("SLOWEST", func(a, b insight.Shard) int { return cmp.Compare(b.Latency, a.Latency) }); err != nil {
 		return err

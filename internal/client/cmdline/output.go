@@ -1,4 +1,4 @@
-package main
+package cmdline
 
 import (
 	"encoding/json"
@@ -17,25 +17,28 @@ import (
 	"golang.org/x/term"
 )
 
-func jsonFlag(cmd *cobra.Command) *bool {
+// JSONFlag adds --json to a command.
+func JSONFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("json", false, "print JSON")
 }
 
-func jsonLines(w io.Writer) *json.Encoder {
+// JSONLines returns an encoder that writes one value a line.
+func JSONLines(w io.Writer) *json.Encoder {
 	enc := json.NewEncoder(w)
 	enc.SetEscapeHTML(false)
 	return enc
 }
 
-func printJSON[T any](cmd *cobra.Command, report T) error {
-	enc := jsonLines(cmd.OutOrStdout())
+// PrintJSON prints a report as indented JSON.
+func PrintJSON[T any](cmd *cobra.Command, report T) error {
+	enc := JSONLines(cmd.OutOrStdout())
 	enc.SetIndent("", "  ")
 	return enc.Encode(report)
 }
 
-// printTable aligns rows under a header whose columns are separated by spaces.
+// PrintTable aligns rows under a header whose columns are separated by spaces.
 // It leaves out the last column when that is empty throughout.
-func printTable(w io.Writer, header string, rows [][]string) error {
+func PrintTable(w io.Writer, header string, rows [][]string) error {
 	names := strings.Fields(header)
 	used := false
 	for _, row := range rows {
@@ -51,32 +54,33 @@ func printTable(w io.Writer, header string, rows [][]string) error {
 			if row[i] == "" {
 				row[i] = "-"
 			}
-			row[i] = printable(row[i])
+			row[i] = Printable(row[i])
 		}
 		fmt.Fprintln(table, strings.Join(row[:len(names)], "\t"))
 	}
 	return table.Flush()
 }
 
-// printable quotes text that would break a line of output or control a terminal.
+// Printable quotes text that would break a line of output or control a terminal.
 // Text that starts with a quote is quoted too, so that the two can be told apart.
-func printable(text string) string {
+func Printable(text string) string {
 	if !utf8.ValidString(text) || strings.HasPrefix(text, `"`) || strings.ContainsFunc(text, unicode.IsControl) {
 		return strconv.Quote(text)
 	}
 	return text
 }
 
-func isTerminal(w io.Writer) bool {
+// IsTerminal reports whether w is a terminal.
+func IsTerminal(w io.Writer) bool {
 	f, ok := w.(*os.File)
 	return ok && term.IsTerminal(int(f.Fd()))
 }
 
-// newCounter shows a running count on standard error, if that is a terminal.
-func newCounter(cmd *cobra.Command, doing string) *progressbar.ProgressBar {
+// NewCounter shows a running count on standard error, if that is a terminal.
+func NewCounter(cmd *cobra.Command, doing string) *progressbar.ProgressBar {
 	return progressbar.NewOptions(-1,
 		progressbar.OptionSetWriter(cmd.ErrOrStderr()),
-		progressbar.OptionSetVisibility(isTerminal(cmd.ErrOrStderr())),
+		progressbar.OptionSetVisibility(IsTerminal(cmd.ErrOrStderr())),
 		progressbar.OptionSetDescription(doing),
 		progressbar.OptionShowCount(),
 		progressbar.OptionShowIts(),
@@ -85,14 +89,16 @@ func newCounter(cmd *cobra.Command, doing string) *progressbar.ProgressBar {
 		progressbar.OptionClearOnFinish())
 }
 
-func count(n int, thing string) string {
+// Count writes a number of things, such as "1 shard" or "2 shards".
+func Count(n int, thing string) string {
 	if n == 1 {
 		return "1 " + thing
 	}
 	return strconv.Itoa(n) + " " + thing + "s"
 }
 
-func byteSize(n uint64) string {
+// ByteSize writes a size in the largest unit that fits.
+func ByteSize(n uint64) string {
 	if n < 1<<10 {
 		return fmt.Sprintf("%d B", n)
 	}
@@ -102,5 +108,3 @@ func byteSize(n uint64) string {
 	}
 	return fmt.Sprintf("%.1f %ciB", size, "KMGTPE"[unit])
 }
-
-func names(hosts []string) string { return strings.Join(hosts, ",") }

@@ -1,4 +1,4 @@
-package main
+package commands
 
 import (
 	"context"
@@ -10,12 +10,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 
 func shardCommand() *cobra.Command {
-	return family("shard", "List, move, lead and split shards",
+	return cmdline.Family("shard", "List, move, lead and split shards",
 		shardListCommand(), shardMoveCommand(), shardFinishCommand(), shardCancelCommand(), shardLeadCommand(),
 		shardSplitCommand(), shardUnpinCommand(), shardRepairCommand())
 }
@@ -31,7 +32,7 @@ func parseShardIDs(args []string) ([]uint64, error) {
 		if arg == directoryName {
 			ids[i] = uint64(cluster.DirectoryID)
 		} else if ids[i], err = strconv.ParseUint(arg, 10, 64); err != nil {
-			return nil, usagef("%q is not a shard's ID; 'raft-host shard list' shows them", arg)
+			return nil, cmdline.Usagef("%q is not a shard's ID; 'raft-host shard list' shows them", arg)
 		}
 	}
 	slices.Sort(ids)
@@ -70,7 +71,7 @@ func (o operator) settledSurvey(ctx context.Context, ids []uint64, unsettled fun
 
 func shardListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list [ID...]", Short: "Show each shard's slots, leader, members and progress"}
-	asJSON := jsonFlag(cmd)
+	asJSON := cmdline.JSONFlag(cmd)
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
 		ids, err := parseShardIDs(args)
 		if err != nil {
@@ -81,7 +82,7 @@ func shardListCommand() *cobra.Command {
 			return err
 		}
 		if *asJSON {
-			return printJSON(cmd, map[string][]shardReport{"shards": s.shards})
+			return cmdline.PrintJSON(cmd, map[string][]shardReport{"shards": s.shards})
 		}
 		var rows [][]string
 		for _, s := range s.shards {
@@ -90,7 +91,7 @@ func shardListCommand() *cobra.Command {
 				names(s.Voters), names(s.Outgoing), names(s.Learners), fmt.Sprint(s.ConfigIndex), s.pins(), s.notes(),
 			})
 		}
-		return printTable(cmd.OutOrStdout(), "ID SLOTS LEADER TERM VOTERS OUTGOING LEARNERS CONFIG PINNED NOTES", rows)
+		return cmdline.PrintTable(cmd.OutOrStdout(), "ID SLOTS LEADER TERM VOTERS OUTGOING LEARNERS CONFIG PINNED NOTES", rows)
 	})
 }
 
@@ -130,7 +131,7 @@ func shardCancelCommand() *cobra.Command {
 func shardLeadCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "lead ID --to HOST", Short: "Hand a shard's leadership to one of its voters"}
 	to := cmd.Flags().String("to", "", "the new leader's `HOST`")
-	require(cmd, "to")
+	cmdline.Require(cmd, "to")
 	return onOneShard(cmd, func(ctx context.Context, o operator, id uint64) (string, error) {
 		_, err := ask(ctx, o, clusterAPI.LeadShard, &rafthostv1.LeadShardRequest{Id: id, Host: *to})
 		return "led by " + *to, o.withNotes(ctx, id, err)
@@ -145,13 +146,7 @@ func (o operator) withNotes(ctx context.Context, id uint64, err error) error {
 	}
 	o.timeout = time.Second
 	if s, _ := o.survey(ctx, []uint64{id}); len(s.shards) == 1 && s.shards[0].notes() != "" {
-		return fmt.Errorf("%w (%s)", err, printable(s.shards[0].notes()))
+		return fmt.Errorf("%w (%s)", err, cmdline.Printable(s.shards[0].notes()))
 	}
 	return err
-}
-
-func require(cmd *cobra.Command, flags ...string) {
-	for _, name := range flags {
-		cobra.CheckErr(cmd.MarkFlagRequired(name))
-	}
 }

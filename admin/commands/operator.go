@@ -1,0 +1,71 @@
+package commands
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"connectrpc.com/connect/v2"
+	"github.com/spf13/cobra"
+
+	"github.com/rafthost/raft-host/internal/client/cmdline"
+	"github.com/rafthost/raft-host/internal/client/remote"
+	"github.com/rafthost/raft-host/kv/client"
+	"github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
+)
+
+// An operator calls the cluster's API, with retries.
+type operator struct {
+	pool    *remote.Pool
+	timeout time.Duration
+	// timeoutGiven makes the timeout also bound work that is long by nature.
+	timeoutGiven bool
+	// client is for a command that also reads or writes data.
+	client client.Config
+}
+
+// withOperator makes cmd run a function that shows or changes the cluster.
+func withOperator(cmd *cobra.Command, run func(ctx context.Context, o operator, args []string) error) *cobra.Command {
+	f := cmdline.AddClusterFlags(cmd)
+	// An application's own root command knows nothing of the variables.
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return cmdline.ApplyEnvironment(cmd) }
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		cfg, err := f.Config()
+		if err != nil {
+			return err
+		}
+		pool, err := remote.NewPool(cfg.Endpoints, cfg.Token, cfg.TLS)
+		if err != nil {
+			return cmdline.UsageError{Err: err}
+		}
+		defer pool.Close()
+		return run(cmd.Context(), operator{pool, cfg.Timeout, cmd.Flags().Changed("timeout"), cfg}, args)
+	}
+	return cmd
+}
+
+type clusterAPI = rafthostv1connect.ClusterServiceClient
+
+// ask makes one call, such as clusterAPI.ListHosts, within the timeout.
+func ask[Req, Res any](ctx context.Context, o operator, method func(clusterAPI, context.Context, *Req) (*Res, error), req *Req) (*Res, error) {
+	ctx, cancel := context.WithTimeout(ctx, o.timeout)
+	defer cancel()
+	return askWithTimeout(ctx, o, 0, method, req)
+}
+
+// askWithTimeout is ask with no limit but ctx, and with attemptTimeout, unless zero,
+// as the time that one host is given.
+func askWithTimeout[Req, Res any](ctx context.Context, o operator, attemptTimeout time.Duration, method func(clusterAPI, context.Context, *Req) (*Res, error), req *Req) (*Res, error) {
+	return remote.Call(ctx, o.pool, cmp.Or(attemptTimeout, remote.FirstAttempt), func(ctx context.Context, c *connect.Client) (*Res, error) {
+		return method(rafthostv1connect.NewClusterServiceClient(c), ctx, req)
+	})
+}
+
+// longWork bounds a copy or a hash, whose length depends on the data, only
+// when the user named a timeout.
+func (o operator) longWork(ctx context.Context) (context.Context, context.CancelFunc) {
+	if o.timeoutGiven {
+		return context.WithTimeout(ctx, o.timeout)
+	}
+	return context.WithCancel(ctx)
+}
