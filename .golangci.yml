@@ -70,10 +70,26 @@ linters:
     # Tests may reach further.
     depguard:
       rules:
-        operator:
+        daemon:
+          files:
+            - "!$test"
+            - "${config-path}/internal/daemon/**"
+            - "${config-path}/cmd/**"
+            - "!${config-path}/cmd/raft-host/recover.go" # it rebuilds the files of a stopped store
+          deny:
+            - {pkg: github.com/rafthost/raft-host/internal/operator, desc: an embedder has only package admin}
+            - {pkg: github.com/rafthost/raft-host/internal/core, desc: an embedder could not use it}
+            - {pkg: github.com/rafthost/raft-host/internal/net, desc: an embedder could not use it}
+        behind-admin:
           files:
             - "!$test"
             - "${config-path}/internal/operator/**"
+          deny:
+            - {pkg: github.com/rafthost/raft-host/admin, desc: it lies above}
+        operator:
+          files:
+            - "!$test"
+            - "${config-path}/{admin,internal/operator}/**"
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
         store:
@@ -84,6 +100,7 @@ linters:
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/admin, desc: it lies above}
         cluster:
           files:
             - "!$test"
@@ -91,6 +108,7 @@ linters:
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/admin, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
         directory:
@@ -124,6 +142,7 @@ linters:
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/admin, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
@@ -134,6 +153,7 @@ linters:
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/admin, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
@@ -148,6 +168,7 @@ linters:
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/admin, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
@@ -161,6 +182,7 @@ linters:
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/admin, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
@@ -215,7 +237,7 @@ linters:
         no-test-tools:
           files:
             - "!$test"
-            - "${config-path}/{cmd,kv,cluster,host,router,snapshotstream,shard,transport}/**"
+            - "${config-path}/{admin,cmd,kv,cluster,host,router,snapshotstream,shard,transport}/**"
             - "${config-path}/internal/{base,client,core,daemon,datadir,net,operator,pebbledb}/**"
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/testing, desc: it is for tests}

@@ -86,7 +86,9 @@ func (d *dumper) dump(ctx context.Context, slot int, restart func() (io.Writer, 
 			return 0, 0, err
 		}
 		for _, listed := range s.shards {
-			d.bySlot[int(listed.Slots[0])] = listed
+			if listed.Slots != nil {
+				d.bySlot[int(listed.Slots[0])] = listed
+			}
 		}
 	}
 }

@@ -3,6 +3,7 @@ package commands
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"time"
@@ -45,6 +46,11 @@ type survey struct {
 	directory shardReport
 }
 
+// hasStore reports whether the cluster runs the key-value store.
+func (s survey) hasStore() bool {
+	return slices.ContainsFunc(s.shards, func(s shardReport) bool { return s.Kind == storeKind && s.Slots != nil })
+}
+
 func (o operator) survey(ctx context.Context, ids []uint64) (survey, error) {
 	res, err := ask(ctx, o, clusterAPI.ListShards, &rafthostv1.ListShardsRequest{Ids: ids})
 	s := survey{shards: []shardReport{}, directory: reportShard(res.GetDirectory())}
@@ -70,7 +76,7 @@ func (o operator) settledSurvey(ctx context.Context, ids []uint64, unsettled fun
 }
 
 func shardListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "list [ID...]", Short: "Show each shard's slots, leader, members and progress"}
+	cmd := &cobra.Command{Use: "list [ID...]", Short: "Show each shard's slots or keys, leader, members and progress"}
 	asJSON := cmdline.JSONFlag(cmd)
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
 		ids, err := parseShardIDs(args)
@@ -84,15 +90,27 @@ func shardListCommand() *cobra.Command {
 		if *asJSON {
 			return cmdline.PrintJSON(cmd, map[string][]shardReport{"shards": s.shards})
 		}
-		var rows [][]string
-		for _, s := range s.shards {
-			rows = append(rows, []string{
-				fmt.Sprint(s.ID), fmt.Sprintf("%d-%d", s.Slots[0], s.Slots[1]), s.Leader, fmt.Sprint(s.Term),
-				names(s.Voters), names(s.Outgoing), names(s.Learners), fmt.Sprint(s.ConfigIndex), s.pins(), s.notes(),
-			})
-		}
-		return cmdline.PrintTable(cmd.OutOrStdout(), "ID SLOTS LEADER TERM VOTERS OUTGOING LEARNERS CONFIG PINNED NOTES", rows)
+		return printShards(cmd.OutOrStdout(), s.shards)
 	})
+}
+
+func printShards(w io.Writer, shards []shardReport) error {
+	// Scripts know the columns of a cluster that has only the store.
+	onlyStore := !slices.ContainsFunc(shards, func(s shardReport) bool { return s.Slots == nil && s.ID != uint64(cluster.DirectoryID) })
+	header := "ID KIND KEYS"
+	if onlyStore {
+		header = "ID SLOTS"
+	}
+	var rows [][]string
+	for _, s := range shards {
+		row := []string{fmt.Sprint(s.ID), s.Kind, s.holds()}
+		if onlyStore {
+			row = []string{fmt.Sprint(s.ID), s.holds()}
+		}
+		rows = append(rows, append(row,
+			s.Leader, fmt.Sprint(s.Term), names(s.Voters), names(s.Outgoing), names(s.Learners), fmt.Sprint(s.ConfigIndex), s.pins(), s.notes()))
+	}
+	return cmdline.PrintTable(w, header+" LEADER TERM VOTERS OUTGOING LEARNERS CONFIG PINNED NOTES", rows)
 }
 
 // onOneShard makes cmd do something to the shard that it names, and say so.

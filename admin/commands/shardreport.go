@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
+	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/client/cmdline"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
@@ -18,10 +20,15 @@ const (
 	phaseUnlisted = "unlisted"
 )
 
+// storeKind is the kind of the store's shards.
+const storeKind = "kv"
+
 // A shardReport is a shard as scripts read it. Its lists are never null.
 type shardReport struct {
 	ID              uint64          `json:"id"`
+	Kind            string          `json:"kind"`
 	Slots           []uint32        `json:"slots,omitempty"`
+	Keys            *keysReport     `json:"keys,omitempty"`
 	Leader          string          `json:"leader"`
 	Term            uint64          `json:"term"`
 	Voters          []string        `json:"voters"`
@@ -40,6 +47,46 @@ type shardReport struct {
 	OldSide         sideReport      `json:"old_side"`
 	NewSide         sideReport      `json:"new_side"`
 	Replicas        []replicaReport `json:"replicas"`
+}
+
+// A keysReport is a range of keys. An empty End means that it has no end. A bound that
+// is not UTF-8 is given in base64 instead.
+type keysReport struct {
+	Start       string `json:"start"`
+	End         string `json:"end"`
+	StartBase64 []byte `json:"start_base64,omitempty"`
+	EndBase64   []byte `json:"end_base64,omitempty"`
+}
+
+func reportKeys(keys *rafthostv1.KeyRange) *keysReport {
+	textOrBytes := func(key []byte) (string, []byte) {
+		if utf8.Valid(key) {
+			return string(key), nil
+		}
+		return "", key
+	}
+	r := new(keysReport)
+	r.Start, r.StartBase64 = textOrBytes(keys.GetStart())
+	r.End, r.EndBase64 = textOrBytes(keys.GetEnd())
+	return r
+}
+
+func (r *keysReport) bounds() (start, end string) {
+	return r.Start + string(r.StartBase64), r.End + string(r.EndBase64)
+}
+
+// holds says in a table which slots or keys a shard has.
+func (s shardReport) holds() string {
+	if s.Slots != nil {
+		return fmt.Sprintf("%d-%d", s.Slots[0], s.Slots[1])
+	} else if s.Keys == nil {
+		return ""
+	}
+	start, end := s.Keys.bounds()
+	if end == "" {
+		return fmt.Sprintf("[%q,)", start)
+	}
+	return fmt.Sprintf("[%q,%q)", start, end)
 }
 
 type sideReport struct {
@@ -65,12 +112,22 @@ func reportShard(s *rafthostv1.Shard) shardReport {
 		return sideReport{s.GetVoters(), s.GetReachable(), s.GetReachable() > s.GetVoters()/2}
 	}
 	r := shardReport{
-		ID: s.GetId(), Slots: []uint32{s.GetFirstSlot(), s.GetLastSlot()}, Leader: s.GetLeader(), Term: s.GetTerm(),
+		ID: s.GetId(), Kind: s.GetKind(), Leader: s.GetLeader(), Term: s.GetTerm(),
 		Voters: list(s.GetVoters()), Outgoing: list(s.GetOutgoing()), Learners: list(s.GetLearners()),
 		Phase: phaseUnknown, Target: list(s.GetTarget()), Hold: s.GetHold(),
 		ConfigIndex: s.GetConfigIndex(), ConfigCommitted: s.GetConfigCommitted(), CommitIndex: s.GetCommitIndex(),
 		Quorum: s.GetQuorum(), Asleep: s.GetAsleep(), OldSide: side(s.GetOldSide()), NewSide: side(s.GetNewSide()),
 		Pinned: s.GetPinned(), PinnedLeader: s.GetPinnedLeader(), Replicas: []replicaReport{},
+	}
+	switch {
+	case s.GetKind() == "" && r.ID == uint64(cluster.DirectoryID):
+	case s.GetKind() == "": // the first release has only the store's shards
+		r.Kind = storeKind
+		fallthrough
+	case s.GetSlotted():
+		r.Slots = []uint32{s.GetFirstSlot(), s.GetLastSlot()}
+	case s.GetKeys() != nil:
+		r.Keys = reportKeys(s.GetKeys())
 	}
 	switch s.GetPhase() {
 	case rafthostv1.Phase_PHASE_STABLE:

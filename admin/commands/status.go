@@ -50,7 +50,9 @@ The exit status is 1 when a shard still has no quorum at the timeout.`,
 		}
 		r.Cluster, r.Balance, r.Replicas, r.Hosts = res.GetClusterId(), res.GetBalance(), res.GetReplicas(), hosts
 		r.Level, r.versions = versions.Level, versions
-		r.Restore = o.unfinishedRestore(ctx)
+		if s.hasStore() {
+			r.Restore = o.unfinishedRestore(ctx)
+		}
 		if *asJSON {
 			err = cmdline.PrintJSON(cmd, r)
 		} else {

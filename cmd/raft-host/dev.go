@@ -196,6 +196,6 @@ func printWelcome(out io.Writer, configs []daemon.Config, shards int) error {
 		try = slices.Insert(try, 0, "export "+cmdline.EnvName("endpoints")+"="+strings.Join(endpoints, ","))
 	}
 	_, err := fmt.Fprintf(out, "ready: %s and %s over %s, API at %s\n\nTry, in another terminal:\n  %s\n",
-		cmdline.Count(len(hosts), "host"), cmdline.Count(shards, "shard"), configs[0].Transport, names(endpoints), strings.Join(try, "\n  "))
+		cmdline.Count(len(hosts), "host"), cmdline.Count(shards, "shard"), configs[0].Transport, strings.Join(endpoints, ","), strings.Join(try, "\n  "))
 	return err
 }

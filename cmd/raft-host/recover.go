@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -70,13 +71,13 @@ func printRecovery(w io.Writer, r *recovery.Report) error {
 func printRecoveryPlan(w io.Writer, r *recovery.Report) error {
 	fmt.Fprintf(w, "Host %s becomes the only host of a new cluster, which grows to %s as hosts join.\n", r.Host, cmdline.Count(r.Replicas, "replica"))
 	if len(r.LeftBehind) > 0 {
-		fmt.Fprintf(w, "These hosts can never rejoin: %s.\n", names(r.LeftBehind))
+		fmt.Fprintf(w, "These hosts can never rejoin: %s.\n", strings.Join(r.LeftBehind, ","))
 	}
 	fmt.Fprintln(w)
 	var rows [][]string
 	var lostSlots int
 	for _, s := range r.Shards {
-		row := []string{fmt.Sprint(s.ID), fmt.Sprintf("%d-%d", s.Slots[0], s.Slots[1]), names(s.Voters), "", "", "kept"}
+		row := []string{fmt.Sprint(s.ID), fmt.Sprintf("%d-%d", s.Slots[0], s.Slots[1]), strings.Join(s.Voters, ","), "", "", "kept"}
 		switch {
 		case s.Lost:
 			row[5] = "LOST: starts empty"

@@ -1,14 +1,13 @@
 package daemon
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/netip"
 	"time"
 
+	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/host"
-	"github.com/rafthost/raft-host/internal/operator/access"
 	"github.com/rafthost/raft-host/transport"
 	"github.com/rafthost/raft-host/transport/identity"
 	"github.com/rafthost/raft-host/transport/quic"
@@ -39,13 +38,16 @@ type Config struct {
 
 	// API is the API's address, and APIAdvertise the one that clients are told.
 	API, APIAdvertise string
-	Access            access.Config
+	Access            admin.Access
 
 	// Redis, unless empty, is the address for Redis clients, and RedisAdvertise
 	// the one that they are told. RedisRedirect sends them to a key's leader.
 	Redis, RedisAdvertise string
 	RedisRedirect         bool
 }
+
+// peerAddr is where other hosts reach this one, but for a port that is yet to be chosen.
+func (c *Config) peerAddr() string { return cmp.Or(c.Host.Advertise, c.Listen) }
 
 func listenForPeers(cfg Config, log *slog.Logger) (transport.Transport, error) {
 	if cfg.Host.Transport != nil {
@@ -58,26 +60,4 @@ func listenForPeers(cfg Config, log *slog.Logger) (transport.Transport, error) {
 		return tcp.Config{Logger: log}.Listen(cfg.Listen, cfg.Identity)
 	}
 	return nil, fmt.Errorf("unknown transport %q", cfg.Transport)
-}
-
-// advertised returns the address at which others reach a listener that was asked
-// for one address and bound another. A wildcard says nothing about that, so it
-// takes the machine from the peer address.
-func advertised(asked string, bound net.Addr, peerAddr string) string {
-	machine := machineOf(asked)
-	if isWildcard(machine) {
-		machine = machineOf(peerAddr)
-	}
-	_, port, _ := net.SplitHostPort(bound.String())
-	return net.JoinHostPort(machine, port)
-}
-
-func isWildcard(machine string) bool {
-	ip, err := netip.ParseAddr(machine)
-	return machine == "" || err == nil && ip.IsUnspecified()
-}
-
-func machineOf(addr string) string {
-	machine, _, _ := net.SplitHostPort(addr)
-	return machine
 }

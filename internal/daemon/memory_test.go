@@ -16,7 +16,7 @@ func TestBudgetsFitInTheMemory(t *testing.T) {
 		t.Errorf("beside a large cache the clients have %d bytes, want %d", got, want)
 	}
 	p := new(Config).memoryPlan()
-	if p.host != 256<<20 || p.cache != 64<<20 || p.redisConnections < maxRedisConnections || p.apiConnections < maxAPIConnections {
+	if p.host != 256<<20 || p.cache != 64<<20 || p.redisConnections < maxRedisConnections || p.apiConnections < 4096 {
 		t.Errorf("the default memory is shared as %+v", p)
 	}
 }

@@ -13,13 +13,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/base/netaddr"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
-	"github.com/rafthost/raft-host/internal/daemon/api"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
 	"github.com/rafthost/raft-host/internal/datadir"
-	"github.com/rafthost/raft-host/internal/operator/access"
-	"github.com/rafthost/raft-host/internal/operator/observe"
 	"github.com/rafthost/raft-host/kv"
 )
 
@@ -34,17 +33,13 @@ var (
 // A Server is one running daemon.
 type Server struct {
 	log     *slog.Logger
-	policy  *access.Policy
+	admin   *admin.Server
 	cluster *cluster.Cluster
 	store   *kv.Store
 	leaders *leaders.Table
-	apiAddr string
 
 	memory    memoryPlan
 	admission *admission.Control
-
-	telemetry *observe.Telemetry
-	gatherer  *observe.Gatherer
 
 	// life ends when the daemon starts to close, or with the fault as its cause.
 	life    context.Context
@@ -68,28 +63,14 @@ func Start(cfg Config) (*Server, error) {
 }
 
 // open claims the ports first, so that a start that is refused leaves no data.
-func (s *Server) open(cfg Config) (err error) {
+func (s *Server) open(cfg Config) error {
 	cfg.Host.Advertise = cmp.Or(cfg.Host.Advertise, cfg.Host.Founders[cfg.Host.Name])
-	if isWildcard(machineOf(cmp.Or(cfg.Host.Advertise, cfg.Listen))) {
-		return fmt.Errorf("other hosts cannot dial %s: give --advertise", cmp.Or(cfg.Host.Advertise, cfg.Listen))
+	if netaddr.IsWildcard(netaddr.Machine(cfg.peerAddr())) {
+		return fmt.Errorf("other hosts cannot dial %s: give --advertise", cfg.peerAddr())
 	}
-	cfg.Access.HostNames = slices.Concat(cfg.Access.HostNames,
-		[]string{machineOf(cfg.API), machineOf(cfg.APIAdvertise), machineOf(cmp.Or(cfg.Host.Advertise, cfg.Listen))})
-	if s.policy, err = access.Load(cfg.Access, s.log); err != nil {
+	if err := s.listenForClients(&cfg); err != nil {
 		return err
 	}
-	apiListener, err := s.policy.Listen(cfg.API)
-	if err != nil {
-		return fmt.Errorf("API: %w", err)
-	}
-	s.onClose(func() error {
-		_ = apiListener.Close() // the HTTP server may have closed it
-		return nil
-	})
-	if s.telemetry, err = observe.Open(&cfg.Host); err != nil {
-		return fmt.Errorf("telemetry: %w", err)
-	}
-	s.onClose(s.telemetry.Close)
 	peers, err := listenForPeers(cfg, s.log)
 	if err != nil {
 		return fmt.Errorf("peer address: %w", err)
@@ -98,9 +79,7 @@ func (s *Server) open(cfg Config) (err error) {
 		_ = peers.Close() // the host may have closed it
 		return nil
 	})
-	s.apiAddr = cmp.Or(cfg.APIAdvertise, advertised(cfg.API, apiListener.Addr(), cmp.Or(cfg.Host.Advertise, cfg.Listen)))
 	cfg.Host.Transport = peers
-	cfg.Host.Labels = map[string]string{api.LabelAPI: s.apiAddr, api.LabelZone: cfg.Zone}
 	redisListener, err := s.listenForRedis(cfg)
 	if err != nil {
 		return err
@@ -108,11 +87,11 @@ func (s *Server) open(cfg Config) (err error) {
 	if err := s.openStore(cfg); err != nil {
 		return err
 	}
+	s.serveHTTP(cfg)
 	if redisListener != nil {
 		s.serveRedis(redisListener, cfg.RedisRedirect)
 	}
-	s.serveHTTP(apiListener)
-	s.log.Info("listening", "api", apiListener.Addr().String(), "peers", peers.Addr(), "transport", cfg.Transport)
+	s.log.Info("listening", "api", s.admin.ListenAddr().String(), "peers", peers.Addr(), "transport", cfg.Transport)
 	return nil
 }
 
@@ -135,8 +114,6 @@ func (s *Server) openStore(cfg Config) error {
 	}
 	s.onClose(s.cluster.Close)
 	s.work.Go(func() { s.watchDir(cfg.Host.Dir) })
-	s.gatherer = s.telemetry.Attach(s.cluster)
-	s.work.Go(func() { s.gatherer.SaveSlowTraces(s.life) })
 	events := s.cluster.Host().Events(s.life)
 	s.work.Go(func() { s.logEvents(s.cluster.Host(), events) })
 	s.leaders = leaders.Watch(s.life, s.cluster.Host())
@@ -144,10 +121,7 @@ func (s *Server) openStore(cfg Config) error {
 	s.onClose(s.store.Close)
 
 	s.work.Go(func() {
-		h := s.cluster.Host()
 		select {
-		case <-h.Done():
-			s.end(explainStop(h.Err(), cfg.Host))
 		case <-db.Done():
 			s.end(db.Err())
 		case <-s.life.Done():
@@ -166,7 +140,7 @@ func (s *Server) openStore(cfg Config) error {
 func (s *Server) onClose(closer func() error) { s.closers = append(s.closers, closer) }
 
 // APIAddr returns the address at which clients reach the API.
-func (s *Server) APIAddr() string { return s.apiAddr }
+func (s *Server) APIAddr() string { return s.admin.Addr() }
 
 // Cluster returns the daemon's part in the cluster.
 func (s *Server) Cluster() *cluster.Cluster { return s.cluster }
@@ -202,7 +176,7 @@ func (s *Server) Wait(ctx context.Context) error {
 }
 
 // Reload reads the clients' tokens and the API's certificate again now.
-func (s *Server) Reload() { s.policy.Reload() }
+func (s *Server) Reload() { s.admin.Reload() }
 
 // Resign hands the host's leaderships over, ahead of Close. It goes on serving
 // meanwhile, by forwarding.

@@ -25,6 +25,9 @@ var (
 	ErrNoSuchShard = errors.New("no such shard")
 )
 
+// ErrInvalid refuses a request that makes no sense, to the store or to any other part of the API.
+const ErrInvalid = ops.ErrInvalid
+
 // Causes for which a client cannot talk to a host, however often it tries.
 var (
 	ErrNeedsTLS = errors.New("the host serves TLS: give --ca FILE or --tls, or set TLS in the client's Config")

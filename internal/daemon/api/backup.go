@@ -48,7 +48,7 @@ func (s *backupService) Dump(ctx context.Context, req *pb.DumpRequest, stream rp
 	defer context.AfterFunc(s.life, cancel)()
 	index, err := s.store.Dump(ctx, shard.ID(req.GetShard()), dumpWriter{s.life, stream})
 	if err != nil {
-		return failure(err)
+		return apiconv.Failure(err)
 	}
 	return stream.Send(&pb.DumpResponse{Index: index})
 }
@@ -57,8 +57,8 @@ func (s *backupService) Load(ctx context.Context, req *pb.LoadRequest) (*pb.Load
 	// The parts of a restore take turns with the clients, as if they were all for one shard.
 	client, claim := clientOf(ctx), admission.Claim{Cost: len(req.GetPart())}
 	if err := client.Enter(ctx, claim); err != nil {
-		return nil, failure(err)
+		return nil, apiconv.Failure(err)
 	}
 	defer client.Leave(claim)
-	return &pb.LoadResponse{}, failure(s.store.Load(ctx, req.GetPart()))
+	return &pb.LoadResponse{}, apiconv.Failure(s.store.Load(ctx, req.GetPart()))
 }

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
-	"github.com/rafthost/raft-host/internal/operator/access"
 	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
@@ -32,7 +32,7 @@ func (s *kvService) Get(ctx context.Context, req *pb.GetRequest) (*pb.GetRespons
 	}
 	r, err := s.one(ctx, txn, nil)
 	if err == nil && !r.Found {
-		err = failure(ops.ErrNotFound)
+		err = apiconv.Failure(ops.ErrNotFound)
 	}
 	return &pb.GetResponse{Value: r.Value, Version: r.Version, Expires: r.Expires}, err
 }
@@ -83,7 +83,7 @@ func (s *kvService) one(ctx context.Context, txn ops.Txn, id *pb.RequestId) (ops
 
 func (s *kvService) do(ctx context.Context, txn ops.Txn, id *pb.RequestId) (outcome ops.Outcome, err error) {
 	if txn.Writes() {
-		err = require(ctx, access.Write)
+		err = require(ctx, admin.Write)
 	}
 	if err == nil {
 		err = s.identify(&txn, id)
@@ -168,7 +168,7 @@ func (s *kvService) routes(req *pb.RoutesRequest) *pb.RoutesResponse {
 	res := &pb.RoutesResponse{Version: m.Version()}
 	for _, member := range s.cluster.Host().Members() {
 		if !member.Removed {
-			res.Addresses = append(res.Addresses, &pb.RoutesResponse_Address{Host: uint64(member.ID), ApiAddress: apiconv.Text(member.Labels[LabelAPI])})
+			res.Addresses = append(res.Addresses, &pb.RoutesResponse_Address{Host: uint64(member.ID), ApiAddress: apiconv.Text(member.Labels[admin.AddrLabel])})
 		}
 	}
 	if known := req.GetKnownVersion(); known != 0 && known >= m.Version() {

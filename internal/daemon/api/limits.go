@@ -1,25 +1,17 @@
 package api
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"strings"
 	"sync"
 	"time"
 
-	"connectrpc.com/connect/v2"
-	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
-
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
-	"github.com/rafthost/raft-host/kv/ops"
 )
 
 const (
@@ -30,13 +22,6 @@ const (
 	// A message over largeMessageBytes is charged ahead of its arrival: for its length,
 	// or if that is unknown for streamedMessageBytes.
 	largeMessageBytes, streamedMessageBytes = 64 << 10, 128 << 10
-	// decodedPartBytes is charged for each part of a message over countedBytes.
-	decodedPartBytes, countedBytes = 128, 16 << 10
-	// SlowClient is how long a client may take to send or to receive a message.
-	SlowClient = 30 * time.Second
-	// maxParts bounds the messages nested in a request, each of which costs some
-	// fifty times more once decoded than it can on the wire.
-	maxParts = 2 * ops.MaxOps
 )
 
 var errUnmetered = errors.New("the route has no meter")
@@ -70,7 +55,7 @@ func (mm meteredMux) Handle(pattern string, next http.Handler) {
 		media := r.Header.Get("Content-Type")
 		m.enveloped = strings.HasPrefix(media, "application/grpc") || strings.HasPrefix(media, "application/connect+")
 		defer m.end()
-		m.reading, m.writing = time.AfterFunc(SlowClient, m.stopReading), time.AfterFunc(SlowClient, m.stopWriting)
+		m.reading, m.writing = time.AfterFunc(apiconv.SlowClient, m.stopReading), time.AfterFunc(apiconv.SlowClient, m.stopWriting)
 		m.writing.Stop()
 		if r.ContentLength == 0 {
 			m.reading.Stop()
@@ -103,14 +88,14 @@ type meter struct {
 func (m *meter) Read(p []byte) (int, error) {
 	n, err := m.body.Read(p)
 	if m.read == 0 && n > 0 {
-		m.reading.Reset(SlowClient)
+		m.reading.Reset(apiconv.SlowClient)
 	}
 	if m.enveloped && m.read < len(m.envelope) {
 		copy(m.envelope[m.read:], p[:n])
 		m.length = int(min(binary.BigEndian.Uint32(m.envelope[1:]), apiconv.MaxRequestBytes)) + len(m.envelope)
 	}
 	if m.read += n; !m.reserve() {
-		return 0, failure(admission.ErrNoMemory)
+		return 0, apiconv.Failure(admission.ErrNoMemory)
 	}
 	if err != nil {
 		m.reading.Stop()
@@ -162,13 +147,13 @@ func (m *meter) rest() {
 }
 
 func (m *meter) Write(p []byte) (int, error) {
-	m.writing.Reset(SlowClient)
+	m.writing.Reset(apiconv.SlowClient)
 	defer m.writing.Stop()
 	return m.ResponseWriter.Write(p)
 }
 
 func (m *meter) Flush() {
-	m.writing.Reset(SlowClient)
+	m.writing.Reset(apiconv.SlowClient)
 	defer m.writing.Stop()
 	_ = http.NewResponseController(m.ResponseWriter).Flush() // the next Write fails too
 }
@@ -191,69 +176,19 @@ func (m *meter) end() {
 	defer m.mu.Unlock()
 	m.ended = true
 	// The server has yet to write the response's end, and to skip any body.
-	control, deadline := http.NewResponseController(m.ResponseWriter), time.Now().Add(SlowClient)
+	control, deadline := http.NewResponseController(m.ResponseWriter), time.Now().Add(apiconv.SlowClient)
 	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // they fail once the client has gone
 }
 
-// A boundedCodec counts a request's parts before it decodes them, and refuses
-// unknown fields.
-type boundedCodec struct{ connect.Codec }
-
-var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
-func (c boundedCodec) UnmarshalRead(ctx context.Context, src io.Reader, msg any) error {
-	buf, _ := buffers.Get().(*bytes.Buffer)
-	defer func() {
-		if buf.Reset(); buf.Cap() <= 2<<20 {
-			buffers.Put(buf)
-		}
-	}()
-	if _, err := buf.ReadFrom(src); err != nil {
-		return err
+// chargeDecoding takes bytes from the budget for as long as the message being read is held.
+func chargeDecoding(ctx context.Context, bytes int) error {
+	m, ok := ctx.Value(meterKey{}).(*meter)
+	if !ok {
+		return errUnmetered
 	}
-	if m, ok := msg.(proto.Message); ok && buf.Len() > countedBytes {
-		var parts int
-		if c.Name() == connect.CodecNameJSON {
-			parts = bytes.Count(buf.Bytes(), []byte("{"))
-		} else {
-			parts = countParts(buf.Bytes(), m.ProtoReflect().Descriptor())
-		}
-		if parts > maxParts {
-			return fmt.Errorf("the request has %d parts, and the limit is %d", parts, maxParts)
-		}
-		if m, ok := ctx.Value(meterKey{}).(*meter); ok {
-			if !m.client.Take(parts * decodedPartBytes) {
-				return failure(admission.ErrNoMemory)
-			}
-			m.held += parts * decodedPartBytes
-		}
+	if !m.client.Take(bytes) {
+		return admission.ErrNoMemory
 	}
-	err := c.Codec.UnmarshalRead(ctx, buf, msg)
-	if m, ok := msg.(proto.Message); ok && err == nil {
-		return failure(checkRequest(m))
-	}
-	return err
-}
-
-// countParts counts nested messages and strings. It leaves malformed input to
-// the decoder. No request type contains itself, which bounds the recursion.
-func countParts(data []byte, message protoreflect.MessageDescriptor) (parts int) {
-	for len(data) > 0 {
-		number, kind, size := protowire.ConsumeField(data)
-		if size < 0 {
-			break
-		}
-		if field := message.Fields().ByNumber(number); field != nil && kind == protowire.BytesType {
-			switch field.Kind() {
-			case protoreflect.MessageKind:
-				_, _, tagSize := protowire.ConsumeTag(data)
-				nested, _ := protowire.ConsumeBytes(data[tagSize:])
-				parts += 1 + countParts(nested, field.Message())
-			case protoreflect.StringKind:
-				parts++
-			}
-		}
-		data = data[size:]
-	}
-	return parts
+	m.held += bytes
+	return nil
 }

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"net"
@@ -14,10 +13,9 @@ import (
 	"time"
 
 	"connectrpc.com/connect/v2"
-	"connectrpc.com/connect/v2/connectproto"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/internal/operator/access"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
@@ -34,29 +32,21 @@ func serveAsOneClient(control *admission.Control, handler http.Handler) *httptes
 	return server
 }
 
+// behindAdmin gives every caller the role that a host without tokens would.
+func behindAdmin(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		next.ServeHTTP(w, r.WithContext(new(access.Policy).Identify(r)))
+	})
+}
+
 func TestEveryProcedureHasARule(t *testing.T) {
-	for _, file := range []protoreflect.FileDescriptor{pb.File_rafthost_v1_kv_proto, pb.File_rafthost_v1_cluster_proto} {
+	for _, file := range []protoreflect.FileDescriptor{pb.File_rafthost_v1_kv_proto} {
 		service := file.Services().Get(0)
 		for i := range service.Methods().Len() {
 			procedure := "/" + string(service.FullName()) + "/" + string(service.Methods().Get(i).Name())
 			if _, ok := rules[procedure]; !ok {
 				t.Errorf("%s has no rule", procedure)
 			}
-		}
-	}
-}
-
-func TestPartsAreCountedBeforeDecoding(t *testing.T) {
-	for ops, refused := range map[int]bool{maxParts - 2: false, maxParts - 1: true} {
-		txn := &pb.TxnRequest{Ops: make([]*pb.Op, ops)}
-		data, err := proto.Marshal(&pb.PipelineRequest{Calls: []*pb.Call{{Request: &pb.Call_Txn{Txn: txn}}}})
-		if err != nil {
-			t.Fatal(err)
-		}
-		var req pb.PipelineRequest
-		err = boundedCodec{connectproto.NewBinaryCodec()}.UnmarshalRead(t.Context(), bytes.NewReader(data), &req)
-		if (err != nil) != refused || (len(req.GetCalls()) == 0) != refused {
-			t.Errorf("%d operations: %v", ops, err)
 		}
 	}
 }
@@ -101,7 +91,7 @@ func TestCallsInFlightAreBounded(t *testing.T) {
 			entered <- err
 		}
 	}))
-	server := serveAsOneClient(control, new(access.Policy).Guard(mux))
+	server := serveAsOneClient(control, behindAdmin(mux))
 	var callers sync.WaitGroup
 	for i := range 5 {
 		callers.Go(func() {
@@ -121,7 +111,7 @@ func TestCallsInFlightAreBounded(t *testing.T) {
 }
 
 func TestOnlyLongCallsGoWithoutADeadline(t *testing.T) {
-	for procedure, want := range map[string]time.Duration{rpc.KVServicePutProcedure: defaultTimeout, rpc.ClusterServiceMoveShardsProcedure: time.Hour} {
+	for procedure, want := range map[string]time.Duration{rpc.KVServicePutProcedure: apiconv.DefaultTimeout, rpc.RangeServiceCountProcedure: time.Hour} {
 		synctest.Test(t, func(t *testing.T) {
 			stuck := admit(func() error { return nil })(func(ctx context.Context, _ connect.Spec, _ connect.ServerStream) error {
 				select {
@@ -131,7 +121,7 @@ func TestOnlyLongCallsGoWithoutADeadline(t *testing.T) {
 				return nil
 			})
 			start := time.Now()
-			new(access.Policy).Guard(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			behindAdmin(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 				ctx := context.WithValue(r.Context(), meterKey{}, &meter{client: admission.New(budgetBytes, budgetBytes).NewClient()})
 				if err := stuck(ctx, connect.Spec{Procedure: procedure}, nil); err != nil {
 					t.Error(err)
@@ -189,7 +179,7 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 			if _, err := io.WriteString(client, "POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\nonly some"); err != nil {
 				t.Fatal(err)
 			}
-			if err := <-ended; err == nil || time.Since(start) != SlowClient {
+			if err := <-ended; err == nil || time.Since(start) != apiconv.SlowClient {
 				t.Errorf("a client that stopped %s: %v after %v", name, err, time.Since(start))
 			}
 			_ = client.Close()

@@ -12,12 +12,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
-	"github.com/rafthost/raft-host/internal/operator/access"
 	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
@@ -59,6 +60,8 @@ func (s *kvService) Pipeline(ctx context.Context, stream rpc.KVServicePipelineSe
 	if !ok {
 		return errUnmetered
 	}
+	// Each call brings its own trace context, so the stream's is for none of them.
+	ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
 	meter.rest()
 	if err := stream.Send(s.greeting()); err != nil {
 		return err
@@ -79,7 +82,7 @@ func (s *kvService) Pipeline(ctx context.Context, stream rpc.KVServicePipelineSe
 	sender.Wait()
 	switch {
 	case s.life.Err() != nil:
-		return failure(fmt.Errorf("%w: the host is stopping", apiconv.ErrUnavailable))
+		return apiconv.Failure(fmt.Errorf("%w: the host is stopping", apiconv.ErrUnavailable))
 	case errors.Is(err, io.EOF):
 		return nil
 	}
@@ -143,17 +146,17 @@ func (m *message) await(work func() []answer) {
 }
 
 func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest) {
-	mayRead, mayWrite := require(ctx, access.Read), require(ctx, access.Write)
-	timeout := cmp.Or(time.Duration(req.GetTimeoutMillis())*time.Millisecond, defaultTimeout)
+	mayRead, mayWrite := require(ctx, admin.Read), require(ctx, admin.Write)
+	timeout := cmp.Or(time.Duration(req.GetTimeoutMillis())*time.Millisecond, apiconv.DefaultTimeout)
 	m := &message{pipeline: p, lanes: map[lane][]accepted{}}
 	ctx, m.cancel = context.WithTimeout(ctx, min(timeout, maxCallTimeout))
 	m.open.Store(1)
 	defer m.release()
 
-	refusal := cmp.Or(mayRead, checkOwnFields(req.ProtoReflect()))
+	refusal := cmp.Or(mayRead, apiconv.CheckOwnFields(req.ProtoReflect()))
 	var refused []answer
 	for _, call := range req.GetCalls() {
-		ctx, err := p.adopt(ctx, call.GetTraceparent(), call.GetTracestate()), cmp.Or(refusal, checkCall(call))
+		ctx, err := p.adopt(ctx, call.GetTraceparent(), call.GetTracestate()), cmp.Or(refusal, apiconv.CheckCall(call))
 		switch {
 		case err != nil:
 		case call.GetTxn() != nil:

@@ -24,7 +24,7 @@ func (s *kvService) chargedScan(ctx context.Context, req apiconv.ScanMessage) (*
 	if err == nil {
 		err = charge(ctx, 2*proto.Size(res)) // the page and its encoded copy
 	}
-	return res, failure(err)
+	return res, apiconv.Failure(err)
 }
 
 func (s *kvService) scan(ctx context.Context, req apiconv.ScanMessage) (res *pb.ScanResponse, err error) {
@@ -38,7 +38,7 @@ func (s *kvService) scan(ctx context.Context, req apiconv.ScanMessage) (res *pb.
 
 func (s *kvService) Count(ctx context.Context, req *pb.CountRequest) (*pb.CountResponse, error) {
 	res, err := s.count(ctx, req)
-	return res, failure(err)
+	return res, apiconv.Failure(err)
 }
 
 func (s *kvService) count(ctx context.Context, req *pb.CountRequest) (*pb.CountResponse, error) {
@@ -53,12 +53,12 @@ func (s *kvService) count(ctx context.Context, req *pb.CountRequest) (*pb.CountR
 func (s *kvService) DeleteRange(ctx context.Context, req *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
 	keys := ops.Range{Prefix: req.GetPrefix(), From: req.GetFrom(), End: req.GetEnd()}
 	if keys.IsZero() != req.GetAll() {
-		return nil, failure(fmt.Errorf("%w: give a prefix or a bound, or else set all to delete every key", ops.ErrInvalid))
+		return nil, apiconv.Failure(fmt.Errorf("%w: give a prefix or a bound, or else set all to delete every key", ops.ErrInvalid))
 	}
 	var n int64
 	err := clientOf(ctx).List(ctx, func() (err error) {
 		n, err = s.store.DeleteRange(ctx, keys)
 		return err
 	})
-	return &pb.DeleteRangeResponse{Deleted: uint64(n)}, failure(err)
+	return &pb.DeleteRangeResponse{Deleted: uint64(n)}, apiconv.Failure(err)
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rafthost/raft-host/internal/operator/access"
+	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 
@@ -15,7 +15,7 @@ type command struct {
 	name string
 	// arity counts the name. Below zero it is a minimum.
 	arity int
-	role  access.Role
+	role  admin.Role
 	keys  keyLayout
 	// plan adds the command's operations, if any, to a transaction. Only such
 	// commands can be queued after MULTI.
@@ -67,9 +67,9 @@ var commands = map[string]*command{}
 
 // The table is filled here because COMMAND, which is in it, reads it.
 func init() {
-	const anyone, read, write, admin = access.None, access.Read, access.Write, access.Admin
+	const anyone, read, write = admin.None, admin.Read, admin.Write
 	const expiry, when = "EX s|PX ms|EXAT s|PXAT ms", " [NX|XX|GT|LT]"
-	planned := func(syntax string, arity int, role access.Role, keys keyLayout, p planner) {
+	planned := func(syntax string, arity int, role admin.Role, keys keyLayout, p planner) {
 		define(&command{syntax: syntax, arity: arity, role: role, keys: keys, plan: p})
 	}
 	planned("get key", 2, read, oneKey, each(ops.Get, value))
@@ -132,8 +132,8 @@ func init() {
 		{syntax: "keys pattern", arity: 2, role: read, run: walking((*conn).listKeys)},
 		{syntax: "randomkey", arity: 1, role: read, run: walking((*conn).randomKey)},
 		{syntax: "dbsize", arity: 1, role: read, run: walking((*conn).dbSize)},
-		{syntax: "flushall [SYNC|ASYNC]", arity: -1, role: admin, run: (*conn).flushAll},
-		{syntax: "flushdb [SYNC|ASYNC]", arity: -1, role: admin, run: (*conn).flushAll},
+		{syntax: "flushall [SYNC|ASYNC]", arity: -1, role: admin.Admin, run: (*conn).flushAll},
+		{syntax: "flushdb [SYNC|ASYNC]", arity: -1, role: admin.Admin, run: (*conn).flushAll},
 
 		{syntax: "hello [2|3 [AUTH user token] [SETNAME name]]", arity: -1, role: anyone, run: (*conn).hello},
 		{syntax: "auth [user] token", arity: -2, role: anyone, run: (*conn).auth},
@@ -227,11 +227,11 @@ func (c *conn) admit(cmd *command, args [][]byte) (slot int, err error) {
 	return cmd.keys.slot(args)
 }
 
-func (c *conn) require(role access.Role, name string) error {
+func (c *conn) require(role admin.Role, name string) error {
 	switch {
 	case c.role >= role:
 		return nil
-	case c.role == access.None:
+	case c.role == admin.None:
 		return replyError("NOAUTH Authentication required.")
 	}
 	return replyError(fmt.Sprintf("NOPERM '%s' needs a token with the %s role, not %s", name, role, c.role))

@@ -8,8 +8,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
-	"github.com/rafthost/raft-host/internal/operator/access"
 )
 
 const (
@@ -44,7 +44,7 @@ type conn struct {
 	closing   bool
 
 	token                     string
-	role                      access.Role
+	role                      admin.Role
 	name, libName, libVersion string
 	readOnly                  bool
 	multi                     multi
@@ -66,7 +66,7 @@ func (s *Server) serve(socket net.Conn) {
 		c.outbox.run()
 	}()
 
-	c.role = c.Policy.Tokens().Role("")
+	c.role = c.Policy.Role("")
 	for !c.closing && c.read() {
 		c.consume()
 	}
@@ -90,7 +90,7 @@ func (c *conn) read() bool {
 	var deadline time.Time
 	shrink := false
 	switch {
-	case c.role == access.None:
+	case c.role == admin.None:
 		deadline = c.opened.Add(slowClient)
 	case len(c.input) > 0 || c.skipped != skipper{}:
 		deadline = time.Now().Add(slowClient)
@@ -114,7 +114,7 @@ func (c *conn) read() bool {
 // consume runs and answers every whole command of the input.
 func (c *conn) consume() {
 	// A connection loses its rights with its token.
-	c.role = c.Policy.Tokens().Role(c.token)
+	c.role = c.Policy.Role(c.token)
 	rest, err := c.skipped.skip(c.input)
 	if err != nil && !errors.Is(err, errIncomplete) {
 		c.hangUp(err)
@@ -122,7 +122,7 @@ func (c *conn) consume() {
 	charged := 0
 	for err == nil && !c.closing {
 		lim := userLimits
-		if c.role == access.None {
+		if c.role == admin.None {
 			lim = unauthenticatedLimits
 		}
 		args, size, err := c.parser.next(rest, lim, c.args[:0])

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/operator/access"
+	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 
@@ -135,9 +135,9 @@ func (c *conn) commandInfo(args [][]byte) error {
 
 func (cmd *command) flag() string {
 	switch {
-	case cmd.role >= access.Write:
+	case cmd.role >= admin.Write:
 		return "write"
-	case cmd.role == access.None:
+	case cmd.role == admin.None:
 		return "no_auth"
 	case cmd.keys.first > 0 && !cmd.controlsTxn:
 		return "readonly"

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/operator/access"
+	"github.com/rafthost/raft-host/admin"
 )
 
 const (
@@ -37,7 +37,7 @@ func (c *conn) keep(rest []byte) {
 		c.shrinkInput(minInputBytes)
 	case size > pipelineBytes && needed < pipelineBytes/2:
 		c.shrinkInput(pipelineBytes)
-	case filled && size < pipelineBytes && c.role != access.None && c.client.TakeSpare(size):
+	case filled && size < pipelineBytes && c.role != admin.None && c.client.TakeSpare(size):
 		c.resize(2 * size)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/operator/access"
+	"github.com/rafthost/raft-host/admin"
 )
 
 func TestARefusedCommandIsSkippedAndFailsItsTransaction(t *testing.T) {
@@ -24,7 +24,7 @@ func TestARefusedCommandIsSkippedAndFailsItsTransaction(t *testing.T) {
 		withArgument("watch", 1<<20) + "MULTI\r\nEXEC\r\n": {refused, "+OK", "*-1"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			_, client := connect(t, access.Config{}, budgetBytes+1)
+			_, client := connect(t, admin.Access{}, budgetBytes+1)
 			go func() { _, _ = io.WriteString(client, "PING\r\n"+send+"PING\r\nQUIT\r\n") }()
 			var got []string
 			for replies := bufio.NewScanner(client); replies.Scan(); {
@@ -64,7 +64,7 @@ func TestALongCommandEndsOnlyIfItsClientLeaves(t *testing.T) {
 func TestBatchesShrinkWhenMemoryIsShort(t *testing.T) {
 	for spent, want := range map[int]int{0: maxSteps - freeSteps, budgetBytes / 2: 0} {
 		synctest.Test(t, func(t *testing.T) {
-			s, client := connect(t, access.Config{}, spent)
+			s, client := connect(t, admin.Access{}, spent)
 			_, _ = io.WriteString(client, strings.Repeat("PING\r\n", 2000))
 			_, err := io.ReadFull(client, make([]byte, 2000*len("+PONG\r\n")))
 			if synctest.Wait(); err != nil || int(s.Admission.Memory.Used())-spent != want*stepBytes {

@@ -14,19 +14,21 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rafthost/raft-host/admin"
+	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
-	"github.com/rafthost/raft-host/internal/operator/access"
 )
 
 const budgetBytes = 512 << 20
 
 // connect serves one connection in memory, with no store behind it. When the test
 // ends, the connection must have given back all that it took from the budget.
-func connect(t *testing.T, cfg access.Config, spent int) (*Server, net.Conn) {
-	policy, err := access.Load(cfg, slog.New(slog.DiscardHandler))
+func connect(t *testing.T, cfg admin.Access, spent int) (*Server, net.Conn) {
+	policy, err := admin.New(&host.Config{Logger: slog.New(slog.DiscardHandler)}, admin.Config{Access: cfg})
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(func() { _ = policy.Close() })
 	s := &Server{Config: Config{Policy: policy, Admission: admission.New(budgetBytes, budgetBytes)}, life: context.Background(), reading: context.Background()}
 	s.Admission.Memory.Add(spent)
 	client, socket := net.Pipe()
@@ -63,7 +65,7 @@ func TestSlowClientsAreCutOffAndIdleOnesAreNot(t *testing.T) {
 		"it has nothing to say":  {stays: true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			s, client := connect(t, access.Config{TokensFile: c.tokens}, 0)
+			s, client := connect(t, admin.Access{TokensFile: c.tokens}, 0)
 			_, _ = io.WriteString(client, c.send)
 			time.Sleep(slowClient - time.Second)
 			before := s.clients.Load()
@@ -78,7 +80,7 @@ func TestSlowClientsAreCutOffAndIdleOnesAreNot(t *testing.T) {
 func TestCommandsWaitBehindUnreadReplies(t *testing.T) {
 	for spent, room := range map[int]int{0: maxUnsentBytes, budgetBytes - 8<<20: 8 << 20} {
 		synctest.Test(t, func(t *testing.T) {
-			s, client := connect(t, access.Config{}, spent)
+			s, client := connect(t, admin.Access{}, spent)
 			_ = client.SetWriteDeadline(time.Now().Add(time.Second))
 			echo, sent := []byte(withArgument("ECHO", 8<<10)), 0
 			for ; sent < 2*room; sent += len(echo) {
@@ -105,7 +107,7 @@ func TestLargeInputIsRefusedPastItsLimit(t *testing.T) {
 		"a transaction, without memory": {budgetBytes + 1, "MULTI\r\n" + strings.Repeat("GET k\r\n", 100), errOverBudget},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			_, client := connect(t, access.Config{}, c.spent)
+			_, client := connect(t, admin.Access{}, c.spent)
 			go func() { _, _ = io.WriteString(client, c.send) }()
 			_ = client.SetReadDeadline(time.Now().Add(2 * time.Second))
 			replies := bufio.NewScanner(client)

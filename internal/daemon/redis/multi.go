@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"strings"
 
-	"github.com/rafthost/raft-host/internal/operator/access"
+	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 
@@ -31,7 +31,7 @@ type multi struct {
 	parts []part
 	// slots has the first two slots that were seen, which is one too many.
 	slots []int
-	role  access.Role
+	role  admin.Role
 	bytes int
 }
 

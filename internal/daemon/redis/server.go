@@ -6,6 +6,7 @@ package redis
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
@@ -13,10 +14,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
-	"github.com/rafthost/raft-host/internal/operator/access"
 	"github.com/rafthost/raft-host/kv"
 )
 
@@ -32,12 +33,18 @@ const (
 	acceptPause = 100 * time.Millisecond
 )
 
+// A Policy is the part of an [admin.Server] that says who is let in.
+type Policy interface {
+	Role(token string) admin.Role
+	TLS() *tls.Config
+}
+
 // Config is what the front serves.
 type Config struct {
 	Cluster   *cluster.Cluster
 	Store     *kv.Store
 	Leaders   *leaders.Table
-	Policy    *access.Policy
+	Policy    Policy
 	Admission *admission.Control
 	// Redirect answers MOVED for a key whose shard another host leads.
 	Redirect bool

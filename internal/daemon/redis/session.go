@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/operator/access"
+	"github.com/rafthost/raft-host/admin"
 )
 
 const maxNameBytes = 1024
@@ -53,7 +53,7 @@ func (c *conn) auth(args [][]byte) error {
 	switch {
 	case len(args) > 3:
 		return errSyntax
-	case len(args) == 2 && c.Policy.Tokens() == nil:
+	case len(args) == 2 && !c.needsToken():
 		// Clients know this text, and go on without a password.
 		return replyError("ERR AUTH <password> called without any password configured for the default user. Are you sure your configuration is correct?")
 	}
@@ -64,13 +64,14 @@ func (c *conn) auth(args [][]byte) error {
 	return nil
 }
 
+func (c *conn) needsToken() bool { return c.Policy.Role("") == admin.None }
+
 func (c *conn) login(token []byte) error {
-	tokens := c.Policy.Tokens()
-	role := tokens.Role(string(token))
-	if role == access.None {
+	role := c.Policy.Role(string(token))
+	if role == admin.None {
 		return replyError("WRONGPASS invalid username-password pair or user is disabled.")
 	}
-	if c.role = role; tokens != nil {
+	if c.role = role; c.needsToken() {
 		c.token = string(token)
 	}
 	return nil
@@ -101,7 +102,7 @@ func (c *conn) hello(args [][]byte) error {
 			return err
 		}
 	}
-	if c.role == access.None {
+	if c.role == admin.None {
 		return replyError("NOAUTH HELLO must be called with the client already authenticated, or with AUTH <user> <token>")
 	}
 	w := &c.w

@@ -180,7 +180,7 @@ func TestGuard(t *testing.T) {
 		for i := 0; i < len(c.headers); i += 2 {
 			r.Header.Set(c.headers[i], c.headers[i+1])
 		}
-		c.policy.Guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})).ServeHTTP(w, r)
+		Require(Read, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})).ServeHTTP(w, r.WithContext(c.policy.Identify(r)))
 		if w.Code != c.want {
 			t.Errorf("%s %q: status %d, want %d", c.host, c.headers, w.Code, c.want)
 		}

@@ -1,7 +1,10 @@
 package access
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -17,37 +20,65 @@ type callerKey struct{}
 type caller struct {
 	policy *Policy
 	token  string
+	// refusal is why the request gets no role, whatever its token.
+	refusal error
 }
 
-// RoleOf returns the role of the caller of a request that passed [Policy.Guard].
+// RoleOf returns the role of the caller of a request that passed [Policy.Identify].
 // It looks at the tokens now in force, so that a long stream loses its rights
 // with its token.
 func RoleOf(ctx context.Context) Role {
 	c, ok := ctx.Value(callerKey{}).(caller)
-	if !ok {
+	if !ok || c.refusal != nil {
 		return None
 	}
 	return c.policy.Tokens().Role(c.token)
 }
 
-// Guard lets through only callers with at least the [Read] role, and no request
-// that another site's page made in a browser.
-func (p *Policy) Guard(next http.Handler) http.Handler {
+// Check returns an error unless the caller has a role.
+func Check(ctx context.Context, role Role) error {
+	if has := RoleOf(ctx); has < role {
+		return fmt.Errorf("this needs a token with the %s role, not %s", role, has)
+	}
+	return nil
+}
+
+// Identify returns the request's context with its caller, for [RoleOf] and [Require].
+func (p *Policy) Identify(r *http.Request) context.Context {
+	c := caller{policy: p, token: tokenOf(r), refusal: cmp.Or(p.checkBrowser(r), p.checkListener(r))}
+	return context.WithValue(r.Context(), callerKey{}, c)
+}
+
+// Require lets through only callers with at least a role, and no request that
+// another site's page made in a browser.
+func Require(role Role, next http.Handler) http.Handler {
 	refusals := connecthttp.NewErrorWriter()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		ctx := context.WithValue(r.Context(), callerKey{}, caller{p, tokenOf(r)})
-		err := p.checkBrowser(r)
-		if err == nil && RoleOf(ctx) >= Read {
-			next.ServeHTTP(w, r.WithContext(ctx))
+		denial := Check(r.Context(), role)
+		if denial == nil {
+			next.ServeHTTP(w, r)
 			return
 		}
-		if err == nil {
+		c, _ := r.Context().Value(callerKey{}).(caller)
+		err := c.refusal
+		if err == nil && RoleOf(r.Context()) == None {
 			err = connect.NewError(connect.CodeUnauthenticated, "a valid bearer token is required")
 			w.Header().Add("WWW-Authenticate", `Bearer realm="raft-host"`)
 			w.Header().Add("WWW-Authenticate", `Basic realm="raft-host"`)
+		} else if err == nil {
+			err = connect.NewError(connect.CodePermissionDenied, denial.Error())
 		}
 		_ = refusals.Write(w, r, err) // the caller has gone
 	})
+}
+
+// checkListener stands in for [Policy.Listen] on a listener that the application opened itself.
+func (p *Policy) checkListener(r *http.Request) error {
+	local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	if ok && !local.IP.IsLoopback() && p.tokens == nil && !p.cfg.Insecure {
+		return connect.NewError(connect.CodePermissionDenied, "requests from other machines are refused: set TokensFile or Insecure in admin.Access")
+	}
+	return nil
 }
 
 // tokenOf also takes the token as a Basic password, which a browser can ask for.
@@ -76,7 +107,7 @@ func (p *Policy) checkBrowser(r *http.Request) error {
 	// A page whose DNS name was pointed at this address is its own origin, so
 	// only the name gives it away.
 	if name := (&url.URL{Host: r.Host}).Hostname(); p.tokens == nil && !p.knownName(name) {
-		return connect.Errorf(connect.CodePermissionDenied, "this host is not known as %q: use its address, or start it with --api-names", name)
+		return connect.Errorf(connect.CodePermissionDenied, "this host is not known as %q: use its address, or start it with --api-names, which is HostNames in admin.Access", name)
 	}
 	return nil
 }

@@ -21,7 +21,7 @@ type Config struct {
 	HostNames []string
 }
 
-// A Policy is the access rules that all of a daemon's listeners share.
+// A Policy is the access rules that all of a host's listeners share.
 type Policy struct {
 	cfg    Config
 	tokens *watched[Tokens]
@@ -33,7 +33,7 @@ func Load(cfg Config, log *slog.Logger) (*Policy, error) {
 	p := &Policy{cfg: cfg}
 	var err error
 	if (cfg.CertFile == "") != (cfg.KeyFile == "") {
-		return nil, errors.New("--api-cert and --api-key go together")
+		return nil, errors.New("a certificate and its key go together")
 	}
 	if cfg.CertFile != "" {
 		p.cert, err = watch(log, func(pem []string) (*tls.Certificate, error) {
@@ -101,7 +101,8 @@ func (p *Policy) Listen(addr string) (net.Listener, error) {
 		return nil, err
 	}
 	if !at.IP.IsLoopback() && !p.cfg.Insecure && (p.cert == nil || p.tokens == nil) {
-		return nil, fmt.Errorf("%s is not a loopback address: give --api-cert, --api-key and --api-tokens, or --insecure to let in anyone who can reach it", addr)
+		return nil, fmt.Errorf("%s is not a loopback address: give --api-cert, --api-key and --api-tokens, or --insecure to let in anyone who can reach it; "+
+			"in a program, set those fields of admin.Access", addr)
 	}
 	return net.ListenTCP("tcp", at)
 }

@@ -1,4 +1,4 @@
-// Package access decides who may use the daemon's listeners: bearer tokens in
+// Package access decides who may use a host's listeners: bearer tokens in
 // three roles, TLS, the rule for listeners off loopback, and the checks that
 // keep web pages out.
 package access

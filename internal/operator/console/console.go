@@ -30,8 +30,12 @@ type Source interface {
 	Trace(ctx context.Context, id trace.TraceID, only string) (insight.Waterfall, error)
 }
 
-// Mount adds the console's routes. Serving returns why the host cannot answer now, or nil.
-func Mount(mux *http.ServeMux, source Source, serving func() error) {
+// Patterns match every request that is for the console.
+var Patterns = []string{"/{$}", "/console/"}
+
+// Handler serves the console. Serving returns why the host cannot answer now, or nil.
+func Handler(source Source, serving func() error) http.Handler {
+	mux := http.NewServeMux()
 	get := func(path string, serve http.HandlerFunc) {
 		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Security-Policy", policy)
@@ -65,6 +69,7 @@ func Mount(mux *http.ServeMux, source Source, serving func() error) {
 		}
 		answer(w, serving, func() (insight.Waterfall, error) { return source.Trace(r.Context(), id, r.URL.Query().Get("only")) })
 	})
+	return mux
 }
 
 func answer[T any](w http.ResponseWriter, serving func() error, gather func() (T, error)) {

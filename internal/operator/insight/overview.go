@@ -1,4 +1,4 @@
-// Package insight is what the daemon tells the console and the command line
+// Package insight is what a host tells the console and the command line
 // about latency: an overview of the cluster, and the waterfall of one trace.
 // Durations are in nanoseconds in JSON.
 package insight

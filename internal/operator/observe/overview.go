@@ -11,7 +11,6 @@ import (
 
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/host"
-	"github.com/rafthost/raft-host/internal/daemon/api"
 	"github.com/rafthost/raft-host/internal/operator/insight"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -75,7 +74,7 @@ func (g *Gatherer) assemble(reports map[shard.HostID]report, shards []cluster.Sh
 			continue
 		}
 		r := reports[m.ID]
-		r.Host.Name, r.Host.Address, r.Host.Zone = m.Name, m.Addr, m.Labels[api.LabelZone]
+		r.Host.Name, r.Host.Address, r.Host.Zone = m.Name, m.Addr, m.Labels[cluster.ZoneLabel]
 		r.Host.Version, r.Host.MaxLevel = m.Version, m.MaxLevel
 		o.Hosts, o.Slow = append(o.Hosts, r.Host), append(o.Slow, r.Slow...)
 		for _, a := range r.Activity {

@@ -1,4 +1,4 @@
-// Package observe is the daemon's side of telemetry: the OpenTelemetry SDK as the
+// Package observe is a host's side of telemetry: the OpenTelemetry SDK as the
 // OTEL_* variables configure it, the recent spans in memory, and their gathering
 // from all hosts, so that a trace can be seen with no collector.
 package observe
@@ -14,21 +14,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	promexporter "go.opentelemetry.io/otel/exporters/prometheus"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
-	"golang.org/x/time/rate"
 
 	"github.com/rafthost/raft-host/host"
 )
 
-// flushTimeout is all that a dead collector can add to the daemon's stop.
+// flushTimeout is all that a dead collector can add to a host's stop.
 const flushTimeout = time.Second
 
-// Telemetry is one daemon's providers, and what it keeps of their output.
+// Telemetry is one host's providers, and what it keeps of their output.
 type Telemetry struct {
 	env      environment
 	sampler  *sampler
@@ -42,28 +40,26 @@ type Telemetry struct {
 // Open reads the environment, and gives a host's configuration its providers. It
 // dials nothing. A variable that makes no sense is logged and passed over, since
 // such variables are often set for a whole fleet.
-func Open(cfg *host.Config) (*Telemetry, error) {
-	t := &Telemetry{env: environment{cfg.Logger}, registry: prometheus.NewRegistry(), spans: newRing()}
+func Open(cfg *host.Config, service string, log *slog.Logger) (*Telemetry, error) {
+	t := &Telemetry{env: environment{log}, registry: prometheus.NewRegistry(), spans: newRing()}
 	t.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if t.env.choice("OTEL_SDK_DISABLED", "false", "true") == "true" {
 		return t, nil
 	}
-	complaints := rate.Sometimes{Interval: time.Minute}
-	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
-		complaints.Do(func() { t.env.log.Warn("telemetry is being lost", "error", err) })
-	}))
 	ctx := context.Background()
 	who, err := resource.New(ctx, resource.WithTelemetrySDK(),
-		resource.WithAttributes(attribute.String("service.name", "raft-host"), attribute.String("service.instance.id", cfg.Name)),
+		resource.WithAttributes(attribute.String("service.name", service), attribute.String("service.instance.id", cfg.Name)),
 		resource.WithFromEnv())
 	if err != nil {
-		cfg.Logger.Warn("part of OTEL_RESOURCE_ATTRIBUTES is ignored", "error", err)
+		log.Warn("part of OTEL_RESOURCE_ATTRIBUTES is ignored", "error", err)
 	}
 	if err := errors.Join(t.openMetrics(ctx, who), t.openTraces(ctx, who)); err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
 	if cfg.MeterProvider = t.metrics; t.traces != nil {
-		cfg.TracerProvider, cfg.Sample = t.traces, t.sampler.begins
+		if cfg.TracerProvider = t.traces; cfg.Sample == nil {
+			cfg.Sample = t.sampler.begins
+		}
 	}
 	return t, nil
 }
@@ -113,7 +109,7 @@ func (t *Telemetry) Metrics() http.Handler {
 	})
 }
 
-// Close exports what is left, briefly. Failing to is no failure of the daemon.
+// Close exports what is left, briefly. Failing to is no failure of the host.
 func (t *Telemetry) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
 	defer cancel()

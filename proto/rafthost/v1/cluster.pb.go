@@ -77,8 +77,12 @@ func (Phase) EnumDescriptor() ([]byte, []int) {
 }
 
 type SplitShardRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Slot          uint32                 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For the store, which is divided by slots.
+	Slot uint32 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
+	// For any other key space: its kind, and the key.
+	Kind          string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	Key           []byte `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -120,9 +124,23 @@ func (x *SplitShardRequest) GetSlot() uint32 {
 	return 0
 }
 
+func (x *SplitShardRequest) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *SplitShardRequest) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
 type SplitShardResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The shard that starts at the slot.
+	// The shard that starts there.
 	Id            uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -445,7 +463,14 @@ type Shard struct {
 	// An operator chose the voters, so balancing leaves them be.
 	Pinned bool `protobuf:"varint,20,opt,name=pinned,proto3" json:"pinned,omitempty"`
 	// The host that an operator chose to lead, if any.
-	PinnedLeader  string `protobuf:"bytes,21,opt,name=pinned_leader,json=pinnedLeader,proto3" json:"pinned_leader,omitempty"`
+	PinnedLeader string `protobuf:"bytes,21,opt,name=pinned_leader,json=pinnedLeader,proto3" json:"pinned_leader,omitempty"`
+	// The kind of its state machine. The first release leaves it out, and has only
+	// the store's shards.
+	Kind string `protobuf:"bytes,22,opt,name=kind,proto3" json:"kind,omitempty"`
+	// It is a run of slots, which first_slot and last_slot give.
+	Slotted bool `protobuf:"varint,23,opt,name=slotted,proto3" json:"slotted,omitempty"`
+	// Its keys, if it is part of a key space that is not divided by slots.
+	Keys          *KeyRange `protobuf:"bytes,24,opt,name=keys,proto3" json:"keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -627,6 +652,80 @@ func (x *Shard) GetPinnedLeader() string {
 	return ""
 }
 
+func (x *Shard) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Shard) GetSlotted() bool {
+	if x != nil {
+		return x.Slotted
+	}
+	return false
+}
+
+func (x *Shard) GetKeys() *KeyRange {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+type KeyRange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Start []byte                 `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	// The first key after the range. Empty means that it has no end.
+	End           []byte `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyRange) Reset() {
+	*x = KeyRange{}
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyRange) ProtoMessage() {}
+
+func (x *KeyRange) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyRange.ProtoReflect.Descriptor instead.
+func (*KeyRange) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *KeyRange) GetStart() []byte {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *KeyRange) GetEnd() []byte {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
 type Side struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Voters        uint32                 `protobuf:"varint,1,opt,name=voters,proto3" json:"voters,omitempty"`
@@ -637,7 +736,7 @@ type Side struct {
 
 func (x *Side) Reset() {
 	*x = Side{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +748,7 @@ func (x *Side) String() string {
 func (*Side) ProtoMessage() {}
 
 func (x *Side) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[6]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +761,7 @@ func (x *Side) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Side.ProtoReflect.Descriptor instead.
 func (*Side) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Side) GetVoters() uint32 {
@@ -701,7 +800,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +812,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[7]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +825,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Replica) GetHost() string {
@@ -795,7 +894,7 @@ type ListShardsRequest struct {
 
 func (x *ListShardsRequest) Reset() {
 	*x = ListShardsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -807,7 +906,7 @@ func (x *ListShardsRequest) String() string {
 func (*ListShardsRequest) ProtoMessage() {}
 
 func (x *ListShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[8]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -820,7 +919,7 @@ func (x *ListShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListShardsRequest.ProtoReflect.Descriptor instead.
 func (*ListShardsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListShardsRequest) GetIds() []uint64 {
@@ -832,7 +931,7 @@ func (x *ListShardsRequest) GetIds() []uint64 {
 
 type ListShardsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In order of slots.
+	// The shards of each key space are in the order of their slots or keys.
 	Shards []*Shard `protobuf:"bytes,1,rep,name=shards,proto3" json:"shards,omitempty"`
 	// The directory's own group, when ids is empty. It has no slots.
 	Directory     *Shard `protobuf:"bytes,2,opt,name=directory,proto3" json:"directory,omitempty"`
@@ -842,7 +941,7 @@ type ListShardsResponse struct {
 
 func (x *ListShardsResponse) Reset() {
 	*x = ListShardsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +953,7 @@ func (x *ListShardsResponse) String() string {
 func (*ListShardsResponse) ProtoMessage() {}
 
 func (x *ListShardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[9]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +966,7 @@ func (x *ListShardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListShardsResponse.ProtoReflect.Descriptor instead.
 func (*ListShardsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListShardsResponse) GetShards() []*Shard {
@@ -894,7 +993,7 @@ type VerifyShardsRequest struct {
 
 func (x *VerifyShardsRequest) Reset() {
 	*x = VerifyShardsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +1005,7 @@ func (x *VerifyShardsRequest) String() string {
 func (*VerifyShardsRequest) ProtoMessage() {}
 
 func (x *VerifyShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[10]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1018,7 @@ func (x *VerifyShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyShardsRequest.ProtoReflect.Descriptor instead.
 func (*VerifyShardsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *VerifyShardsRequest) GetIds() []uint64 {
@@ -938,7 +1037,7 @@ type VerifyShardsResponse struct {
 
 func (x *VerifyShardsResponse) Reset() {
 	*x = VerifyShardsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1049,7 @@ func (x *VerifyShardsResponse) String() string {
 func (*VerifyShardsResponse) ProtoMessage() {}
 
 func (x *VerifyShardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[11]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1062,7 @@ func (x *VerifyShardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyShardsResponse.ProtoReflect.Descriptor instead.
 func (*VerifyShardsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *VerifyShardsResponse) GetVerdicts() []*Verdict {
@@ -987,7 +1086,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1098,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[12]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1111,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Verdict) GetId() uint64 {
@@ -1058,7 +1157,7 @@ type Checksum struct {
 
 func (x *Checksum) Reset() {
 	*x = Checksum{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1169,7 @@ func (x *Checksum) String() string {
 func (*Checksum) ProtoMessage() {}
 
 func (x *Checksum) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[13]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1182,7 @@ func (x *Checksum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checksum.ProtoReflect.Descriptor instead.
 func (*Checksum) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Checksum) GetHost() string {
@@ -1138,7 +1237,7 @@ type MoveShardsRequest struct {
 
 func (x *MoveShardsRequest) Reset() {
 	*x = MoveShardsRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1249,7 @@ func (x *MoveShardsRequest) String() string {
 func (*MoveShardsRequest) ProtoMessage() {}
 
 func (x *MoveShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[14]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1262,7 @@ func (x *MoveShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveShardsRequest.ProtoReflect.Descriptor instead.
 func (*MoveShardsRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MoveShardsRequest) GetIds() []uint64 {
@@ -1211,7 +1310,7 @@ type MoveShardsResponse struct {
 
 func (x *MoveShardsResponse) Reset() {
 	*x = MoveShardsResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1322,7 @@ func (x *MoveShardsResponse) String() string {
 func (*MoveShardsResponse) ProtoMessage() {}
 
 func (x *MoveShardsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[15]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1335,7 @@ func (x *MoveShardsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveShardsResponse.ProtoReflect.Descriptor instead.
 func (*MoveShardsResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{15}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *MoveShardsResponse) GetErrors() []*ShardError {
@@ -1256,7 +1355,7 @@ type ShardError struct {
 
 func (x *ShardError) Reset() {
 	*x = ShardError{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1268,7 +1367,7 @@ func (x *ShardError) String() string {
 func (*ShardError) ProtoMessage() {}
 
 func (x *ShardError) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[16]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1380,7 @@ func (x *ShardError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardError.ProtoReflect.Descriptor instead.
 func (*ShardError) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{16}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ShardError) GetId() uint64 {
@@ -1307,7 +1406,7 @@ type FinishMoveRequest struct {
 
 func (x *FinishMoveRequest) Reset() {
 	*x = FinishMoveRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1418,7 @@ func (x *FinishMoveRequest) String() string {
 func (*FinishMoveRequest) ProtoMessage() {}
 
 func (x *FinishMoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[17]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1431,7 @@ func (x *FinishMoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoveRequest.ProtoReflect.Descriptor instead.
 func (*FinishMoveRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{17}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *FinishMoveRequest) GetId() uint64 {
@@ -1350,7 +1449,7 @@ type FinishMoveResponse struct {
 
 func (x *FinishMoveResponse) Reset() {
 	*x = FinishMoveResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1362,7 +1461,7 @@ func (x *FinishMoveResponse) String() string {
 func (*FinishMoveResponse) ProtoMessage() {}
 
 func (x *FinishMoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[18]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1375,7 +1474,7 @@ func (x *FinishMoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishMoveResponse.ProtoReflect.Descriptor instead.
 func (*FinishMoveResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{18}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{19}
 }
 
 type CancelMoveRequest struct {
@@ -1387,7 +1486,7 @@ type CancelMoveRequest struct {
 
 func (x *CancelMoveRequest) Reset() {
 	*x = CancelMoveRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1399,7 +1498,7 @@ func (x *CancelMoveRequest) String() string {
 func (*CancelMoveRequest) ProtoMessage() {}
 
 func (x *CancelMoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[19]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1412,7 +1511,7 @@ func (x *CancelMoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMoveRequest.ProtoReflect.Descriptor instead.
 func (*CancelMoveRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{19}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CancelMoveRequest) GetId() uint64 {
@@ -1430,7 +1529,7 @@ type CancelMoveResponse struct {
 
 func (x *CancelMoveResponse) Reset() {
 	*x = CancelMoveResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1541,7 @@ func (x *CancelMoveResponse) String() string {
 func (*CancelMoveResponse) ProtoMessage() {}
 
 func (x *CancelMoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[20]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1554,7 @@ func (x *CancelMoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelMoveResponse.ProtoReflect.Descriptor instead.
 func (*CancelMoveResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{20}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{21}
 }
 
 type LeadShardRequest struct {
@@ -1468,7 +1567,7 @@ type LeadShardRequest struct {
 
 func (x *LeadShardRequest) Reset() {
 	*x = LeadShardRequest{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1480,7 +1579,7 @@ func (x *LeadShardRequest) String() string {
 func (*LeadShardRequest) ProtoMessage() {}
 
 func (x *LeadShardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[21]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1493,7 +1592,7 @@ func (x *LeadShardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeadShardRequest.ProtoReflect.Descriptor instead.
 func (*LeadShardRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{21}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *LeadShardRequest) GetId() uint64 {
@@ -1518,7 +1617,7 @@ type LeadShardResponse struct {
 
 func (x *LeadShardResponse) Reset() {
 	*x = LeadShardResponse{}
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1530,7 +1629,7 @@ func (x *LeadShardResponse) String() string {
 func (*LeadShardResponse) ProtoMessage() {}
 
 func (x *LeadShardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_v1_cluster_proto_msgTypes[22]
+	mi := &file_rafthost_v1_cluster_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1543,16 +1642,18 @@ func (x *LeadShardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeadShardResponse.ProtoReflect.Descriptor instead.
 func (*LeadShardResponse) Descriptor() ([]byte, []int) {
-	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{22}
+	return file_rafthost_v1_cluster_proto_rawDescGZIP(), []int{23}
 }
 
 var File_rafthost_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19rafthost/v1/cluster.proto\x12\vrafthost.v1\x1a\x17rafthost/v1/error.proto\x1a\x1brafthost/v1/placement.proto\"'\n" +
+	"\x19rafthost/v1/cluster.proto\x12\vrafthost.v1\x1a\x17rafthost/v1/error.proto\x1a\x1brafthost/v1/placement.proto\"M\n" +
 	"\x11SplitShardRequest\x12\x12\n" +
-	"\x04slot\x18\x01 \x01(\rR\x04slot\"$\n" +
+	"\x04slot\x18\x01 \x01(\rR\x04slot\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\fR\x03key\"$\n" +
 	"\x12SplitShardResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"\xa1\x02\n" +
 	"\x04Host\x12\x12\n" +
@@ -1576,7 +1677,7 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\x05hosts\x18\x02 \x03(\v2\x11.rafthost.v1.HostR\x05hosts\x12\x18\n" +
 	"\abalance\x18\x03 \x01(\bR\abalance\x12\x1a\n" +
 	"\breplicas\x18\x04 \x01(\rR\breplicas\x12\x14\n" +
-	"\x05level\x18\x05 \x01(\rR\x05level\"\x91\x05\n" +
+	"\x05level\x18\x05 \x01(\rR\x05level\"\xea\x05\n" +
 	"\x05Shard\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -1600,7 +1701,13 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\breplicas\x18\x12 \x03(\v2\x14.rafthost.v1.ReplicaR\breplicas\x12\x16\n" +
 	"\x06quorum\x18\x13 \x01(\bR\x06quorum\x12\x16\n" +
 	"\x06pinned\x18\x14 \x01(\bR\x06pinned\x12#\n" +
-	"\rpinned_leader\x18\x15 \x01(\tR\fpinnedLeader\"<\n" +
+	"\rpinned_leader\x18\x15 \x01(\tR\fpinnedLeader\x12\x12\n" +
+	"\x04kind\x18\x16 \x01(\tR\x04kind\x12\x18\n" +
+	"\aslotted\x18\x17 \x01(\bR\aslotted\x12)\n" +
+	"\x04keys\x18\x18 \x01(\v2\x15.rafthost.v1.KeyRangeR\x04keys\"2\n" +
+	"\bKeyRange\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\fR\x03end\"<\n" +
 	"\x04Side\x12\x16\n" +
 	"\x06voters\x18\x01 \x01(\rR\x06voters\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\rR\treachable\"\xd6\x01\n" +
@@ -1697,7 +1804,7 @@ func file_rafthost_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_rafthost_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_rafthost_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_rafthost_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_rafthost_v1_cluster_proto_goTypes = []any{
 	(Phase)(0),                   // 0: rafthost.v1.Phase
 	(*SplitShardRequest)(nil),    // 1: rafthost.v1.SplitShardRequest
@@ -1706,87 +1813,89 @@ var file_rafthost_v1_cluster_proto_goTypes = []any{
 	(*ListHostsRequest)(nil),     // 4: rafthost.v1.ListHostsRequest
 	(*ListHostsResponse)(nil),    // 5: rafthost.v1.ListHostsResponse
 	(*Shard)(nil),                // 6: rafthost.v1.Shard
-	(*Side)(nil),                 // 7: rafthost.v1.Side
-	(*Replica)(nil),              // 8: rafthost.v1.Replica
-	(*ListShardsRequest)(nil),    // 9: rafthost.v1.ListShardsRequest
-	(*ListShardsResponse)(nil),   // 10: rafthost.v1.ListShardsResponse
-	(*VerifyShardsRequest)(nil),  // 11: rafthost.v1.VerifyShardsRequest
-	(*VerifyShardsResponse)(nil), // 12: rafthost.v1.VerifyShardsResponse
-	(*Verdict)(nil),              // 13: rafthost.v1.Verdict
-	(*Checksum)(nil),             // 14: rafthost.v1.Checksum
-	(*MoveShardsRequest)(nil),    // 15: rafthost.v1.MoveShardsRequest
-	(*MoveShardsResponse)(nil),   // 16: rafthost.v1.MoveShardsResponse
-	(*ShardError)(nil),           // 17: rafthost.v1.ShardError
-	(*FinishMoveRequest)(nil),    // 18: rafthost.v1.FinishMoveRequest
-	(*FinishMoveResponse)(nil),   // 19: rafthost.v1.FinishMoveResponse
-	(*CancelMoveRequest)(nil),    // 20: rafthost.v1.CancelMoveRequest
-	(*CancelMoveResponse)(nil),   // 21: rafthost.v1.CancelMoveResponse
-	(*LeadShardRequest)(nil),     // 22: rafthost.v1.LeadShardRequest
-	(*LeadShardResponse)(nil),    // 23: rafthost.v1.LeadShardResponse
-	(*Error)(nil),                // 24: rafthost.v1.Error
-	(*PlanBalanceRequest)(nil),   // 25: rafthost.v1.PlanBalanceRequest
-	(*SetBalanceRequest)(nil),    // 26: rafthost.v1.SetBalanceRequest
-	(*SetReplicasRequest)(nil),   // 27: rafthost.v1.SetReplicasRequest
-	(*DrainHostRequest)(nil),     // 28: rafthost.v1.DrainHostRequest
-	(*RemoveHostRequest)(nil),    // 29: rafthost.v1.RemoveHostRequest
-	(*RepairShardRequest)(nil),   // 30: rafthost.v1.RepairShardRequest
-	(*UnpinShardsRequest)(nil),   // 31: rafthost.v1.UnpinShardsRequest
-	(*PlanBalanceResponse)(nil),  // 32: rafthost.v1.PlanBalanceResponse
-	(*SetBalanceResponse)(nil),   // 33: rafthost.v1.SetBalanceResponse
-	(*SetReplicasResponse)(nil),  // 34: rafthost.v1.SetReplicasResponse
-	(*DrainHostResponse)(nil),    // 35: rafthost.v1.DrainHostResponse
-	(*RemoveHostResponse)(nil),   // 36: rafthost.v1.RemoveHostResponse
-	(*RepairShardResponse)(nil),  // 37: rafthost.v1.RepairShardResponse
-	(*UnpinShardsResponse)(nil),  // 38: rafthost.v1.UnpinShardsResponse
+	(*KeyRange)(nil),             // 7: rafthost.v1.KeyRange
+	(*Side)(nil),                 // 8: rafthost.v1.Side
+	(*Replica)(nil),              // 9: rafthost.v1.Replica
+	(*ListShardsRequest)(nil),    // 10: rafthost.v1.ListShardsRequest
+	(*ListShardsResponse)(nil),   // 11: rafthost.v1.ListShardsResponse
+	(*VerifyShardsRequest)(nil),  // 12: rafthost.v1.VerifyShardsRequest
+	(*VerifyShardsResponse)(nil), // 13: rafthost.v1.VerifyShardsResponse
+	(*Verdict)(nil),              // 14: rafthost.v1.Verdict
+	(*Checksum)(nil),             // 15: rafthost.v1.Checksum
+	(*MoveShardsRequest)(nil),    // 16: rafthost.v1.MoveShardsRequest
+	(*MoveShardsResponse)(nil),   // 17: rafthost.v1.MoveShardsResponse
+	(*ShardError)(nil),           // 18: rafthost.v1.ShardError
+	(*FinishMoveRequest)(nil),    // 19: rafthost.v1.FinishMoveRequest
+	(*FinishMoveResponse)(nil),   // 20: rafthost.v1.FinishMoveResponse
+	(*CancelMoveRequest)(nil),    // 21: rafthost.v1.CancelMoveRequest
+	(*CancelMoveResponse)(nil),   // 22: rafthost.v1.CancelMoveResponse
+	(*LeadShardRequest)(nil),     // 23: rafthost.v1.LeadShardRequest
+	(*LeadShardResponse)(nil),    // 24: rafthost.v1.LeadShardResponse
+	(*Error)(nil),                // 25: rafthost.v1.Error
+	(*PlanBalanceRequest)(nil),   // 26: rafthost.v1.PlanBalanceRequest
+	(*SetBalanceRequest)(nil),    // 27: rafthost.v1.SetBalanceRequest
+	(*SetReplicasRequest)(nil),   // 28: rafthost.v1.SetReplicasRequest
+	(*DrainHostRequest)(nil),     // 29: rafthost.v1.DrainHostRequest
+	(*RemoveHostRequest)(nil),    // 30: rafthost.v1.RemoveHostRequest
+	(*RepairShardRequest)(nil),   // 31: rafthost.v1.RepairShardRequest
+	(*UnpinShardsRequest)(nil),   // 32: rafthost.v1.UnpinShardsRequest
+	(*PlanBalanceResponse)(nil),  // 33: rafthost.v1.PlanBalanceResponse
+	(*SetBalanceResponse)(nil),   // 34: rafthost.v1.SetBalanceResponse
+	(*SetReplicasResponse)(nil),  // 35: rafthost.v1.SetReplicasResponse
+	(*DrainHostResponse)(nil),    // 36: rafthost.v1.DrainHostResponse
+	(*RemoveHostResponse)(nil),   // 37: rafthost.v1.RemoveHostResponse
+	(*RepairShardResponse)(nil),  // 38: rafthost.v1.RepairShardResponse
+	(*UnpinShardsResponse)(nil),  // 39: rafthost.v1.UnpinShardsResponse
 }
 var file_rafthost_v1_cluster_proto_depIdxs = []int32{
 	3,  // 0: rafthost.v1.ListHostsResponse.hosts:type_name -> rafthost.v1.Host
 	0,  // 1: rafthost.v1.Shard.phase:type_name -> rafthost.v1.Phase
-	7,  // 2: rafthost.v1.Shard.old_side:type_name -> rafthost.v1.Side
-	7,  // 3: rafthost.v1.Shard.new_side:type_name -> rafthost.v1.Side
-	8,  // 4: rafthost.v1.Shard.replicas:type_name -> rafthost.v1.Replica
-	6,  // 5: rafthost.v1.ListShardsResponse.shards:type_name -> rafthost.v1.Shard
-	6,  // 6: rafthost.v1.ListShardsResponse.directory:type_name -> rafthost.v1.Shard
-	13, // 7: rafthost.v1.VerifyShardsResponse.verdicts:type_name -> rafthost.v1.Verdict
-	14, // 8: rafthost.v1.Verdict.checksums:type_name -> rafthost.v1.Checksum
-	24, // 9: rafthost.v1.Verdict.error:type_name -> rafthost.v1.Error
-	17, // 10: rafthost.v1.MoveShardsResponse.errors:type_name -> rafthost.v1.ShardError
-	24, // 11: rafthost.v1.ShardError.error:type_name -> rafthost.v1.Error
-	4,  // 12: rafthost.v1.ClusterService.ListHosts:input_type -> rafthost.v1.ListHostsRequest
-	9,  // 13: rafthost.v1.ClusterService.ListShards:input_type -> rafthost.v1.ListShardsRequest
-	1,  // 14: rafthost.v1.ClusterService.SplitShard:input_type -> rafthost.v1.SplitShardRequest
-	25, // 15: rafthost.v1.ClusterService.PlanBalance:input_type -> rafthost.v1.PlanBalanceRequest
-	26, // 16: rafthost.v1.ClusterService.SetBalance:input_type -> rafthost.v1.SetBalanceRequest
-	27, // 17: rafthost.v1.ClusterService.SetReplicas:input_type -> rafthost.v1.SetReplicasRequest
-	28, // 18: rafthost.v1.ClusterService.DrainHost:input_type -> rafthost.v1.DrainHostRequest
-	29, // 19: rafthost.v1.ClusterService.RemoveHost:input_type -> rafthost.v1.RemoveHostRequest
-	30, // 20: rafthost.v1.ClusterService.RepairShard:input_type -> rafthost.v1.RepairShardRequest
-	31, // 21: rafthost.v1.ClusterService.UnpinShards:input_type -> rafthost.v1.UnpinShardsRequest
-	11, // 22: rafthost.v1.ClusterService.VerifyShards:input_type -> rafthost.v1.VerifyShardsRequest
-	15, // 23: rafthost.v1.ClusterService.MoveShards:input_type -> rafthost.v1.MoveShardsRequest
-	18, // 24: rafthost.v1.ClusterService.FinishMove:input_type -> rafthost.v1.FinishMoveRequest
-	20, // 25: rafthost.v1.ClusterService.CancelMove:input_type -> rafthost.v1.CancelMoveRequest
-	22, // 26: rafthost.v1.ClusterService.LeadShard:input_type -> rafthost.v1.LeadShardRequest
-	5,  // 27: rafthost.v1.ClusterService.ListHosts:output_type -> rafthost.v1.ListHostsResponse
-	10, // 28: rafthost.v1.ClusterService.ListShards:output_type -> rafthost.v1.ListShardsResponse
-	2,  // 29: rafthost.v1.ClusterService.SplitShard:output_type -> rafthost.v1.SplitShardResponse
-	32, // 30: rafthost.v1.ClusterService.PlanBalance:output_type -> rafthost.v1.PlanBalanceResponse
-	33, // 31: rafthost.v1.ClusterService.SetBalance:output_type -> rafthost.v1.SetBalanceResponse
-	34, // 32: rafthost.v1.ClusterService.SetReplicas:output_type -> rafthost.v1.SetReplicasResponse
-	35, // 33: rafthost.v1.ClusterService.DrainHost:output_type -> rafthost.v1.DrainHostResponse
-	36, // 34: rafthost.v1.ClusterService.RemoveHost:output_type -> rafthost.v1.RemoveHostResponse
-	37, // 35: rafthost.v1.ClusterService.RepairShard:output_type -> rafthost.v1.RepairShardResponse
-	38, // 36: rafthost.v1.ClusterService.UnpinShards:output_type -> rafthost.v1.UnpinShardsResponse
-	12, // 37: rafthost.v1.ClusterService.VerifyShards:output_type -> rafthost.v1.VerifyShardsResponse
-	16, // 38: rafthost.v1.ClusterService.MoveShards:output_type -> rafthost.v1.MoveShardsResponse
-	19, // 39: rafthost.v1.ClusterService.FinishMove:output_type -> rafthost.v1.FinishMoveResponse
-	21, // 40: rafthost.v1.ClusterService.CancelMove:output_type -> rafthost.v1.CancelMoveResponse
-	23, // 41: rafthost.v1.ClusterService.LeadShard:output_type -> rafthost.v1.LeadShardResponse
-	27, // [27:42] is the sub-list for method output_type
-	12, // [12:27] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	8,  // 2: rafthost.v1.Shard.old_side:type_name -> rafthost.v1.Side
+	8,  // 3: rafthost.v1.Shard.new_side:type_name -> rafthost.v1.Side
+	9,  // 4: rafthost.v1.Shard.replicas:type_name -> rafthost.v1.Replica
+	7,  // 5: rafthost.v1.Shard.keys:type_name -> rafthost.v1.KeyRange
+	6,  // 6: rafthost.v1.ListShardsResponse.shards:type_name -> rafthost.v1.Shard
+	6,  // 7: rafthost.v1.ListShardsResponse.directory:type_name -> rafthost.v1.Shard
+	14, // 8: rafthost.v1.VerifyShardsResponse.verdicts:type_name -> rafthost.v1.Verdict
+	15, // 9: rafthost.v1.Verdict.checksums:type_name -> rafthost.v1.Checksum
+	25, // 10: rafthost.v1.Verdict.error:type_name -> rafthost.v1.Error
+	18, // 11: rafthost.v1.MoveShardsResponse.errors:type_name -> rafthost.v1.ShardError
+	25, // 12: rafthost.v1.ShardError.error:type_name -> rafthost.v1.Error
+	4,  // 13: rafthost.v1.ClusterService.ListHosts:input_type -> rafthost.v1.ListHostsRequest
+	10, // 14: rafthost.v1.ClusterService.ListShards:input_type -> rafthost.v1.ListShardsRequest
+	1,  // 15: rafthost.v1.ClusterService.SplitShard:input_type -> rafthost.v1.SplitShardRequest
+	26, // 16: rafthost.v1.ClusterService.PlanBalance:input_type -> rafthost.v1.PlanBalanceRequest
+	27, // 17: rafthost.v1.ClusterService.SetBalance:input_type -> rafthost.v1.SetBalanceRequest
+	28, // 18: rafthost.v1.ClusterService.SetReplicas:input_type -> rafthost.v1.SetReplicasRequest
+	29, // 19: rafthost.v1.ClusterService.DrainHost:input_type -> rafthost.v1.DrainHostRequest
+	30, // 20: rafthost.v1.ClusterService.RemoveHost:input_type -> rafthost.v1.RemoveHostRequest
+	31, // 21: rafthost.v1.ClusterService.RepairShard:input_type -> rafthost.v1.RepairShardRequest
+	32, // 22: rafthost.v1.ClusterService.UnpinShards:input_type -> rafthost.v1.UnpinShardsRequest
+	12, // 23: rafthost.v1.ClusterService.VerifyShards:input_type -> rafthost.v1.VerifyShardsRequest
+	16, // 24: rafthost.v1.ClusterService.MoveShards:input_type -> rafthost.v1.MoveShardsRequest
+	19, // 25: rafthost.v1.ClusterService.FinishMove:input_type -> rafthost.v1.FinishMoveRequest
+	21, // 26: rafthost.v1.ClusterService.CancelMove:input_type -> rafthost.v1.CancelMoveRequest
+	23, // 27: rafthost.v1.ClusterService.LeadShard:input_type -> rafthost.v1.LeadShardRequest
+	5,  // 28: rafthost.v1.ClusterService.ListHosts:output_type -> rafthost.v1.ListHostsResponse
+	11, // 29: rafthost.v1.ClusterService.ListShards:output_type -> rafthost.v1.ListShardsResponse
+	2,  // 30: rafthost.v1.ClusterService.SplitShard:output_type -> rafthost.v1.SplitShardResponse
+	33, // 31: rafthost.v1.ClusterService.PlanBalance:output_type -> rafthost.v1.PlanBalanceResponse
+	34, // 32: rafthost.v1.ClusterService.SetBalance:output_type -> rafthost.v1.SetBalanceResponse
+	35, // 33: rafthost.v1.ClusterService.SetReplicas:output_type -> rafthost.v1.SetReplicasResponse
+	36, // 34: rafthost.v1.ClusterService.DrainHost:output_type -> rafthost.v1.DrainHostResponse
+	37, // 35: rafthost.v1.ClusterService.RemoveHost:output_type -> rafthost.v1.RemoveHostResponse
+	38, // 36: rafthost.v1.ClusterService.RepairShard:output_type -> rafthost.v1.RepairShardResponse
+	39, // 37: rafthost.v1.ClusterService.UnpinShards:output_type -> rafthost.v1.UnpinShardsResponse
+	13, // 38: rafthost.v1.ClusterService.VerifyShards:output_type -> rafthost.v1.VerifyShardsResponse
+	17, // 39: rafthost.v1.ClusterService.MoveShards:output_type -> rafthost.v1.MoveShardsResponse
+	20, // 40: rafthost.v1.ClusterService.FinishMove:output_type -> rafthost.v1.FinishMoveResponse
+	22, // 41: rafthost.v1.ClusterService.CancelMove:output_type -> rafthost.v1.CancelMoveResponse
+	24, // 42: rafthost.v1.ClusterService.LeadShard:output_type -> rafthost.v1.LeadShardResponse
+	28, // [28:43] is the sub-list for method output_type
+	13, // [13:28] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_v1_cluster_proto_init() }
@@ -1802,7 +1911,7 @@ func file_rafthost_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_v1_cluster_proto_rawDesc), len(file_rafthost_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

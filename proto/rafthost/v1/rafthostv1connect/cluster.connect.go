@@ -174,8 +174,8 @@ type ClusterServiceClient interface {
 	ListHosts(context.Context, *v1.ListHostsRequest) (*v1.ListHostsResponse, error)
 	// ListShards needs no quorum and wakes no shard.
 	ListShards(context.Context, *v1.ListShardsRequest) (*v1.ListShardsResponse, error)
-	// SplitShard makes a slot the first of its shard. The slots from there on go
-	// to a new shard on the same hosts.
+	// SplitShard makes a slot, or a key, the first of its shard. What lies from there
+	// on goes to a new shard on the same hosts.
 	SplitShard(context.Context, *v1.SplitShardRequest) (*v1.SplitShardResponse, error)
 	// PlanBalance lists what balancing would do now, even while it is off.
 	PlanBalance(context.Context, *v1.PlanBalanceRequest) (*v1.PlanBalanceResponse, error)
@@ -216,8 +216,8 @@ type ClusterServiceHandler interface {
 	ListHosts(context.Context, *v1.ListHostsRequest) (*v1.ListHostsResponse, error)
 	// ListShards needs no quorum and wakes no shard.
 	ListShards(context.Context, *v1.ListShardsRequest) (*v1.ListShardsResponse, error)
-	// SplitShard makes a slot the first of its shard. The slots from there on go
-	// to a new shard on the same hosts.
+	// SplitShard makes a slot, or a key, the first of its shard. What lies from there
+	// on goes to a new shard on the same hosts.
 	SplitShard(context.Context, *v1.SplitShardRequest) (*v1.SplitShardResponse, error)
 	// PlanBalance lists what balancing would do now, even while it is off.
 	PlanBalance(context.Context, *v1.PlanBalanceRequest) (*v1.PlanBalanceResponse, error)

@@ -1,4 +1,4 @@
-package api
+package clusterapi
 
 import (
 	"context"
@@ -8,25 +8,22 @@ import (
 
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
-	"github.com/rafthost/raft-host/kv"
-	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/shard"
 )
 
-type clusterService struct{ cluster *cluster.Cluster }
+type clusterService struct {
+	cluster *cluster.Cluster
+	slots   Slots
+}
 
 // shardIDs refuses ids that are not in the map, which the host would otherwise
 // look for until the deadline.
 func (s *clusterService) shardIDs(ids ...uint64) ([]shard.ID, error) {
-	known := map[shard.ID]bool{cluster.DirectoryID: true}
-	for _, r := range s.cluster.Keys(kv.Kind).Map().Ranges("", "") {
-		known[r.Shard] = true
-	}
 	list := make([]shard.ID, len(ids))
 	for i, id := range ids {
-		if list[i] = shard.ID(id); !known[list[i]] {
-			return nil, failure(fmt.Errorf("%w: %d", apiconv.ErrNoSuchShard, id))
+		if list[i] = shard.ID(id); !s.cluster.HasShard(list[i]) {
+			return nil, apiconv.Failure(fmt.Errorf("%w: %d", apiconv.ErrNoSuchShard, id))
 		}
 	}
 	slices.Sort(list)
@@ -41,7 +38,7 @@ func (s *clusterService) ListHosts(context.Context, *pb.ListHostsRequest) (*pb.L
 	for _, h := range s.cluster.Hosts() {
 		res.Hosts = append(res.Hosts, &pb.Host{
 			Name: apiconv.Text(h.Name), Id: h.ID.String(), PeerAddress: apiconv.Text(h.Addr),
-			ApiAddress: apiconv.Text(h.Labels[LabelAPI]), Zone: apiconv.Text(h.Labels[LabelZone]),
+			ApiAddress: apiconv.Text(h.Labels[Label]), Zone: apiconv.Text(h.Labels[cluster.ZoneLabel]),
 			Live: h.Live, Draining: h.Draining, LowDisk: h.LowDisk,
 			Version: h.Version, MaxLevel: h.MaxLevel, MinLevel: h.MinLevel,
 		})
@@ -70,14 +67,17 @@ func (s *clusterService) ListShards(ctx context.Context, req *pb.ListShardsReque
 	}()
 	shards, err := s.cluster.Shards(ctx)
 	if err := errors.Join(err, <-directoryDone); err != nil {
-		return nil, failure(err)
+		return nil, apiconv.Failure(err)
 	}
 	res, names := new(pb.ListShardsResponse), s.hostNames()
 	for _, status := range shards {
 		if len(ids) == 0 || wanted(status.Range.Shard) {
 			described := names.describe(status)
-			first, last := ops.SlotSpan(status.Range.Start, status.Range.End)
-			described.FirstSlot, described.LastSlot = uint32(first), uint32(last)
+			if described.Slotted = status.Kind == s.slots.Kind; described.GetSlotted() {
+				described.FirstSlot, described.LastSlot = s.slots.span(status.Range.Start, status.Range.End)
+			} else {
+				described.Keys = &pb.KeyRange{Start: []byte(status.Range.Start), End: []byte(status.Range.End)}
+			}
 			res.Shards = append(res.Shards, described)
 		}
 	}
@@ -107,7 +107,7 @@ func (s *clusterService) VerifyShards(ctx context.Context, req *pb.VerifyShardsR
 		}
 		res.Verdicts = append(res.Verdicts, verdict)
 	}
-	return res, failure(err)
+	return res, apiconv.Failure(err)
 }
 
 func (s *clusterService) MoveShards(ctx context.Context, req *pb.MoveShardsRequest) (*pb.MoveShardsResponse, error) {
@@ -116,13 +116,13 @@ func (s *clusterService) MoveShards(ctx context.Context, req *pb.MoveShardsReque
 		return nil, err
 	}
 	if len(ids) == 0 {
-		return nil, failure(fmt.Errorf("%w: no shard is named", ops.ErrInvalid))
+		return nil, apiconv.Failure(fmt.Errorf("%w: no shard is named", apiconv.ErrInvalid))
 	}
 	change := shard.Change{Hold: req.GetHold(), IfIndex: req.GetIfIndex()}
 	for _, name := range req.GetVoters() {
 		member, err := s.cluster.Host().Lookup(name)
 		if err != nil {
-			return nil, failure(err)
+			return nil, apiconv.Failure(err)
 		}
 		change.Voters = append(change.Voters, member.ID)
 	}
@@ -142,7 +142,7 @@ func (s *clusterService) MoveShards(ctx context.Context, req *pb.MoveShardsReque
 	if len(res.GetErrors()) > 0 {
 		return res, nil
 	}
-	return res, failure(err)
+	return res, apiconv.Failure(err)
 }
 
 func (s *clusterService) FinishMove(ctx context.Context, req *pb.FinishMoveRequest) (*pb.FinishMoveResponse, error) {
@@ -150,7 +150,7 @@ func (s *clusterService) FinishMove(ctx context.Context, req *pb.FinishMoveReque
 	if err != nil {
 		return nil, err
 	}
-	return &pb.FinishMoveResponse{}, failure(s.cluster.Host().Shard(ids[0]).FinishChange(ctx))
+	return &pb.FinishMoveResponse{}, apiconv.Failure(s.cluster.Host().Shard(ids[0]).FinishChange(ctx))
 }
 
 func (s *clusterService) CancelMove(ctx context.Context, req *pb.CancelMoveRequest) (*pb.CancelMoveResponse, error) {
@@ -162,7 +162,7 @@ func (s *clusterService) CancelMove(ctx context.Context, req *pb.CancelMoveReque
 	if e, ok := errors.AsType[*cluster.ShardError](err); ok {
 		err = e.Err
 	}
-	return &pb.CancelMoveResponse{}, failure(err)
+	return &pb.CancelMoveResponse{}, apiconv.Failure(err)
 }
 
 func (s *clusterService) LeadShard(ctx context.Context, req *pb.LeadShardRequest) (*pb.LeadShardResponse, error) {
@@ -174,5 +174,5 @@ func (s *clusterService) LeadShard(ctx context.Context, req *pb.LeadShardRequest
 	if err == nil {
 		err = s.cluster.Lead(ctx, ids[0], member.ID)
 	}
-	return &pb.LeadShardResponse{}, failure(err)
+	return &pb.LeadShardResponse{}, apiconv.Failure(err)
 }

@@ -1,10 +1,11 @@
-package api
+package clusterapi
 
 import (
 	"context"
 	"slices"
 
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/client/apiconv"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -18,15 +19,15 @@ func (s *clusterService) PlanBalance(ctx context.Context, _ *pb.PlanBalanceReque
 			FromLeader: names.of(step.FromLeader), ToLeader: names.of(step.ToLeader),
 		})
 	}
-	return res, failure(err)
+	return res, apiconv.Failure(err)
 }
 
 func (s *clusterService) SetBalance(ctx context.Context, req *pb.SetBalanceRequest) (*pb.SetBalanceResponse, error) {
-	return &pb.SetBalanceResponse{}, failure(s.cluster.SetBalance(ctx, req.GetOn()))
+	return &pb.SetBalanceResponse{}, apiconv.Failure(s.cluster.SetBalance(ctx, req.GetOn()))
 }
 
 func (s *clusterService) SetReplicas(ctx context.Context, req *pb.SetReplicasRequest) (*pb.SetReplicasResponse, error) {
-	return &pb.SetReplicasResponse{}, failure(s.cluster.SetReplicas(ctx, int(req.GetReplicas())))
+	return &pb.SetReplicasResponse{}, apiconv.Failure(s.cluster.SetReplicas(ctx, int(req.GetReplicas())))
 }
 
 func (s *clusterService) DrainHost(ctx context.Context, req *pb.DrainHostRequest) (*pb.DrainHostResponse, error) {
@@ -45,7 +46,7 @@ func (s *clusterService) DrainHost(ctx context.Context, req *pb.DrainHostRequest
 	default:
 		err = s.cluster.Drain(ctx, member.ID)
 	}
-	return res, failure(err)
+	return res, apiconv.Failure(err)
 }
 
 func (s *clusterService) RemoveHost(ctx context.Context, req *pb.RemoveHostRequest) (*pb.RemoveHostResponse, error) {
@@ -55,7 +56,7 @@ func (s *clusterService) RemoveHost(ctx context.Context, req *pb.RemoveHostReque
 	} else if slices.ContainsFunc(s.cluster.Host().Members(), func(m host.Member) bool { return m.Name == req.GetHost() }) {
 		err = nil // an earlier call removed it
 	}
-	return &pb.RemoveHostResponse{}, failure(err)
+	return &pb.RemoveHostResponse{}, apiconv.Failure(err)
 }
 
 func (s *clusterService) RepairShard(ctx context.Context, req *pb.RepairShardRequest) (*pb.RepairShardResponse, error) {
@@ -67,7 +68,7 @@ func (s *clusterService) RepairShard(ctx context.Context, req *pb.RepairShardReq
 	if err == nil {
 		err = s.cluster.Repair(ctx, ids[0], member.ID)
 	}
-	return &pb.RepairShardResponse{}, failure(err)
+	return &pb.RepairShardResponse{}, apiconv.Failure(err)
 }
 
 func (s *clusterService) UnpinShards(ctx context.Context, req *pb.UnpinShardsRequest) (*pb.UnpinShardsResponse, error) {
@@ -75,5 +76,5 @@ func (s *clusterService) UnpinShards(ctx context.Context, req *pb.UnpinShardsReq
 	if err != nil {
 		return nil, err
 	}
-	return &pb.UnpinShardsResponse{}, failure(s.cluster.Unpin(ctx, ids...))
+	return &pb.UnpinShardsResponse{}, apiconv.Failure(s.cluster.Unpin(ctx, ids...))
 }

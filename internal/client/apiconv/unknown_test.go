@@ -1,4 +1,4 @@
-package api
+package apiconv
 
 import (
 	"errors"
@@ -11,16 +11,16 @@ import (
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 
-// It follows the schema, so it fails if a message is added that checkCall leaves out.
+// It follows the schema, so it fails if a message is added that CheckCall leaves out.
 func TestAnUnknownFieldIsFoundAtAnyDepthOfACall(t *testing.T) {
 	call, places := new(pb.Call), 0
 	var visit func(m protoreflect.Message)
 	visit = func(m protoreflect.Message) {
-		if err := checkCall(call); err != nil {
+		if err := CheckCall(call); err != nil {
 			t.Errorf("a sound %s: %v", m.Descriptor().Name(), err)
 		}
 		m.SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 999, protowire.VarintType), 1))
-		if places++; !errors.Is(checkCall(call), ops.ErrInvalid) || !errors.Is(checkRequest(call), ops.ErrInvalid) {
+		if places++; !errors.Is(CheckCall(call), ops.ErrInvalid) || !errors.Is(checkRequest(call), ops.ErrInvalid) {
 			t.Errorf("an unknown field of %s passed", m.Descriptor().Name())
 		}
 		m.SetUnknown(nil)

@@ -1,4 +1,4 @@
-package api
+package apiconv
 
 import (
 	"fmt"
@@ -28,7 +28,7 @@ func checkRequest(req proto.Message) error {
 
 // checkFields looks at a message and at all that are nested in it.
 func checkFields(m protoreflect.Message) (err error) {
-	if err := checkOwnFields(m); err != nil {
+	if err := CheckOwnFields(m); err != nil {
 		return err
 	}
 	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
@@ -46,7 +46,8 @@ func checkFields(m protoreflect.Message) (err error) {
 	return err
 }
 
-func checkOwnFields(m protoreflect.Message) error {
+// CheckOwnFields looks at a message, but not at those nested in it.
+func CheckOwnFields(m protoreflect.Message) error {
 	unknown := m.GetUnknown()
 	if len(unknown) == 0 {
 		return nil
@@ -55,8 +56,8 @@ func checkOwnFields(m protoreflect.Message) error {
 	return fmt.Errorf("%w: this host knows no field %d of %s; the client may be newer than the host", ops.ErrInvalid, number, m.Descriptor().FullName())
 }
 
-// checkCall is checkFields, but spares a sound transaction the cost of reflection.
-func checkCall(call *pb.Call) error {
+// CheckCall is checkFields, but spares a sound transaction the cost of reflection.
+func CheckCall(call *pb.Call) error {
 	txn := call.GetTxn()
 	if txn == nil || hasUnknown(call) || hasUnknown(txn) || txn.GetId() != nil && hasUnknown(txn.GetId()) ||
 		slices.ContainsFunc(txn.GetOps(), hasUnknown) || slices.ContainsFunc(txn.GetGuards(), hasUnknown) {

@@ -1,4 +1,4 @@
-package daemon
+package admin
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/rafthost/raft-host/internal/daemon/api"
+	"github.com/rafthost/raft-host/internal/client/apiconv"
 )
 
 // A pipeListener accepts one connection in memory.
@@ -49,9 +49,9 @@ func TestHTTPConnectionsThatGoNowhereAreClosed(t *testing.T) {
 		"silent":             {"", "", headerTimeout},
 		"unfinished headers": {get, "", headerTimeout},
 		"huge headers":       {get + "Cookie: " + strings.Repeat("x", 2*maxHeaderBytes), "431", 0},
-		"unfinished body":    {get + "Content-Length: 9\r\n\r\nsome", "", api.SlowClient},
+		"unfinished body":    {get + "Content-Length: 9\r\n\r\nsome", "", apiconv.SlowClient},
 		"idle":               {get + "\r\n", "404", idleTimeout},
-		"deaf to pings":      {preface, settings, api.SlowClient + 15*time.Second},
+		"deaf to pings":      {preface, settings, apiconv.SlowClient + 15*time.Second},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			client, conn := net.Pipe()
