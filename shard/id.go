@@ -24,8 +24,9 @@ type RequestID struct {
 	// Floor is the lowest Seq whose result the client still awaits. The shard
 	// forgets the results below it.
 	Floor uint64
-	// Since is a log index of the shard, learned before the write was first
-	// sent. It must stay the same once any attempt may have run. Zero is valid:
-	// see [ExpiredError].
+	// Since is a committed index of this shard, learned before the write was first
+	// sent, such as the index of an earlier write. An index that has not committed, or
+	// one of another shard, can let a retry run twice. Since must stay the same once
+	// any attempt may have run. Zero is valid: see [ExpiredError].
 	Since uint64
 }

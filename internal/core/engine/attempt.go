@@ -90,7 +90,7 @@ func (r *router) attempt(c *Call) {
 		q.Index = uint64(r.w.engine.config.AppVersion())
 	}
 	switch {
-	case c.ordered():
+	case c.identifiedByHost():
 		r.identify(c, m, &q.Command)
 	case c.op == codec.OpRead && target != r.w.self && !c.tried && m != nil && m.Serving():
 		// The leader gives only an index, and this host's replica does the reading.
@@ -121,7 +121,7 @@ func (r *router) identify(c *Call, m *managedReplica, cmd *codec.Command) {
 func (r *router) send(c *Call, target shard.HostID, q *codec.Request) {
 	rt, self := c.route, r.w.self
 	c.target, c.attemptOp, c.sentAt, c.tried = target, q.Op, uint32(r.w.ticks), true
-	if c.ordered() {
+	if c.identifiedByHost() {
 		rt.writesInFlight++
 	}
 	q.Shard, q.Caller = c.shard, codec.Caller{Host: self, Token: r.attempts.open(c)}
@@ -144,7 +144,7 @@ func (r *router) endAttempt(c *Call) {
 	rt := c.route
 	r.attempts.close(c)
 	c.target = 0
-	if c.ordered() {
+	if c.identifiedByHost() {
 		if rt.writesInFlight--; rt.writesInFlight == 0 && rt.writesPaused && rt.retryAtOnce {
 			r.retry(rt)
 		}
@@ -154,7 +154,7 @@ func (r *router) endAttempt(c *Call) {
 // postpone leaves a call waiting for its next attempt.
 func (r *router) postpone(c *Call, o obstacle) {
 	c.noteObstacle(o, r.diagnose(c.route))
-	c.route.writesPaused = c.route.writesPaused || c.ordered()
+	c.route.writesPaused = c.route.writesPaused || c.identifiedByHost()
 }
 
 // onReply handles the answer to an attempt. It may run inside a replica's
@@ -185,7 +185,7 @@ func (r *router) onReply(reply *codec.Reply) {
 			reply.Data = bytes.Clone(reply.Data) // the original is in the table of results
 		}
 		c.finish(reply.Data, reply.Index, nil)
-	case reply.Code == codec.CodeExpired && c.ordered() && !c.ambiguous:
+	case reply.Code == codec.CodeExpired && c.identifiedByHost() && !c.ambiguous:
 		r.postpone(c, noObstacle)
 		r.retryQuickly(rt)
 	case reply.Code >= codec.CodeExpired || reply.Code == codec.CodeNotHere && c.detail != nil && c.detail.At != 0:

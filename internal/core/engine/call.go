@@ -97,8 +97,8 @@ func (e *Engine) CallWindow() int64 { return e.requests.Share() / int64(2*len(e.
 
 func (c *Call) size() int64 { return CallSize(c.data) }
 
-// ordered reports whether the call is a write under the host's own identity.
-func (c *Call) ordered() bool {
+// identifiedByHost reports whether the call is a write under the host's own identity.
+func (c *Call) identifiedByHost() bool {
 	return c.op == codec.OpWrite && (c.detail == nil || c.detail.ID.Client == 0)
 }
 

@@ -71,7 +71,7 @@ func (r *router) checkKind(c *Call) bool {
 		return false
 	}
 	// Later writes wait behind this one, as after a setback.
-	rt.writesPaused, c.askingKind = rt.writesPaused || c.ordered(), true
+	rt.writesPaused, c.askingKind = rt.writesPaused || c.identifiedByHost(), true
 	r.send(c, target, &q)
 	return false
 }

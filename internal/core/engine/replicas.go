@@ -59,10 +59,9 @@ func (rs *replicaTable) addFor(msg *codec.Message) *managedReplica {
 }
 
 // askIfRemoved is for a replica whose host is addressed under a higher replica ID.
-// That suggests that it was removed and its host added again, but it is no proof: an
-// ID from an entry that never committed is given out a second time, and a level 1 leader
-// that steps down sends to such IDs. The sender answers with MsgRemoved if a committed
-// configuration has dropped the replica.
+// That suggests that it was removed and its host added again, but it is no proof: a
+// deposed leader may know the host by an ID from an entry that never committed. The sender
+// answers with MsgRemoved if a committed configuration has dropped the replica.
 func (rs *replicaTable) askIfRemoved(m *managedReplica, sender raft.Addr) {
 	rs.w.links.send(&codec.Message{Shard: m.id, Message: raft.Message{Kind: raft.MsgWake, From: m.Raft().Self, To: sender, Term: m.Raft().Term}})
 }

@@ -107,7 +107,7 @@ func (l *callList) each(fn func(*Call)) {
 }
 
 func (rt *route) list(c *Call) *callList {
-	if c.ordered() {
+	if c.identifiedByHost() {
 		return &rt.writes
 	}
 	return &rt.others
@@ -183,7 +183,7 @@ func (r *router) accept(c *Call) {
 	c.route, rt.idleTicks = rt, 0
 	rt.bytes += c.size()
 	rt.list(c).push(c)
-	if c.ordered() {
+	if c.identifiedByHost() {
 		r.lastSeq++
 		if c.seq = r.lastSeq; rt.writesPaused {
 			c.noteObstacle(noLeader, r.diagnose(rt))
@@ -260,7 +260,7 @@ func (r *router) retryDue() {
 		}
 		rt.retryAtOnce = rt.writesPaused
 		rt.each(func(c *Call) {
-			if c.target == 0 && (!c.ordered() || !rt.writesPaused) {
+			if c.target == 0 && (!c.identifiedByHost() || !rt.writesPaused) {
 				r.attempt(c)
 			}
 		})

@@ -94,7 +94,7 @@ func (n *Node) Flush() {
 // alone until the entry that names it commits, so that a replica ID which is
 // overwritten and given out again has never come to life.
 func (n *Node) addressable(f *follower) bool {
-	return f.since <= n.log.commit && n.live(f.Host)
+	return f.addedAt <= n.log.commit && n.live(f.Host)
 }
 
 // tickLeader steps down if no quorum has answered for an election timeout (thesis §6.2).

@@ -110,6 +110,7 @@ func (l *Log) noteKind(e *Entry) {
 // one before it takes effect again. That is safe because only uncommitted entries are
 // dropped, and nothing that cannot be undone happens before a configuration commits: a
 // newcomer is not addressed (see addressable), and no member is removed (see commitTo).
+// Its quorums also overlap those of any rival configuration (see mayReconfigure).
 func (l *Log) truncate(index uint64) {
 	keep := index - l.evicted.Index
 	clear(l.entries[keep:])

@@ -153,7 +153,7 @@ func (n *Node) trackMembers(start mode) {
 		if known := l.follower(m.Addr); known != nil {
 			f = *known
 		} else if c.Phase == shard.CatchUp && m.Before == Absent {
-			f.since = c.Index
+			f.addedAt = c.Index
 		}
 		f.sides, f.newcomer = c.sides(m), m.Before == Absent
 		followers = append(followers, f)

@@ -261,7 +261,7 @@ func (n *Node) stepDown() {
 		// Followers may be asleep, trusting this host's heartbeat.
 		for i := range n.lead.followers {
 			// A newcomer's replica ID is not yet its own until the entry that names it commits.
-			if f := &n.lead.followers[i]; f.since <= n.log.commit {
+			if f := &n.lead.followers[i]; f.addedAt <= n.log.commit {
 				n.send(f.Addr, Message{Kind: MsgResign})
 			}
 		}

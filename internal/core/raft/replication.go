@@ -39,9 +39,9 @@ type follower struct {
 	// declined counts the transfers of leadership to it that were given up.
 	declined int
 
-	since uint64 // the entry that must commit before it is addressed
-	match uint64 // it durably holds the log up to here
-	next  uint64 // the next entry to send
+	addedAt uint64 // the entry that must commit before it is addressed
+	match   uint64 // it durably holds the log up to here
+	next    uint64 // the next entry to send
 	// window is where the unacknowledged entries begin. It is ahead of match
 	// when streaming began on a guess.
 	window uint64

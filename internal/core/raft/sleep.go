@@ -52,7 +52,7 @@ func (n *Node) tellToSleep(f *follower) {
 		f.asleep = true
 		n.env.ToggleSleep(f.Host, n.term, true)
 	}
-	n.send(f.Addr, Message{Kind: MsgSleep, Commit: n.log.commit, MinMatch: n.MinMatch()})
+	n.send(f.Addr, Message{Kind: MsgSleep, Commit: n.commitFor(f), MinMatch: n.MinMatch()})
 }
 
 func (n *Node) onSleep(m *Message) {

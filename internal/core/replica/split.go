@@ -59,8 +59,8 @@ func (r *Replica) HasPendingSplit() bool {
 }
 
 // anyInLog reports whether the log has a split, committed or not, that is yet to be carried
-// out here. A leader begins no change until then, or else every member of the child
-// could be removed before any had started it.
+// out here. A leader begins no change until then, or else the parent could move off
+// all its hosts before any of them had started the child.
 func (ss *splits) anyInLog() bool {
 	return ss.r.HasPendingSplit() || ss.r.Log().HasSplit(ss.r.reached(), ss.r.Log().Last())
 }
