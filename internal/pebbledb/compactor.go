@@ -1,6 +1,7 @@
 package pebbledb
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"sync"
@@ -22,7 +23,7 @@ const (
 	garbageShare = 4
 	// minGarbageBytes is the least that the regions of a round must take on disk.
 	minGarbageBytes = 1 << 20
-	// maxRewriteBytes bounds the live data of regions that are compacted together,
+	// maxRewriteBytes bounds the live data that is compacted at once,
 	// because a compaction writes its output before it frees its input.
 	maxRewriteBytes = 256 << 20
 )
@@ -129,15 +130,52 @@ func (c *compactor) compact(ctx context.Context) error {
 	}
 	for _, r := range due {
 		// What was counted before this point is committed, so the compaction sees it.
-		c.garbage.forget(r)
+		c.garbage.forget(r.Region)
 		if err := c.db.Flush(); err != nil {
 			return err
 		}
-		if err := c.db.Pebble.Compact(ctx, []byte(r.Start), []byte(r.End), false); err != nil {
+		if err := c.rewrite(ctx, r); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// A dueRegion is one that is to be compacted.
+type dueRegion struct {
+	Region
+	live uint64
+}
+
+// rewrite compacts a region, in pieces if it has much live data.
+func (c *compactor) rewrite(ctx context.Context, r dueRegion) error {
+	pieces := []KeyRange{r.KeyRange}
+	if r.live > maxRewriteBytes {
+		levels, err := c.db.Pebble.SSTables(pebble.WithKeyRangeFilter([]byte(r.Start), []byte(r.End)))
+		if err != nil {
+			return err
+		}
+		pieces = cutAtTables(r.KeyRange, slices.Concat(levels...))
+	}
+	for _, p := range pieces {
+		if err := c.db.Pebble.Compact(ctx, []byte(p.Start), []byte(p.End), false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// cutAtTables divides a range into pieces that each have about maxRewriteBytes of its tables.
+func cutAtTables(r KeyRange, tables []pebble.SSTableInfo) (pieces []KeyRange) {
+	slices.SortFunc(tables, func(a, b pebble.SSTableInfo) int { return bytes.Compare(a.Smallest.UserKey, b.Smallest.UserKey) })
+	var size uint64
+	for _, table := range tables {
+		if first := string(table.Smallest.UserKey); size >= maxRewriteBytes && r.Start < first && first < r.End {
+			pieces, r.Start, size = append(pieces, KeyRange{r.Start, first}), first, 0
+		}
+		size += table.Size
+	}
+	return append(pieces, r)
 }
 
 func (c *compactor) measureRanges() error {
@@ -153,8 +191,8 @@ func (c *compactor) measureRanges() error {
 }
 
 // dueRegions joins neighbours, because each compaction of a busy store flushes it.
-func (c *compactor) dueRegions() (due []Region, err error) {
-	var total, joinedLive uint64
+func (c *compactor) dueRegions() (due []dueRegion, err error) {
+	var total uint64
 	for _, r := range c.layout.Regions {
 		if deleted, _ := c.garbage.in(r); deleted == 0 {
 			continue
@@ -167,10 +205,10 @@ func (c *compactor) dueRegions() (due []Region, err error) {
 			continue
 		}
 		total += size
-		if n := len(due) - 1; n >= 0 && due[n].End == r.Start && joinedLive+live <= maxRewriteBytes {
-			due[n].End, due[n].Last, joinedLive = r.End, r.Last, joinedLive+live
+		if n := len(due) - 1; n >= 0 && due[n].End == r.Start && due[n].live+live <= maxRewriteBytes {
+			due[n].End, due[n].Last, due[n].live = r.End, r.Last, due[n].live+live
 		} else {
-			due, joinedLive = append(due, r), live
+			due = append(due, dueRegion{r, live})
 		}
 	}
 	if total < minGarbageBytes {

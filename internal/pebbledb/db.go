@@ -19,7 +19,6 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/rafthost/raft-host/internal/base/oslimit"
-	hostfs "github.com/rafthost/raft-host/internal/base/vfs"
 )
 
 const (
@@ -35,7 +34,8 @@ const (
 // Config describes a database.
 type Config struct {
 	// Name is what errors and logs call it, after "the".
-	Name       string
+	Name string
+	// FS defaults to the file system that a host would use for the folder.
 	FS         vfs.FS
 	CacheBytes int64
 	// Logger defaults to [slog.Default].
@@ -64,10 +64,6 @@ type DB struct {
 
 	closeOnce sync.Once
 }
-
-// A pebbleMount is a test's file system that can hold the database too. It puts
-// itself in the options, and may shrink the sizes in them.
-type pebbleMount interface{ ConfigurePebble(*pebble.Options) }
 
 // Open opens or creates the database in a folder.
 func Open(dir string, cfg Config) (*DB, error) {
@@ -109,9 +105,7 @@ func (db *DB) options(dir string, cfg Config) *pebble.Options {
 	if cfg.Tune != nil {
 		cfg.Tune(options)
 	}
-	if mounted, ok := hostfs.For(dir).(pebbleMount); ok {
-		mounted.ConfigurePebble(options)
-	}
+	chooseFS(options, dir)
 	options.FS = haltingFS{bufferingFS{limitTables(options.FS, oslimit.TableFiles())}, db}
 	return options
 }

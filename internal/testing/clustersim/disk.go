@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rafthost/raft-host/internal/base/vfs/memfs"
+	"github.com/rafthost/raft-host/internal/pebbledb"
 )
 
 // A disk holds all of a host's files: its identity, log, snapshots, map of shards
@@ -29,28 +30,9 @@ func (d *disk) Space() (free, size int64) {
 // ConfigurePebble puts the store on the disk, with sizes so small that a short run
 // has flushes and compactions.
 func (d *disk) ConfigurePebble(o *pebble.Options) {
-	o.FS, o.MemTableSize, o.CacheSize, o.L0CompactionThreshold = pebbleFS{d.FS}, uint64(d.memTableBytes), 1<<20, 4
-	s := scheduler{failed: new(atomic.Bool)}
-	o.Experimental.CompactionScheduler = s
-	if l := o.EventListener; l != nil {
-		report := l.BackgroundError
-		l.BackgroundError = func(err error) { s.failed.Store(true); report(err) }
-	}
+	o.MemTableSize, o.CacheSize, o.L0CompactionThreshold = uint64(d.memTableBytes), 1<<20, 4
+	pebbledb.Mount(o, d.FS)
 }
-
-// A scheduler lets every compaction run until one fails. Pebble would retry that one
-// without a pause, and the bubble's clock would never move.
-type scheduler struct{ failed *atomic.Bool }
-
-func (s scheduler) TrySchedule() (bool, pebble.CompactionGrantHandle) { return !s.failed.Load(), s }
-
-func (scheduler) Register(int, pebble.DBForCompaction)              {}
-func (scheduler) Unregister()                                       {}
-func (scheduler) UpdateGetAllowedWithoutPermission()                {}
-func (scheduler) Started()                                          {}
-func (scheduler) MeasureCPU(pebble.CompactionGoroutineKind)         {}
-func (scheduler) CumulativeStats(pebble.CompactionGrantHandleStats) {}
-func (scheduler) Done()                                             {}
 
 // diskFaults are those that await a process's next operations on its disk.
 type diskFaults struct {

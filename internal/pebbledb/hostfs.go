@@ -1,4 +1,4 @@
-package clustersim
+package pebbledb
 
 import (
 	"errors"
