@@ -135,7 +135,9 @@ func Custom[C, R, Q, A any, L CustomLogic[C, R, Q, A]](name string, open func(In
 	})
 }
 
-// OnDisk is [Custom] for logic that keeps its state on disk.
+// OnDisk is [Custom] for logic that keeps its state on disk. The logic may also be a
+// [Splitter] and a [Reserver], and a [TypedViewer]. Package statedb supplies all of it
+// but Apply and Query.
 func OnDisk[C, R, Q, A any, L DurableLogic[C, R, Q, A]](name string, open func(Info) (L, error)) Kind[C, R, Q, A] {
 	return newKind[C, R, Q, A](name, nil, func(info Info, commands commandReader) (StateMachine, error) {
 		logic, err := open(info)
@@ -239,11 +241,22 @@ func (m *typed[C, R, Q, A]) Apply(commands []Command) error {
 }
 
 func (m *typed[C, R, Q, A]) Query(data []byte) ([]byte, error) {
-	var query Q
-	if err := msgpack.Decode(data, &query); err != nil {
-		return encodeRejection(fmt.Errorf("%w: %w", ErrUndecodable, err)), nil
+	query, rejection := decodeQuery[Q](data)
+	if rejection != nil {
+		return rejection, nil
 	}
-	answer, err := m.CustomLogic.Query(query)
+	return m.encodeAnswer(m.CustomLogic.Query(query))
+}
+
+// decodeQuery returns the reply to bytes that are no query.
+func decodeQuery[Q any](data []byte) (query Q, rejection []byte) {
+	if err := msgpack.Decode(data, &query); err != nil {
+		return query, encodeRejection(fmt.Errorf("%w: %w", ErrUndecodable, err))
+	}
+	return query, nil
+}
+
+func (m *typed[C, R, Q, A]) encodeAnswer(answer A, err error) ([]byte, error) {
 	switch {
 	case err == nil:
 		return encodeValue(&answer), nil

@@ -2,6 +2,7 @@ package shard
 
 import (
 	"context"
+	"errors"
 	"io"
 )
 
@@ -28,4 +29,50 @@ type View interface {
 	// It may give up once ctx ends, which means that nobody waits for the answer.
 	Query(ctx context.Context, query []byte) ([]byte, error)
 	io.Closer
+}
+
+// A TypedViewer is [DurableLogic] that has views, by the rules of [Viewer].
+type TypedViewer[Q, A any] interface {
+	IsLong(query Q) bool
+	View() (TypedView[Q, A], error)
+}
+
+// A TypedView is a [View] over Go types.
+type TypedView[Q, A any] interface {
+	Query(ctx context.Context, query Q) (A, error)
+	io.Closer
+}
+
+func (m typedDurable[C, R, Q, A]) IsLong(data []byte) bool {
+	viewer, ok := m.storage.(TypedViewer[Q, A])
+	if !ok {
+		return false
+	}
+	query, rejection := decodeQuery[Q](data)
+	return rejection == nil && viewer.IsLong(query)
+}
+
+func (m typedDurable[C, R, Q, A]) View() (View, error) {
+	viewer, ok := m.storage.(TypedViewer[Q, A])
+	if !ok {
+		return nil, errors.ErrUnsupported
+	}
+	view, err := viewer.View()
+	if err != nil {
+		return nil, err
+	}
+	return typedView[C, R, Q, A]{view, m.typed}, nil
+}
+
+type typedView[C, R, Q, A any] struct {
+	TypedView[Q, A]
+	machine *typed[C, R, Q, A]
+}
+
+func (v typedView[C, R, Q, A]) Query(ctx context.Context, data []byte) ([]byte, error) {
+	query, rejection := decodeQuery[Q](data)
+	if rejection != nil {
+		return rejection, nil
+	}
+	return v.machine.encodeAnswer(v.TypedView.Query(ctx, query))
 }

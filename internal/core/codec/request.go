@@ -127,7 +127,9 @@ func Refusal(err error) Reply {
 // Err returns the error that a Refusal was made from.
 func (r *Reply) Err() error {
 	e := &RemoteError{Text: string(r.Data)}
-	if int(r.Code) < len(causes) {
+	if r.Code == CodeRejected {
+		e.Cause = shard.Rejection(e.Text) // so that the state machine's own constant matches
+	} else if int(r.Code) < len(causes) {
 		e.Cause = causes[r.Code]
 	}
 	return e
