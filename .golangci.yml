@@ -95,7 +95,7 @@ linters:
         store:
           files:
             - "!$test"
-            - "${config-path}/kv/**"
+            - "${config-path}/{kv,statedb}/**"
             - "${config-path}/internal/client/**"
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
@@ -111,6 +111,7 @@ linters:
             - {pkg: github.com/rafthost/raft-host/admin, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/statedb, desc: it lies above}
         directory:
           files:
             - "!$test"
@@ -145,6 +146,7 @@ linters:
             - {pkg: github.com/rafthost/raft-host/admin, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/statedb, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
         core:
           files:
@@ -156,6 +158,7 @@ linters:
             - {pkg: github.com/rafthost/raft-host/admin, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/statedb, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/host, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/datadir, desc: it lies above}
@@ -171,6 +174,7 @@ linters:
             - {pkg: github.com/rafthost/raft-host/admin, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/statedb, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/host, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/datadir, desc: it lies above}
@@ -185,6 +189,7 @@ linters:
             - {pkg: github.com/rafthost/raft-host/admin, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/client, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/kv, desc: it lies above}
+            - {pkg: github.com/rafthost/raft-host/statedb, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/cluster, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/host, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/datadir, desc: it lies above}
@@ -230,14 +235,14 @@ linters:
         public-api-only:
           files:
             - "!$test"
-            - "${config-path}/{kv,cluster}/**"
+            - "${config-path}/{kv,statedb,cluster}/**"
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/core, desc: an embedder could not use it}
             - {pkg: github.com/rafthost/raft-host/internal/net, desc: an embedder could not use it}
         no-test-tools:
           files:
             - "!$test"
-            - "${config-path}/{admin,cmd,kv,cluster,host,router,snapshotstream,shard,transport}/**"
+            - "${config-path}/{admin,cmd,kv,statedb,cluster,host,router,snapshotstream,shard,transport}/**"
             - "${config-path}/internal/{base,client,core,daemon,datadir,net,operator,pebbledb}/**"
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/testing, desc: it is for tests}

@@ -3,31 +3,26 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
+	"github.com/rafthost/raft-host/statedb"
 )
 
 type bookKind = shard.Kind[step, receipt, question, statement]
 
-func newKind(fs vfs.FS, dir string) bookKind {
-	return shard.OnDisk("ledger", func(info shard.Info) (book, error) {
-		s, err := openStorage(fs, fs.PathJoin(dir, fmt.Sprint("book-", info.ID)))
-		return book{s}, err
-	})
-}
+func newKind(db *statedb.DB) bookKind { return statedb.NewRangeKind(db, "ledger", book{}) }
 
 // A bank is one host of the ledger.
 type bank struct {
+	db       *statedb.DB
 	cluster  *cluster.Cluster
 	accounts *cluster.Keys
 	kind     bookKind
@@ -36,17 +31,21 @@ type bank struct {
 	sweeper sync.WaitGroup
 }
 
-func openBank(config host.Config, fs vfs.FS) (*bank, error) {
-	kind := newKind(fs, config.Dir)
-	c, err := cluster.Open(cluster.Config{
-		Host:   config,
-		Spaces: []cluster.Space{{Kind: kind.Name(), Machine: kind.Open, Splits: []string{"i", "r"}}},
-	})
+func openBank(config host.Config) (*bank, error) {
+	db, err := statedb.Open(filepath.Join(config.Dir, "books"), statedb.Config{Logger: config.Logger})
 	if err != nil {
 		return nil, err
 	}
+	kind := newKind(db)
+	c, err := cluster.Open(cluster.Config{
+		Host:   config,
+		Spaces: []cluster.Space{{Kind: kind.Name(), Machine: kind.Open, Splits: []string{"i", "r"}, Oversized: db.Oversized}},
+	})
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
 	ctx, stop := context.WithCancel(context.Background())
-	b := &bank{cluster: c, accounts: c.Keys(kind.Name()), kind: kind, stop: stop}
+	b := &bank{db: db, cluster: c, accounts: c.Keys(kind.Name()), kind: kind, stop: stop}
 	b.sweeper.Go(func() { b.sweep(ctx, config.Logger) })
 	return b, nil
 }
@@ -54,7 +53,7 @@ func openBank(config host.Config, fs vfs.FS) (*bank, error) {
 func (b *bank) Close() error {
 	b.stop()
 	b.sweeper.Wait()
-	return b.cluster.Close()
+	return errors.Join(b.cluster.Close(), b.db.Close())
 }
 
 func (b *bank) do(ctx context.Context, account, op string, t transfer) (r receipt, err error) {
@@ -107,9 +106,9 @@ func (b *bank) sweep(ctx context.Context, log *slog.Logger) {
 func (b *bank) deliverOwed(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return b.accounts.Each(ctx, "", "", func(ctx context.Context, s host.Shard, _ router.Target) error {
+	return b.accounts.Each(ctx, "", "", func(ctx context.Context, s host.Shard, to router.Target) error {
 		// A stale answer does no harm, since every step can be repeated.
-		answer, err := host.Bind(b.kind, s).ReadStale(ctx, question{Owed: true})
+		answer, err := host.Bind(b.kind, s).ReadStale(ctx, question{Accounts: statedb.Range{Start: to.From, End: to.To}, Owed: true})
 		for _, t := range answer.Owed {
 			err = errors.Join(err, b.deliver(ctx, t))
 		}
@@ -119,7 +118,7 @@ func (b *bank) deliverOwed(ctx context.Context) error {
 
 func (b *bank) balance(ctx context.Context, account string) (sum int64, err error) {
 	err = b.accounts.Do(ctx, account, func(ctx context.Context, s host.Shard, _ router.Target) error {
-		answer, err := host.Bind(b.kind, s).Read(ctx, question{Prefix: balanceKey(account)})
+		answer, err := host.Bind(b.kind, s).Read(ctx, question{Account: account})
 		sum = answer.Sum
 		return err
 	})
@@ -129,8 +128,8 @@ func (b *bank) balance(ctx context.Context, account string) (sum int64, err erro
 // total asks all shards at once. It is exact only while no transfer is under way.
 func (b *bank) total(ctx context.Context) (int64, error) {
 	var sum atomic.Int64
-	err := b.accounts.Each(ctx, "", "", func(ctx context.Context, s host.Shard, _ router.Target) error {
-		answer, err := host.Bind(b.kind, s).Read(ctx, question{Prefix: "balance/"})
+	err := b.accounts.Each(ctx, "", "", func(ctx context.Context, s host.Shard, to router.Target) error {
+		answer, err := host.Bind(b.kind, s).Read(ctx, question{Accounts: statedb.Range{Start: to.From, End: to.To}})
 		sum.Add(answer.Sum)
 		return err
 	})

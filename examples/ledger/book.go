@@ -1,11 +1,10 @@
 package main
 
 import (
-	"encoding/binary"
-	"encoding/json"
 	"fmt"
 
 	"github.com/rafthost/raft-host/shard"
+	"github.com/rafthost/raft-host/statedb"
 )
 
 // A transfer moves money between accounts. With no From it is a deposit. Its ID
@@ -34,10 +33,12 @@ const (
 // a late copy of a refused transfer cannot succeed.
 type receipt struct{ Refused bool }
 
-// A question asks for the balances whose keys start with Prefix, or for what is owed.
+// A question asks for the balance of one Account. With none, it asks for the sum of the
+// balances of some Accounts, or for what they owe.
 type question struct {
-	Prefix string
-	Owed   bool
+	Account  string
+	Accounts statedb.Range
+	Owed     bool
 }
 
 type statement struct {
@@ -53,76 +54,69 @@ type record struct {
 	Receipt  receipt
 }
 
-// Names hold no '/', so one account's prefix is never another's.
-func balanceKey(account string) string { return "balance/" + account + "/" }
-func owedKey(t transfer) string        { return "owed/" + t.From + "/" + t.ID }
+// Each key starts with an account, so that a split keeps the account's keys together.
+var (
+	balances = statedb.NewTable[int64]("balances")
+	debits   = statedb.NewTable[record]("debits")
+	credits  = statedb.NewTable[record]("credits")
+	owed     = statedb.NewTable[transfer]("owed")
+)
 
-// A book is one shard's accounts. Its storage has the rest of shard.DurableLogic.
-type book struct{ *storage }
+// A book is the logic of each shard of accounts.
+type book struct{}
 
-func (b book) Apply(s step, _ shard.Stamp) (receipt, error) {
+func (book) Apply(tx *statedb.Tx, s step, _ shard.Stamp) (receipt, error) {
 	t := s.Transfer
 	switch s.Op {
 	case debit:
-		return b.once("debit/"+t.From+"/"+t.ID, t, t.From, -t.Amount)
+		return once(tx, debits, statedb.Key(t.From, t.ID), t, t.From, -t.Amount)
 	case credit:
-		return b.once("credit/"+t.To+"/"+t.From+"/"+t.ID, t, t.To, t.Amount)
+		return once(tx, credits, statedb.Key(t.To, t.From, t.ID), t, t.To, t.Amount)
 	case settle:
-		return receipt{}, b.delete(owedKey(t))
+		owed.Delete(tx, statedb.Key(t.From, t.ID))
+		return receipt{}, nil
 	}
-	// Only a newer build sends another step. Stopping is better than diverging.
 	return receipt{}, fmt.Errorf("unknown step %q", s.Op)
 }
 
 // once changes a balance, unless the record under key says that it has been tried.
-func (b book) once(key string, t transfer, account string, change int64) (receipt, error) {
-	stored, err := b.get(key)
-	if err != nil {
-		return receipt{}, err
+func once(tx *statedb.Tx, records statedb.Table[record], key string, t transfer, account string, change int64) (receipt, error) {
+	if r, tried := records.Get(tx, key); tried && r.Transfer != t {
+		return receipt{}, errReused
+	} else if tried {
+		return r.Receipt, nil
 	}
-	r := record{Transfer: t}
-	if stored != nil {
-		if err = json.Unmarshal(stored, &r); err == nil && r.Transfer != t {
-			err = errReused
-		}
-		return r.Receipt, err
+	balance, _ := balances.Get(tx, account)
+	r := receipt{Refused: balance+change < 0}
+	if records.Set(tx, key, record{t, r}); r.Refused {
+		return r, nil
 	}
-	if stored, err = b.get(balanceKey(account)); err != nil {
-		return receipt{}, err
+	if balances.Set(tx, account, balance+change); change < 0 {
+		owed.Set(tx, key, t)
 	}
-	balance, _ := binary.Varint(stored)
-	r.Receipt.Refused = balance+change < 0
-	if stored, err = json.Marshal(r); err != nil {
-		return receipt{}, err
-	}
-	if err := b.set(key, stored); err != nil || r.Receipt.Refused {
-		return r.Receipt, err
-	}
-	if change < 0 {
-		if err := b.set(owedKey(t), stored); err != nil {
-			return receipt{}, err
-		}
-	}
-	return r.Receipt, b.set(balanceKey(account), binary.AppendVarint(nil, balance+change))
+	return r, nil
 }
 
 // maxOwed keeps an answer small. The rest is found once these are settled.
 const maxOwed = 1000
 
-func (b book) Query(q question) (s statement, err error) {
-	if q.Owed {
-		err = b.scan("owed/", func(value []byte) (bool, error) {
-			var r record
-			err := json.Unmarshal(value, &r)
-			s.Owed = append(s.Owed, r.Transfer)
-			return len(s.Owed) < maxOwed, err
-		})
-		return s, err
+func (book) Query(view *statedb.View, q question) (s statement, err error) {
+	switch {
+	case q.Account != "":
+		s.Sum, _ = balances.Get(view, q.Account)
+	case q.Owed:
+		for _, t := range owed.Scan(view, q.Accounts) {
+			if s.Owed = append(s.Owed, t); len(s.Owed) == maxOwed {
+				break
+			}
+		}
+	default:
+		for _, balance := range balances.Scan(view, q.Accounts) {
+			s.Sum += balance
+		}
 	}
-	err = b.scan(q.Prefix, func(value []byte) (bool, error) {
-		balance, _ := binary.Varint(value)
-		s.Sum += balance
-		return true, nil
-	})
-	return s, err
+	return s, nil
 }
+
+// IsLong keeps the scans from holding up transfers.
+func (book) IsLong(q question) bool { return q.Account == "" }

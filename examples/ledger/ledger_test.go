@@ -12,38 +12,25 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/host/hosttest"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/shard/shardtest"
+	"github.com/rafthost/raft-host/statedb"
+	"github.com/rafthost/raft-host/statedb/statedbtest"
 )
 
-// disks lose what was not synced when their power is cut.
-type disks map[string]*vfs.MemFS
-
-func (d disks) get(name string) vfs.FS {
-	if d[name] == nil {
-		d[name] = vfs.NewCrashableMem()
-	}
-	return d[name]
-}
-
-func (d disks) powerCut(name string) { d[name] = d[name].CrashClone(vfs.CrashCloneCfg{}) }
-
 func TestBookKeepsTheContract(t *testing.T) {
-	d, kind := disks{}, newKind(nil, "")
+	kind := newKind(nil)
+	open := func(db *statedb.DB) (shard.StateMachine, error) { return newKind(db).Open(shard.Info{ID: 1}) }
 	account := func(r *rand.Rand) string { return fmt.Sprint(r.IntN(3)) }
-	err := shardtest.Check(shardtest.Config{
-		Open:     func(dir string) (shard.StateMachine, error) { return newKind(d.get(dir), "").Open(shard.Info{ID: 1}) },
-		PowerCut: d.powerCut,
+	err := statedbtest.Check(open, shardtest.Config{
 		Command: func(r *rand.Rand) ([]byte, error) {
 			op := []string{debit, credit, settle}[r.IntN(3)]
 			return kind.EncodeCommand(step{op, transfer{fmt.Sprint(r.IntN(10)), account(r), account(r), 1 + r.Int64N(3)}})
 		},
 		Query: func(r *rand.Rand) ([]byte, error) {
-			return kind.EncodeQuery(question{Prefix: balanceKey(account(r)), Owed: r.IntN(2) == 0})
+			return kind.EncodeQuery(question{Account: account(r)[:r.IntN(2)], Owed: r.IntN(2) == 0})
 		},
 	})
 	if err != nil {
@@ -85,11 +72,11 @@ func expect(t *testing.T, url, body, want string) {
 }
 
 func TestR13RetriedTransfersCountOnceAcrossACrashAndAMove(t *testing.T) {
-	d, banks, urls := disks{}, map[string]*bank{}, map[string]string{}
+	banks, urls := map[string]*bank{}, map[string]string{}
 	c := hosttest.New(t, hosttest.Config{
 		Configure: func(config *host.Config) { config.ElectionTimeout = 300 * time.Millisecond },
 		Open: func(config host.Config) (*host.Host, io.Closer, error) {
-			b, err := openBank(config, d.get(config.Name))
+			b, err := openBank(config)
 			if err != nil {
 				return nil, nil, err
 			}
@@ -99,7 +86,6 @@ func TestR13RetriedTransfersCountOnceAcrossACrashAndAMove(t *testing.T) {
 			return b.cluster.Host(), b, nil
 		},
 	})
-	crash := func(name string) { d.powerCut(name); c.Crash(name) }
 	const (
 		deposit = `{"id":"1","to":"alice","amount":100}`
 		whole   = `{"id":"2","from":"alice","to":"zoe","amount":30}`
@@ -125,7 +111,7 @@ func TestR13RetriedTransfersCountOnceAcrossACrashAndAMove(t *testing.T) {
 	if _, err := banks[leader].do(t.Context(), "alice", debit, transfer{"3", "alice", "zoe", 5}); err != nil {
 		t.Fatal(err)
 	}
-	crash(leader)
+	c.Crash(leader)
 	survivor := c.Leader(1)
 	for deadline := time.Now().Add(time.Minute); call(t, urls[survivor]+"/accounts/zoe", "") != "200 35\n"; time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -135,6 +121,9 @@ func TestR13RetriedTransfersCountOnceAcrossACrashAndAMove(t *testing.T) {
 	retryAll(survivor)
 	c.Restart(leader)
 
+	if _, err := banks[survivor].accounts.Split(t.Context(), "b"); err != nil {
+		t.Fatal(err)
+	}
 	c.Add("d")
 	c.Add("e")
 	for _, account := range []string{"alice", "zoe"} {
@@ -143,7 +132,7 @@ func TestR13RetriedTransfersCountOnceAcrossACrashAndAMove(t *testing.T) {
 	retryAll("d")
 
 	for _, name := range c.Names() {
-		crash(name)
+		c.Crash(name)
 	}
 	for _, name := range c.Names() {
 		c.Restart(name)

@@ -27,8 +27,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/transport/identity"
 	"github.com/rafthost/raft-host/transport/quic"
@@ -87,7 +85,7 @@ func run(ctx context.Context, dir string, port int, out io.Writer) (err error) {
 	var urls []string
 	failed := make(chan error, len(configs))
 	for i, config := range configs {
-		b, err := openBank(config, vfs.Default)
+		b, err := openBank(config)
 		if err != nil {
 			return err
 		}

@@ -271,8 +271,9 @@ func (c *Cluster) Stop(name string) {
 }
 
 // Crash cuts a host's power: its connections break, and whatever it had not
-// synced may be lost or torn. The application's own files are on a real disk and
-// lose nothing, and its state machines are still closed.
+// synced may be lost or torn. That includes a database of package statedb inside the
+// host's Dir. The application's other files are on a real disk and lose nothing, and
+// its state machines are still closed.
 func (c *Cluster) Crash(name string) {
 	c.t.Helper()
 	n := c.node(name)
