@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/rafthost/raft-host/cluster/internal/directory"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/base/kinds"
 	"github.com/rafthost/raft-host/router"
@@ -51,7 +52,7 @@ func (c *Cluster) AddSpace(ctx context.Context, kind string) error {
 	if v, err := c.directory.Await(ctx); err != nil || v.Maps[kind] != nil {
 		return err
 	}
-	return c.lifecycle.AddSpace(ctx, kind, k.space.Splits, nil)
+	return c.lifecycle.AddSpace(ctx, kind, k.space.Splits)
 }
 
 // Map returns this host's map of the space, or nil until the cluster is ready.
@@ -73,6 +74,12 @@ func (k *Keys) Refresh(ctx context.Context) error {
 
 func (k *Keys) ready(ctx context.Context) error {
 	v, err := k.cluster.directory.Await(ctx)
+	if err == nil && directory.Replacing(v.State, k.kind) {
+		// This host may have missed the news that the space is restored.
+		if k.cluster.directory.FetchLatest(ctx) != nil || directory.Replacing(k.cluster.directory.View().State, k.kind) {
+			return ErrRestoring
+		}
+	}
 	if err != nil || v.Maps[k.kind] != nil {
 		return err
 	}

@@ -64,6 +64,9 @@ func (k *Keys) Split(ctx context.Context, key string) (shard.ID, error) {
 		} else if err != nil {
 			return 0, err
 		}
+		if k.cluster.Restoring() {
+			return 0, ErrRestoring
+		}
 		space := directory.SpaceOf(sp.directory.View().State, k.kind)
 		i := directory.ShardIndex(space, key)
 		parent := space.Shards[i]

@@ -71,8 +71,9 @@ func (h *Host) ImportSnapshot(ctx context.Context, spec Spec, index uint64, r io
 		return err
 	}
 	defer h.copies.imports.Release(1)
-	table := codec.AppendSized(nil, results.New(codec.ShardSpec{}).Append(nil))
-	return h.copies.importShard(ctx, spec, &wire.ExportHeader{Index: index, Table: table}, r)
+	table := results.New(codec.ShardSpec{})
+	table.Clock(1) // a time of zero would mark a shard that was never written to
+	return h.copies.importShard(ctx, spec, &wire.ExportHeader{Index: index, Table: codec.AppendSized(nil, table.Append(nil))}, r)
 }
 
 func (c *copies) importShard(ctx context.Context, spec Spec, header *wire.ExportHeader, data io.Reader) error {
@@ -193,6 +194,11 @@ func (c *copies) found(ctx context.Context, from shard.HostID, id shard.ID, star
 			h.engine.RemoveImage(start.Image)
 			return fmt.Errorf("the snapshot was damaged on the disk of host %s", h.mesh.Name(from))
 		}
+	}
+	// The keys that it claims may be those of a shard that was removed to make way for it.
+	if err := h.poll(ctx, func() (bool, error) { return len(start.Claim) == 0 || !h.engine.DestroyingRemoved(), nil }); err != nil {
+		h.engine.RemoveImage(start.Image)
+		return err
 	}
 	if err := h.await(ctx, func(done func(error)) { h.engine.Import(id, start, done) }); err != nil {
 		return err

@@ -30,8 +30,12 @@ func answer(d *directorypb.Directory, names func(*directorypb.NamesQuery) *direc
 // in that their split was refused. A split that was done gave the parent a new neighbour,
 // whose placement is newer too.
 func changedSince(d *directorypb.Directory, version uint64) *directorypb.Directory {
+	if version < d.Restore.GetVersion() {
+		version = 0 // A space's shards were all replaced.
+	}
 	part := &directorypb.Directory{
 		Version: d.Version, Open: d.Open, Replicas: d.Replicas, NextShard: d.NextShard, Placement: d.Placement, Policy: d.Policy, Partial: version > 0,
+		Restore: d.Restore,
 	}
 	for _, space := range d.Spaces {
 		changed := &directorypb.Space{Kind: space.Kind}

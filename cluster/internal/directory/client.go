@@ -63,6 +63,9 @@ func NewClient(h *host.Host, log *slog.Logger, dir string) *Client {
 	h.Handle(callNews, func(ctx context.Context, from shard.HostID, _ []byte) ([]byte, error) {
 		return nil, c.fetchFrom(ctx, from)
 	})
+	h.Handle(callReplica, func(ctx context.Context, _ shard.HostID, query []byte) ([]byte, error) {
+		return h.Shard(ID).ReadStale(ctx, query)
+	})
 	return c
 }
 

@@ -71,6 +71,8 @@ func (d *machine) Apply(commands []shard.Command) error {
 			if d.state.Version == 0 {
 				d.names.merge(kind.Load)
 			}
+		case *directorypb.Command_Restore:
+			d.restore(kind.Restore)
 		default:
 			err = errNewerCommand
 		}
@@ -195,7 +197,7 @@ func (d *machine) split(step *directorypb.SplitStep) {
 	i := ShardIndex(space, string(step.Start))
 	parent := space.Shards[i]
 	switch {
-	case step.Child == 0 && parent.Split == nil && string(parent.Start) != string(step.Start):
+	case step.Child == 0 && parent.Split == nil && string(parent.Start) != string(step.Start) && !Restoring(d.state):
 		parent.Split = &directorypb.Split{Child: d.state.NextShard, Start: step.Start}
 		d.state.NextShard++
 	case step.Child == 0 || step.Child != parent.Split.GetChild():

@@ -37,7 +37,10 @@ func (d *machine) reserve(q *directorypb.Reservation) *directorypb.Records {
 	if len(q.List) == 0 || slices.ContainsFunc(q.List, draining) {
 		return made
 	}
-	if first := q.List[0]; first.Name == "" && (SpaceOf(d.state, first.Kind) != nil || len(d.beingAdded(first.Kind)) > 0) {
+	switch first := q.List[0]; {
+	case Restoring(d.state) && first.Maker == 0:
+		return made // An empty shard must not take a name that the backup has.
+	case first.Name == "" && (HasSpace(d.state, first.Kind) || len(d.beingAdded(first.Kind)) > 0):
 		return made
 	}
 	for _, r := range q.List {
@@ -69,7 +72,7 @@ func (d *machine) beingAdded(kind string) []*directorypb.Record {
 func (d *machine) adopt(q *directorypb.Reservation) *directorypb.Records {
 	made := &directorypb.Records{}
 	for _, r := range q.List {
-		if d.hasRoomFor(r, q.Limit) && d.names.byID[r.Id].GetState() == Forgotten && SpaceOf(d.state, r.Kind) == nil {
+		if d.hasRoomFor(r, q.Limit) && d.names.byID[r.Id].GetState() == Forgotten && SpaceOf(d.state, r.Kind) == nil && !Restoring(d.state) {
 			d.add(r, Ready)
 			made.List = append(made.List, r)
 		}
@@ -119,12 +122,12 @@ func (d *machine) addSpace(kind string, made int) {
 	d.state.Version++
 	space := &directorypb.Space{Kind: kind}
 	for _, r := range records {
-		s := &directorypb.Shard{Id: r.Id, Start: r.Start, Generation: 1, Placement: proto.CloneOf(r.Placement)}
+		s := &directorypb.Shard{Id: r.Id, Start: r.Start, Generation: max(r.Generation, 1), Placement: proto.CloneOf(r.Placement)}
 		s.Placement.Version = d.state.Version
 		space.Shards = append(space.Shards, s)
 		d.setState(r, Forgotten)
 	}
-	d.state.Spaces = append(d.state.Spaces, space)
+	d.putSpace(space)
 }
 
 // assignNamed reports whether an assignment is for a named shard, and if so carries it out.

@@ -101,7 +101,9 @@ type Directory struct {
 	Names *Names `protobuf:"bytes,8,opt,name=names,proto3" json:"names,omitempty"`
 	// From level 2, in an answer: each space lists only the shards that may have
 	// changed since the query's version.
-	Partial       bool `protobuf:"varint,9,opt,name=partial,proto3" json:"partial,omitempty"`
+	Partial bool `protobuf:"varint,9,opt,name=partial,proto3" json:"partial,omitempty"`
+	// From level 2, once the restore of a backup has begun.
+	Restore       *Restore `protobuf:"bytes,16,opt,name=restore,proto3" json:"restore,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,6 +201,140 @@ func (x *Directory) GetPartial() bool {
 	return false
 }
 
+func (x *Directory) GetRestore() *Restore {
+	if x != nil {
+		return x.Restore
+	}
+	return nil
+}
+
+// Restore is the one backup that a cluster was, or is being, filled from.
+type Restore struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The backup's hash.
+	Digest   []byte `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
+	Finished bool   `protobuf:"varint,2,opt,name=finished,proto3" json:"finished,omitempty"`
+	// The key spaces whose shards are yet to be replaced by the backup's.
+	Spaces []string `protobuf:"bytes,3,rep,name=spaces,proto3" json:"spaces,omitempty"`
+	// The directory's version when a space was last replaced.
+	Version       uint64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Restore) Reset() {
+	*x = Restore{}
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Restore) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Restore) ProtoMessage() {}
+
+func (x *Restore) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Restore.ProtoReflect.Descriptor instead.
+func (*Restore) Descriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Restore) GetDigest() []byte {
+	if x != nil {
+		return x.Digest
+	}
+	return nil
+}
+
+func (x *Restore) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
+}
+
+func (x *Restore) GetSpaces() []string {
+	if x != nil {
+		return x.Spaces
+	}
+	return nil
+}
+
+func (x *Restore) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+// RestoreStep begins a restore, unless the cluster has had one, or finishes it.
+type RestoreStep struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Restore *Restore               `protobuf:"bytes,1,opt,name=restore,proto3" json:"restore,omitempty"`
+	// To begin, these must include every shard that has a name or is in one of the spaces.
+	// They were found empty. The named ones are deleted.
+	Empty         []uint64 `protobuf:"varint,2,rep,packed,name=empty,proto3" json:"empty,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreStep) Reset() {
+	*x = RestoreStep{}
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreStep) ProtoMessage() {}
+
+func (x *RestoreStep) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreStep.ProtoReflect.Descriptor instead.
+func (*RestoreStep) Descriptor() ([]byte, []int) {
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RestoreStep) GetRestore() *Restore {
+	if x != nil {
+		return x.Restore
+	}
+	return nil
+}
+
+func (x *RestoreStep) GetEmpty() []uint64 {
+	if x != nil {
+		return x.Empty
+	}
+	return nil
+}
+
 // Space is the keys of one kind of state machine.
 type Space struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -211,7 +347,7 @@ type Space struct {
 
 func (x *Space) Reset() {
 	*x = Space{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[1]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -223,7 +359,7 @@ func (x *Space) String() string {
 func (*Space) ProtoMessage() {}
 
 func (x *Space) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[1]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -236,7 +372,7 @@ func (x *Space) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Space.ProtoReflect.Descriptor instead.
 func (*Space) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{1}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Space) GetKind() string {
@@ -267,7 +403,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[2]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -279,7 +415,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[2]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -292,7 +428,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{2}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Shard) GetId() uint64 {
@@ -352,7 +488,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[3]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -364,7 +500,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[3]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -377,7 +513,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{3}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Placement) GetVoters() []uint64 {
@@ -443,7 +579,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[4]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +591,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[4]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +604,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{4}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Policy) GetVersion() uint64 {
@@ -507,7 +643,7 @@ type PolicyChange struct {
 
 func (x *PolicyChange) Reset() {
 	*x = PolicyChange{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[5]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -519,7 +655,7 @@ func (x *PolicyChange) String() string {
 func (*PolicyChange) ProtoMessage() {}
 
 func (x *PolicyChange) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[5]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -532,7 +668,7 @@ func (x *PolicyChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyChange.ProtoReflect.Descriptor instead.
 func (*PolicyChange) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{5}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PolicyChange) GetKind() isPolicyChange_Kind {
@@ -618,7 +754,7 @@ type Split struct {
 
 func (x *Split) Reset() {
 	*x = Split{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[6]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +766,7 @@ func (x *Split) String() string {
 func (*Split) ProtoMessage() {}
 
 func (x *Split) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[6]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +779,7 @@ func (x *Split) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Split.ProtoReflect.Descriptor instead.
 func (*Split) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{6}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Split) GetChild() uint64 {
@@ -674,7 +810,7 @@ type SplitStep struct {
 
 func (x *SplitStep) Reset() {
 	*x = SplitStep{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[7]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +822,7 @@ func (x *SplitStep) String() string {
 func (*SplitStep) ProtoMessage() {}
 
 func (x *SplitStep) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[7]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +835,7 @@ func (x *SplitStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SplitStep.ProtoReflect.Descriptor instead.
 func (*SplitStep) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{7}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SplitStep) GetKind() string {
@@ -744,7 +880,7 @@ type Params struct {
 
 func (x *Params) Reset() {
 	*x = Params{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[8]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +892,7 @@ func (x *Params) String() string {
 func (*Params) ProtoMessage() {}
 
 func (x *Params) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[8]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +905,7 @@ func (x *Params) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Params.ProtoReflect.Descriptor instead.
 func (*Params) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{8}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Params) GetStart() []byte {
@@ -815,14 +951,16 @@ type Record struct {
 	// Its version is one of the names.
 	Placement *Placement `protobuf:"bytes,8,opt,name=placement,proto3" json:"placement,omitempty"`
 	// Unless zero, the only host that can create the shard, since it has its first data.
-	Maker         uint64 `protobuf:"fixed64,9,opt,name=maker,proto3" json:"maker,omitempty"`
+	Maker uint64 `protobuf:"fixed64,9,opt,name=maker,proto3" json:"maker,omitempty"`
+	// That of a restored shard of a key space. Zero stands for 1.
+	Generation    uint64 `protobuf:"varint,16,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +972,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[9]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +985,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{9}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Record) GetId() uint64 {
@@ -913,6 +1051,13 @@ func (x *Record) GetMaker() uint64 {
 	return 0
 }
 
+func (x *Record) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
 // Names is the records that changed after some version, oldest first.
 type Names struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -933,7 +1078,7 @@ type Names struct {
 
 func (x *Names) Reset() {
 	*x = Names{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -945,7 +1090,7 @@ func (x *Names) String() string {
 func (*Names) ProtoMessage() {}
 
 func (x *Names) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[10]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -958,7 +1103,7 @@ func (x *Names) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Names.ProtoReflect.Descriptor instead.
 func (*Names) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{10}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Names) GetList() []*Record {
@@ -1013,7 +1158,7 @@ type Records struct {
 
 func (x *Records) Reset() {
 	*x = Records{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[11]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1170,7 @@ func (x *Records) String() string {
 func (*Records) ProtoMessage() {}
 
 func (x *Records) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[11]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1183,7 @@ func (x *Records) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Records.ProtoReflect.Descriptor instead.
 func (*Records) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{11}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Records) GetList() []*Record {
@@ -1061,7 +1206,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[12]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1073,7 +1218,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[12]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1086,7 +1231,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{12}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Reservation) GetList() []*Record {
@@ -1115,7 +1260,7 @@ type Transition struct {
 
 func (x *Transition) Reset() {
 	*x = Transition{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[13]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1272,7 @@ func (x *Transition) String() string {
 func (*Transition) ProtoMessage() {}
 
 func (x *Transition) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[13]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1285,7 @@ func (x *Transition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transition.ProtoReflect.Descriptor instead.
 func (*Transition) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{13}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Transition) GetShards() []uint64 {
@@ -1179,6 +1324,7 @@ type Command struct {
 	//	*Command_Delete
 	//	*Command_Transition
 	//	*Command_Load
+	//	*Command_Restore
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1186,7 +1332,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[14]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1344,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[14]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1357,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{14}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Command) GetKind() isCommand_Kind {
@@ -1311,6 +1457,15 @@ func (x *Command) GetLoad() *Names {
 	return nil
 }
 
+func (x *Command) GetRestore() *RestoreStep {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Restore); ok {
+			return x.Restore
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -1363,6 +1518,10 @@ type Command_Load struct {
 	Load *Names `protobuf:"bytes,10,opt,name=load,proto3,oneof"`
 }
 
+type Command_Restore struct {
+	Restore *RestoreStep `protobuf:"bytes,16,opt,name=restore,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_Open) isCommand_Kind() {}
@@ -1383,6 +1542,8 @@ func (*Command_Transition) isCommand_Kind() {}
 
 func (*Command_Load) isCommand_Kind() {}
 
+func (*Command_Restore) isCommand_Kind() {}
+
 type Assignments struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	List  []*Assignment          `protobuf:"bytes,1,rep,name=list,proto3" json:"list,omitempty"`
@@ -1394,7 +1555,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[15]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1406,7 +1567,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[15]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1419,7 +1580,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{15}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Assignments) GetList() []*Assignment {
@@ -1448,7 +1609,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[16]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1460,7 +1621,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[16]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1473,7 +1634,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{16}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Assignment) GetShard() uint64 {
@@ -1509,7 +1670,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[17]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1521,7 +1682,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[17]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1534,7 +1695,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{17}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Query) GetNewerThan() uint64 {
@@ -1562,7 +1723,7 @@ type NamesQuery struct {
 
 func (x *NamesQuery) Reset() {
 	*x = NamesQuery{}
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[18]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1735,7 @@ func (x *NamesQuery) String() string {
 func (*NamesQuery) ProtoMessage() {}
 
 func (x *NamesQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_cluster_directory_proto_msgTypes[18]
+	mi := &file_rafthost_cluster_directory_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1748,7 @@ func (x *NamesQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamesQuery.ProtoReflect.Descriptor instead.
 func (*NamesQuery) Descriptor() ([]byte, []int) {
-	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{18}
+	return file_rafthost_cluster_directory_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *NamesQuery) GetVersion() uint64 {
@@ -1608,7 +1769,7 @@ var File_rafthost_cluster_directory_proto protoreflect.FileDescriptor
 
 const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\n" +
-	" rafthost/cluster/directory.proto\x12\x10rafthost.cluster\"\xdb\x02\n" +
+	" rafthost/cluster/directory.proto\x12\x10rafthost.cluster\"\x90\x03\n" +
 	"\tDirectory\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x12\n" +
 	"\x04open\x18\x02 \x01(\bR\x04open\x12\x1a\n" +
@@ -1619,7 +1780,16 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\x06spaces\x18\x06 \x03(\v2\x17.rafthost.cluster.SpaceR\x06spaces\x120\n" +
 	"\x06policy\x18\a \x01(\v2\x18.rafthost.cluster.PolicyR\x06policy\x12-\n" +
 	"\x05names\x18\b \x01(\v2\x17.rafthost.cluster.NamesR\x05names\x12\x18\n" +
-	"\apartial\x18\t \x01(\bR\apartial\"L\n" +
+	"\apartial\x18\t \x01(\bR\apartial\x123\n" +
+	"\arestore\x18\x10 \x01(\v2\x19.rafthost.cluster.RestoreR\arestore\"o\n" +
+	"\aRestore\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x1a\n" +
+	"\bfinished\x18\x02 \x01(\bR\bfinished\x12\x16\n" +
+	"\x06spaces\x18\x03 \x03(\tR\x06spaces\x12\x18\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion\"X\n" +
+	"\vRestoreStep\x123\n" +
+	"\arestore\x18\x01 \x01(\v2\x19.rafthost.cluster.RestoreR\arestore\x12\x14\n" +
+	"\x05empty\x18\x02 \x03(\x04R\x05empty\"L\n" +
 	"\x05Space\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12/\n" +
 	"\x06shards\x18\x02 \x03(\v2\x17.rafthost.cluster.ShardR\x06shards\"\xb7\x01\n" +
@@ -1663,7 +1833,7 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x03 \x01(\x04R\n" +
 	"generation\x12\x12\n" +
-	"\x04name\x18\x04 \x01(\tR\x04name\"\x82\x02\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\"\xa2\x02\n" +
 	"\x06Record\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12-\n" +
@@ -1673,7 +1843,10 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\x05start\x18\x06 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\a \x01(\fR\x03end\x129\n" +
 	"\tplacement\x18\b \x01(\v2\x1b.rafthost.cluster.PlacementR\tplacement\x12\x14\n" +
-	"\x05maker\x18\t \x01(\x06R\x05maker\"\xae\x01\n" +
+	"\x05maker\x18\t \x01(\x06R\x05maker\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x10 \x01(\x04R\n" +
+	"generation\"\xae\x01\n" +
 	"\x05Names\x12,\n" +
 	"\x04list\x18\x01 \x03(\v2\x18.rafthost.cluster.RecordR\x04list\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x14\n" +
@@ -1691,7 +1864,7 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"Transition\x12\x16\n" +
 	"\x06shards\x18\x01 \x03(\x04R\x06shards\x12+\n" +
 	"\x04from\x18\x02 \x01(\x0e2\x17.rafthost.cluster.StateR\x04from\x12'\n" +
-	"\x02to\x18\x03 \x01(\x0e2\x17.rafthost.cluster.StateR\x02to\"\x9a\x04\n" +
+	"\x02to\x18\x03 \x01(\x0e2\x17.rafthost.cluster.StateR\x02to\"\xd5\x04\n" +
 	"\aCommand\x123\n" +
 	"\x05found\x18\x01 \x01(\v2\x1b.rafthost.cluster.DirectoryH\x00R\x05found\x12\x14\n" +
 	"\x04open\x18\x02 \x01(\bH\x00R\x04open\x127\n" +
@@ -1705,7 +1878,8 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"transition\x18\t \x01(\v2\x1c.rafthost.cluster.TransitionH\x00R\n" +
 	"transition\x12-\n" +
 	"\x04load\x18\n" +
-	" \x01(\v2\x17.rafthost.cluster.NamesH\x00R\x04loadB\x06\n" +
+	" \x01(\v2\x17.rafthost.cluster.NamesH\x00R\x04load\x129\n" +
+	"\arestore\x18\x10 \x01(\v2\x1d.rafthost.cluster.RestoreStepH\x00R\arestoreB\x06\n" +
 	"\x04kind\"o\n" +
 	"\vAssignments\x120\n" +
 	"\x04list\x18\x01 \x03(\v2\x1c.rafthost.cluster.AssignmentR\x04list\x12 \n" +
@@ -1746,61 +1920,66 @@ func file_rafthost_cluster_directory_proto_rawDescGZIP() []byte {
 }
 
 var file_rafthost_cluster_directory_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_rafthost_cluster_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_rafthost_cluster_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_rafthost_cluster_directory_proto_goTypes = []any{
 	(State)(0),           // 0: rafthost.cluster.State
 	(*Directory)(nil),    // 1: rafthost.cluster.Directory
-	(*Space)(nil),        // 2: rafthost.cluster.Space
-	(*Shard)(nil),        // 3: rafthost.cluster.Shard
-	(*Placement)(nil),    // 4: rafthost.cluster.Placement
-	(*Policy)(nil),       // 5: rafthost.cluster.Policy
-	(*PolicyChange)(nil), // 6: rafthost.cluster.PolicyChange
-	(*Split)(nil),        // 7: rafthost.cluster.Split
-	(*SplitStep)(nil),    // 8: rafthost.cluster.SplitStep
-	(*Params)(nil),       // 9: rafthost.cluster.Params
-	(*Record)(nil),       // 10: rafthost.cluster.Record
-	(*Names)(nil),        // 11: rafthost.cluster.Names
-	(*Records)(nil),      // 12: rafthost.cluster.Records
-	(*Reservation)(nil),  // 13: rafthost.cluster.Reservation
-	(*Transition)(nil),   // 14: rafthost.cluster.Transition
-	(*Command)(nil),      // 15: rafthost.cluster.Command
-	(*Assignments)(nil),  // 16: rafthost.cluster.Assignments
-	(*Assignment)(nil),   // 17: rafthost.cluster.Assignment
-	(*Query)(nil),        // 18: rafthost.cluster.Query
-	(*NamesQuery)(nil),   // 19: rafthost.cluster.NamesQuery
+	(*Restore)(nil),      // 2: rafthost.cluster.Restore
+	(*RestoreStep)(nil),  // 3: rafthost.cluster.RestoreStep
+	(*Space)(nil),        // 4: rafthost.cluster.Space
+	(*Shard)(nil),        // 5: rafthost.cluster.Shard
+	(*Placement)(nil),    // 6: rafthost.cluster.Placement
+	(*Policy)(nil),       // 7: rafthost.cluster.Policy
+	(*PolicyChange)(nil), // 8: rafthost.cluster.PolicyChange
+	(*Split)(nil),        // 9: rafthost.cluster.Split
+	(*SplitStep)(nil),    // 10: rafthost.cluster.SplitStep
+	(*Params)(nil),       // 11: rafthost.cluster.Params
+	(*Record)(nil),       // 12: rafthost.cluster.Record
+	(*Names)(nil),        // 13: rafthost.cluster.Names
+	(*Records)(nil),      // 14: rafthost.cluster.Records
+	(*Reservation)(nil),  // 15: rafthost.cluster.Reservation
+	(*Transition)(nil),   // 16: rafthost.cluster.Transition
+	(*Command)(nil),      // 17: rafthost.cluster.Command
+	(*Assignments)(nil),  // 18: rafthost.cluster.Assignments
+	(*Assignment)(nil),   // 19: rafthost.cluster.Assignment
+	(*Query)(nil),        // 20: rafthost.cluster.Query
+	(*NamesQuery)(nil),   // 21: rafthost.cluster.NamesQuery
 }
 var file_rafthost_cluster_directory_proto_depIdxs = []int32{
-	4,  // 0: rafthost.cluster.Directory.placement:type_name -> rafthost.cluster.Placement
-	2,  // 1: rafthost.cluster.Directory.spaces:type_name -> rafthost.cluster.Space
-	5,  // 2: rafthost.cluster.Directory.policy:type_name -> rafthost.cluster.Policy
-	11, // 3: rafthost.cluster.Directory.names:type_name -> rafthost.cluster.Names
-	3,  // 4: rafthost.cluster.Space.shards:type_name -> rafthost.cluster.Shard
-	4,  // 5: rafthost.cluster.Shard.placement:type_name -> rafthost.cluster.Placement
-	7,  // 6: rafthost.cluster.Shard.split:type_name -> rafthost.cluster.Split
-	0,  // 7: rafthost.cluster.Record.state:type_name -> rafthost.cluster.State
-	4,  // 8: rafthost.cluster.Record.placement:type_name -> rafthost.cluster.Placement
-	10, // 9: rafthost.cluster.Names.list:type_name -> rafthost.cluster.Record
-	10, // 10: rafthost.cluster.Records.list:type_name -> rafthost.cluster.Record
-	10, // 11: rafthost.cluster.Reservation.list:type_name -> rafthost.cluster.Record
-	0,  // 12: rafthost.cluster.Transition.from:type_name -> rafthost.cluster.State
-	0,  // 13: rafthost.cluster.Transition.to:type_name -> rafthost.cluster.State
-	1,  // 14: rafthost.cluster.Command.found:type_name -> rafthost.cluster.Directory
-	16, // 15: rafthost.cluster.Command.assign:type_name -> rafthost.cluster.Assignments
-	8,  // 16: rafthost.cluster.Command.split:type_name -> rafthost.cluster.SplitStep
-	6,  // 17: rafthost.cluster.Command.policy:type_name -> rafthost.cluster.PolicyChange
-	13, // 18: rafthost.cluster.Command.reserve:type_name -> rafthost.cluster.Reservation
-	13, // 19: rafthost.cluster.Command.adopt:type_name -> rafthost.cluster.Reservation
-	12, // 20: rafthost.cluster.Command.delete:type_name -> rafthost.cluster.Records
-	14, // 21: rafthost.cluster.Command.transition:type_name -> rafthost.cluster.Transition
-	11, // 22: rafthost.cluster.Command.load:type_name -> rafthost.cluster.Names
-	17, // 23: rafthost.cluster.Assignments.list:type_name -> rafthost.cluster.Assignment
-	4,  // 24: rafthost.cluster.Assignment.placement:type_name -> rafthost.cluster.Placement
-	19, // 25: rafthost.cluster.Query.names:type_name -> rafthost.cluster.NamesQuery
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	6,  // 0: rafthost.cluster.Directory.placement:type_name -> rafthost.cluster.Placement
+	4,  // 1: rafthost.cluster.Directory.spaces:type_name -> rafthost.cluster.Space
+	7,  // 2: rafthost.cluster.Directory.policy:type_name -> rafthost.cluster.Policy
+	13, // 3: rafthost.cluster.Directory.names:type_name -> rafthost.cluster.Names
+	2,  // 4: rafthost.cluster.Directory.restore:type_name -> rafthost.cluster.Restore
+	2,  // 5: rafthost.cluster.RestoreStep.restore:type_name -> rafthost.cluster.Restore
+	5,  // 6: rafthost.cluster.Space.shards:type_name -> rafthost.cluster.Shard
+	6,  // 7: rafthost.cluster.Shard.placement:type_name -> rafthost.cluster.Placement
+	9,  // 8: rafthost.cluster.Shard.split:type_name -> rafthost.cluster.Split
+	0,  // 9: rafthost.cluster.Record.state:type_name -> rafthost.cluster.State
+	6,  // 10: rafthost.cluster.Record.placement:type_name -> rafthost.cluster.Placement
+	12, // 11: rafthost.cluster.Names.list:type_name -> rafthost.cluster.Record
+	12, // 12: rafthost.cluster.Records.list:type_name -> rafthost.cluster.Record
+	12, // 13: rafthost.cluster.Reservation.list:type_name -> rafthost.cluster.Record
+	0,  // 14: rafthost.cluster.Transition.from:type_name -> rafthost.cluster.State
+	0,  // 15: rafthost.cluster.Transition.to:type_name -> rafthost.cluster.State
+	1,  // 16: rafthost.cluster.Command.found:type_name -> rafthost.cluster.Directory
+	18, // 17: rafthost.cluster.Command.assign:type_name -> rafthost.cluster.Assignments
+	10, // 18: rafthost.cluster.Command.split:type_name -> rafthost.cluster.SplitStep
+	8,  // 19: rafthost.cluster.Command.policy:type_name -> rafthost.cluster.PolicyChange
+	15, // 20: rafthost.cluster.Command.reserve:type_name -> rafthost.cluster.Reservation
+	15, // 21: rafthost.cluster.Command.adopt:type_name -> rafthost.cluster.Reservation
+	14, // 22: rafthost.cluster.Command.delete:type_name -> rafthost.cluster.Records
+	16, // 23: rafthost.cluster.Command.transition:type_name -> rafthost.cluster.Transition
+	13, // 24: rafthost.cluster.Command.load:type_name -> rafthost.cluster.Names
+	3,  // 25: rafthost.cluster.Command.restore:type_name -> rafthost.cluster.RestoreStep
+	19, // 26: rafthost.cluster.Assignments.list:type_name -> rafthost.cluster.Assignment
+	6,  // 27: rafthost.cluster.Assignment.placement:type_name -> rafthost.cluster.Placement
+	21, // 28: rafthost.cluster.Query.names:type_name -> rafthost.cluster.NamesQuery
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_cluster_directory_proto_init() }
@@ -1808,13 +1987,13 @@ func file_rafthost_cluster_directory_proto_init() {
 	if File_rafthost_cluster_directory_proto != nil {
 		return
 	}
-	file_rafthost_cluster_directory_proto_msgTypes[5].OneofWrappers = []any{
+	file_rafthost_cluster_directory_proto_msgTypes[7].OneofWrappers = []any{
 		(*PolicyChange_Manual)(nil),
 		(*PolicyChange_Replicas)(nil),
 		(*PolicyChange_Drain)(nil),
 		(*PolicyChange_Undrain)(nil),
 	}
-	file_rafthost_cluster_directory_proto_msgTypes[14].OneofWrappers = []any{
+	file_rafthost_cluster_directory_proto_msgTypes[16].OneofWrappers = []any{
 		(*Command_Found)(nil),
 		(*Command_Open)(nil),
 		(*Command_Assign)(nil),
@@ -1825,15 +2004,16 @@ func file_rafthost_cluster_directory_proto_init() {
 		(*Command_Delete)(nil),
 		(*Command_Transition)(nil),
 		(*Command_Load)(nil),
+		(*Command_Restore)(nil),
 	}
-	file_rafthost_cluster_directory_proto_msgTypes[15].OneofWrappers = []any{}
+	file_rafthost_cluster_directory_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_cluster_directory_proto_rawDesc), len(file_rafthost_cluster_directory_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

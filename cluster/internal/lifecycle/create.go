@@ -15,6 +15,7 @@ import (
 	"github.com/rafthost/raft-host/cluster/internal/placement"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/base/backoff"
+	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -67,11 +68,23 @@ func (m *Manager) Create(ctx context.Context, kind string, names []string, maker
 	return ids, nil
 }
 
-// AddSpace creates the shards of a key space, unless the cluster has it. maker may be nil.
-func (m *Manager) AddSpace(ctx context.Context, kind string, splits []string, maker Maker) error {
+// AddSpace creates the shards of a key space, unless the cluster has it.
+func (m *Manager) AddSpace(ctx context.Context, kind string, splits []string) error {
+	var ranges []router.Range
+	start := ""
+	for _, end := range append(slices.Clip(splits), "") {
+		ranges, start = append(ranges, router.Range{Start: start, End: end}), end
+	}
+	return m.MakeSpace(ctx, kind, ranges, nil)
+}
+
+// MakeSpace is AddSpace for the keys and generations of some ranges. maker may be nil. With
+// one, the space takes the place of an empty one that a restore is to replace.
+func (m *Manager) MakeSpace(ctx context.Context, kind string, ranges []router.Range, maker Maker) error {
 	c := &creation{Manager: m, maker: maker}
 	return c.run(ctx, func() (w work, _ error) {
-		if space := directory.SpaceOf(m.directory.View().State, kind); space != nil {
+		d := m.directory.View().State
+		if space := directory.SpaceOf(d, kind); space != nil && (maker == nil || directory.HasSpace(d, kind)) {
 			if maker != nil && !c.own[space.Shards[0].Id] {
 				return w, fmt.Errorf("%w: the key space %q exists", ErrNameTaken, kind)
 			}
@@ -81,9 +94,8 @@ func (m *Manager) AddSpace(ctx context.Context, kind string, splits []string, ma
 			return r.Kind != kind || r.Name != "" || r.State != directory.Creating
 		})
 		if len(w.creating) == 0 {
-			start := ""
-			for _, end := range append(slices.Clip(splits), "") {
-				w.free, start = append(w.free, &record{Kind: kind, Start: []byte(start), End: []byte(end)}), end
+			for _, r := range ranges {
+				w.free = append(w.free, &record{Kind: kind, Start: []byte(r.Start), End: []byte(r.End), Generation: r.Generation})
 			}
 		}
 		return w, nil
@@ -120,6 +132,8 @@ func (c *creation) run(ctx context.Context, look func() (work, error)) error {
 		case err != nil:
 		case len(w.deleting) > 0:
 			err = c.remove(ctx, w.deleting)
+		case len(w.free) > 0 && c.maker == nil && directory.Restoring(c.directory.View().State):
+			err = ErrRestoring
 		case len(w.free) > 0:
 			if progress, err = c.reserveAndMake(ctx, w.free); errors.Is(err, errTooFewHosts) {
 				cause, err = err, nil

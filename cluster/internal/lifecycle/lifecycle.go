@@ -36,6 +36,7 @@ const MaxNames = 250_000
 // Package cluster exports and describes these.
 var (
 	ErrNameTaken = errors.New("the name is taken")
+	ErrRestoring = errors.New("the cluster holds only part of a backup: wait for its restore to end, or run that again")
 	ErrNoName    = errors.New("no shard has the name")
 )
 
@@ -94,6 +95,9 @@ func (m *Manager) Find(ctx context.Context, kind, name string) (shard.ID, error)
 		}
 	default:
 	}
+	if directory.Restoring(m.directory.View().State) {
+		return 0, fmt.Errorf("%s %q: %w", kind, name, ErrRestoring)
+	}
 	return 0, fmt.Errorf("%s %q: %w", kind, name, ErrNoName)
 }
 
@@ -151,6 +155,8 @@ func (m *Manager) Adopt(ctx context.Context, kind, name string, id shard.ID) err
 			return nil
 		case named.GetState() != directory.Forgotten || m.directory.Placement(id) != nil:
 			return fmt.Errorf("%w: the cluster has shard %d already, as %s %q", shard.ErrIDTaken, id, kind, named.GetName())
+		case directory.Restoring(m.directory.View().State):
+			return ErrRestoring
 		case holder != nil:
 			return fmt.Errorf("%w: %s %q is shard %d", ErrNameTaken, kind, name, holder.Id)
 		}

@@ -3,6 +3,7 @@ package engine
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/shard"
@@ -14,6 +15,9 @@ const maxFinalStates = 1 << 17
 
 // removals are the shards that were removed as a whole.
 type removals struct {
+	// destroying counts those whose replicas here were running, and still have their data.
+	destroying atomic.Int64
+
 	mu sync.Mutex
 	// ids only grows, so a position in it says how much a peer has been told.
 	ids    []shard.ID
@@ -81,3 +85,6 @@ func (e *Engine) Removed() []shard.ID {
 	defer e.removals.mu.Unlock()
 	return slices.Clip(e.removals.ids)
 }
+
+// DestroyingRemoved reports whether the data of a shard that was just removed is still being deleted.
+func (e *Engine) DestroyingRemoved() bool { return e.removals.destroying.Load() > 0 }

@@ -114,7 +114,13 @@ func (rs *replicaTable) remove(m *managedReplica, highest raft.ReplicaID) {
 	spec := m.Spec()
 	t := &tombstone{highest: highest, undestroyed: &spec, leftover: m.Replica}
 	rs.tombstones[m.id] = t
-	rs.storeTombstone(m.id, t, func() { m.Destroy(highest != everyReplica, rs.onDestroyed(m.id, t)) })
+	done := rs.onDestroyed(m.id, t)
+	if t.final() {
+		destroying, stored := &rs.w.engine.removals.destroying, done
+		destroying.Add(1)
+		done = func(err error) { destroying.Add(-1); stored(err) }
+	}
+	rs.storeTombstone(m.id, t, func() { m.Destroy(highest != everyReplica, done) })
 }
 
 // onDestroyed returns what to do once a tombstone's data has been destroyed.

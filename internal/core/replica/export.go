@@ -13,8 +13,9 @@ import (
 
 // An Export is a replica's state at one index, on its way out of the cluster.
 type Export struct {
-	view *view
-	spec codec.ShardSpec
+	view      *view
+	spec      codec.ShardSpec
+	unwritten bool
 }
 
 // Export takes a view that includes an index, or reports false if the replica cannot give
@@ -26,7 +27,7 @@ func (r *Replica) Export(index uint64, take func(Export) bool) bool {
 	}
 	m, spec := r.machine, r.spec
 	m.enqueueFunc(func() {
-		if v := m.openView(SendPool, m.table.WithoutResults()); !take(Export{v, spec}) {
+		if v := m.openView(SendPool, m.table.WithoutResults()); !take(Export{v, spec, m.table.Clock(0) == 0}) {
 			m.shared.Jobs.Push(v.close)
 		}
 	})
@@ -42,7 +43,7 @@ func (e Export) Send(ctx context.Context, w io.Writer) error {
 	defer v.close()
 	header := &wire.ExportHeader{
 		Shard: uint64(v.machine.info.ID), Kind: e.spec.Kind, Params: e.spec.Params, Index: v.meta.Index, Term: v.meta.Term,
-		AppVersion: v.machine.shared.AppVersion(), Claim: v.claim, Table: v.table,
+		AppVersion: v.machine.shared.AppVersion(), Claim: v.claim, Table: v.table, Unwritten: e.unwritten,
 	}
 	v.table = nil // so that only the state machine's own bytes follow the header
 	return export.Write(w, header, func(w io.Writer) error { return v.writeTo(ctx, w) })

@@ -35,7 +35,9 @@ type ExportHeader struct {
 	// As in Base.
 	Claim []byte `protobuf:"bytes,7,opt,name=claim,proto3" json:"claim,omitempty"`
 	// How an Image of the shard would begin if it remembered no client's results.
-	Table         []byte `protobuf:"bytes,8,opt,name=table,proto3" json:"table,omitempty"`
+	Table []byte `protobuf:"bytes,8,opt,name=table,proto3" json:"table,omitempty"`
+	// The shard has never applied a command, and was not imported from raw bytes.
+	Unwritten     bool `protobuf:"varint,9,opt,name=unwritten,proto3" json:"unwritten,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -124,6 +126,13 @@ func (x *ExportHeader) GetTable() []byte {
 		return x.Table
 	}
 	return nil
+}
+
+func (x *ExportHeader) GetUnwritten() bool {
+	if x != nil {
+		return x.Unwritten
+	}
+	return false
 }
 
 // ExportRequest asks a host for an export of its replica, at or after an index.
@@ -298,7 +307,7 @@ var File_rafthost_wire_v1_export_proto protoreflect.FileDescriptor
 
 const file_rafthost_wire_v1_export_proto_rawDesc = "" +
 	"\n" +
-	"\x1drafthost/wire/v1/export.proto\x12\x10rafthost.wire.v1\"\xc7\x01\n" +
+	"\x1drafthost/wire/v1/export.proto\x12\x10rafthost.wire.v1\"\xe5\x01\n" +
 	"\fExportHeader\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
@@ -308,7 +317,8 @@ const file_rafthost_wire_v1_export_proto_rawDesc = "" +
 	"\vapp_version\x18\x06 \x01(\rR\n" +
 	"appVersion\x12\x14\n" +
 	"\x05claim\x18\a \x01(\fR\x05claim\x12\x14\n" +
-	"\x05table\x18\b \x01(\fR\x05table\"Q\n" +
+	"\x05table\x18\b \x01(\fR\x05table\x12\x1c\n" +
+	"\tunwritten\x18\t \x01(\bR\tunwritten\"Q\n" +
 	"\rExportRequest\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x14\n" +
