@@ -22,11 +22,11 @@ type Keys struct {
 	cluster *Cluster
 	kind    string
 	router  *router.Router
-	space   Space
+	space   *Space
 }
 
 func newKeys(c *Cluster, s Space) *Keys {
-	k := &Keys{cluster: c, kind: s.Kind, space: s}
+	k := &Keys{cluster: c, kind: s.Kind, space: &s}
 	k.router = router.New(k)
 	return k
 }
