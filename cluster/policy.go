@@ -87,10 +87,12 @@ func checkRepair(status shard.Status, p *directorypb.Placement, h HostStatus) er
 			others.Reachable++
 		}
 	}
-	// The controller unmarks a move some time after the shard has arrived.
+	// The controller unmarks a move some time after the shard has arrived, and an operator's
+	// move is pinned some time before the shard hears of it. A repair that began then would
+	// bring back a replica that the move drops.
 	arrived := m.Committed && sets.Equal(m.Voters, directory.HostIDs(p.Voters))
 	switch {
-	case m.Phase != shard.Stable || p.Moving && !arrived || p.Rebuild != 0:
+	case m.Phase != shard.Stable || (p.Moving || p.Pinned) && !arrived || p.Rebuild != 0:
 		return shard.ErrChangeUnderWay
 	case !slices.Contains(m.Voters, h.ID):
 		return fmt.Errorf("%w: host %s is not a voter", shard.ErrInvalidChange, h.Name)

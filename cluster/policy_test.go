@@ -25,8 +25,13 @@ func TestRepairWaitsForAMoveButNotForItsMark(t *testing.T) {
 		}
 		var h HostStatus
 		h.ID, h.Live = 1, true
-		if err := checkRepair(status, &directorypb.Placement{Voters: c.wanted, Moving: true}, h); !errors.Is(err, c.want) {
-			t.Errorf("when %s, got %v", c.name, err)
+		for mover, p := range map[string]*directorypb.Placement{
+			"the controller": {Voters: c.wanted, Moving: true},
+			"an operator":    {Voters: c.wanted, Pinned: true},
+		} {
+			if err := checkRepair(status, p, h); !errors.Is(err, c.want) {
+				t.Errorf("when %s moves the shard and %s, got %v", mover, c.name, err)
+			}
 		}
 	}
 }
