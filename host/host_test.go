@@ -123,8 +123,8 @@ func TestShardsMoveAndSurviveARestart(t *testing.T) {
 }
 
 func TestEveryKindOfEventHasAName(t *testing.T) {
-	for k := host.EventKind(0); k <= host.ReplicaRecovered+1; k++ {
-		known := k >= host.LeaderChanged && k <= host.ReplicaRecovered
+	for k := host.EventKind(0); k <= host.ReplicaAdded+1; k++ {
+		known := k >= host.LeaderChanged && k <= host.ReplicaAdded
 		if name := k.String(); name == "" || known == (name == fmt.Sprint("event ", uint8(k))) {
 			t.Errorf("kind %d is named %q", uint8(k), name)
 		}
