@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/internal/base/numbering"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/engine"
 	"github.com/rafthost/raft-host/internal/core/export"
@@ -30,8 +31,9 @@ const (
 	importCall = "host/import"
 	imageCall  = "host/image"
 
-	// maxImportedIndex bounds an imported index and term, so that they have room to rise.
-	maxImportedIndex = 1 << 62
+	// maxImportedIndex bounds an imported index and term, so that they and the numbers of
+	// commands have room to rise.
+	maxImportedIndex = numbering.MaxIndex / 4
 )
 
 // Import creates a shard from a stream that [Shard.Export] wrote, in this cluster or another.
@@ -87,7 +89,7 @@ func (c *copies) importShard(ctx context.Context, spec Spec, header *wire.Export
 	// The header is judged only now that its checksum has matched.
 	switch {
 	case max(header.GetIndex(), header.GetTerm()) > maxImportedIndex:
-		return fmt.Errorf("shard %d: the snapshot's index or term is %w: the limit is 2^62", spec.ID, shard.ErrTooLarge)
+		return fmt.Errorf("shard %d: the snapshot's index or term is %w: the limit is 2^46", spec.ID, shard.ErrTooLarge)
 	case header.GetAppVersion() > h.AppVersion():
 		return fmt.Errorf("the export is from version %d of the application, and this cluster is at %d: %w",
 			header.GetAppVersion(), h.AppVersion(), shard.ErrNeedsUpgrade)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"reflect"
-	"time"
 
 	"github.com/rafthost/raft-host/internal/base/kinds"
 	"github.com/rafthost/raft-host/internal/base/msgpack"
@@ -25,16 +24,6 @@ type Logic[C, R, Q, A any] interface {
 	Apply(command C, at Stamp) (R, error)
 	// Query answers a read, and changes nothing. Its error goes to the caller.
 	Query(query Q) (A, error)
-}
-
-// A Stamp places a command in its shard's history. It is the same on every replica.
-type Stamp struct {
-	// Index and Time are those of [Command].
-	Index uint64
-	Time  time.Time
-	// AppVersion is that of [Command]. Its tags keep a state that holds a Stamp
-	// readable by hosts that do not know the field.
-	AppVersion uint32 `codec:",omitempty" json:",omitempty"`
 }
 
 // CustomLogic is [Logic] that writes its own snapshots, as a [StateMachine] does.
@@ -110,6 +99,7 @@ func InMemory[S, C, R, Q, A any, P interface {
 	if err == nil {
 		image, err = msgpack.Append(nil, (*S)(initial))
 	}
+	keepsStamps := holdsStamp(reflect.TypeFor[S](), map[reflect.Type]bool{})
 	return newKind[C, R, Q, A](name, err, func(info Info, commands commandReader) (StateMachine, error) {
 		state := new(S)
 		if err := msgpack.DecodeStrict(image, state); err != nil {
@@ -118,13 +108,14 @@ func InMemory[S, C, R, Q, A any, P interface {
 		if s, ok := any(state).(interface{ Init(Info) }); ok {
 			s.Init(info)
 		}
-		return &typed[C, R, Q, A]{CustomLogic: plain[S, C, R, Q, A]{P(state), state}, commands: commands, infallible: true}, nil
+		logic := plain[S, C, R, Q, A]{P(state), state}
+		return &typed[C, R, Q, A]{CustomLogic: logic, commands: commands, infallible: true, keepsStamps: keepsStamps}, nil
 	})
 }
 
 // Custom makes a Kind of logic that lives in memory and writes its own snapshots.
 // An error from its Apply that is not a [Rejection] stops the replica. If it is an
-// [io.Closer], it is closed when its replica stops.
+// [io.Closer], it is closed when its replica stops. It may be a [Batcher].
 func Custom[C, R, Q, A any, L CustomLogic[C, R, Q, A]](name string, open func(Info) (L, error)) Kind[C, R, Q, A] {
 	return newKind[C, R, Q, A](name, nil, func(info Info, commands commandReader) (StateMachine, error) {
 		logic, err := open(info)
@@ -203,6 +194,9 @@ type typed[C, R, Q, A any] struct {
 	commands commandReader
 	// infallible logic does no I/O, so its errors are the same on every replica.
 	infallible bool
+	// keepsStamps is set if the state holds whole stamps. Their numbers would be lost
+	// only on the replicas that restore a snapshot, so they are given none.
+	keepsStamps bool
 }
 
 type typedDurable[C, R, Q, A any] struct {
@@ -217,35 +211,13 @@ func (m typedDurable[C, R, Q, A]) Staged() int {
 	return 0
 }
 
-func (m *typed[C, R, Q, A]) Apply(commands []Command) error {
-	for i := range commands {
-		c := &commands[i]
-		var command C
-		if rejection, fault := m.commands.read(c.Data, &command); fault != nil {
-			return fault
-		} else if rejection != nil {
-			c.Result = encodeRejection(rejection)
-			continue
-		}
-		result, err := m.CustomLogic.Apply(command, Stamp{c.Index, c.Time, c.AppVersion})
-		switch {
-		case err == nil:
-			c.Result = encodeValue(&result)
-		case m.infallible || errors.Is(err, ErrRejected):
-			c.Result = encodeRejection(err)
-		default:
-			return err
-		}
-	}
-	return nil
-}
-
 func (m *typed[C, R, Q, A]) Query(data []byte) ([]byte, error) {
 	query, rejection := decodeQuery[Q](data)
 	if rejection != nil {
 		return rejection, nil
 	}
-	return m.encodeAnswer(m.CustomLogic.Query(query))
+	answer, err := m.CustomLogic.Query(query)
+	return encodeOutcome(answer, err, m.infallible)
 }
 
 // decodeQuery returns the reply to bytes that are no query.
@@ -254,16 +226,6 @@ func decodeQuery[Q any](data []byte) (query Q, rejection []byte) {
 		return query, encodeRejection(fmt.Errorf("%w: %w", ErrUndecodable, err))
 	}
 	return query, nil
-}
-
-func (m *typed[C, R, Q, A]) encodeAnswer(answer A, err error) ([]byte, error) {
-	switch {
-	case err == nil:
-		return encodeValue(&answer), nil
-	case m.infallible || errors.Is(err, ErrRejected):
-		return encodeRejection(err), nil
-	}
-	return nil, err
 }
 
 func (m *typed[C, R, Q, A]) Close() error {

@@ -40,6 +40,12 @@ type Command struct {
 	// Index is the log entry that holds the command. Commands that arrived
 	// together share one.
 	Index uint64
+	// Number is unique in the shard, and above that of every earlier command, so it
+	// can be a version or a fencing token. It is the same on every replica, is never
+	// zero, and has gaps. A split's child goes on from its parent's numbers.
+	//
+	// It is left out when a Command is encoded, so store it in a field of your own.
+	Number uint64 `codec:"-" json:"-"`
 	// Time is the leader's clock when it accepted the command. It is the same
 	// on every replica and never goes back within a shard.
 	Time time.Time

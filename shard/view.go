@@ -74,5 +74,6 @@ func (v typedView[C, R, Q, A]) Query(ctx context.Context, data []byte) ([]byte, 
 	if rejection != nil {
 		return rejection, nil
 	}
-	return v.machine.encodeAnswer(v.TypedView.Query(ctx, query))
+	answer, err := v.TypedView.Query(ctx, query)
+	return encodeOutcome(answer, err, v.machine.infallible)
 }

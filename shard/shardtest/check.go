@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/numbering"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -120,7 +121,9 @@ func (c *checker) record(r *replica) error {
 			if err != nil {
 				return fmt.Errorf("making a command: %w", err)
 			}
-			entry[i] = shard.Command{Index: uint64(r.index), Time: now, Data: bytes.Clone(data), AppVersion: version}
+			entry[i] = shard.Command{
+				Index: uint64(r.index), Number: numbering.Command(uint64(r.index), i), Time: now, Data: bytes.Clone(data), AppVersion: version,
+			}
 			one := []shard.Command{unapplied(entry[i])}
 			if err := r.Apply(one); err != nil {
 				return fmt.Errorf("in Apply of %.80q: %w", data, err)

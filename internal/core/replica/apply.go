@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/numbering"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/results"
@@ -73,7 +74,9 @@ func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, s *Scratc
 		v, slot := m.table.Admit(&decoded[i], e.Index)
 		verdicts = append(verdicts, verdict{v, slot})
 		if v == results.Run {
-			batch = append(batch, shard.Command{Index: e.Index, Time: now, Data: decoded[i].Data, AppVersion: appVersion})
+			batch = append(batch, shard.Command{
+				Index: e.Index, Number: numbering.Command(e.Index, len(batch)), Time: now, Data: decoded[i].Data, AppVersion: appVersion,
+			})
 		}
 	}
 	s.decoded, s.verdicts, s.batch = decoded, verdicts, batch

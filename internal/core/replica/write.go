@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"github.com/rafthost/raft-host/internal/base/numbering"
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
@@ -15,6 +16,9 @@ const (
 	// entryHeadBytes is room for an entry's time and its first command's identity.
 	entryHeadBytes = 32
 )
+
+// This does not compile if an entry could hold more commands than can be numbered.
+const _ uint = numbering.MaxCommands - entryBytes/commandOverhead
 
 // writes are a leader's commands on their way to the state machine. All that
 // arrive in one turn share an entry, so the protocol's cost is paid once for them.
