@@ -30,6 +30,7 @@ var importable = []string{
 
 var (
 	hiddenDeclaration = regexp.MustCompile(`^<!-- ((?:var|func|type) .*) -->$`)
+	quotation         = regexp.MustCompile(`^<!-- from (\S+\.go) -->$`)
 	packageClause     = regexp.MustCompile(`(?m)^package \w+$`)
 )
 
@@ -99,7 +100,11 @@ func (c *compiler) compile(p page) (problems []error) {
 		}
 	}
 	for _, b := range p.blocks {
-		switch {
+		switch quoted := quotation.FindStringSubmatch(p.prose[max(b.line-3, 0)]); {
+		case quoted != nil: // its own module compiles it
+			if source, err := os.ReadFile(filepath.Join(root, quoted[1])); err != nil || !strings.Contains(string(source), b.text) {
+				problems = append(problems, errors.Join(err, fmt.Errorf("%s:%d: this is not in %s", p.path, b.line, quoted[1])))
+			}
 		case b.language != "go" && b.language != "golang":
 			if b.language == "" && strings.Contains(b.text, " := ") {
 				problems = append(problems, fmt.Errorf("%s:%d: this looks like Go, but its fence does not say so", p.path, b.line))
@@ -146,6 +151,7 @@ func TestGoSnippetsCompile(t *testing.T) {
 			"```go\nif {\n```":                                         "missing condition",
 			"```go\npackage main\nimport \"os\"\nfunc main() {}\n```":  "not used",
 			"```go\npackage main\nfunc main() { fmt.Println(1) }\n```": "undefined: fmt",
+			"<!-- from host/doc.go -->\n```go\nn := 1\n```":            "is not in host/doc.go",
 			"```\nn := 1\n```":                                         "looks like Go",
 		} {
 			if err := errors.Join(c.compile(parsePage("page.md", text))...); err == nil || !strings.Contains(err.Error(), want) {
