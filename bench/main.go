@@ -34,6 +34,7 @@ var commands = []command{
 	{"store", "the key-value store beside etcd", storeCommand},
 	{"redis", "redis-benchmark on three hosts beside one Redis that syncs", redisCommand},
 	{"soak", "heap, disk and throughput over a long run, then overload", soakCommand},
+	{"overload", "every kind of request at 1, 2 and 10 times the capacity", overloadCommand},
 	{"tracing", "the cost of tracing, when off and at 1%", tracingCommand},
 	{"transports", "writes on QUIC beside TCP, under packet loss and on a long link", transportsCommand},
 	{"longlink", "a snapshot on QUIC beside TCP, over links with delay, loss and a bottleneck", longLinkCommand},

@@ -172,7 +172,7 @@ func memberList(prefix string, addrs []string) string {
 }
 
 // startHosts founds a cluster, and returns its addresses for each kind of client.
-func (s *store) startHosts(ctx context.Context, e *env, program string) (apis, redis []string, err error) {
+func (s *store) startHosts(ctx context.Context, e *env, program string, flags ...string) (apis, redis []string, err error) {
 	addrs, err := freeAddrs(3 * hostCount)
 	keyFile := filepath.Join(e.dir, "cluster.key")
 	if err := errors.Join(err, identity.CreateKeyFile(keyFile)); err != nil {
@@ -181,8 +181,10 @@ func (s *store) startHosts(ctx context.Context, e *env, program string) (apis, r
 	peers, apis, redis := addrs[:hostCount], addrs[hostCount:2*hostCount], addrs[2*hostCount:]
 	for i := range hostCount {
 		dir := filepath.Join(e.dir, hostName(i))
-		err := s.spawn(ctx, dir, program, "serve", "--name", hostName(i), "--dir", dir, "--key-file", keyFile, "--log-json",
-			"--listen", peers[i], "--api", apis[i], "--redis", redis[i], "--bootstrap", memberList("", peers), "--transport", e.transport)
+		err := s.spawn(ctx, dir, program, append([]string{
+			"serve", "--name", hostName(i), "--dir", dir, "--key-file", keyFile, "--log-json",
+			"--listen", peers[i], "--api", apis[i], "--redis", redis[i], "--bootstrap", memberList("", peers), "--transport", e.transport,
+		}, flags...)...)
 		if err != nil {
 			return nil, nil, err
 		}
