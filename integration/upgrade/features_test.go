@@ -17,6 +17,7 @@ var features = []struct {
 }{
 	{"moves and snapshots", moveShards},
 	{"splits", splitShard},
+	{"large values", useLargeValues},
 	{"crashes", crashHosts},
 	{"the release's command line", useOldCommands},
 }
@@ -56,6 +57,26 @@ func splitShard(w *world, _ int) {
 		w.Must("shard", "lead", id, "--to", name)
 		if r := w.through(w.Host(name), "shard", "split", id); r.Status != 0 {
 			w.Fatalf("splitting through %s: %v", name, r)
+		}
+	}
+}
+
+// useLargeValues writes values of over 1 MiB while an old and a new host lead. From
+// level 2 such values go between hosts in pieces, on the bulk lane.
+func useLargeValues(w *world, level int) {
+	for _, leader := range []string{"a", "b"} {
+		for _, s := range w.Shards() {
+			w.Must("shard", "lead", fmt.Sprint(s.ID), "--to", leader)
+		}
+		for _, name := range []string{"a", "b"} {
+			value := strings.Repeat(fmt.Sprint(leader, name, level), 500_000)
+			h := w.Host(name)
+			if r := harness.RunProgram(w.T, w.release, w.CommandEnv(), value, "put", "pieces", "--endpoints", h.API); r.Status != 0 {
+				w.Fatalf("writing through %s: %v", name, r)
+			}
+			if got, err := w.Client().Get(w.Context(), []byte("pieces")); err != nil || string(got.Value) != value {
+				w.Fatalf("after a write through %s, read %d bytes, %v", name, len(got.Value), err)
+			}
 		}
 	}
 }
