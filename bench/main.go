@@ -38,6 +38,7 @@ var commands = []command{
 	{"tracing", "the cost of tracing, when off and at 1%", tracingCommand},
 	{"transports", "writes on QUIC beside TCP, under packet loss and on a long link", transportsCommand},
 	{"longlink", "a snapshot on QUIC beside TCP, over links with delay, loss and a bottleneck", longLinkCommand},
+	{"fairness", "small writes beside another shard's large ones, over those links", fairnessCommand},
 	{"compression", "what compressing a snapshot gains and costs", compressionCommand},
 }
 

@@ -128,12 +128,9 @@ func (c *bridgedCluster) measure(ctx context.Context, p path, clients int, d tim
 	if err := p.apply(c.network); err != nil {
 		return r, 0, err
 	}
-	client := prepare(ctx, c.program, "bench", "--json", "--endpoints", c.network.Machines[0].IP+":7400",
-		"--clients", fmt.Sprint(clients), "--duration", d.String())
-	var stdout, stderr strings.Builder
-	client.Stdout, client.Stderr = &stdout, &stderr
-	if err := c.network.Hub.Do(client.Run); err != nil {
-		return r, 0, fmt.Errorf("raft-host bench: %w: %s", err, &stderr)
+	out, err := c.command(ctx, "bench", "--json", "--clients", fmt.Sprint(clients), "--duration", d.String())
+	if err != nil {
+		return r, 0, err
 	}
 	var dropped, all int
 	for _, m := range c.network.Machines {
@@ -143,7 +140,7 @@ func (c *bridgedCluster) measure(ctx context.Context, p path, clients int, d tim
 		}
 		dropped, all = dropped+counts.Dropped, all+counts.Dropped+counts.Passed
 	}
-	err := json.Unmarshal([]byte(stdout.String()), &r)
+	err = json.Unmarshal([]byte(out), &r)
 	return r, float64(dropped) / float64(all), err
 }
 
