@@ -210,7 +210,9 @@ func (m *Manager) isGivenUp(r *record) bool {
 // place chooses the records' voters. They count towards their hosts' loads until release,
 // so that the callers on one host do not all choose the same.
 func (m *Manager) place(records []*record) (release func(), err error) {
-	hosts, ties := m.monitor.Hosts(m.directory.Policy(), 0), make([]uint64, len(records))
+	// A host that is long down is still a better voter than none, so it must not count as evacuated.
+	policy := &directorypb.Policy{Manual: true, Draining: m.directory.Policy().GetDraining()}
+	hosts, ties := m.monitor.Hosts(policy, 0), make([]uint64, len(records))
 	for i, r := range records {
 		h := fnv.New64a()
 		_, _ = h.Write(append([]byte(r.Name), r.Start...)) // it never fails

@@ -109,7 +109,7 @@ func (w *world) checkSettled(r *rand.Rand) ([]cluster.ShardStatus, error) {
 		return nil, err
 	}
 	for _, n := range w.members() {
-		if err := n.current().checkHoldings(shards); err != nil {
+		if err := errors.Join(n.current().checkHoldings(shards), n.current().checkNames(shards)); err != nil {
 			return nil, fmt.Errorf("host %s: %w", n.name, err)
 		}
 	}
@@ -127,6 +127,9 @@ func (w *world) tidy(ctx context.Context, r *rand.Rand, p *process) (usable []sh
 		return errors.Join(errors.New("the operator has to "+what), err)
 	}
 	if err := p.cluster.Keys(kv.Kind).Refresh(ctx); err != nil {
+		return nil, err
+	}
+	if err := p.finishAdoptions(ctx); err != nil {
 		return nil, err
 	}
 	hosts, members := p.cluster.Hosts(), w.members()
@@ -219,7 +222,7 @@ func (p *process) checkHoldings(shards []cluster.ShardStatus) error {
 	if err != nil {
 		return err
 	}
-	if len(p.ranges()) != len(shards)-1 {
+	if len(p.ranges()) != len(slices.DeleteFunc(slices.Clone(shards), func(s cluster.ShardStatus) bool { return s.Kind != kv.Kind })) {
 		return errors.New("its map has other shards")
 	}
 	for _, s := range shards {
@@ -234,7 +237,7 @@ func (p *process) checkHoldings(shards []cluster.ShardStatus) error {
 		}
 		first, last := ops.SlotSpan(s.Range.Start, s.Range.End)
 		for _, slot := range []int{first, last} {
-			if got := p.store.LocalShard(slot); got != holder && s.Range.Shard != cluster.DirectoryID {
+			if got := p.store.LocalShard(slot); got != holder && s.Kind == kv.Kind {
 				return fmt.Errorf("slot %d is held by shard %d, and not %d", slot, got, holder)
 			}
 		}
@@ -257,15 +260,18 @@ func (c *client) readAll() (entries []ops.Entry, err error) {
 		if _, err = c.scan(p, ops.Scan{Prefix: []byte(keyPrefix), Bare: true}); err != nil {
 			return nil, fmt.Errorf("a scan through %s: %w", p.name, err)
 		}
+		for _, name := range busyRooms {
+			if err := c.readRoom(p, name); err != nil && p.host.Level() > 1 {
+				return nil, fmt.Errorf("reading %q through %s: %w", name, p.name, err)
+			}
+		}
 	}
 	ctx, cancel := p.within(c.running, 5*time.Second)
 	defer cancel()
-	ids := []shard.ID{cluster.DirectoryID}
-	for _, r := range p.ranges() {
-		ids = append(ids, r.Shard)
-	}
-	verdicts, err := p.cluster.Verify(ctx, ids...)
-	for _, v := range verdicts {
+	verdicts, err := p.cluster.Verify(ctx)
+	directory, err2 := p.cluster.Verify(ctx, cluster.DirectoryID)
+	err = errors.Join(err, err2)
+	for _, v := range append(verdicts, directory...) {
 		if len(v.Differing) > 0 {
 			c.failf("hashes: the replicas of shard %d on %v differ", v.Shard, c.names(v.Differing))
 		}

@@ -46,6 +46,9 @@ type diskFaults struct {
 // beforeDiskOp is the disk's hook while the process runs. It cannot make the disk
 // slow: the log and the store sync under mutexes, which would stop the bubble's clock.
 func (p *process) beforeDiskOp(op memfs.Op) error {
+	if op.Kind == memfs.OpSync && strings.Contains(op.Name, "cluster.names") {
+		p.pass(namesStoring)
+	}
 	switch op.Kind {
 	case memfs.OpRename:
 		if strings.Contains(op.Name, "cluster.map") {

@@ -13,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -63,7 +64,7 @@ func (end endState) excess(held []cluster.ShardStatus, key, value []byte) string
 	case 'd', 'w', 'x':
 		slot := ops.SlotKey(int(binary.BigEndian.Uint16(key[1:])))
 		if !slices.ContainsFunc(held, func(s cluster.ShardStatus) bool {
-			return s.Range.Shard != cluster.DirectoryID && s.Range.Contains(slot)
+			return s.Kind == kv.Kind && s.Range.Contains(slot)
 		}) {
 			return "of a slot that is not here"
 		}

@@ -38,6 +38,13 @@ func (l *layout) directory() (leader shard.HostID, voters []shard.HostID) {
 	return l.controller, l.committed[cluster.DirectoryID].Voters
 }
 
+// voters returns the last known voters of a shard.
+func (l *layout) voters(id shard.ID) []shard.HostID {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.committed[id].Voters
+}
+
 func (l *layout) noteController(leader shard.HostID) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -158,7 +165,7 @@ func (w *world) checkDrained(id shard.HostID, began time.Time) {
 	committed := maps.Clone(w.layout.committed)
 	w.layout.mu.Unlock()
 	for s, m := range committed {
-		if slices.Contains(membersOf(m), id) && !w.orders.invitedSince(id, began) {
+		if slices.Contains(membersOf(m), id) && !w.orders.invitedSince(id, began) && !w.named.mayBeGone(s) {
 			w.describeReplicas()
 			w.failf("drain: it returned while %s is a member of shard %d", w.name(id), s)
 		}

@@ -216,6 +216,7 @@ func (p *process) start(config host.Config) (err error) {
 	space.Machine = p.observed(space.Machine)
 	p.cluster, err = cluster.Open(cluster.Config{
 		Host: config, Spaces: []cluster.Space{space}, Replicas: w.replicas, ReplaceAfter: w.replaced, MaxMoves: w.maxMoves,
+		Named: map[string]shard.Factory{roomKind.Name(): p.openRoom},
 	})
 	if err == nil {
 		p.host, p.store = p.cluster.Host(), kv.NewStore(p.cluster, p.db)

@@ -31,6 +31,13 @@ func (s *settings) commands() []choice {
 		{Name: "set the replicas", Weight: 1, Do: actor.setReplicas},
 		{Name: "switch balancing", Weight: 1, Do: actor.switchBalancing},
 	}
+	if s.rooms {
+		all = append(all, []choice{
+			{Name: "race to create", Weight: 3, Do: actor.raceToCreate},
+			{Name: "delete a room", Weight: 4, Do: actor.deleteRoom},
+			{Name: "adopt", Weight: 2, Do: actor.adopt},
+		}...)
+	}
 	if s.level == 1 {
 		all = append(all, choice{Name: "upgrade", Weight: 4, Do: actor.upgrade})
 	}
@@ -63,8 +70,12 @@ func (p *process) ranges() []router.Range {
 	return nil
 }
 
-// anyShard returns a shard of the store, or now and then the directory.
+// anyShard returns a shard of the store, or now and then a named one or the directory.
 func (a actor) anyShard() router.Range {
+	if kept := a.named.keptIDs(); len(kept) > 0 && a.r.IntN(3) == 0 {
+		id := swarm.Pick(a.r, kept...)
+		return router.Range{Shard: id, Hosts: a.layout.voters(id)}
+	}
 	if ranges := a.p.ranges(); len(ranges) > 0 && a.r.IntN(6) > 0 {
 		return swarm.Pick(a.r, ranges...)
 	}
@@ -199,7 +210,7 @@ func (p *process) awaitDrain(ctx context.Context, id shard.HostID) error {
 	return ctx.Err()
 }
 
-// survey lists the shards of the store, and last the directory.
+// survey lists the shards, and last the directory.
 func (p *process) survey(ctx context.Context) ([]cluster.ShardStatus, error) {
 	shards, err := p.cluster.Shards(ctx)
 	directory, err2 := p.cluster.Directory(ctx)

@@ -47,6 +47,15 @@ var bugs = []bug{
 			return slices.ContainsFunc(all.managed, func(g *controller.Group) bool { return g.ID == s && g.Wanted.GetMoving() })
 		}); len(left) > 0 {`}, "drain:",
 	}, {
+		"no host finishes a creation", "cluster/internal/lifecycle/finish.go",
+		[]string{"	wg.Go(func() { m.finishAll(ctx, directory.Creating, m.finishCreating) })\n", ""}, "calm:",
+	}, {
+		"a name is reserved twice", "cluster/internal/directory/records.go",
+		[]string{"d.names.byName[nameOf(r)] == nil && ", ""}, "(names|linearizability|calm):",
+	}, {
+		"a name is freed before its shard is removed", "cluster/internal/lifecycle/lifecycle.go",
+		[]string{"m.Host.Remove(ctx, ids...)", "m.Host.Remove(ctx, ids[:0]...)"}, "(linearizability|calm):",
+	}, {
 		"the controller drops a voter that it cannot replace", "cluster/internal/placement/constraints.go",
 		[]string{"h.Mode == Drop || spare", "h.Mode >= Evacuate || spare"}, "moves: .* fewer replicas",
 	}, {

@@ -33,6 +33,8 @@ type settings struct {
 	mortal bool
 	// restore has the ballast loaded from a backup during the storm.
 	restore bool
+	// rooms has shards created, used and deleted by name.
+	rooms bool
 	// linger prolongs the calm until expired keys must have left the disks.
 	linger bool
 	// foundingCut, unless zero, is the disk write at which the first host loses power.
@@ -93,6 +95,12 @@ func newSchedule(seed uint64) *schedule {
 		commands.Favour("repair", actor.repair)
 		s.replicas, s.mortal, spite = 3, false, slices.Concat(repairSteps, restoreSteps)
 		faults, strikes = swarm.NewMix(r, s.faults()), swarm.NewMix(r, s.strikes())
+	case 4: // Hosts die while they create and delete, and others miss that.
+		if s.rooms {
+			commands.Favour("race to create", actor.raceToCreate)
+			commands.Favour("delete a room", actor.deleteRoom)
+			commandGap, spite = 500*time.Millisecond, nameSteps
+		}
 	}
 	s.addTimed(r, faults, faultGap)
 	s.addTimed(r, commands, commandGap)
@@ -129,6 +137,7 @@ func (s *settings) draw(r *rand.Rand) {
 	s.mortal = r.IntN(2) == 0 && s.level == 2 && s.replicas == 3
 	s.restore, s.linger = r.IntN(2) == 0 && s.ballastBytes > 0, r.IntN(10) == 0
 	s.foundingCut = swarm.Pick(r, 0, 0, 0, 1+r.IntN(100))
+	s.rooms = r.IntN(2) == 0
 }
 
 func (s *schedule) addTimed(r *rand.Rand, mix swarm.Mix[action], meanGap time.Duration) {

@@ -29,6 +29,10 @@ const (
 	writeUnknown      State = "write with an unknown outcome"
 	writeRetried      State = "write settled by a retry through another host"
 	expiryChecked     State = "expired keys required to be off the disks"
+	raceSettled       State = "racing callers got one shard"
+	createLeft        State = "creation left to the cluster"
+	deleteLeft        State = "deletion left to the cluster"
+	roomAdopted       State = "shard adopted"
 )
 
 // States lists every State.
@@ -37,6 +41,7 @@ func States() []State {
 		foundingCut, diskFilled, syncFailed, lowDiskRefusal, hostJoined, hostLost, hostWiped, addressChanged, drainReturned,
 		hostRemoved, directoryCutOff, levelRaised, splitDone, splitLeft, splitBySize, splitMissed, parentDestroyed,
 		reservationDenied, moveDone, moveGivenUp, repairDone, restoreRetried, writeUnknown, writeRetried, expiryChecked,
+		raceSettled, createLeft, deleteLeft, roomAdopted,
 	}
 	for _, s := range steps {
 		all = append(all, s.struck())

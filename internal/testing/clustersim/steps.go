@@ -13,7 +13,7 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A step is a point in a split, a restore, a repair, a drain or a move, at which a
+// A step is a point in a split, a restore, a repair, a drain, a move or a name's life, at which a
 // fault can be aimed. The steps are seen from outside: in the calls of the store's
 // state machine, in a host's events, and in what it writes to its disk.
 type step string
@@ -36,6 +36,11 @@ const (
 
 	repairAsked step = "repair: asked for"
 	drainAsked  step = "drain: asked for"
+
+	createAsked  step = "name: creation asked for"
+	roomOpening  step = "name: first replica about to start"
+	deleteAsked  step = "name: deletion asked for"
+	namesStoring step = "names about to be stored"
 )
 
 // The purposes of a change of members, which has a step for each of its phases.
@@ -57,7 +62,8 @@ var (
 	restoreSteps = []step{snapshotTaken, restoreBegun, restoreRead, restoreDone, partSent, destroyBegun, destroyDone}
 	repairSteps  = slices.Concat([]step{repairAsked}, phaseSteps(dropping), phaseSteps(returning))
 	drainSteps   = slices.Concat([]step{drainAsked}, phaseSteps(draining))
-	steps        = slices.Concat(splitSteps, restoreSteps, repairSteps, drainSteps, phaseSteps(moving))
+	nameSteps    = []step{createAsked, roomOpening, deleteAsked, namesStoring}
+	steps        = slices.Concat(splitSteps, restoreSteps, repairSteps, drainSteps, nameSteps, phaseSteps(moving))
 )
 
 func (s step) struck() State { return State("fault at " + s) }

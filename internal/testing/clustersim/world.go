@@ -54,6 +54,7 @@ type world struct {
 	history history
 	layout  *layout
 	orders  *orders
+	named   *rooms
 	backup  backup
 
 	// running ends with the run, which the first violation cuts short. storm ends
@@ -74,7 +75,7 @@ type world struct {
 
 func newWorld(s *schedule) *world {
 	w := &world{schedule: s, began: time.Now(), network: newNetwork(s), passed: map[step]int{}, reached: map[State]int{}}
-	w.layout, w.orders = newLayout(), newOrders(s)
+	w.layout, w.orders, w.named = newLayout(), newOrders(s), newRooms()
 	w.running, w.endRun = context.WithCancel(context.Background())
 	w.storm, w.endStorm = context.WithCancel(w.running)
 	w.logf("%+v", s.settings)
@@ -101,6 +102,9 @@ func (w *world) rage() {
 	for i := range w.clients {
 		c := newClient(w, i)
 		w.actors.Go(c.run)
+		if w.rooms {
+			w.actors.Go(newClient(w, w.clients+1+i).visitRooms)
+		}
 	}
 	if w.restore {
 		w.actors.Go(w.restoreBackup)
