@@ -30,6 +30,7 @@ type Config struct {
 	// Access says who is let in.
 	Access Access
 	// Service names the application in traces and metrics. The default is the program's name.
+	// The commands take "raft-host" to be the key-value store, and back that up key by key.
 	Service string
 	// Ready, unless nil, returns why the application takes no requests now, or nil.
 	// The route /readyz asks it once the cluster is ready. It must be quick.

@@ -23,7 +23,7 @@ func (s *Server) routes(c *cluster.Cluster, gatherer *observe.Gatherer, app http
 	serving := func() error { return s.serving(c) }
 	open := http.NewServeMux()
 	guarded := guardedMux{open}
-	clusterapi.Mount(guarded, clusterapi.Config{Cluster: c, Slots: clusterapi.Slots(s.cfg.Slots), Serving: serving})
+	clusterapi.Mount(guarded, clusterapi.Config{Cluster: c, Program: s.cfg.Service, Slots: clusterapi.Slots(s.cfg.Slots), Serving: serving})
 	guarded.Handle("GET /metrics", s.telemetry.Metrics())
 	pages := console.Handler(gatherer, serving)
 	for _, pattern := range console.Patterns {

@@ -21,7 +21,7 @@ import (
 )
 
 func backupCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "backup DIR", Short: "Copy the store into a new folder, while it serves", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{Use: "backup DIR", Short: "Copy the cluster's data into a new folder, while it serves", Args: cobra.ExactArgs(1)}
 	cmd.Long = cmd.Short + `.
 
 Each shard is copied as of one index of its log. Different shards are copied
@@ -30,6 +30,9 @@ at different times, so the backup is not of one instant.`
 		hosts, err := ask(ctx, o, clusterAPI.ListHosts, &rafthostv1.ListHostsRequest{})
 		if err != nil {
 			return err
+		}
+		if !isStore(hosts) {
+			return o.backUpApplication(ctx, cmd, args[0])
 		}
 		if err := o.requireNoRestore(ctx); err != nil {
 			return err

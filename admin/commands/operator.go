@@ -3,15 +3,21 @@ package commands
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
 	"time"
 
 	"connectrpc.com/connect/v2"
 	"github.com/spf13/cobra"
 
+	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/kv/client"
+	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
+	"github.com/rafthost/raft-host/shard"
 )
 
 // An operator calls the cluster's API, with retries.
@@ -59,6 +65,48 @@ func askWithTimeout[Req, Res any](ctx context.Context, o operator, attemptTimeou
 	return remote.Call(ctx, o.pool, cmp.Or(attemptTimeout, remote.FirstAttempt), func(ctx context.Context, c *connect.Client) (*Res, error) {
 		return method(rafthostv1connect.NewClusterServiceClient(c), ctx, req)
 	})
+}
+
+type applicationAPI = rafthostv1connect.ApplicationServiceClient
+
+// once finds a host that serves, within the timeout, and makes a call there that is not repeated.
+func (o operator) once(ctx context.Context, call func(applicationAPI) error) error {
+	reaching, cancel := context.WithTimeout(ctx, o.timeout)
+	defer cancel()
+	addr, err := remote.Reach(reaching, o.pool, func(ctx context.Context, c *connect.Client) error {
+		_, err := rafthostv1connect.NewClusterServiceClient(c).ListHosts(ctx, &rafthostv1.ListHostsRequest{})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	err = call(rafthostv1connect.NewApplicationServiceClient(o.pool.Client(addr)))
+	if _, local := errors.AsType[*fs.PathError](err); err == nil || local {
+		return err
+	} else if connect.CodeOf(err) == connect.CodeUnimplemented {
+		return fmt.Errorf("%s runs a release without this command: upgrade every host, and run 'raft-host upgrade finish'", addr)
+	}
+	return apiconv.FromConnect(addr, err)
+}
+
+// change is once for a call that changes something, and so may have done so if no answer comes.
+func (o operator) change(ctx context.Context, call func(applicationAPI) error) error {
+	unanswered := false
+	err := o.once(ctx, func(api applicationAPI) error {
+		err := call(api)
+		answer, ok := errors.AsType[*connect.Error](err)
+		unanswered = err != nil && (!ok || len(answer.Details()) == 0)
+		return err
+	})
+	if failure, ok := errors.AsType[apiconv.RemoteError](err); ok && unanswered && failure.Temporary() {
+		return fmt.Errorf("%w: %w", shard.ErrOutcomeUnknown, err)
+	}
+	return err
+}
+
+// isStore reports whether the hosts run the key-value store, and not an application of their own.
+func isStore(hosts *rafthostv1.ListHostsResponse) bool {
+	return hosts.GetProgram() == "" || hosts.GetProgram() == "raft-host"
 }
 
 // longWork bounds a copy or a hash, whose length depends on the data, only

@@ -94,11 +94,17 @@ func restoreCommand() *cobra.Command {
 	check := cmd.Flags().Bool("check", false, "only check the backup, which needs no cluster")
 	resume := cmd.Flags().Bool("resume", false, "finish an interrupted restore of this backup; keys that exist are left alone")
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
+		if file, found := backup.FindApplication(args[0]); found {
+			return o.restoreApplication(ctx, cmd, file, *check)
+		}
 		m, err := backup.Check(args[0])
 		if err != nil {
 			return fmt.Errorf("nothing was loaded: %w", err)
 		} else if *check {
 			return printBackup(cmd, "checked", m)
+		}
+		if err := o.requireProgram(ctx, true); err != nil {
+			return fmt.Errorf("nothing was loaded: %w", err)
 		}
 		store, err := client.New(o.client)
 		if err != nil {
@@ -116,6 +122,18 @@ func restoreCommand() *cobra.Command {
 		}
 		return printBackup(cmd, "restored", m)
 	})
+}
+
+// requireProgram keeps a backup of the store from another application, and the other way round.
+func (o operator) requireProgram(ctx context.Context, ofStore bool) error {
+	hosts, err := ask(ctx, o, clusterAPI.ListHosts, &rafthostv1.ListHostsRequest{})
+	switch {
+	case err != nil || isStore(hosts) == ofStore:
+		return err
+	case ofStore:
+		return fmt.Errorf("this is a backup of the key-value store, and the cluster runs %s", cmdline.Printable(hosts.GetProgram()))
+	}
+	return errors.New("this is a backup of another application, and the cluster runs the key-value store")
 }
 
 // beginRestore returns nil once the cluster is marked as loading this backup.

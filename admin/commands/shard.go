@@ -17,9 +17,9 @@ import (
 )
 
 func shardCommand() *cobra.Command {
-	return cmdline.Family("shard", "List, move, lead and split shards",
+	return cmdline.Family("shard", "List, move, lead, split, repair and delete shards",
 		shardListCommand(), shardMoveCommand(), shardFinishCommand(), shardCancelCommand(), shardLeadCommand(),
-		shardSplitCommand(), shardUnpinCommand(), shardRepairCommand())
+		shardSplitCommand(), shardUnpinCommand(), shardRepairCommand(), shardDeleteCommand(), shardForceCommand())
 }
 
 // directoryName stands for the ID of the directory's own group.
@@ -44,11 +44,6 @@ func parseShardIDs(args []string) ([]uint64, error) {
 type survey struct {
 	shards    []shardReport
 	directory shardReport
-}
-
-// hasStore reports whether the cluster runs the key-value store.
-func (s survey) hasStore() bool {
-	return slices.ContainsFunc(s.shards, func(s shardReport) bool { return s.Kind == storeKind && s.Slots != nil })
 }
 
 func (o operator) survey(ctx context.Context, ids []uint64) (survey, error) {
@@ -76,7 +71,7 @@ func (o operator) settledSurvey(ctx context.Context, ids []uint64, unsettled fun
 }
 
 func shardListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "list [ID...]", Short: "Show each shard's slots or keys, leader, members and progress"}
+	cmd := &cobra.Command{Use: "list [ID...]", Short: "Show each shard's slots, keys or name, leader, members and progress"}
 	asJSON := cmdline.JSONFlag(cmd)
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
 		ids, err := parseShardIDs(args)
@@ -96,14 +91,14 @@ func shardListCommand() *cobra.Command {
 
 func printShards(w io.Writer, shards []shardReport) error {
 	// Scripts know the columns of a cluster that has only the store.
-	onlyStore := !slices.ContainsFunc(shards, func(s shardReport) bool { return s.Slots == nil && s.ID != uint64(cluster.DirectoryID) })
-	header := "ID KIND KEYS"
+	onlyStore := len(shards) > 0 && !slices.ContainsFunc(shards, func(s shardReport) bool { return s.Slots == nil && s.ID != uint64(cluster.DirectoryID) })
+	header := "ID KIND NAME KEYS"
 	if onlyStore {
 		header = "ID SLOTS"
 	}
 	var rows [][]string
 	for _, s := range shards {
-		row := []string{fmt.Sprint(s.ID), s.Kind, s.holds()}
+		row := []string{fmt.Sprint(s.ID), s.Kind, s.Name, s.holds()}
 		if onlyStore {
 			row = []string{fmt.Sprint(s.ID), s.holds()}
 		}

@@ -27,6 +27,7 @@ const storeKind = "kv"
 type shardReport struct {
 	ID              uint64          `json:"id"`
 	Kind            string          `json:"kind"`
+	Name            string          `json:"name,omitempty"`
 	Slots           []uint32        `json:"slots,omitempty"`
 	Keys            *keysReport     `json:"keys,omitempty"`
 	Leader          string          `json:"leader"`
@@ -112,7 +113,7 @@ func reportShard(s *rafthostv1.Shard) shardReport {
 		return sideReport{s.GetVoters(), s.GetReachable(), s.GetReachable() > s.GetVoters()/2}
 	}
 	r := shardReport{
-		ID: s.GetId(), Kind: s.GetKind(), Leader: s.GetLeader(), Term: s.GetTerm(),
+		ID: s.GetId(), Kind: s.GetKind(), Name: s.GetName(), Leader: s.GetLeader(), Term: s.GetTerm(),
 		Voters: list(s.GetVoters()), Outgoing: list(s.GetOutgoing()), Learners: list(s.GetLearners()),
 		Phase: phaseUnknown, Target: list(s.GetTarget()), Hold: s.GetHold(),
 		ConfigIndex: s.GetConfigIndex(), ConfigCommitted: s.GetConfigCommitted(), CommitIndex: s.GetCommitIndex(),

@@ -24,6 +24,7 @@ type statusReport struct {
 	Directory shardReport   `json:"directory"`
 	Level     uint32        `json:"level"`
 	Restore   *restoreMark  `json:"unfinished_restore,omitempty"`
+	Restoring bool          `json:"restoring"`
 
 	versions upgradeReport
 }
@@ -50,9 +51,10 @@ The exit status is 1 when a shard still has no quorum at the timeout.`,
 		}
 		r.Cluster, r.Balance, r.Replicas, r.Hosts = res.GetClusterId(), res.GetBalance(), res.GetReplicas(), hosts
 		r.Level, r.versions = versions.Level, versions
-		if s.hasStore() {
+		if isStore(res) {
 			r.Restore = o.unfinishedRestore(ctx)
 		}
+		r.Restoring = res.GetRestoring() || r.Restore != nil
 		if *asJSON {
 			err = cmdline.PrintJSON(cmd, r)
 		} else {
@@ -93,6 +95,8 @@ func (r statusReport) print(w io.Writer) error {
 	r.versions.printLevel(w)
 	if r.Restore != nil {
 		fmt.Fprintf(w, "\nA restore is unfinished: the cluster has only part of %v.\nIf it was interrupted, run 'raft-host restore DIR --resume'.\n", r.Restore)
+	} else if r.Restoring {
+		fmt.Fprintln(w, "\nA restore is unfinished. If it was interrupted, run 'raft-host restore DIR' again.")
 	}
 	if !r.Balance {
 		fmt.Fprintln(w, "\nBalancing is off: no host is filled or replaced until 'raft-host balance on'.")

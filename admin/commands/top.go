@@ -94,11 +94,11 @@ func printTop(out io.Writer, o *insight.Overview, limit int) error {
 		for _, s := range active[:min(limit, len(active))] {
 			rows = append(rows, []string{
 				fmt.Sprint(s.ID), s.Leader, fmt.Sprintf("%.0f", s.Rate),
-				duration(s.Latency), duration(s.Queue), duration(s.Sync), duration(s.Quorum), duration(s.Apply),
+				duration(s.Latency), duration(s.Queue), duration(s.Sync), duration(s.Quorum), duration(s.Apply), s.Name,
 			})
 		}
 		fmt.Fprintln(out)
-		return cmdline.PrintTable(out, title+" LEADER REQ/S LATENCY QUEUE SYNC QUORUM APPLY", rows)
+		return cmdline.PrintTable(out, title+" LEADER REQ/S LATENCY QUEUE SYNC QUORUM APPLY NAME", rows)
 	}
 	if err := list("SLOWEST", func(a, b insight.Shard) int { return cmp.Compare(b.Latency, a.Latency) }); err != nil {
 		return err

@@ -140,6 +140,11 @@ func Call[T any](ctx context.Context, p *Pool, attemptTimeout time.Duration, cal
 	return retry(ctx, p, attemptTimeout, func(ctx context.Context, addr string) (T, error) { return call(ctx, p.Client(addr)) })
 }
 
+// Reach is [Call] for a probe, and returns the endpoint that passed it.
+func Reach(ctx context.Context, p *Pool, probe func(context.Context, *connect.Client) error) (addr string, err error) {
+	return retry(ctx, p, FirstAttempt, func(ctx context.Context, addr string) (string, error) { return addr, probe(ctx, p.Client(addr)) })
+}
+
 func retry[T any](ctx context.Context, p *Pool, attemptTimeout time.Duration, call func(ctx context.Context, addr string) (T, error)) (T, error) {
 	var last error
 	for attempt := 0; ; attempt++ {

@@ -1,5 +1,5 @@
-// Package backup is the folder that holds a backup: a dump of each shard, and a
-// manifest that is written last.
+// Package backup is the folder that holds a backup. That of the store has a dump of each
+// shard, and a manifest that is written last. That of any other application has one file.
 package backup
 
 import (
@@ -75,13 +75,8 @@ type Source func(slot int, restart func() (io.Writer, error)) (shard, index uint
 // file. Shards only ever split, so the slot after each dump starts another, whatever
 // splits come in between.
 func Write(dir, cluster string, source Source, wrote func(File)) (*Manifest, error) {
-	if err := vfs.OS.MkdirAll(dir); err != nil {
+	if err := claim(dir); err != nil {
 		return nil, err
-	}
-	if names, err := vfs.OS.List(dir); err != nil {
-		return nil, err
-	} else if len(names) > 0 {
-		return nil, fmt.Errorf("%s is not empty: a backup needs a folder of its own", dir)
 	}
 	m := &Manifest{Format: format, Cluster: cluster, Started: time.Now().UTC()}
 	for slot := 0; slot < ops.Slots; {
@@ -98,6 +93,18 @@ func Write(dir, cluster string, source Source, wrote func(File)) (*Manifest, err
 		return nil, err
 	}
 	return m, vfs.WriteAtomic(vfs.OS, filepath.Join(dir, manifestName), append(data, '\n'))
+}
+
+// claim makes a folder, or checks that it is empty.
+func claim(dir string) error {
+	if err := vfs.OS.MkdirAll(dir); err != nil {
+		return err
+	}
+	names, err := vfs.OS.List(dir)
+	if err == nil && len(names) > 0 {
+		err = fmt.Errorf("%s is not empty: a backup needs a folder of its own", dir)
+	}
+	return err
 }
 
 func writeFile(path string, slot int, source Source) (File, error) {
@@ -144,7 +151,7 @@ func Check(dir string) (*Manifest, error) {
 	path := filepath.Join(dir, manifestName)
 	text, err := textfile.Read(path, maxManifestBytes)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s is not a whole backup: it has no %s, which is written last", dir, manifestName)
+		return nil, fmt.Errorf("%s is not a whole backup: it has no %s, which is written last, and no %s", dir, manifestName, applicationName)
 	} else if err != nil {
 		return nil, err
 	}

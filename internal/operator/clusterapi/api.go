@@ -46,11 +46,18 @@ var rules = map[string]rule{
 	rpc.ClusterServiceLeadShardProcedure:    {role: access.Admin},
 
 	rpc.UpgradeServiceFinishUpgradeProcedure: {role: access.Admin},
+
+	rpc.ApplicationServiceBackUpProcedure:      {role: access.Admin, long: true},
+	rpc.ApplicationServiceRestoreProcedure:     {role: access.Admin, long: true},
+	rpc.ApplicationServiceDeleteShardProcedure: {role: access.Admin},
+	rpc.ApplicationServiceForceShardProcedure:  {role: access.Admin, long: true},
 }
 
 // Config is what the API serves.
 type Config struct {
 	Cluster *cluster.Cluster
+	// Program names the application.
+	Program string
 	// Slots is the key space, if any, that is shown and split by hash slots.
 	Slots Slots
 	// Serving returns why calls cannot be taken now, or nil.
@@ -60,7 +67,9 @@ type Config struct {
 // Mount adds the API's routes to mux, whose requests must have passed [access.Policy.Identify].
 func Mount(mux connecthttp.ServeMux, cfg Config) {
 	server := connect.NewServer(admit(cfg.Serving))
-	rpc.RegisterClusterServiceHandler(server, &clusterService{cfg.Cluster, cfg.Slots})
+	service := &clusterService{cfg.Cluster, cfg.Slots, cfg.Program}
+	rpc.RegisterClusterServiceHandler(server, service)
+	rpc.RegisterApplicationServiceHandler(server, applicationService{service})
 	rpc.RegisterUpgradeServiceHandler(server, &upgradeService{cfg.Cluster.Host()})
 	apiconv.Mount(meteredMux{mux, &budget.Bytes{Limit: budgetBytes}}, server, charge)
 }

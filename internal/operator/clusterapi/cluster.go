@@ -15,6 +15,7 @@ import (
 type clusterService struct {
 	cluster *cluster.Cluster
 	slots   Slots
+	program string
 }
 
 // shardIDs refuses ids that are not in the map, which the host would otherwise
@@ -30,10 +31,21 @@ func (s *clusterService) shardIDs(ids ...uint64) ([]shard.ID, error) {
 	return slices.Compact(list), nil
 }
 
+func (s *clusterService) hostIDs(names []string) (ids []shard.HostID, _ error) {
+	for _, name := range names {
+		member, err := s.cluster.Host().Lookup(name)
+		if err != nil {
+			return nil, apiconv.Failure(err)
+		}
+		ids = append(ids, member.ID)
+	}
+	return ids, nil
+}
+
 func (s *clusterService) ListHosts(context.Context, *pb.ListHostsRequest) (*pb.ListHostsResponse, error) {
 	res := &pb.ListHostsResponse{
 		ClusterId: fmt.Sprintf("%016x", s.cluster.Host().ClusterID()), Balance: s.cluster.Balancing(), Replicas: uint32(s.cluster.Replicas()),
-		Level: s.cluster.Host().Level(),
+		Level: s.cluster.Host().Level(), Program: apiconv.Text(s.program), Restoring: s.cluster.Restoring(),
 	}
 	for _, h := range s.cluster.Hosts() {
 		res.Hosts = append(res.Hosts, &pb.Host{
@@ -73,9 +85,9 @@ func (s *clusterService) ListShards(ctx context.Context, req *pb.ListShardsReque
 	for _, status := range shards {
 		if len(ids) == 0 || wanted(status.Range.Shard) {
 			described := names.describe(status)
-			if described.Slotted = status.Kind == s.slots.Kind; described.GetSlotted() {
+			if described.Slotted = status.Name == "" && status.Kind == s.slots.Kind; described.GetSlotted() {
 				described.FirstSlot, described.LastSlot = s.slots.span(status.Range.Start, status.Range.End)
-			} else {
+			} else if status.Name == "" {
 				described.Keys = &pb.KeyRange{Start: []byte(status.Range.Start), End: []byte(status.Range.End)}
 			}
 			res.Shards = append(res.Shards, described)
@@ -119,12 +131,8 @@ func (s *clusterService) MoveShards(ctx context.Context, req *pb.MoveShardsReque
 		return nil, apiconv.Failure(fmt.Errorf("%w: no shard is named", apiconv.ErrInvalid))
 	}
 	change := shard.Change{Hold: req.GetHold(), IfIndex: req.GetIfIndex()}
-	for _, name := range req.GetVoters() {
-		member, err := s.cluster.Host().Lookup(name)
-		if err != nil {
-			return nil, apiconv.Failure(err)
-		}
-		change.Voters = append(change.Voters, member.ID)
+	if change.Voters, err = s.hostIDs(req.GetVoters()); err != nil {
+		return nil, err
 	}
 	move := s.cluster.StartMove
 	if req.GetWait() {

@@ -50,12 +50,13 @@ func (n hostNames) describe(s cluster.ShardStatus) *pb.Shard {
 	status, m := s.Status, s.Status.Membership
 	if status.Host == 0 {
 		return &pb.Shard{
-			Id: uint64(s.Range.Shard), Kind: apiconv.Text(s.Kind), Voters: n.sorted(s.Range.Hosts), OldSide: side(shard.Side{Voters: len(s.Range.Hosts)}),
+			Id: uint64(s.Range.Shard), Kind: apiconv.Text(s.Kind), Name: s.Name,
+			Voters: n.sorted(s.Range.Hosts), OldSide: side(shard.Side{Voters: len(s.Range.Hosts)}),
 			Pinned: s.Pinned, PinnedLeader: n.of(s.PinnedLeader),
 		}
 	}
 	described := &pb.Shard{
-		Id: uint64(s.Range.Shard), Kind: apiconv.Text(s.Kind), Leader: n.of(status.Leader), Term: status.Term,
+		Id: uint64(s.Range.Shard), Kind: apiconv.Text(s.Kind), Name: s.Name, Leader: n.of(status.Leader), Term: status.Term,
 		Voters: n.sorted(m.Voters), Outgoing: n.sorted(m.Outgoing), Learners: n.sorted(m.Learners),
 		Phase: phases[m.Phase], Target: n.sorted(m.Target.Voters), Hold: m.Target.Hold,
 		ConfigIndex: m.Index, ConfigCommitted: m.Committed, CommitIndex: status.Commit, Asleep: status.Asleep,

@@ -66,6 +66,22 @@ func charge(ctx context.Context, bytes int) error {
 	return m.take(bytes)
 }
 
+// awaitMessage is called before each message of a stream is read, and done afterwards. It gives
+// back what the earlier messages were charged, and limits the wait for this one in place of
+// the server's limit on the whole request.
+func awaitMessage(ctx context.Context) (done func()) {
+	m, ok := ctx.Value(meterKey{}).(*meter)
+	if !ok {
+		return func() {}
+	}
+	m.budget.Add(callBytes - m.held)
+	m.held = callBytes
+	// These fail as in limitWriting.
+	control := http.NewResponseController(m.ResponseWriter)
+	_ = control.SetReadDeadline(time.Now().Add(apiconv.SlowClient))
+	return func() { _ = control.SetReadDeadline(time.Time{}) }
+}
+
 func (m *meter) take(bytes int) error {
 	if bytes > 0 && !m.budget.Take(bytes) {
 		return errNoMemory

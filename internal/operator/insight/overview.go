@@ -61,6 +61,7 @@ type Peer struct {
 // A Shard has no latency unless it has served a request in the last minute.
 type Shard struct {
 	ID       uint64        `json:"id"`
+	Name     string        `json:"name,omitempty"`
 	Leader   string        `json:"leader,omitempty"`
 	NoQuorum bool          `json:"no_quorum,omitempty"`
 	Rate     float64       `json:"rate,omitempty"`

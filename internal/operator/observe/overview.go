@@ -94,7 +94,7 @@ func (g *Gatherer) assemble(reports map[shard.HostID]report, shards []cluster.Sh
 	for _, s := range shards {
 		a := activity[s.Range.Shard]
 		o.Shards = append(o.Shards, insight.Shard{
-			ID: uint64(s.Range.Shard), Leader: names[s.Status.Leader], NoQuorum: !s.HasQuorum(),
+			ID: uint64(s.Range.Shard), Name: s.Name, Leader: names[s.Status.Leader], NoQuorum: !s.HasQuorum(),
 			Rate: a.Rate, Latency: a.Queue + a.Quorum + a.Apply, Queue: a.Queue, Sync: a.Sync, Quorum: a.Quorum, Apply: a.Apply,
 		})
 		if s.Status.Membership.Phase != shard.Stable {

@@ -358,7 +358,11 @@ type ListHostsResponse struct {
 	// The replication factor.
 	Replicas uint32 `protobuf:"varint,4,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	// The cluster's level. The first release leaves it and the hosts' levels out.
-	Level         uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
+	Level uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
+	// The program that answers: "raft-host" for the store, which the first release leaves out.
+	Program string `protobuf:"bytes,6,opt,name=program,proto3" json:"program,omitempty"`
+	// ApplicationService.Restore has begun, and not finished.
+	Restoring     bool `protobuf:"varint,7,opt,name=restoring,proto3" json:"restoring,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -428,6 +432,20 @@ func (x *ListHostsResponse) GetLevel() uint32 {
 	return 0
 }
 
+func (x *ListHostsResponse) GetProgram() string {
+	if x != nil {
+		return x.Program
+	}
+	return ""
+}
+
+func (x *ListHostsResponse) GetRestoring() bool {
+	if x != nil {
+		return x.Restoring
+	}
+	return false
+}
+
 // Shard is the leader's view of a shard or, without a leader, that of the most
 // advanced replica that answered.
 type Shard struct {
@@ -470,7 +488,9 @@ type Shard struct {
 	// It is a run of slots, which first_slot and last_slot give.
 	Slotted bool `protobuf:"varint,23,opt,name=slotted,proto3" json:"slotted,omitempty"`
 	// Its keys, if it is part of a key space that is not divided by slots.
-	Keys          *KeyRange `protobuf:"bytes,24,opt,name=keys,proto3" json:"keys,omitempty"`
+	Keys *KeyRange `protobuf:"bytes,24,opt,name=keys,proto3" json:"keys,omitempty"`
+	// Its name among the shards of its kind, if it has one.
+	Name          string `protobuf:"bytes,25,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -671,6 +691,13 @@ func (x *Shard) GetKeys() *KeyRange {
 		return x.Keys
 	}
 	return nil
+}
+
+func (x *Shard) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 type KeyRange struct {
@@ -1670,14 +1697,16 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\tmax_level\x18\n" +
 	" \x01(\rR\bmaxLevel\x12\x1b\n" +
 	"\tmin_level\x18\v \x01(\rR\bminLevel\"\x12\n" +
-	"\x10ListHostsRequest\"\xa7\x01\n" +
+	"\x10ListHostsRequest\"\xdf\x01\n" +
 	"\x11ListHostsResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12'\n" +
 	"\x05hosts\x18\x02 \x03(\v2\x11.rafthost.v1.HostR\x05hosts\x12\x18\n" +
 	"\abalance\x18\x03 \x01(\bR\abalance\x12\x1a\n" +
 	"\breplicas\x18\x04 \x01(\rR\breplicas\x12\x14\n" +
-	"\x05level\x18\x05 \x01(\rR\x05level\"\xea\x05\n" +
+	"\x05level\x18\x05 \x01(\rR\x05level\x12\x18\n" +
+	"\aprogram\x18\x06 \x01(\tR\aprogram\x12\x1c\n" +
+	"\trestoring\x18\a \x01(\bR\trestoring\"\xfe\x05\n" +
 	"\x05Shard\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
@@ -1704,7 +1733,8 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\rpinned_leader\x18\x15 \x01(\tR\fpinnedLeader\x12\x12\n" +
 	"\x04kind\x18\x16 \x01(\tR\x04kind\x12\x18\n" +
 	"\aslotted\x18\x17 \x01(\bR\aslotted\x12)\n" +
-	"\x04keys\x18\x18 \x01(\v2\x15.rafthost.v1.KeyRangeR\x04keys\"2\n" +
+	"\x04keys\x18\x18 \x01(\v2\x15.rafthost.v1.KeyRangeR\x04keys\x12\x12\n" +
+	"\x04name\x18\x19 \x01(\tR\x04name\"2\n" +
 	"\bKeyRange\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\"<\n" +

@@ -49,7 +49,7 @@ function showHosts({ hosts }) {
 function showRanking({ shards }) {
   const active = shards.filter(s => s.latency);
   const row = s => {
-    const link = el("button.link", s.id);
+    const link = el("button.link", s.name ?? s.id);
     link.addEventListener("click", () => findShard(s.id));
     return el("tr", el("td", link), el("td.host", s.leader ?? "–"), el("td.num", number(s.rate ?? 0)),
       el("td.num.dim", s.sync ? duration(s.sync) : "–"), el("td.num", duration(s.latency), dot(s.latency)));

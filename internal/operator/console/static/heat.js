@@ -65,7 +65,7 @@ function draw() {
     if (side < 30) return;
     const roomy = side > 56 && shard.latency;
     pen.fillStyle = shard.no_quorum || shard.latency > 2e6 ? "#10141b" : shard.latency ? "#f2f6fb" : "#8793a6";
-    pen.fillText(shard.id, x + w / 2, y + h / 2 - (roomy ? 8 : 0), w - 4);
+    pen.fillText(shard.name ?? shard.id, x + w / 2, y + h / 2 - (roomy ? 8 : 0), w - 4);
     if (roomy) pen.fillText(duration(shard.latency), x + w / 2, y + h / 2 + 9, w - 4);
   });
   // Outlines grow around small cells, so that one in thousands can be seen.
@@ -84,7 +84,7 @@ function draw() {
   describe();
 }
 
-const foundIndex = () => ordered.findIndex(shard => String(shard.id) === $("find").value.trim());
+const foundIndex = () => ordered.findIndex(shard => [String(shard.id), shard.name].includes($("find").value.trim()));
 
 function describe() {
   const shard = ordered[hovered ?? foundIndex()];
@@ -92,7 +92,7 @@ function describe() {
     $("shard").replaceChildren(el("span.dim", $("find").value.trim() && hovered === undefined ? "No such shard" : "Point at a shard, or click to keep it"));
     return;
   }
-  const facts = [shard.leader ? `led by ${shard.leader}` : "no leader", shard.no_quorum && "no quorum",
+  const facts = [shard.name, shard.leader ? `led by ${shard.leader}` : "no leader", shard.no_quorum && "no quorum",
     ...(shard.latency ? [duration(shard.latency), `${number(shard.rate ?? 0)}/s`] : ["idle"]),
     ...["queue", "sync", "quorum", "apply"].map(stage => shard[stage] && `${stage} ${duration(shard[stage])}`)];
   $("shard").replaceChildren(el("b", `Shard ${shard.id}`), ` · ${facts.filter(Boolean).join(" · ")}`);
