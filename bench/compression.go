@@ -11,7 +11,7 @@ import (
 )
 
 func compressionCommand(flags *flag.FlagSet) func(context.Context, *env) error {
-	d := flags.Duration("duration", 10*time.Second, "how long each snapshot is written for")
+	d := flags.Duration("duration", 8*time.Second, "how long each snapshot is written for")
 	chosen := linksFlag(flags, "bridge", "lossy", "narrow")
 	return func(ctx context.Context, e *env) error {
 		network, err := netns.New(2)

@@ -59,7 +59,7 @@ func linksFlag(flags *flag.FlagSet, names ...string) *[]namedLink {
 }
 
 func longLinkCommand(flags *flag.FlagSet) func(context.Context, *env) error {
-	d := flags.Duration("duration", 20*time.Second, "how long each snapshot is written for")
+	d := flags.Duration("duration", 30*time.Second, "how long each snapshot is written for")
 	chosen := linksFlag(flags, "long", "lossy", "narrow", "shallow")
 	rtt := flags.Duration("rtt", netns.LongLink.RTT, "the round trip of the links that have one")
 	congestion := flags.String("congestion", "", "TCP's congestion control, by `NAME`, if not the kernel's default")
