@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
@@ -52,6 +54,32 @@ func TestTheHooksAllocateNothingForAnUnsampledWrite(t *testing.T) {
 		if allocations != 0 || stats.Rate == 0 {
 			t.Errorf("%s: %v allocations in 1,000 writes, at a rate of %v", name, allocations, stats.Rate)
 		}
+	}
+}
+
+func TestOnlyWritesAndReadsHaveTheirLatencyMeasured(t *testing.T) {
+	reader := sdkmetric.NewManualReader()
+	r := newRecorder(t, Config{Metrics: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))})
+	stop := r.Start()
+	for op := range codec.Op(255) {
+		r.Begin(t.Context(), op, 1, 0).End(nil)
+	}
+	stop()
+	var collected metricdata.ResourceMetrics
+	if err := reader.Collect(t.Context(), &collected); err != nil {
+		t.Fatal(err)
+	}
+	var ops []string
+	for _, m := range collected.ScopeMetrics[0].Metrics {
+		histogram, _ := m.Data.(metricdata.Histogram[float64])
+		for _, point := range histogram.DataPoints {
+			if op, ok := point.Attributes.Value("op"); ok {
+				ops = append(ops, op.AsString())
+			}
+		}
+	}
+	if slices.Sort(ops); !slices.Equal(ops, []string{"read", "read.stale", "write"}) {
+		t.Errorf("measured %q", ops)
 	}
 }
 

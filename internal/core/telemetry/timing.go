@@ -58,10 +58,14 @@ var opNames = map[codec.Op]string{
 
 func isData(op codec.Op) bool { return op >= codec.OpWrite && op <= codec.OpReadAt }
 
+// isMetered reports the calls whose latency is a metric. The library's own calls for a
+// read index, as before an export, are not among them.
+func isMetered(op codec.Op) bool { return op >= codec.OpWrite && op <= codec.OpReadStale }
+
 // Begin decides, on the caller's goroutine, whether a request is timed.
 func (r *Recorder) Begin(ctx context.Context, op codec.Op, id shard.ID, bytes int) *Timing {
 	traced := r.tracer != nil && r.wanted(ctx, op, id)
-	if !traced && (r.meters == nil || !isData(op) || !r.pace.pick()) {
+	if !traced && (r.meters == nil || !isMetered(op) || !r.pace.pick()) {
 		return nil
 	}
 	t := &Timing{recorder: r, trace: untraced, op: op, shard: id, began: r.Now()}
@@ -79,7 +83,7 @@ func (r *Recorder) wanted(ctx context.Context, op codec.Op, id shard.ID) bool {
 	if parent := trace.SpanContextFromContext(ctx); parent.HasTraceID() {
 		return parent.IsSampled() && opNames[op] != ""
 	}
-	return r.config.Sample != nil && isData(op) && r.config.Sample(id)
+	return r.config.Sample != nil && isMetered(op) && r.config.Sample(id)
 }
 
 // Group begins a span for several requests, if it is sampled. If it is not, they
@@ -124,7 +128,7 @@ func (t *Timing) end(err error) {
 	}
 	r.later(func() {
 		ctx, latency := within(t.trace), between(t.began, ended)
-		if isData(t.op) {
+		if isMetered(t.op) {
 			r.stage(ctx, Route, t.began, launched, nil, KeyAttempts.Int64(attempts))
 		}
 		if t.span != nil {
@@ -133,7 +137,7 @@ func (t *Timing) end(err error) {
 				r.log(ctx, slog.LevelWarn, "slow request", slog.String("op", opNames[t.op]), slog.Uint64("shard", uint64(t.shard)), slog.Duration("latency", latency))
 			}
 		}
-		if m := r.meters; m != nil && isData(t.op) {
+		if m := r.meters; m != nil && isMetered(t.op) {
 			labels := m.byOp[t.op]
 			if err != nil {
 				labels = []metric.RecordOption{metric.WithAttributes(attribute.String("op", opNames[t.op]), KeyError.String(errorType(err)))}
