@@ -58,7 +58,7 @@ func open(cfg Config) (*Cluster, error) {
 	var err error
 	ownKinds := len(cfg.Host.Machines) > 0
 	if cfg.Host.Machines, err = cfg.machines(); err == nil {
-		err = directory.CheckMapFormat(cfg.Host.Dir)
+		err = directory.CheckFormats(cfg.Host.Dir)
 	}
 	if err != nil {
 		if cfg.Host.Transport != nil {

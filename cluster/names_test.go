@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -327,5 +328,23 @@ func TestASpaceIsAddedOnceToARunningCluster(t *testing.T) {
 		}
 		f.start("d").balanced('d', holds("d", 2))
 		f.count('d', 2)
+	})
+}
+
+func TestStoredNamesAreFetchedAgainIfDamagedAndRefusedIfNewer(t *testing.T) {
+	withRooms(t, func(f *fleet) {
+		f.start("abc").say('a', "lobby", "hello")
+		f.stop("c")
+		dir := filepath.Join(f.dir, "c")
+		path := filepath.Join(dir, "cluster.names")
+		f.ok(vfs.WriteAtomic(vfs.For(path), path, []byte("RHNAMES\x02")))
+		peers, err := f.network.Listen("c")
+		f.ok(err)
+		if _, err := cluster.Open(cluster.Config{Host: host.Config{Name: "c", Dir: dir, Transport: peers}}); err == nil || !strings.Contains(err.Error(), "cluster.names has format 2") {
+			f.Fatalf("got %v", err)
+		}
+		f.ok(vfs.WriteAtomic(vfs.For(path), path, []byte("RHNAMES\x01rot")))
+		f.open("c")
+		f.hear('c', "lobby", "lobby hello")
 	})
 }

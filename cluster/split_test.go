@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -162,5 +163,38 @@ func TestAnyHostFinishesASplitThatAnotherLeft(t *testing.T) {
 			w.hosts[1].splitter.resumeSplits(w.ctx)
 		}
 		w.countAll(2, 2)
+	}
+}
+
+// The shard has split, and no map says so until the hosts finish the split by themselves.
+func TestWritesAndReadsByKeyFollowASplit(t *testing.T) {
+	t.Parallel()
+	w := openWords(t)
+	w.countAll(0, 1)
+	first := w.hosts[0]
+	w.ok(first.splitter.stepSplit(w.ctx, &directorypb.SplitStep{Kind: words.Name(), Start: []byte("dog")}))
+	params, err := proto.Marshal(&directorypb.Params{Start: []byte("dog"), Generation: 2})
+	w.ok(errors.Join(err, first.host.Shard(1).Split(w.ctx, 2, params)))
+
+	var callers sync.WaitGroup
+	callers.Go(func() {
+		if n, err := BindKeys(words, w.hosts[1]).Write(w.ctx, "eel", "eel"); n != 2 || err != nil {
+			t.Errorf("a typed write gave %d, %v", n, err)
+		}
+	})
+	callers.Go(func() {
+		command, err := words.EncodeCommand("fox")
+		result, failure := w.hosts[2].Keys(words.Name()).Write(w.ctx, "fox", command)
+		if n, refusal := words.DecodeResult(result); n != 2 || errors.Join(err, failure, refusal) != nil {
+			t.Errorf("a write of bytes gave %d, %v", n, errors.Join(err, failure, refusal))
+		}
+	})
+	for len(w.starts(0)) == 1 {
+		first.splitter.resumeSplits(w.ctx)
+	}
+	callers.Wait()
+	middles, err := BindKeys(words, first).ReadAll(w.ctx, "", "", func(_, _ string) int { return 0 })
+	if !slices.Equal(middles, []string{"bee", "eel"}) || err != nil {
+		t.Errorf("the shards' middle words are %q, %v", middles, err)
 	}
 }

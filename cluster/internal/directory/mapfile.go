@@ -2,6 +2,7 @@ package directory
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -23,8 +24,6 @@ const (
 	mapMagic = "RHMAP\x01"
 )
 
-var errNewerMap = errors.New("it was written by a newer release")
-
 // readMap returns nil and no error when there is no file.
 func readMap(path string) (*directorypb.Directory, error) {
 	data, err := vfs.ReadFile(vfs.For(path), path)
@@ -32,9 +31,6 @@ func readMap(path string) (*directorypb.Directory, error) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
-	}
-	if last := len(mapMagic) - 1; len(data) > last && string(data[:last]) == mapMagic[:last] && data[last] > mapMagic[last] {
-		return nil, fmt.Errorf("%s has format %d, and this release reads %d: %w, so run that release", path, data[last], mapMagic[last], errNewerMap)
 	}
 	data, ok := bytes.CutPrefix(data, []byte(mapMagic))
 	if !ok || len(data) < crc32.Size || binary.BigEndian.Uint32(data) != crc32.ChecksumIEEE(data[crc32.Size:]) {
@@ -47,11 +43,17 @@ func readMap(path string) (*directorypb.Directory, error) {
 	return d, nil
 }
 
-// CheckMapFormat refuses the data directory of a newer release. Any other fault of the
-// file is repaired by fetching the map again.
-func CheckMapFormat(dir string) error {
-	if _, err := readMap(filepath.Join(dir, mapName)); errors.Is(err, errNewerMap) {
-		return err
+// CheckFormats refuses the map and the names that a newer release has stored. Any other
+// fault of those files is repaired by fetching them again.
+func CheckFormats(dir string) error {
+	return cmp.Or(checkFormat(filepath.Join(dir, mapName), mapMagic), checkFormat(filepath.Join(dir, namesName), namesMagic))
+}
+
+// checkFormat takes the last byte of magic to be the format.
+func checkFormat(path, magic string) error {
+	data, _ := vfs.ReadFile(vfs.For(path), path)
+	if last := len(magic) - 1; len(data) > last && string(data[:last]) == magic[:last] && data[last] > magic[last] {
+		return fmt.Errorf("%s has format %d, and this release reads %d: it was written by a newer release, so run that release", path, data[last], magic[last])
 	}
 	return nil
 }
