@@ -28,6 +28,7 @@ var commands = []command{
 	{"compare", "throughput and latency beside dragonboat and hashicorp/raft", compareCommand},
 	{"scale", "throughput against the number of busy groups", scaleCommand},
 	{"idle", "the cost of idle groups, and of creating and restarting them", idleCommand},
+	{"names", "the cost of creating and finding a named shard, against their number", namesCommand},
 	{"failover", "recovery after a host dies without warning", failoverCommand},
 	{"dev", "the start and idle cost of 'raft-host dev' with many shards", devCommand},
 	{"snapshot", "the move of a large shard, through corruption and a cut", snapshotCommand},

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/rafthost/raft-host/cluster"
+)
+
+// Each figure of the names benchmark is taken over so many calls or names.
+const (
+	namesPerBatch = 1000
+	singleCreates = 100
+	lookups       = 1_000_000
+)
+
+func namesCommand(flags *flag.FlagSet) func(context.Context, *env) error {
+	counts := sizes{1000, 10_000, 100_000}
+	flags.Var(&counts, "names", "the `NUMBERS` of named shards to measure at, in rising order")
+	return func(ctx context.Context, e *env) (err error) {
+		n, err := openNamed(ctx, e)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, n.close()) }()
+		rows := table{{"names", "created in batches, each", "its CPU", "created alone, p50", "its CPU", "found"}}
+		var all []nameCosts
+		for _, count := range counts {
+			e.progress("%d names", count)
+			c, err := n.growTo(ctx, count)
+			if err != nil {
+				return err
+			}
+			rows.add(fmt.Sprint(count), c.batched.String(), c.batchedCPU.String(), millis(c.alone), millis(c.aloneCPU), c.found.String())
+			all = append(all, c)
+		}
+		first, last, card := all[0], all[len(all)-1], newScorecard()
+		card.note("creating in batches, the last row against the first", times(last.batched.Seconds()/first.batched.Seconds()))
+		card.note("creating one", times(last.alone.Seconds()/first.alone.Seconds()))
+		card.note("finding one", times(last.found.Seconds()/first.found.Seconds()))
+		return errors.Join(card.printAfter(e.out, rows), e.profileMemory())
+	}
+}
+
+// namedShards is a cluster in this process, and the names that it has.
+type namedShards struct {
+	hosts []*cluster.Cluster
+	names []string
+}
+
+// nameCosts are for one name. The CPU is that of all the hosts.
+type nameCosts struct{ batched, batchedCPU, alone, aloneCPU, found time.Duration }
+
+func openNamed(ctx context.Context, e *env) (*namedShards, error) {
+	p, err := newPlan(e, e.dir, hostCount)
+	if err != nil {
+		return nil, err
+	}
+	n := &namedShards{}
+	for i := range hostCount {
+		config, err := p.config(i, &tally{}, nil)
+		if err != nil {
+			return nil, errors.Join(err, n.close())
+		}
+		c, err := cluster.Open(cluster.Config{Host: config})
+		if err != nil {
+			return nil, errors.Join(err, n.close())
+		}
+		n.hosts = append(n.hosts, c)
+	}
+	for _, c := range n.hosts {
+		if err := c.Ready(ctx); err != nil {
+			return nil, errors.Join(err, n.close())
+		}
+	}
+	return n, nil
+}
+
+func (n *namedShards) close() (err error) {
+	for _, c := range n.hosts {
+		err = errors.Join(err, c.Close())
+	}
+	return err
+}
+
+// create makes so many shards in one call, and returns how long that took.
+func (n *namedShards) create(ctx context.Context, count int) (time.Duration, error) {
+	for range count {
+		n.names = append(n.names, fmt.Sprintf("tenant-%016x", rand.Uint64()))
+	}
+	began := time.Now()
+	_, err := n.hosts[0].Names(counterKind).Create(ctx, n.names[len(n.names)-count:]...)
+	return time.Since(began), err
+}
+
+// growTo creates shards until there are so many, the last of them one at a time.
+func (n *namedShards) growTo(ctx context.Context, count int) (c nameCosts, _ error) {
+	batched := max(count-len(n.names)-singleCreates, 1)
+	cpu := cpuTime()
+	for left := batched; left > 0; left -= namesPerBatch {
+		took, err := n.create(ctx, min(left, namesPerBatch))
+		if err != nil {
+			return c, err
+		}
+		c.batched += took
+	}
+	c.batched, c.batchedCPU = c.batched/time.Duration(batched), (cpuTime()-cpu)/time.Duration(batched)
+
+	// The new shards elect their leaders and fall asleep, which is no cost of the next ones.
+	if err := pause(ctx, 2*time.Second); err != nil {
+		return c, err
+	}
+	var alone []time.Duration
+	cpu = cpuTime()
+	for range singleCreates {
+		took, err := n.create(ctx, 1)
+		if err != nil {
+			return c, err
+		}
+		alone = append(alone, took)
+	}
+	slices.Sort(alone)
+	c.alone, c.aloneCPU = alone[len(alone)/2], (cpuTime()-cpu)/singleCreates
+
+	names, began := n.hosts[1].Names(counterKind), time.Now()
+	for range lookups {
+		if _, err := names.Find(ctx, n.names[rand.N(len(n.names))]); err != nil {
+			return c, err
+		}
+	}
+	c.found = time.Since(began) / lookups
+	return c, nil
+}
