@@ -55,7 +55,7 @@ func download(ctx context.Context, api applicationAPI, w io.Writer) error {
 	defer func() { _ = stream.Close() }() // the backup's checksum says whether it is whole
 	for {
 		res, err := stream.Receive()
-		if err == io.EOF { //nolint:errorlint // a broken connection wraps it
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
