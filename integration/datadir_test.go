@@ -158,7 +158,7 @@ func empty([]byte) []byte   { return nil }
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func newerIdentity(b []byte) []byte {
-	binary.BigEndian.PutUint32(b[8:], 2)
+	binary.BigEndian.PutUint32(b[8:], 99)
 	b = b[:len(b)-4]
 	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b, castagnoli))
 }

@@ -71,7 +71,7 @@ var bugs = []bug{
 		"msg.Kind.CreatesReplica():\n		w.replicas.askIfRemoved(m, msg.From)", "!m.HasPendingSplit():\n		w.replicas.remove(m, m.Raft().Self.Replica)\n		m = nil",
 	}, {
 		"raft/node.go",
-		"f.since <= n.log.commit {", "true {",
+		"f.addedAt <= n.log.commit {", "true {",
 	}}},
 	{name: "a snapshot that skips a split", check: "recoverability", loses: true, edits: []edit{{
 		"raft/snapshot.go",
