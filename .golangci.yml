@@ -75,7 +75,6 @@ linters:
             - "!$test"
             - "${config-path}/internal/daemon/**"
             - "${config-path}/cmd/**"
-            - "!${config-path}/cmd/raft-host/recover.go" # it rebuilds the files of a stopped store
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/operator, desc: an embedder has only package admin}
             - {pkg: github.com/rafthost/raft-host/internal/core, desc: an embedder could not use it}

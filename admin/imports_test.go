@@ -59,11 +59,11 @@ func TestProgramsLinkOnlyWhatTheyImport(t *testing.T) {
 	}
 }
 
-// Besides public packages and its own, the daemon may use only these, none of which can reach a host.
+// Besides public packages and its own, the daemon may use only these, none of which can reach a running host.
 var daemonsHelpers = []string{
 	"internal/base",    // queues, budgets and files
 	"internal/client",  // the store's clients, and its API's messages
-	"internal/datadir", // the names in a data directory
+	"internal/datadir", // the files of the daemon's own data directory
 }
 
 func TestTheDaemonOperatesItsClusterAsAnEmbedderDoes(t *testing.T) {

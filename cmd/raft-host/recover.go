@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/internal/client/cmdline"
+	"github.com/rafthost/raft-host/internal/daemon/recovery"
 	"github.com/rafthost/raft-host/internal/datadir"
-	"github.com/rafthost/raft-host/internal/operator/recovery"
 )
 
 func recoverCommand() *cobra.Command {

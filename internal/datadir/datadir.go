@@ -26,6 +26,9 @@ const (
 	Recovering = "recovering"
 )
 
+// Stored is what an identity file holds.
+type Stored = mesh.Stored
+
 // Has reports whether a directory may hold a name: it is false only if it
 // certainly does not.
 func Has(dir, name string) bool {
@@ -36,7 +39,7 @@ func Has(dir, name string) bool {
 // Check refuses a directory that has lost a part or, unless name is empty, is
 // another host's. It returns the stored identity, or nil for a new directory. It
 // changes nothing.
-func Check(dir, name string) (*mesh.Stored, error) {
+func Check(dir, name string) (*Stored, error) {
 	if Has(dir, Recovering) {
 		return nil, fmt.Errorf("the recovery of %s was interrupted: finish it with 'raft-host recover --dir %[1]s --accept-data-loss'", dir)
 	}

@@ -21,7 +21,6 @@ import (
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/internal/datadir"
-	"github.com/rafthost/raft-host/internal/net/mesh"
 	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/router"
@@ -105,7 +104,7 @@ func Run(ctx context.Context, dir string, accept bool, log *slog.Logger) (_ *Rep
 }
 
 // build writes the new data directory, and reads nothing but files of the old.
-func build(ctx context.Context, stored *mesh.Stored, from, to string, log *slog.Logger) (_ *Report, err error) {
+func build(ctx context.Context, stored *datadir.Stored, from, to string, log *slog.Logger) (_ *Report, err error) {
 	were, err := datadir.ForceNewCluster(from, to, cluster.DirectoryID)
 	if err != nil {
 		return nil, err
@@ -156,7 +155,7 @@ func cloneStoreFile(from, to string) error {
 	return datadir.CopyFile(from, to)
 }
 
-func describe(stored *mesh.Stored, were []shard.Status, c *cluster.Cluster, outcome cluster.Recovery) *Report {
+func describe(stored *datadir.Stored, were []shard.Status, c *cluster.Cluster, outcome cluster.Recovery) *Report {
 	self, lost := stored.Self, outcome.Lost[kv.Kind]
 	r := &Report{Host: self.Name, Replicas: c.Replicas(), LeftBehind: []string{}, Failures: []string{}}
 	names := map[shard.HostID]string{}
