@@ -116,12 +116,14 @@ func (f *fleet) expectRestored(via rune) {
 	}
 }
 
-// A failingReader runs a fault when its second pass reaches an offset.
+// A failingReader runs a fault when its second pass reaches an offset. It then fails,
+// unless it is to go on.
 type failingReader struct {
 	*bytes.Reader
 	passes int
 	at     int64
 	fault  func()
+	goOn   bool
 }
 
 func (r *failingReader) Seek(offset int64, whence int) (int64, error) {
@@ -131,8 +133,10 @@ func (r *failingReader) Seek(offset int64, whence int) (int64, error) {
 
 func (r *failingReader) Read(p []byte) (int, error) {
 	if r.passes == 2 && r.Size()-int64(r.Len()) >= r.at {
-		r.fault()
-		return 0, context.Canceled
+		if r.fault(); !r.goOn {
+			return 0, context.Canceled
+		}
+		r.passes++
 	}
 	return r.Reader.Read(p[:min(len(p), 64)])
 }
@@ -190,6 +194,19 @@ func TestBackupAndRestore(t *testing.T) {
 		})
 	})
 
+	t.Run("overtaken by another", func(t *testing.T) {
+		withTarget(t, func(f *fleet) {
+			slow := &failingReader{Reader: bytes.NewReader(backup), at: int64(bytes.Index(backup, []byte("room1"))), goOn: true, fault: func() {
+				f.ok(f.restore('b', backup))
+				f.ok(f.rooms('b').Delete(f.ctx, "room0", "room1"))
+			}}
+			err := f.hosts['a'].Restore(f.ctx, slow)
+			if got := f.list('a'); err != nil || got != "adopted room2 room3" {
+				f.Fatalf("the slower restore gave %v, and left the rooms %q", err, got)
+			}
+		})
+	})
+
 	// The host dies before the key space, within it, within a large room, and at the end.
 	for _, at := range []int{200, bytes.Index(backup, []byte("melon")), len(backup) - 100_000, len(backup) - 70} {
 		t.Run(fmt.Sprint("interrupted at ", at), func(t *testing.T) {
@@ -204,6 +221,9 @@ func TestBackupAndRestore(t *testing.T) {
 					_, err = f.hosts['b'].Keys("words").Read(f.ctx, "apple", nil)
 					f.is(err, cluster.ErrRestoring)
 				}
+				f.is(f.rooms('b').Delete(f.ctx, "room0"), cluster.ErrRestoring)
+				_, err = f.rooms('b').List(f.ctx)
+				f.is(err, cluster.ErrRestoring)
 				f.is(f.hosts['c'].Backup(f.ctx, io.Discard), cluster.ErrRestoring)
 				f.ok(f.restore('b', backup))
 				f.expectRestored('c')

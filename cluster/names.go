@@ -123,6 +123,9 @@ func (n *Names) List(ctx context.Context) ([]string, error) {
 	if err := n.cluster.lifecycle.Ready(ctx); err != nil {
 		return nil, err
 	}
+	if n.cluster.Restoring() {
+		return nil, ErrRestoring
+	}
 	var names []string
 	for _, r := range n.cluster.directory.Names.All() {
 		if r.Kind == n.kind && r.State == directory.Ready {

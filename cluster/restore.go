@@ -50,7 +50,7 @@ const (
 //
 // After a [shard.ErrOutcomeUnknown], call it again with the same backup, on any host. A shard or
 // a key space takes requests only once it is whole. Until the restore has finished, requests for
-// others, and to create shards, are refused with [ErrRestoring]. It needs level 2.
+// others, and to create, list or delete shards, are refused with [ErrRestoring]. It needs level 2.
 func (c *Cluster) Restore(ctx context.Context, backup io.ReadSeeker) error {
 	if err := c.checkLevel(ctx, "a restore"); err != nil {
 		return err
@@ -69,7 +69,8 @@ func (c *Cluster) Restore(ctx context.Context, backup io.ReadSeeker) error {
 	if err = r.load(ctx); err == nil {
 		err = r.step(ctx, &directorypb.RestoreStep{Restore: &directorypb.Restore{Digest: summary.Digest, Finished: true}})
 	}
-	if err != nil {
+	// Another caller may have finished the same restore meanwhile.
+	if err != nil && !c.directory.View().State.Restore.GetFinished() {
 		return fmt.Errorf("%w: the restore is incomplete, so run it again: %s", shard.ErrOutcomeUnknown, err.Error())
 	}
 	return nil

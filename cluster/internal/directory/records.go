@@ -40,6 +40,8 @@ func (d *machine) reserve(q *directorypb.Reservation) *directorypb.Records {
 	switch first := q.List[0]; {
 	case Restoring(d.state) && first.Maker == 0:
 		return made // An empty shard must not take a name that the backup has.
+	case !Restoring(d.state) && first.Maker != 0:
+		return made // A restore that another has overtaken must not bring back what was since deleted.
 	case first.Name == "" && (HasSpace(d.state, first.Kind) || len(d.beingAdded(first.Kind)) > 0):
 		return made
 	}
@@ -82,6 +84,9 @@ func (d *machine) adopt(q *directorypb.Reservation) *directorypb.Records {
 
 func (d *machine) delete(q *directorypb.Records) *directorypb.Records {
 	doomed := &directorypb.Records{}
+	if Restoring(d.state) {
+		return doomed // The restore would bring the shards back.
+	}
 	for _, named := range q.List {
 		switch r := d.names.byName[nameOf(named)]; r.GetState() {
 		case Creating:

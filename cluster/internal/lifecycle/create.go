@@ -19,7 +19,7 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A Maker takes the place of [host.Host.Create] for shards that start with data. It is
+// A Maker takes the place of [host.Host.Create] for the shards of a restore. It is
 // given their specs once they are reserved, and may change the Params. They take no
 // requests until it has returned nil. If it fails, or its host does, they are removed.
 //
@@ -134,6 +134,8 @@ func (c *creation) run(ctx context.Context, look func() (work, error)) error {
 			err = c.remove(ctx, w.deleting)
 		case len(w.free) > 0 && c.maker == nil && directory.Restoring(c.directory.View().State):
 			err = ErrRestoring
+		case len(w.free) > 0 && c.maker != nil && !directory.Restoring(c.directory.View().State):
+			err = errRestoreEnded
 		case len(w.free) > 0:
 			if progress, err = c.reserveAndMake(ctx, w.free); errors.Is(err, errTooFewHosts) {
 				cause, err = err, nil
@@ -162,8 +164,9 @@ func (c *creation) run(ctx context.Context, look func() (work, error)) error {
 }
 
 var (
-	errAnotherHost = errors.New("another caller is still creating the shard")
-	errTooFewHosts = fmt.Errorf("%w: too few hosts are up to take a new shard", shard.ErrNoQuorum)
+	errRestoreEnded = errors.New("another caller has finished the restore")
+	errAnotherHost  = errors.New("another caller is still creating the shard")
+	errTooFewHosts  = fmt.Errorf("%w: too few hosts are up to take a new shard", shard.ErrNoQuorum)
 )
 
 // reserveAndMake creates those of the shards that no other caller has reserved first, and

@@ -108,6 +108,12 @@ func (m *Manager) Delete(ctx context.Context, kind string, names []string) error
 	}
 	begun := false
 	for batch := range slices.Chunk(names, directory.MaxBatch) {
+		// A restore that begins after this check deletes every name itself.
+		if err := m.directory.Sync(ctx); err != nil {
+			return unknownIf(begun, err)
+		} else if directory.Restoring(m.directory.View().State) {
+			return unknownIf(begun, ErrRestoring)
+		}
 		doomed, err := m.directory.WriteRecords(ctx, &directorypb.Command{Kind: &directorypb.Command_Delete{Delete: &directorypb.Records{List: recordsOf(kind, batch)}}})
 		if begun = begun || len(doomed) > 0; len(doomed) > 0 {
 			err = m.remove(ctx, doomed)
