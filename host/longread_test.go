@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/host/hosttest"
@@ -21,6 +22,8 @@ import (
 type slowQueries struct {
 	release        chan struct{}
 	ran, openViews atomic.Int32
+	// closed counts the state machines that were closed.
+	closed atomic.Int32
 }
 
 type viewedCounter struct {
@@ -29,6 +32,7 @@ type viewedCounter struct {
 }
 
 func (m *viewedCounter) Apply(commands []shard.Command) error { m.n += len(commands); return nil }
+func (m *viewedCounter) Close() error                         { m.closed.Add(1); return nil }
 func (m *viewedCounter) IsLong(query []byte) bool             { return string(query) == "long" }
 
 func (m *viewedCounter) Query(query []byte) ([]byte, error) {
@@ -117,6 +121,26 @@ func TestQueriesAreDroppedWhenTheirCallersLeave(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARemovedReplicaIsClosedOnlyAfterItsView(t *testing.T) {
+	withSlowQueries(t, func(t *testing.T, f apiFixture, q *slowQueries, s host.Shard) {
+		_, err := s.Write(f.ctx, nil)
+		f.ok(err)
+		s.SubmitRead(f.ctx, []byte("long"))
+		synctest.Wait()
+		before, removed := q.closed.Load(), make(chan error)
+		go func() { removed <- f.Host("b").Remove(f.ctx, 2) }()
+		time.Sleep(time.Second) // simulated
+		if closed := q.closed.Load() - before; closed != 2 || q.openViews.Load() != 1 {
+			t.Errorf("%d of 3 state machines were closed beside %d open views", closed, q.openViews.Load())
+		}
+		close(q.release)
+		f.ok(<-removed)
+		if synctest.Wait(); q.closed.Load()-before != 3 {
+			t.Error("the last state machine was not closed after its view")
+		}
+	})
 }
 
 func TestARefusedWriteDoesNotKeepItsCommand(t *testing.T) {

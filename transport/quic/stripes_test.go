@@ -109,6 +109,17 @@ func TestABrokenStripeIsNotTakenForTheEnd(t *testing.T) {
 	}
 }
 
+func TestAMissingPieceIsNotTakenForTheEnd(t *testing.T) {
+	t.Parallel()
+	_, x, y := striped(t)
+	x.next++
+	_, err := x.Write([]byte("after the gap"))
+	must(t, errors.Join(err, x.Close()))
+	if n, err := io.Copy(io.Discard, y); n > 0 || !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Fatalf("the stream gave %d bytes, and ended with %v", n, err)
+	}
+}
+
 func TestMalformedPiecesEndTheStream(t *testing.T) {
 	t.Parallel()
 	for want, piece := range map[string]func(next uint32) []byte{

@@ -265,3 +265,23 @@ func TestASnapshotOvertakesAReplay(t *testing.T) {
 	writes += a.fill(32<<10, 1)
 	cl.agree(1, writes, a, c)
 }
+
+func TestARestartLeavesOnDiskNoEntryThatMayBeOverwritten(t *testing.T) {
+	eachFlavour(t, func(t *testing.T, f flavour) {
+		cl := newCluster(t, 3, smallMemory, func(c *engine.Config) { c.LogBytes = 64 << 20 })
+		a, b, c := cl.abc()
+		cl.create(f, 1, 1, a, b, c)
+		writes := a.fill(128<<10, 1)
+		cl.sever(a)
+		a.startWrite(1, 128<<10) // more than a restart keeps in memory
+		cl.tick(1)
+		committed := a.status(1).Commit
+		a.restart()
+		if log := a.replica(1).Log(); log.Last() <= committed || log.Evicted() == 0 || log.Evicted() > committed {
+			t.Fatalf("of %d entries, %d are committed and %d were left on disk", log.Last(), committed, log.Evicted())
+		}
+		b.write(1)
+		cl.heal()
+		cl.agree(1, writes+1, b, c, a)
+	})
+}

@@ -2,6 +2,8 @@ package engine_test
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"testing"
 
@@ -149,6 +151,42 @@ func TestALeaderLogsOneOfTheAttemptsInFlight(t *testing.T) {
 	}
 	if got := a.status(1).Last; got != last+2 {
 		t.Errorf("two writes took %d entries", got-last)
+	}
+}
+
+func TestALeaderMistakesNoOtherWriteForAnAttemptInFlight(t *testing.T) {
+	cl := newDistantCluster(t, 3, level.Max)
+	a, b, c := cl.abc()
+	var calls []*engine.Call
+	for _, id := range []shard.RequestID{{Client: 7, Seq: 1}, {Client: 8, Seq: 1}, {Client: 7, Seq: 2}} {
+		calls = append(calls, a.submit(1, codec.OpWrite, make([]byte, wireBytes), &engine.Detail{ID: id}))
+	}
+	cl.ticksFor(calls...)
+	cl.agree(1, uint64(len(calls)), a, b, c)
+}
+
+func TestARelayedWriteWhoseLeaderIsLostHasAnUnknownOutcome(t *testing.T) {
+	cl := newCluster(t, 4)
+	a, b, c := cl.abc()
+	front := cl.hosts[3]
+	cl.create(plain, 1, 1, a, b, c)
+	cl.sever(front, a, c)
+	cl.tick(2 * timeout)
+	front.write(1)
+
+	cl.loseReply = func(*codec.Reply) bool { return true }
+	ctx, leave := context.WithCancel(t.Context())
+	call := new(engine.Call)
+	front.Submit(ctx, call, 1, codec.OpWrite, nil, nil)
+	cl.settle()
+	cl.agree(1, 2, a)
+	cl.loseReply = nil
+	a.crash()
+	c.crash()
+	cl.tick(3 * timeout)
+	leave()
+	if _, err := call.Wait(); !errors.Is(err, shard.ErrOutcomeUnknown) {
+		t.Errorf("a write that ran ended with %v", err)
 	}
 }
 

@@ -111,6 +111,24 @@ func TestALongQueueIsRefusedAndAShortOneWaits(t *testing.T) {
 	})
 }
 
+func TestACallerThatLeavesAsItEntersHoldsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newControl()
+		running := start(t.Context(), c.NewClient(), Claim{1, 8 * mib})
+		ctx, leave := context.WithCancel(t.Context())
+		late := start(ctx, c.NewClient(), Claim{1, mib})
+		// The waiter wakes for its context, and is admitted before it can withdraw.
+		c.work.mu.Lock()
+		leave()
+		c.work.charge(running.claims, -1)
+		c.work.admit()
+		c.work.mu.Unlock()
+		if err := <-late.ended; !errors.Is(err, context.Canceled) || c.work.total != 0 {
+			t.Errorf("the caller got %v, and the gate holds %d", err, c.work.total)
+		}
+	})
+}
+
 func TestAFloodLeavesMemoryForRepliesAndOtherClients(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := New(64*mib, 64*mib)
