@@ -207,6 +207,17 @@ func TestBackupAndRestore(t *testing.T) {
 		})
 	})
 
+	t.Run("not finished by another backup", func(t *testing.T) {
+		withTarget(t, func(f *fleet) {
+			var other bytes.Buffer
+			f.ok(f.hosts['a'].Backup(f.ctx, &other))
+			f.is(f.hosts['a'].Restore(f.ctx, &failingReader{Reader: bytes.NewReader(backup), at: 200, fault: func() {}}), shard.ErrOutcomeUnknown)
+			f.is(f.restore('b', other.Bytes()), cluster.ErrNotEmpty)
+			f.ok(f.restore('b', backup))
+			f.expectRestored('c')
+		})
+	})
+
 	// The host dies before the key space, within it, within a large room, and at the end.
 	for _, at := range []int{200, bytes.Index(backup, []byte("melon")), len(backup) - 100_000, len(backup) - 70} {
 		t.Run(fmt.Sprint("interrupted at ", at), func(t *testing.T) {
@@ -241,5 +252,18 @@ func TestABackupFailsWithoutAQuorum(t *testing.T) {
 		var partial bytes.Buffer
 		f.is(f.hosts['a'].Backup(f.ctx, &partial), shard.ErrNoQuorum)
 		f.is(f.restore('a', partial.Bytes()), cluster.ErrBadBackup)
+	})
+}
+
+func TestABackupHasANameThatItsHostHadMissed(t *testing.T) {
+	withRooms(t, func(f *fleet) {
+		f.startManual("d").stop("d")
+		f.say('a', "late", "hello")
+		f.open("d")
+		var backup bytes.Buffer
+		f.ok(f.hosts['d'].Backup(f.ctx, &backup))
+		if s, err := archive.Check(&backup); err != nil || s.Shards() != 1 {
+			f.Fatalf("the backup holds %+v: %v", s, err)
+		}
 	})
 }

@@ -47,16 +47,23 @@ func TestForcedShardsRegainTheirReplicas(t *testing.T) {
 }
 
 func TestADirectoryThatIsBehindIsNotForced(t *testing.T) {
-	withRooms(t, func(f *fleet) {
-		f.startManual("d")
-		f.stop("c")
-		f.say('a', "late", "hello")
-		f.stop("ab")
-		f.open("c")
-		_, err := f.hosts['c'].Force(f.ctx, cluster.DirectoryID, acceptLoss)
-		f.is(err, shard.ErrInvalidChange)
-		if slices.ContainsFunc(f.hosts['c'].Host().Members(), func(m host.Member) bool { return m.Removed }) {
-			f.Fatal("a refusal expelled a host")
-		}
-	})
+	for missed, change := range map[string]func(f *fleet){
+		"a name":   func(f *fleet) { f.say('a', "late", "hello") },
+		"a policy": func(f *fleet) { f.ok(f.hosts['a'].SetBalance(f.ctx, true)) },
+	} {
+		t.Run(missed, func(t *testing.T) {
+			withRooms(t, func(f *fleet) {
+				f.startManual("d")
+				f.stop("c")
+				change(f)
+				f.stop("ab")
+				f.open("c")
+				_, err := f.hosts['c'].Force(f.ctx, cluster.DirectoryID, acceptLoss)
+				f.is(err, shard.ErrInvalidChange)
+				if slices.ContainsFunc(f.hosts['c'].Host().Members(), func(m host.Member) bool { return m.Removed }) {
+					f.Fatal("a refusal expelled a host")
+				}
+			})
+		})
+	}
 }
