@@ -15,6 +15,9 @@ import (
 //
 // That takes the directory's quorum, so if [DirectoryID] has lost its own, force it first.
 // The directory is refused if its best survivor lacks a change that any live host has seen.
+//
+// Force does not notice a survivor that has missed a split, which would hold its child's keys
+// again. Use [Recover] if the shard was split while the survivor was down.
 func (c *Cluster) Force(ctx context.Context, id shard.ID, o host.ForceOptions) (host.ForcePlan, error) {
 	if _, err := c.directory.Await(ctx); err != nil {
 		return host.ForcePlan{}, err
