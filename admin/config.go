@@ -35,6 +35,12 @@ type Config struct {
 	// Ready, unless nil, returns why the application takes no requests now, or nil.
 	// The route /readyz asks it once the cluster is ready. It must be quick.
 	Ready func() error
+	// Storage, unless nil, is what the state machines keep their data in, such as a
+	// statedb.DB. Once it is done, [Run] and [Server.Serve] return its error.
+	Storage interface {
+		Done() <-chan struct{}
+		Err() error
+	}
 
 	// MaxConnections bounds the connections that [Server.Serve] keeps open. It is never
 	// more than 4,096 or a quarter of the process's limit on files, which is the default.

@@ -66,16 +66,22 @@ func Run(ctx context.Context, node cluster.Config, cfg Config, app func(*cluster
 }
 
 // Serve serves [Server.Handler] on the port that [Listen] claimed, over HTTP/1 and HTTP/2,
-// with or without TLS. It returns nil once [Server.Close] is called. If the host stops or
-// the port fails first, it returns the cause, and the caller must still close the server.
+// with or without TLS. It returns nil once [Server.Close] is called. If the host, the port
+// or Config.Storage stops first, it returns the cause, and the caller must still close the server.
 //
 // A request has 30 seconds to arrive and to be answered. A route of app that needs longer
 // moves those deadlines with an [http.ResponseController].
 func (s *Server) Serve(c *cluster.Cluster, app http.Handler) error {
 	failed, err := s.start(c, app)
 	if err == nil {
+		var storageDone <-chan struct{}
+		if s.cfg.Storage != nil {
+			storageDone = s.cfg.Storage.Done()
+		}
 		select {
 		case err = <-failed:
+		case <-storageDone:
+			err = cmp.Or(s.cfg.Storage.Err(), errors.New("the storage has stopped"))
 		case <-c.Host().Done():
 			err = cmp.Or(c.Host().Err(), shard.ErrClosed)
 		}

@@ -134,10 +134,10 @@ func (o operator) setReplicas(ctx context.Context, cmd *cobra.Command, n int, wa
 		return err
 	}
 	if manual {
-		fmt.Fprintln(cmd.ErrOrStderr(), "no shard is resized until 'raft-host balance on'")
+		fmt.Fprintf(cmd.ErrOrStderr(), "no shard is resized until '%s balance on'\n", o.program)
 	}
 	if pinned > 0 {
-		fmt.Fprintf(cmd.ErrOrStderr(), "%s placed by hand will not be resized until 'raft-host shard unpin'\n", cmdline.Count(pinned, "shard"))
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s placed by hand will not be resized until '%s shard unpin'\n", cmdline.Count(pinned, "shard"), o.program)
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), "the replication factor is", n)
 	return err
@@ -200,7 +200,7 @@ func shardUnpinCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "unpin ID...", Short: "Give shards that were moved or led by hand back to balancing"}
 	all := cmd.Flags().Bool("all", false, "unpin every shard, and the directory")
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
-		ids, err := parseShardIDs(args)
+		ids, err := o.shardIDs(ctx, args)
 		if err != nil {
 			return err
 		}

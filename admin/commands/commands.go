@@ -2,13 +2,14 @@
 // to mount in its own binary: status, shard, host, balance and the rest. The commands
 // reach the hosts through the routes of package admin.
 //
-// A program without a command tree of its own calls [Run]. One that uses cobra adds
-// [All] to its root.
+// [Main] is a whole program, which also runs hosts. A program with a command line of its
+// own calls [Run], or adds [All] and [Serve] to its cobra root.
 package commands
 
 import (
 	"context"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -28,7 +29,12 @@ func All() []*cobra.Command {
 // status: 0 when done, 1 when failed and 2 for wrong usage. Name is what a user types
 // before those arguments, for help and errors.
 func Run(ctx context.Context, name string, args []string, stdout, stderr io.Writer) int {
-	root := cmdline.Family(name, "Operate a cluster", All()...)
+	return execute(ctx, name, "Operate a cluster", All(), args, stdout, stderr)
+}
+
+func execute(ctx context.Context, name, short string, members []*cobra.Command, args []string, stdout, stderr io.Writer) int {
+	program, _, _ := strings.Cut(name, " ") // cobra would take further words for arguments
+	root := cmdline.Family(program, short, members...)
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: name}
 	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
 	root.SetOut(stdout)

@@ -317,3 +317,61 @@ func TestBrokenTransfersAreRepeated(t *testing.T) {
 		to.expectBytes(fmt.Sprint(i), size)
 	}
 }
+
+func TestCommandsTakeAShardsName(t *testing.T) {
+	t.Parallel()
+	a := start(t, admin.Config{}, nil, "a", "b")
+	a.write("to/do", "x")
+	a.write("other", "x")
+	if list := a.run(0, "to/do", "shard", "list", "note/to/do"); strings.Contains(list, "other") {
+		t.Errorf("another shard is listed:\n%s", list)
+	}
+	a.run(0, "1 of 1 shard verified", "verify", "note/other")
+	a.run(0, "1 shard now on b", "shard", "move", "note/other", "--to", "b")
+	a.run(0, "until 'notes admin shard unpin'", "status")
+	a.run(1, `no shard is named "note/nope"`, "shard", "list", "note/nope")
+	a.run(2, "KIND/NAME; 'notes admin shard list'", "shard", "list", "other")
+}
+
+func TestForceAllTakesOnlyShardsWithoutAQuorum(t *testing.T) {
+	a := start(t, admin.Config{}, nil, "a", "b", "c")
+	for _, name := range []string{"one", "two", "safe"} {
+		a.write(name, "text")
+	}
+	a.run(0, "", "shard", "move", "note/safe", "--to", "a")
+	a.run(0, "", "verify")            // so a has the writes
+	t.Setenv("RAFT_HOST_ALL", "true") // which must not count
+	a.run(2, "or give --all", "shard", "force", "--accept-data-loss")
+	a.run(2, "or give --all", "shard", "force", "1", "--all")
+	a.run(0, "every shard has a quorum", "shard", "force", "--all", "--accept-data-loss")
+	a.stop["b"]()
+	a.stop["c"]()
+	for { // a leader believes in its quorum for a while
+		if plan := a.runAny("shard", "force", "--all"); strings.Count(plan, "can never rejoin: b,c") == 5 {
+			if !strings.Contains(plan, "(note/one):") || strings.Contains(plan, "safe") || len(a.hosts["a"].Hosts()) != 3 {
+				t.Fatalf("the plan is wrong, or was carried out:\n%s", plan)
+			}
+			break
+		}
+	}
+	a.run(0, "5 shards forced", "shard", "force", "--all", "--lost", "b,c", "--accept-data-loss")
+	for _, name := range []string{"one", "two", "safe"} {
+		a.expectBytes(name, 4)
+	}
+	a.write("new", "text")
+}
+
+// runAny returns a command's output, whatever its status.
+func (a *app) runAny(args ...string) string {
+	var out strings.Builder
+	commands.Run(a.Context(), "notes admin", append(args, "--endpoints", a.endpoints[0]), &out, io.Discard)
+	return out.String()
+}
+
+func TestUsageGivesTheProgramsNameOnce(t *testing.T) {
+	var out strings.Builder
+	commands.Run(t.Context(), "notes admin", []string{"--help"}, &out, &out)
+	if !strings.Contains(out.String(), "  notes admin [flags]") {
+		t.Error(&out)
+	}
+}

@@ -5,16 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/client/cmdline"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 
 // forceTimeout is the default time for a force, which first waits for every silent host.
 const forceTimeout = time.Minute
+
+// plansAtOnce is how many plans are asked for together, since each waits for the silent hosts.
+const plansAtOnce = 32
 
 // acceptFlag adds --accept-data-loss, which no variable can set.
 func acceptFlag(cmd *cobra.Command, usage string) *bool {
@@ -46,48 +52,120 @@ func shardDeleteCommand() *cobra.Command {
 
 func shardForceCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "force ID [--accept-data-loss]",
+		Use:   "force ID|--all [--accept-data-loss]",
 		Short: "Go on with a shard's surviving replicas, after its quorum is lost for good",
 		Long: `Go on with a shard's surviving replicas, after its quorum is lost for good.
 
 Writes that the survivors did not get are lost, even if they were acknowledged.
 Every host that does not answer is removed from the cluster, and can never rejoin.
 Without --accept-data-loss the command prints its plan and exits with 1.`,
-		Args: cobra.ExactArgs(1),
+		Args: cobra.MaximumNArgs(1),
 	}
 	accept := acceptFlag(cmd, "carry out the plan")
 	lost := cmd.Flags().StringSlice("lost", nil, "`HOSTS` that are gone for good, besides the shard's own members")
-	cmdline.NotFromEnvironment(cmd, "lost")
+	all := cmd.Flags().Bool("all", false, "force every shard that has no quorum, the directory first")
+	cmdline.NotFromEnvironment(cmd, "lost", "all")
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
-		ids, err := parseShardIDs(args)
+		if *all == (len(args) > 0) {
+			return cmdline.Usagef("name the shard to force, or give --all")
+		}
+		if *all {
+			return o.forceAll(ctx, cmd.OutOrStdout(), *accept, *lost)
+		}
+		ids, err := o.shardIDs(ctx, args)
 		if err != nil {
 			return err
 		}
-		timeout := forceTimeout
-		if o.timeoutGiven {
-			timeout = o.timeout
-		}
-		run := o.once
-		if *accept {
-			run = o.change
-		}
-		var plan *rafthostv1.ForceShardResponse
-		err = run(ctx, func(api applicationAPI) (err error) {
-			ctx, cancel := context.WithTimeout(ctx, timeout)
-			defer cancel()
-			plan, err = api.ForceShard(ctx, &rafthostv1.ForceShardRequest{Id: ids[0], AcceptDataLoss: *accept, Lost: *lost})
-			return err
-		})
+		plan, err := o.force(ctx, ids[0], *accept, *lost)
 		if err != nil {
 			return err
 		}
 		printForcePlan(cmd.OutOrStdout(), plan)
 		if !*accept {
-			return errors.New("nothing was changed; if those hosts are gone for good, run this again with --accept-data-loss")
+			return errOnlyPlanned
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "shard %d: forced\n", ids[0])
 		return err
 	})
+}
+
+var errOnlyPlanned = errors.New("nothing was changed; if those hosts are gone for good, run this again with --accept-data-loss")
+
+// force returns the plan for one shard, and carries it out if that is accepted.
+func (o operator) force(ctx context.Context, id uint64, accept bool, lost []string) (plan *rafthostv1.ForceShardResponse, err error) {
+	timeout := forceTimeout
+	if o.timeoutGiven {
+		timeout = o.timeout
+	}
+	run := o.once
+	if accept {
+		run = o.change
+	}
+	err = run(ctx, func(api applicationAPI) (err error) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		plan, err = api.ForceShard(ctx, &rafthostv1.ForceShardRequest{Id: id, AcceptDataLoss: accept, Lost: lost})
+		return err
+	})
+	return plan, err
+}
+
+// forceAll forces each shard that has no quorum, or only prints the plans.
+func (o operator) forceAll(ctx context.Context, w io.Writer, accept bool, lost []string) error {
+	s, err := o.settledSurvey(ctx, nil, shardReport.electing)
+	if err != nil {
+		return err
+	}
+	s.directory.ID = uint64(cluster.DirectoryID)
+	shards := slices.DeleteFunc(append([]shardReport{s.directory}, s.shards...), func(s shardReport) bool { return s.Quorum })
+	if len(shards) == 0 {
+		_, err := fmt.Fprintln(w, "every shard has a quorum")
+		return err
+	}
+	together := plansAtOnce
+	if accept {
+		together = 1
+	}
+	failed := 0
+	for batch := range slices.Chunk(shards, together) {
+		plans, errs := make([]*rafthostv1.ForceShardResponse, len(batch)), make([]error, len(batch))
+		var asking sync.WaitGroup
+		for i, s := range batch {
+			asking.Go(func() { plans[i], errs[i] = o.force(ctx, s.ID, accept, lost) })
+		}
+		asking.Wait()
+		for i, s := range batch {
+			title, isDirectory := s.title(), s.ID == uint64(cluster.DirectoryID)
+			if isDirectory {
+				title = "the directory"
+			}
+			if errs[i] != nil {
+				// Without the directory, no other shard would regain its replicas.
+				if accept && isDirectory || ctx.Err() != nil {
+					return fmt.Errorf("%s: %w", title, errs[i])
+				}
+				failed++
+				fmt.Fprintf(w, "%s: %v\n\n", title, errs[i])
+				continue
+			}
+			fmt.Fprintf(w, "%s:\n", title)
+			printForcePlan(w, plans[i])
+			fmt.Fprintln(w)
+			if accept {
+				lost = nil // they are expelled, so the cluster no longer knows their names
+			}
+		}
+	}
+	switch {
+	case failed > 0 && accept:
+		return fmt.Errorf("forcing failed for %d of %s", failed, cmdline.Count(len(shards), "shard"))
+	case failed > 0:
+		return fmt.Errorf("nothing was changed, and there is no plan for %d of %s", failed, cmdline.Count(len(shards), "shard"))
+	case !accept:
+		return errOnlyPlanned
+	}
+	_, err = fmt.Fprintln(w, cmdline.Count(len(shards), "shard"), "forced")
+	return err
 }
 
 func printForcePlan(w io.Writer, plan *rafthostv1.ForceShardResponse) {

@@ -38,7 +38,7 @@ Once started, a move goes on without it.`,
 	noWait := flags.Bool("no-wait", false, "return once each shard has committed its target")
 	cmdline.Require(cmd, "to")
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) (err error) {
-		if req.Ids, err = parseShardIDs(args); err != nil {
+		if req.Ids, err = o.shardIDs(ctx, args); err != nil {
 			return err
 		}
 		switch {
@@ -186,7 +186,7 @@ func listNotes(shards []shardReport) string {
 		if notes == "" {
 			notes = "committing"
 		}
-		fmt.Fprintf(&b, "  shard %d: %s\n", s.ID, cmdline.Printable(notes))
+		fmt.Fprintf(&b, "  %s: %s\n", s.title(), cmdline.Printable(notes))
 	}
 	if more := len(shards) - shardsShown; more > 0 {
 		fmt.Fprintf(&b, "  and %d more\n", more)

@@ -28,6 +28,8 @@ type operator struct {
 	timeoutGiven bool
 	// client is for a command that also reads or writes data.
 	client client.Config
+	// program is what the user types before a command, for advice.
+	program string
 }
 
 // withOperator makes cmd run a function that shows or changes the cluster.
@@ -45,7 +47,7 @@ func withOperator(cmd *cobra.Command, run func(ctx context.Context, o operator, 
 			return cmdline.UsageError{Err: err}
 		}
 		defer pool.Close()
-		return run(cmd.Context(), operator{pool, cfg.Timeout, cmd.Flags().Changed("timeout"), cfg}, args)
+		return run(cmd.Context(), operator{pool, cfg.Timeout, cmd.Flags().Changed("timeout"), cfg, cmd.Root().DisplayName()}, args)
 	}
 	return cmd
 }
@@ -84,7 +86,7 @@ func (o operator) once(ctx context.Context, call func(applicationAPI) error) err
 	if _, local := errors.AsType[*fs.PathError](err); err == nil || local {
 		return err
 	} else if connect.CodeOf(err) == connect.CodeUnimplemented {
-		return fmt.Errorf("%s runs a release without this command: upgrade every host, and run 'raft-host upgrade finish'", addr)
+		return fmt.Errorf("%s runs a release without this command: upgrade every host, and run '%s upgrade finish'", addr, o.program)
 	}
 	return apiconv.FromConnect(addr, err)
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,23 +18,50 @@ import (
 )
 
 func shardCommand() *cobra.Command {
-	return cmdline.Family("shard", "List, move, lead, split, repair and delete shards",
+	cmd := cmdline.Family("shard", "List, move, lead, split, repair and delete shards",
 		shardListCommand(), shardMoveCommand(), shardFinishCommand(), shardCancelCommand(), shardLeadCommand(),
 		shardSplitCommand(), shardUnpinCommand(), shardRepairCommand(), shardDeleteCommand(), shardForceCommand())
+	cmd.Long = cmd.Short + ".\n\nIn place of an ID, give a named shard as KIND/NAME, or the word directory."
+	return cmd
 }
 
 // directoryName stands for the ID of the directory's own group.
 const directoryName = "directory"
 
-// parseShardIDs returns each ID once.
-func parseShardIDs(args []string) ([]uint64, error) {
-	ids := make([]uint64, len(args))
-	for i, arg := range args {
-		var err error
-		if arg == directoryName {
-			ids[i] = uint64(cluster.DirectoryID)
-		} else if ids[i], err = strconv.ParseUint(arg, 10, 64); err != nil {
-			return nil, cmdline.Usagef("%q is not a shard's ID; 'raft-host shard list' shows them", arg)
+// shardIDs returns the ID of each shard that args name, once. An argument is an ID,
+// the word for the directory, or KIND/NAME.
+func (o operator) shardIDs(ctx context.Context, args []string) ([]uint64, error) {
+	var ids []uint64
+	var named []string
+	for _, arg := range args {
+		if id, err := strconv.ParseUint(arg, 10, 64); err == nil {
+			ids = append(ids, id)
+		} else if arg == directoryName {
+			ids = append(ids, uint64(cluster.DirectoryID))
+		} else if strings.Contains(arg, "/") {
+			named = append(named, arg)
+		} else {
+			return nil, cmdline.Usagef("%q is not a shard's ID or KIND/NAME; '%s shard list' shows them", arg, o.program)
+		}
+	}
+	if len(named) > 0 {
+		all, err := o.survey(ctx, nil)
+		if err != nil {
+			return nil, err
+		}
+		byName := map[string][]uint64{}
+		for _, s := range all.shards {
+			byName[s.fullName()] = append(byName[s.fullName()], s.ID)
+		}
+		for _, name := range named {
+			switch found := byName[name]; len(found) {
+			case 0:
+				return nil, fmt.Errorf("no shard is named %q", name)
+			case 1:
+				ids = append(ids, found[0])
+			default: // a kind may have a slash too
+				return nil, fmt.Errorf("%q names the shards %d: give an ID", name, found)
+			}
 		}
 	}
 	slices.Sort(ids)
@@ -74,7 +102,7 @@ func shardListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list [ID...]", Short: "Show each shard's slots, keys or name, leader, members and progress"}
 	asJSON := cmdline.JSONFlag(cmd)
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
-		ids, err := parseShardIDs(args)
+		ids, err := o.shardIDs(ctx, args)
 		if err != nil {
 			return err
 		}
@@ -112,7 +140,7 @@ func printShards(w io.Writer, shards []shardReport) error {
 func onOneShard(cmd *cobra.Command, do func(ctx context.Context, o operator, id uint64) (done string, err error)) *cobra.Command {
 	cmd.Args = cobra.ExactArgs(1)
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
-		ids, err := parseShardIDs(args)
+		ids, err := o.shardIDs(ctx, args)
 		if err != nil {
 			return err
 		}

@@ -76,6 +76,22 @@ func (r *keysReport) bounds() (start, end string) {
 	return r.Start + string(r.StartBase64), r.End + string(r.EndBase64)
 }
 
+// fullName returns KIND/NAME, or nothing for a shard without a name.
+func (s shardReport) fullName() string {
+	if s.Name == "" {
+		return ""
+	}
+	return s.Kind + "/" + s.Name
+}
+
+// title says in a sentence which shard this is.
+func (s shardReport) title() string {
+	if s.Name != "" {
+		return fmt.Sprintf("shard %d (%s)", s.ID, cmdline.Printable(s.fullName()))
+	}
+	return fmt.Sprint("shard ", s.ID)
+}
+
 // holds says in a table which slots or keys a shard has.
 func (s shardReport) holds() string {
 	if s.Slots != nil {

@@ -58,7 +58,7 @@ The exit status is 1 when a shard still has no quorum at the timeout.`,
 		if *asJSON {
 			err = cmdline.PrintJSON(cmd, r)
 		} else {
-			err = r.print(cmd.OutOrStdout())
+			err = r.print(cmd.OutOrStdout(), o.program)
 		}
 		if err == nil && !r.Healthy {
 			err = fmt.Errorf("no quorum in %d of %s", len(r.NoQuorum), cmdline.Count(r.Shards, "shard"))
@@ -86,23 +86,23 @@ func summarize(s survey) statusReport {
 	return r
 }
 
-func (r statusReport) print(w io.Writer) error {
+func (r statusReport) print(w io.Writer, program string) error {
 	fmt.Fprintf(w, "cluster %s: %d of %s have a quorum\n\n", r.Cluster, r.Shards-len(r.NoQuorum), cmdline.Count(r.Shards, "shard"))
 	if err := printHosts(w, r.Hosts); err != nil {
 		return err
 	}
 	fmt.Fprintln(w)
-	r.versions.printLevel(w)
+	r.versions.printLevel(w, program)
 	if r.Restore != nil {
 		fmt.Fprintf(w, "\nA restore is unfinished: the cluster has only part of %v.\nIf it was interrupted, run 'raft-host restore DIR --resume'.\n", r.Restore)
 	} else if r.Restoring {
-		fmt.Fprintln(w, "\nA restore is unfinished. If it was interrupted, run 'raft-host restore DIR' again.")
+		fmt.Fprintf(w, "\nA restore is unfinished. If it was interrupted, run '%s restore DIR' again.\n", program)
 	}
 	if !r.Balance {
-		fmt.Fprintln(w, "\nBalancing is off: no host is filled or replaced until 'raft-host balance on'.")
+		fmt.Fprintf(w, "\nBalancing is off: no host is filled or replaced until '%s balance on'.\n", program)
 	}
 	if r.Pinned > 0 {
-		fmt.Fprintf(w, "\nPlaced by hand, and left there until 'raft-host shard unpin': %s.\n", cmdline.Count(r.Pinned, "shard"))
+		fmt.Fprintf(w, "\nPlaced by hand, and left there until '%s shard unpin': %s.\n", program, cmdline.Count(r.Pinned, "shard"))
 	}
 	section := func(title string, shards []shardReport) {
 		if len(shards) > 0 {

@@ -91,7 +91,7 @@ func (o operator) versions(ctx context.Context, seen *rafthostv1.ListHostsRespon
 }
 
 // advice says what is left to do of an upgrade, if anything.
-func (r upgradeReport) advice() string {
+func (r upgradeReport) advice(program string) string {
 	var highest uint32
 	for _, h := range r.Hosts {
 		highest = max(highest, h.MaxLevel)
@@ -106,15 +106,15 @@ func (r upgradeReport) advice() string {
 	case len(behind) > 0:
 		return fmt.Sprintf("Versions are mixed: level %d waits for %s.", highest, strings.Join(behind, ", "))
 	case highest > r.Level:
-		return fmt.Sprintf("Every host supports level %d: 'raft-host upgrade finish' raises the cluster to it, for good.", highest)
+		return fmt.Sprintf("Every host supports level %d: '%s upgrade finish' raises the cluster to it, for good.", highest, program)
 	case slices.ContainsFunc(r.Hosts, func(h hostVersion) bool { return h.Version != r.Hosts[0].Version }):
 		return "Versions are mixed."
 	}
 	return ""
 }
 
-func (r upgradeReport) printLevel(w io.Writer) {
-	fmt.Fprintln(w, strings.TrimSpace(fmt.Sprintf("The cluster is at level %d. %s", r.Level, r.advice())))
+func (r upgradeReport) printLevel(w io.Writer, program string) {
+	fmt.Fprintln(w, strings.TrimSpace(fmt.Sprintf("The cluster is at level %d. %s", r.Level, r.advice(program))))
 }
 
 func upgradeStatusCommand() *cobra.Command {
@@ -129,7 +129,7 @@ func upgradeStatusCommand() *cobra.Command {
 		if *asJSON {
 			return cmdline.PrintJSON(cmd, r)
 		}
-		r.printLevel(cmd.OutOrStdout())
+		r.printLevel(cmd.OutOrStdout(), o.program)
 		fmt.Fprintln(cmd.OutOrStdout())
 		var rows [][]string
 		for _, h := range r.Hosts {

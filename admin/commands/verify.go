@@ -53,7 +53,7 @@ waits for as long as the hashing takes, unless --timeout is given.`,
 	}
 	asJSON := cmdline.JSONFlag(cmd)
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
-		ids, err := parseShardIDs(args)
+		ids, err := o.shardIDs(ctx, args)
 		if err != nil {
 			return err
 		}

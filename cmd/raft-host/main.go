@@ -43,7 +43,7 @@ The exit status is 0 when done, 1 when failed and 2 for wrong usage.`
 			root.AddCommand(cmd)
 		}
 	}
-	add(groupRunning, "Running:", devCommand(), keygenCommand(), serveCommand())
+	add(groupRunning, "Running:", devCommand(), cmdline.KeygenCommand(), serveCommand())
 	add(groupData, "Data:",
 		putCommand(), getCommand(), delCommand(), incrCommand(), expireCommand(), scanCommand(), countCommand(),
 		exportCommand(), importCommand())

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/daemon"
 )
 
@@ -16,7 +17,7 @@ import (
 func reload(cmd *cobra.Command, f *daemonFlags, s *daemon.Server, log *slog.Logger) {
 	log.Info("reloading on SIGHUP")
 	s.Reload()
-	if _, err := loadIdentity(cmd.Flags()); err != nil {
+	if _, err := cmdline.LoadIdentity(cmd); err != nil {
 		// The transport reads these files at each handshake, and would say so only then.
 		log.Warn("cannot reload credentials; keeping the last good ones", "error", err)
 	}

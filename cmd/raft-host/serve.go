@@ -2,21 +2,16 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
-	"net"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/client/cmdline"
-	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/internal/daemon"
 	"github.com/rafthost/raft-host/kv/ops"
-	"github.com/rafthost/raft-host/transport/identity"
 )
 
 // daemonFlags are the flags that serve and dev share.
@@ -113,43 +108,25 @@ leaderships over and stops it. SIGHUP reloads its credentials and log level.`,
 	f := addDaemonFlags(cmd, slog.LevelInfo)
 	flags, cfg := cmd.Flags(), &f.cfg
 	flags.String("config", "", "TOML `FILE` whose keys are these flags' names")
-	flags.StringVar(&cfg.Host.Name, "name", "", "this host's `NAME`")
-	flags.StringVar(&cfg.Host.Dir, "dir", "", "data directory `DIR`")
-	flags.StringVar(&cfg.Zone, "zone", "", "failure `ZONE`, such as a rack")
-	flags.StringVar(&cfg.Listen, "listen", "127.0.0.1:7600", "`ADDR` for other hosts")
-	flags.StringVar(&cfg.Host.Advertise, "advertise", "", "`ADDR` that other hosts dial, if not the one in --bootstrap or --listen")
-	bootstrap := flags.StringSlice("bootstrap", nil, "found a cluster of these hosts, as `NAME=ADDR,...`, the same on each")
-	flags.StringSliceVar(&cfg.Host.Join, "join", nil, "join through these peer `ADDRS`")
-	flags.String("key-file", "", "cluster key `FILE`, from 'raft-host keygen'")
-	flags.String("peer-ca", "", "in place of a cluster key: PEM `FILE` of the authorities that sign hosts")
-	flags.String("peer-cert", "", "this host's certificate `FILE`, with NAME as a DNS name")
-	flags.String("peer-key", "", "private key `FILE` of --peer-cert")
-	flags.StringVar(&cfg.API, "api", remote.DefaultEndpoint, "`ADDR` for clients")
-	flags.StringVar(&cfg.APIAdvertise, "api-advertise", "", "`ADDR` that clients dial, if not --api")
+	common := cmdline.AddHostFlags(cmd, &cfg.Host)
 	flags.StringVar(&cfg.Redis, "redis", "", "`ADDR` for Redis clients; by default there is none")
 	flags.StringVar(&cfg.RedisAdvertise, "redis-advertise", "", "`ADDR` that Redis clients dial, if not --redis")
-	flags.StringVar(&cfg.Access.CertFile, "api-cert", "", "serve clients over TLS with this certificate `FILE`")
-	flags.StringVar(&cfg.Access.KeyFile, "api-key", "", "private key `FILE` of --api-cert")
-	flags.StringVar(&cfg.Access.TokensFile, "api-tokens", "", "require a bearer token from this `FILE` of \"ROLE TOKEN\" lines")
-	flags.StringSliceVar(&cfg.Access.HostNames, "api-names", nil, "more DNS `NAMES` by which clients without tokens reach this host")
-	flags.BoolVar(&cfg.Access.Insecure, "insecure", false, "serve clients off loopback without TLS or tokens")
 	removedStatus := flags.Uint8("removed-exit-status", cmdline.ExitFailed, "exit `STATUS` of a host that was removed from its cluster, which no restart can help")
-	cmdline.Require(cmd, "name", "dir")
-	cmd.MarkFlagsOneRequired("key-file", "peer-ca")
-	cmd.MarkFlagsMutuallyExclusive("key-file", "peer-ca")
-	cmd.MarkFlagsRequiredTogether("peer-ca", "peer-cert", "peer-key")
-	cmd.MarkFlagsRequiredTogether("api-cert", "api-key")
-	cmd.MarkFlagsMutuallyExclusive("bootstrap", "join")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if cfg.Redis == "" && (cfg.RedisRedirect || cfg.RedisAdvertise != "") {
+			return cmdline.Usagef("--redis-redirect and --redis-advertise need --redis")
+		}
+		if err := common.Check(cfg.Redis, cfg.RedisAdvertise); err != nil {
+			return err
+		}
+		cfg.Zone, cfg.Listen = common.Zone, common.Listen
+		cfg.API, cfg.APIAdvertise, cfg.Access = common.Admin.Addr, common.Admin.Advertise, common.Admin.Access
 		cfg, err := f.config(cmd)
 		if err != nil {
 			return err
 		}
-		if err := checkHost(&cfg, *bootstrap); err != nil {
-			return cmdline.UsageError{Err: err}
-		}
-		if cfg.Identity, err = loadIdentity(flags); err != nil {
+		if cfg.Identity, err = cmdline.LoadIdentity(cmd); err != nil {
 			return err
 		}
 		if err = serve(cmd, f, cfg); errors.Is(err, daemon.ErrRemoved) {
@@ -173,60 +150,4 @@ func serve(cmd *cobra.Command, f *daemonFlags, cfg daemon.Config) error {
 		s.Resign()
 	}
 	return errors.Join(err, s.Close())
-}
-
-func loadIdentity(flags *pflag.FlagSet) (*identity.Identity, error) {
-	file := func(flag string) string { return flags.Lookup(flag).Value.String() }
-	if file("peer-ca") != "" {
-		return identity.FromCertFiles(file("peer-ca"), file("peer-cert"), file("peer-key"))
-	}
-	return identity.FromKeyFile(file("key-file"))
-}
-
-// checkHost checks the form of a host's name and addresses, and sets its founders.
-func checkHost(cfg *daemon.Config, bootstrap []string) error {
-	if cfg.Host.Name == "" || cfg.Host.Dir == "" {
-		return errors.New("--name and --dir cannot be empty")
-	}
-	if cfg.Redis == "" && (cfg.RedisRedirect || cfg.RedisAdvertise != "") {
-		return errors.New("--redis-redirect and --redis-advertise need --redis")
-	}
-	addrs := []string{cfg.Listen, cfg.API}
-	for _, optional := range []string{cfg.Host.Advertise, cfg.APIAdvertise, cfg.Redis, cfg.RedisAdvertise} {
-		if optional != "" {
-			addrs = append(addrs, optional)
-		}
-	}
-	for i, addr := range cfg.Host.Join {
-		cfg.Host.Join[i] = strings.TrimSpace(addr)
-	}
-	for _, founder := range bootstrap {
-		name, addr, ok := strings.Cut(founder, "=")
-		name, addr = strings.TrimSpace(name), strings.TrimSpace(addr)
-		if !ok || name == "" {
-			return fmt.Errorf("--bootstrap: %q is not NAME=ADDR", founder)
-		}
-		if cfg.Host.Founders[name] != "" {
-			return fmt.Errorf("--bootstrap names %q twice", name)
-		}
-		if cfg.Host.Founders == nil {
-			cfg.Host.Founders = map[string]string{}
-		}
-		cfg.Host.Founders[name], addrs = addr, append(addrs, addr)
-	}
-	for _, addr := range append(addrs, cfg.Host.Join...) {
-		if _, port, err := net.SplitHostPort(addr); err != nil || port == "" {
-			return fmt.Errorf("the address %q is not HOST:PORT", addr)
-		}
-	}
-	return nil
-}
-
-func keygenCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "keygen FILE",
-		Short: "Write a new cluster key; never overwrites",
-		Args:  cobra.ExactArgs(1),
-		RunE:  func(_ *cobra.Command, args []string) error { return identity.CreateKeyFile(args[0]) },
-	}
 }
