@@ -110,6 +110,27 @@ func TestUndecodableCommandStopsNoReplica(t *testing.T) {
 	})
 }
 
+func TestAReplicaWhoseTailIsOverwrittenAfterARestartGivesItsHash(t *testing.T) {
+	withJournal(t, hosttest.Config{}, func(t *testing.T, f apiFixture) {
+		f.write("a", 1)
+		old := f.Leader(1)
+		f.Partition(old)
+		for n := range 20 { // each is an entry that only the old leader has
+			f.journal(old).Submit(f.ctx, n)
+			synctest.Wait()
+		}
+		f.Stop(old)
+		f.write(f.Names()[(slices.Index(f.Names(), old)+1)%3], 2)
+		f.HealAll()
+		f.Restart(old)
+		f.expect(old, 1, 2)
+		sums, err := f.Host(old).Shard(1).Checksums(f.ctx)
+		if f.ok(err); len(sums) != 3 || slices.ContainsFunc(sums, func(s host.Checksum) bool { return s.Err != nil || s.Sum != sums[0].Sum }) {
+			t.Errorf("the replicas give %v", sums)
+		}
+	})
+}
+
 func TestR13CallersOwnRetryCountsOnceAfterACrashAndAMove(t *testing.T) {
 	withJournal(t, hosttest.Config{}, func(t *testing.T, f apiFixture) {
 		retry := func(name string) {

@@ -27,7 +27,7 @@ type checkpoints struct {
 	// is set until the machine has loaded it.
 	installed uint64
 	restoring bool
-	// replayed is the log's last index at the host's start.
+	// replayed is the commit index at the host's start. Entries past it may yet be replaced.
 	replayed uint64
 }
 

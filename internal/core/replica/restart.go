@@ -119,7 +119,7 @@ func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 	r.init(raft.NewNode(nodeEnv{w, r}, raft.Addr{Replica: s.Replica, Host: shared.Host}, uint64(id),
 		raft.Stored{State: state, Snapshot: s.Snapshot.Meta, Splits: s.Splits, Evicted: s.Evicted, Entries: s.Entries}))
 	r.spec, r.machine, r.retention.index = s.Snapshot.Spec, m, s.index
-	r.checkpoints = checkpoints{r: r, index: snapshot, image: s.Snapshot.Image, claim: s.Snapshot.Claim, replayed: last}
+	r.checkpoints = checkpoints{r: r, index: snapshot, image: s.Snapshot.Image, claim: s.Snapshot.Claim, replayed: state.Commit}
 	if m == nil {
 		return r
 	}
