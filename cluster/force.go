@@ -14,26 +14,23 @@ import (
 // then regains its replicas by itself.
 //
 // That takes the directory's quorum, so if [DirectoryID] has lost its own, force it first.
-// The directory is refused if its best survivor lacks a change that any live host has seen.
 //
-// Force does not notice a survivor that has missed a split, which would hold its child's keys
-// again. Use [Recover] if the shard was split while the survivor was down.
+// Force refuses a survivor that has missed what other shards depend on. For the directory that
+// is any change that a live host has seen, and for a shard of a key space it is a split.
 func (c *Cluster) Force(ctx context.Context, id shard.ID, o host.ForceOptions) (host.ForcePlan, error) {
 	if _, err := c.directory.Await(ctx); err != nil {
 		return host.ForcePlan{}, err
 	}
-	if id == DirectoryID {
-		plan, err := c.host.Shard(id).Force(ctx, host.ForceOptions{Lost: o.Lost})
-		if !errors.Is(err, shard.ErrDataLoss) {
-			return plan, err
-		}
-		if refusal := c.directory.CheckSurvivor(ctx, plan.Survivor); refusal != nil {
-			return host.ForcePlan{}, refusal
-		} else if !o.AcceptDataLoss {
-			return plan, err
-		}
+	plan, err := c.host.Shard(id).Force(ctx, host.ForceOptions{Lost: o.Lost})
+	if !errors.Is(err, shard.ErrDataLoss) {
+		return plan, err
 	}
-	plan, err := c.host.Shard(id).Force(ctx, o)
+	if refusal := c.directory.CheckSurvivor(ctx, id, plan); refusal != nil {
+		return host.ForcePlan{}, refusal
+	} else if !o.AcceptDataLoss {
+		return plan, err
+	}
+	plan, err = c.host.Shard(id).Force(ctx, o)
 	if p := c.directory.Placement(id); err == nil && (p.GetPinned() || p.GetLeader() != 0) {
 		unpinning, cancel := context.WithTimeout(ctx, peers.CallTimeout)
 		defer cancel()

@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -63,6 +64,38 @@ func TestADirectoryThatIsBehindIsNotForced(t *testing.T) {
 				if slices.ContainsFunc(f.hosts['c'].Host().Members(), func(m host.Member) bool { return m.Removed }) {
 					f.Fatal("a refusal expelled a host")
 				}
+			})
+		})
+	}
+}
+
+func TestAParentIsForcedOnlyIfItsSurvivorHasTheSplit(t *testing.T) {
+	for name, missed := range map[string]bool{"missed": true, "carried out": false} {
+		t.Run(name, func(t *testing.T) {
+			withApplication(t, func(f *fleet) {
+				f.startManual("def")
+				f.ok(f.hosts['a'].Move(f.ctx, f.voters("def"), cluster.DirectoryID, 2))
+				f.word('a', 1, "apple", "grape")
+				if missed {
+					f.stop("c")
+				}
+				child, err := f.hosts['a'].Keys("words").Split(f.ctx, "g")
+				f.ok(err)
+				f.ok(f.hosts['a'].Move(f.ctx, f.voters("def"), child))
+				f.word('a', 2, "apple", "grape")
+				time.Sleep(time.Second)
+				if f.stop("ab"); missed {
+					f.open("c")
+				}
+				if _, err = f.hosts['d'].Force(f.ctx, 1, acceptLoss); missed {
+					f.is(err, shard.ErrInvalidChange)
+					if !strings.Contains(err.Error(), "missed a split") {
+						f.Fatal(err)
+					}
+					return
+				}
+				f.ok(err)
+				f.word('d', 3, "apple", "grape")
 			})
 		})
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
 	"github.com/rafthost/raft-host/cluster/internal/peers"
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -119,8 +120,12 @@ func (sp *splitter) finishSplit(ctx context.Context, space *directorypb.Space, i
 		err = nil // the change began after an earlier attempt had worked
 	}
 	refused := errors.Is(err, shard.ErrRejected)
+	var after shard.Status
+	if err == nil && sp.host.Level() > level.First {
+		after, err = sp.host.Shard(shard.ID(parent.Id)).Status(ctx)
+	}
 	if err == nil || refused {
-		step := &directorypb.SplitStep{Kind: space.Kind, Start: parent.Split.Start, Child: uint64(child), Refused: refused}
+		step := &directorypb.SplitStep{Kind: space.Kind, Start: parent.Split.Start, Child: uint64(child), Refused: refused, Index: after.Commit}
 		if err = errors.Join(err, sp.stepSplit(ctx, step)); refused {
 			return err
 		}

@@ -207,6 +207,7 @@ func (d *machine) split(step *directorypb.SplitStep) {
 	default:
 		parent.Split = nil
 		parent.Generation++
+		parent.SplitIndex = max(parent.SplitIndex, step.Index)
 		child := &directorypb.Shard{Id: step.Child, Start: step.Start, Generation: parent.Generation, Placement: proto.CloneOf(parent.Placement)}
 		child.Placement.Version = d.state.Version + 1
 		space.Shards = slices.Insert(space.Shards, i+1, child)

@@ -396,7 +396,9 @@ type Shard struct {
 	Generation uint64                 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
 	Placement  *Placement             `protobuf:"bytes,4,opt,name=placement,proto3" json:"placement,omitempty"`
 	// Set from before the shard is split until its child is listed.
-	Split         *Split `protobuf:"bytes,5,opt,name=split,proto3" json:"split,omitempty"`
+	Split *Split `protobuf:"bytes,5,opt,name=split,proto3" json:"split,omitempty"`
+	// From level 2: an index of its log that is at or past its latest split.
+	SplitIndex    uint64 `protobuf:"varint,6,opt,name=split_index,json=splitIndex,proto3" json:"split_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -464,6 +466,13 @@ func (x *Shard) GetSplit() *Split {
 		return x.Split
 	}
 	return nil
+}
+
+func (x *Shard) GetSplitIndex() uint64 {
+	if x != nil {
+		return x.SplitIndex
+	}
+	return 0
 }
 
 // Placement is where a shard is wanted, which need not yet be where it is.
@@ -803,7 +812,9 @@ type SplitStep struct {
 	Start []byte                 `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
 	Child uint64                 `protobuf:"varint,3,opt,name=child,proto3" json:"child,omitempty"`
 	// The state machine refused, so there is no child.
-	Refused       bool `protobuf:"varint,4,opt,name=refused,proto3" json:"refused,omitempty"`
+	Refused bool `protobuf:"varint,4,opt,name=refused,proto3" json:"refused,omitempty"`
+	// From level 2: the parent's commit index, after it had carried out the split.
+	Index         uint64 `protobuf:"varint,5,opt,name=index,proto3" json:"index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -864,6 +875,13 @@ func (x *SplitStep) GetRefused() bool {
 		return x.Refused
 	}
 	return false
+}
+
+func (x *SplitStep) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
 }
 
 // Params is what a shard's state machine is created with.
@@ -1792,7 +1810,7 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\x05empty\x18\x02 \x03(\x04R\x05empty\"L\n" +
 	"\x05Space\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12/\n" +
-	"\x06shards\x18\x02 \x03(\v2\x17.rafthost.cluster.ShardR\x06shards\"\xb7\x01\n" +
+	"\x06shards\x18\x02 \x03(\v2\x17.rafthost.cluster.ShardR\x06shards\"\xd8\x01\n" +
 	"\x05Shard\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\fR\x05start\x12\x1e\n" +
@@ -1800,7 +1818,9 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"generation\x18\x03 \x01(\x04R\n" +
 	"generation\x129\n" +
 	"\tplacement\x18\x04 \x01(\v2\x1b.rafthost.cluster.PlacementR\tplacement\x12-\n" +
-	"\x05split\x18\x05 \x01(\v2\x17.rafthost.cluster.SplitR\x05split\"\xbb\x01\n" +
+	"\x05split\x18\x05 \x01(\v2\x17.rafthost.cluster.SplitR\x05split\x12\x1f\n" +
+	"\vsplit_index\x18\x06 \x01(\x04R\n" +
+	"splitIndex\"\xbb\x01\n" +
 	"\tPlacement\x12\x16\n" +
 	"\x06voters\x18\x01 \x03(\x06R\x06voters\x12\x1a\n" +
 	"\blearners\x18\x02 \x03(\x06R\blearners\x12\x16\n" +
@@ -1821,12 +1841,13 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\x04kind\"3\n" +
 	"\x05Split\x12\x14\n" +
 	"\x05child\x18\x01 \x01(\x04R\x05child\x12\x14\n" +
-	"\x05start\x18\x02 \x01(\fR\x05start\"e\n" +
+	"\x05start\x18\x02 \x01(\fR\x05start\"{\n" +
 	"\tSplitStep\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\fR\x05start\x12\x14\n" +
 	"\x05child\x18\x03 \x01(\x04R\x05child\x12\x18\n" +
-	"\arefused\x18\x04 \x01(\bR\arefused\"d\n" +
+	"\arefused\x18\x04 \x01(\bR\arefused\x12\x14\n" +
+	"\x05index\x18\x05 \x01(\x04R\x05index\"d\n" +
 	"\x06Params\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1e\n" +
