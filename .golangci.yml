@@ -39,6 +39,9 @@ linters:
     generated: strict
     presets:
       - std-error-handling # Close, and printing to a terminal
+    rules:
+      # A replica embeds some parts for their exported methods, and otherwise names the part that it means.
+      - {path: internal/core/replica/, linters: [staticcheck], text: QF1008}
 
   settings:
     gocritic:

@@ -180,9 +180,7 @@ func (crowd) Trace(context.Context, trace.TraceID, string) (insight.Waterfall, e
 func TestConsoleFindsOneSlowShardInTenThousand(t *testing.T) {
 	t.Parallel()
 	p := browse(t)
-	mux := http.NewServeMux()
-	console.Mount(mux, crowd{shards: 10_000, slow: 7321}, func() error { return nil })
-	server := httptest.NewServer(mux)
+	server := httptest.NewServer(console.Handler(crowd{shards: 10_000, slow: 7321}, func() error { return nil }))
 	t.Cleanup(server.Close)
 	p.open(server.URL)
 	p.expect("#totals", "10,000")

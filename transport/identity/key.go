@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/internal/base/textfile"
-	"github.com/rafthost/raft-host/internal/base/vfs" //nolint:depguard // only the contract in transport lies below the file system
+	"github.com/rafthost/raft-host/internal/base/vfs"
 )
 
 const (

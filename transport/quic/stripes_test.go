@@ -80,7 +80,9 @@ func TestStripesAreBoundedAndDeliverAllBeforeTheEnd(t *testing.T) {
 	_, x, y := striped(t)
 	written, result := flood(t, x, y)
 	must(t, x.Close())
-	<-result
+	if err := <-result; err == nil {
+		t.Error("a write went on after the close")
+	}
 	if n, err := io.Copy(io.Discard, y); err != nil || n != written.Load() || n > windowPieces*pieceBytes {
 		t.Fatalf("read %d of %d bytes: %v", n, written.Load(), err)
 	}

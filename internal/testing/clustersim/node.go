@@ -90,6 +90,7 @@ func (n *node) supervise(r *rand.Rand, first bool) {
 // An ending is how a process stops.
 type ending string
 
+//nolint:errname // They are errors only so that they can be the cause of a context.
 const (
 	powerCut ending = "a power cut"
 	killed   ending = "a kill" // unsynced writes stay visible, and stay unsynced

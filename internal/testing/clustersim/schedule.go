@@ -72,7 +72,7 @@ func (s *settings) source(stream uint64) *rand.Rand { return rand.New(rand.NewPC
 func newSchedule(seed uint64) *schedule {
 	s := &schedule{settings: settings{seed: seed}, aimed: map[passage]event{}}
 	r := s.source(0)
-	s.settings.draw(r)
+	s.draw(r)
 	faults, commands, strikes := swarm.NewMix(r, s.faults()), swarm.NewMix(r, s.commands()), swarm.NewMix(r, s.strikes())
 	faultGap := swarm.Pick(r, time.Second, 3*time.Second, 8*time.Second)
 	commandGap := swarm.Pick(r, 500*time.Millisecond, time.Second, 2*time.Second)
