@@ -18,6 +18,7 @@ var features = []struct {
 	{"moves and snapshots", moveShards},
 	{"splits", splitShard},
 	{"large values", useLargeValues},
+	{"commands of level 2", useLevel2Commands},
 	{"crashes", crashHosts},
 	{"the release's command line", useOldCommands},
 }
@@ -76,6 +77,29 @@ func useLargeValues(w *world, level int) {
 			}
 			if got, err := w.Client().Get(w.Context(), []byte("pieces")); err != nil || string(got.Value) != value {
 				w.Fatalf("after a write through %s, read %d bytes, %v", name, len(got.Value), err)
+			}
+		}
+	}
+}
+
+// useLevel2Commands goes through an old and a new host. Each command must be refused at
+// level 1, and at level 2 must end with its own status and words.
+func useLevel2Commands(w *world, level int) {
+	for _, c := range []struct {
+		line   string
+		status int
+		words  string
+	}{
+		{"count large/", 0, "24"},
+		{"scan large/ --reverse --limit 1", 0, "large/9"},
+		{"shard force 1", 1, "has a quorum"},
+	} {
+		if level == 1 {
+			c.status, c.words = 1, "upgrade finish"
+		}
+		for _, name := range []string{"a", "b"} {
+			if r := w.through(w.Host(name), strings.Fields(c.line)...); r.Status != c.status || !strings.Contains(r.Stdout+r.Stderr, c.words) {
+				w.Errorf("%q through %s: want status %d and %q, got %v", c.line, name, c.status, c.words, r)
 			}
 		}
 	}
