@@ -7,8 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/base/connlimit"
@@ -22,6 +25,8 @@ const (
 	maxHeaderBytes = 16 << 10
 	headerTimeout  = 10 * time.Second
 	idleTimeout    = 2 * time.Minute
+	// These are how much an HTTP/2 client may send ahead of what the host has read.
+	largeBufferBytes, smallBufferBytes = 1 << 20, 64 << 10
 	// drainTimeout is how long Close waits for requests in flight.
 	drainTimeout = 2 * time.Second
 	// resignTimeout bounds the hand-over of leaderships at the end of Run.
@@ -102,34 +107,52 @@ func (s *Server) start(c *cluster.Cluster, app http.Handler) (<-chan error, erro
 	if err != nil {
 		return nil, err
 	}
-	server := newHTTPServer(handler, s.TLS(), s.log)
-	server.ConnContext, s.http = s.cfg.ConnContext, server
-	failed := make(chan error, 1)
-	s.work.Go(func() { failed <- fmt.Errorf("API: %w", s.accept(server)) })
+	// What a client may send ahead of its handler lies in a buffer that no budget counts.
+	// So only some connections get the large buffer that a long link needs.
+	roomy, tight := connlimit.Split(s.limitedListener(), max(s.cfg.MaxConnections/32, 1))
+	failed := make(chan error, 2)
+	for bufferBytes, listener := range map[int]net.Listener{largeBufferBytes: roomy, smallBufferBytes: tight} {
+		server := newHTTPServer(handler, s.TLS(), bufferBytes, s.log)
+		server.ConnContext, s.http = s.cfg.ConnContext, append(s.http, server)
+		s.work.Go(func() { failed <- fmt.Errorf("API: %w", accept(server, listener)) })
+	}
 	return failed, nil
 }
 
-func (s *Server) accept(server *http.Server) error {
+func (s *Server) limitedListener() net.Listener {
 	limit := s.cfg.MaxConnections
-	if server.TLSConfig != nil {
+	if s.TLS() != nil {
 		// A refusal would need a handshake, which costs what the limit is there to save.
-		return server.ServeTLS(connlimit.Listener(s.listener, limit, ""), "", "")
+		return connlimit.Listener(s.listener, limit, "")
 	}
 	text := fmt.Sprintf("the host is at its limit of %d API connections\n", limit)
 	refusal := fmt.Sprintf("HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", len(text), text)
-	return server.Serve(connlimit.Listener(s.listener, limit, refusal))
+	return connlimit.Listener(s.listener, limit, refusal)
 }
 
-func drain(server *http.Server) error {
+func accept(server *http.Server, listener net.Listener) error {
+	if server.TLSConfig != nil {
+		return server.ServeTLS(listener, "", "")
+	}
+	return server.Serve(listener)
+}
+
+func drain(servers []*http.Server) error {
 	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
-	if server.Shutdown(ctx) != nil {
-		return server.Close()
+	var draining errgroup.Group
+	for _, server := range servers {
+		draining.Go(func() error {
+			if server.Shutdown(ctx) != nil {
+				return server.Close()
+			}
+			return nil
+		})
 	}
-	return nil
+	return draining.Wait()
 }
 
-func newHTTPServer(handler http.Handler, config *tls.Config, log *slog.Logger) *http.Server {
+func newHTTPServer(handler http.Handler, config *tls.Config, bufferBytes int, log *slog.Logger) *http.Server {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	protocols.SetHTTP2(true)
@@ -146,9 +169,11 @@ func newHTTPServer(handler http.Handler, config *tls.Config, log *slog.Logger) *
 		WriteTimeout: apiconv.SlowClient,
 		IdleTimeout:  idleTimeout,
 		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams: maxStreams,
-			SendPingTimeout:      apiconv.SlowClient,
-			WriteByteTimeout:     apiconv.SlowClient,
+			MaxConcurrentStreams:          maxStreams,
+			MaxReceiveBufferPerConnection: bufferBytes,
+			MaxReadFrameSize:              bufferBytes / 4,
+			SendPingTimeout:               apiconv.SlowClient,
+			WriteByteTimeout:              apiconv.SlowClient,
 		},
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}

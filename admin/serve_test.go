@@ -40,7 +40,7 @@ func TestHTTPConnectionsThatGoNowhereAreClosed(t *testing.T) {
 		get     = "GET / HTTP/1.1\r\nHost: localhost\r\n"
 		preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
 		// The server's settings begin with these two: the largest frame, and 256 streams.
-		settings = "\x00\x05\x00\x10\x00\x00" + "\x00\x03\x00\x00\x01\x00"
+		settings = "\x00\x05\x00\x00\x40\x00" + "\x00\x03\x00\x00\x01\x00"
 	)
 	for name, c := range map[string]struct {
 		send, want string
@@ -57,7 +57,7 @@ func TestHTTPConnectionsThatGoNowhereAreClosed(t *testing.T) {
 			client, conn := net.Pipe()
 			listener := &pipeListener{conn: make(chan net.Conn, 1)}
 			listener.conn <- conn
-			server := newHTTPServer(http.NotFoundHandler(), nil, slog.New(slog.DiscardHandler))
+			server := newHTTPServer(http.NotFoundHandler(), nil, smallBufferBytes, slog.New(slog.DiscardHandler))
 			go func() { _ = server.Serve(listener) }()
 			go func() { _, _ = io.WriteString(client, c.send) }()
 			start := time.Now()

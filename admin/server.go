@@ -43,7 +43,7 @@ type Server struct {
 
 	mu       sync.Mutex
 	attached bool
-	http     *http.Server // nil until Serve
+	http     []*http.Server // none until Serve
 	close    func() error
 }
 
@@ -142,14 +142,12 @@ func (s *Server) WithTrace(ctx context.Context, traceparent, tracestate string) 
 // telemetry. It leaves the cluster open.
 func (s *Server) Close() error { return s.close() }
 
-func (s *Server) shutDown() (err error) {
+func (s *Server) shutDown() error {
 	s.mu.Lock()
 	s.end()
-	server := s.http
+	servers := s.http
 	s.mu.Unlock()
-	if server != nil {
-		err = drain(server)
-	}
+	err := drain(servers)
 	s.closeListener()
 	s.work.Wait()
 	return errors.Join(err, s.telemetry.Close())

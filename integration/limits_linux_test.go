@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -168,4 +169,36 @@ func countRefusals(t *testing.T, conns []*respConn, success, refusal string) (re
 		}
 	}
 	return refused
+}
+
+// So many pipelines wait that their messages take their turns whole.
+func TestEveryWriteOfACrowdOfPipelinesCountsOnce(t *testing.T) {
+	t.Parallel()
+	const clients, callers, rounds = 96, 4, 3
+	c := harness.New(t, "tcp", "--shards", "4")
+	c.Found("a")
+	value := make([]byte, 128<<10)
+	var crowd sync.WaitGroup
+	for range clients {
+		kv := c.Client()
+		for caller := range callers {
+			crowd.Go(func() {
+				for range rounds {
+					_, err := kv.Do(t.Context(), ops.Txn{Ops: []ops.Op{
+						{Kind: ops.Put, Key: fmt.Appendf(nil, "{%d}value", caller), Value: value},
+						{Kind: ops.Append, Key: fmt.Appendf(nil, "{%d}tally", caller), Value: []byte("x")},
+					}})
+					if err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+	}
+	crowd.Wait()
+	for caller := range callers {
+		if got := c.Must("get", fmt.Sprintf("{%d}tally", caller)); len(got) != clients*rounds {
+			t.Errorf("tally %d counts %d writes of %d", caller, len(got), clients*rounds)
+		}
+	}
 }

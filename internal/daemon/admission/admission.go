@@ -25,7 +25,7 @@ const (
 
 	// maxWork bounds the cost in flight however much memory there is, because the
 	// requests of other clients wait for the same disk, links and processors.
-	maxWork = 32 << 20
+	maxWork = 16 << 20
 	// ownBytes is what each client may hold even when the budget is spent.
 	ownBytes = 32 << 10
 
@@ -53,12 +53,12 @@ type Control struct {
 // host.Config.MemoryBytes is hostBytes.
 func New(memoryBytes, hostBytes int64) *Control {
 	c := &Control{Memory: budget.Bytes{Limit: memoryBytes}}
-	// These are half of the host's own bounds on calls, so that it refuses none that was admitted.
+	// These are within the host's own bounds on calls, so that it refuses none that was admitted.
 	c.work.limit = int(min(hostBytes/4, maxWork))
-	c.work.shardLimit = c.work.limit / 4
+	c.work.shardLimit, c.work.ceiling = c.work.limit/4, int(min(hostBytes/2, 4*maxWork))
 	listings := min(2*runtime.GOMAXPROCS(0), int(memoryBytes/4/ListingBytes))
 	c.listings.limit = max(listings, 2) * ListingBytes
-	c.listings.shardLimit = c.listings.limit
+	c.listings.shardLimit, c.listings.ceiling = c.listings.limit, c.listings.limit
 	return c
 }
 

@@ -13,12 +13,14 @@ import (
 const (
 	// ownCost is what each client may have in flight without waiting for its turn.
 	ownCost = 4 << 10
-	// reserveCost is what a shard may have in flight when the gate is full, up to twice
-	// the gate's limit, so that a few stuck shards cannot stop the rest.
+	// reserveCost is what a shard may have in flight when the gate is full, up to
+	// the gate's ceiling, so that a few stuck shards cannot stop the rest.
 	reserveCost = 32 << 10
 	// backlog is how many times its limit may wait at a gate before that counts as
 	// overload. A shorter queue only shows that the host is slow.
 	backlog = 4
+	// manyClients is how many clients wait at a gate that is contended.
+	manyClients = 32
 )
 
 // A Claim is the cost of a request on one shard.
@@ -40,7 +42,7 @@ func costOf(claims []Claim) (cost int) {
 // The requests that wait take turns by self-clocked fair queueing.
 // Each client is served the same cost over time, and a cheap request passes costly ones.
 type gate struct {
-	limit, shardLimit int
+	limit, shardLimit, ceiling int
 
 	mu      sync.Mutex
 	total   int
@@ -91,6 +93,21 @@ func (c *Client) TryEnter(claims ...Claim) bool {
 	g.charge(claims, 1)
 	c.working.Add(cost)
 	return true
+}
+
+// EnterNow is Enter without regard to room, for a claim that is part of one that has entered.
+func (c *Client) EnterNow(claims ...Claim) {
+	c.work.mu.Lock()
+	defer c.work.mu.Unlock()
+	c.work.charge(claims, 1)
+	c.working.Add(int64(costOf(claims)))
+}
+
+// Contended reports whether many clients wait to enter.
+func (c *Control) Contended() bool {
+	c.work.mu.Lock()
+	defer c.work.mu.Unlock()
+	return len(c.work.flows) >= manyClients
 }
 
 // Overdue reports whether a request should be refused that has waited since the given
@@ -172,7 +189,7 @@ func (g *gate) leave(claims []Claim) {
 func (g *gate) hasRoom(claims []Claim) bool {
 	for _, c := range claims {
 		used := g.byShard[c.Shard]
-		if used >= g.shardLimit || g.total >= g.limit && (used+c.Cost > reserveCost || g.total >= 2*g.limit) {
+		if used >= g.shardLimit || g.total >= g.limit && (used+c.Cost > reserveCost || g.total >= g.ceiling) {
 			return false
 		}
 	}
@@ -194,7 +211,7 @@ func (g *gate) charge(claims []Claim, sign int) (opened bool) {
 			g.byShard[c.Shard] = left
 		}
 		opened = opened || used >= g.shardLimit && left < g.shardLimit ||
-			total >= g.limit && (g.total < g.limit || left < reserveCost) || total >= 2*g.limit
+			total >= g.limit && (g.total < g.limit || left < reserveCost) || total >= g.ceiling
 	}
 	return opened
 }

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
+	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -33,6 +35,12 @@ func (b *backlog) tryEnter(claim admission.Claim) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.byShard[claim.Shard] == nil && b.client.TryEnter(claim)
+}
+
+func (b *backlog) isEmpty() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.byShard) == 0
 }
 
 // add queues a transaction. It reports true if the caller must have drain run for its shard.
@@ -75,4 +83,38 @@ func (b *backlog) next(id shard.ID) (txn waitingTxn, cost int, ok bool) {
 	txn, cost = queue.Pop(), b.cost
 	b.cost -= txn.claim.Cost
 	return txn, cost, true
+}
+
+// awaitTurn has a message's transactions enter together, and returns their claims. With many
+// clients that is far cheaper than a backlog for each, and their streams are not read meanwhile.
+// It returns nil if the transactions are to enter one by one, or else why they are refused.
+func (p *pipeline) awaitTurn(ctx context.Context, req *pb.PipelineRequest) ([]admission.Claim, error) {
+	costs, total := map[shard.ID]int{}, 0
+	for _, call := range req.GetCalls() {
+		if call.GetTxn() == nil {
+			continue
+		}
+		txn := apiconv.TxnFromProto(call.GetTxn())
+		if claim, _, err := p.claimOf(&txn); err == nil { // or else it is refused by itself
+			costs[claim.Shard] += claim.Cost
+			total += claim.Cost
+		}
+	}
+	if total == 0 || total > maxTurnCost && len(req.GetCalls()) > 1 {
+		return nil, nil
+	}
+	claims := make([]admission.Claim, 0, len(costs))
+	for id, cost := range costs {
+		claims = append(claims, admission.Claim{Shard: id, Cost: cost})
+	}
+	waiting, cancel := context.WithTimeout(ctx, maxTurnWait)
+	defer cancel()
+	switch err := p.client.Enter(waiting, claims...); {
+	case err == nil:
+		return claims, nil
+	case waiting.Err() != nil && ctx.Err() == nil:
+		return nil, nil
+	default:
+		return nil, err
+	}
 }

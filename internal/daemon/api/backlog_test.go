@@ -14,7 +14,7 @@ import (
 
 func TestABacklogKeepsEachShardsOrderAndShedsItsExcess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const calls, tolerated = 100, 16
+		const calls, tolerated = 100, 8
 		b := &backlog{client: admission.New(budgetBytes, budgetBytes).NewClient(), byShard: map[shard.ID]*runq.FIFO[waitingTxn]{}}
 		large := admission.Claim{Shard: 1, Cost: 8 << 20}
 		if !b.tryEnter(large) || b.tryEnter(large) {

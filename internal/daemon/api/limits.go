@@ -80,19 +80,22 @@ type meter struct {
 	enveloped        bool
 	held, charged    int // for the message being read, and until the request ends
 	reading, writing *time.Timer
+	// ahead is what awaitMessage has read into the envelope, and aheadErr what followed that.
+	ahead    []byte
+	aheadErr error
 
 	mu    sync.Mutex
 	ended bool // the ResponseWriter may no longer be touched
 }
 
 func (m *meter) Read(p []byte) (int, error) {
-	n, err := m.body.Read(p)
+	n, err := m.readBody(p)
 	if m.read == 0 && n > 0 {
 		m.reading.Reset(apiconv.SlowClient)
 	}
 	if m.enveloped && m.read < len(m.envelope) {
 		copy(m.envelope[m.read:], p[:n])
-		m.length = int(min(binary.BigEndian.Uint32(m.envelope[1:]), apiconv.MaxRequestBytes)) + len(m.envelope)
+		m.length = m.announced()
 	}
 	if m.read += n; !m.reserve() {
 		return 0, apiconv.Failure(admission.ErrNoMemory)
@@ -101,6 +104,40 @@ func (m *meter) Read(p []byte) (int, error) {
 		m.reading.Stop()
 	}
 	return n, err
+}
+
+// awaitMessage returns once a stream's next message has begun and has room, or the stream has
+// ended. Connect takes a pooled buffer before it reads, which may be of many megabytes, so
+// a stream must not do its waiting there.
+func (m *meter) awaitMessage() error {
+	n, err := m.body.Read(m.envelope[:])
+	if m.ahead, m.aheadErr = m.envelope[:n], err; n < len(m.envelope) {
+		return nil
+	}
+	if length := m.announced(); length > largeMessageBytes {
+		if !m.client.Await(m.ctx, 2*length) {
+			return apiconv.Failure(admission.ErrNoMemory)
+		}
+		m.held += 2 * length
+	}
+	return nil
+}
+
+func (m *meter) readBody(p []byte) (int, error) {
+	switch {
+	case len(m.ahead) > 0:
+		n := copy(p, m.ahead)
+		m.ahead = m.ahead[n:]
+		return n, nil
+	case m.aheadErr != nil:
+		return 0, m.aheadErr
+	}
+	return m.body.Read(p)
+}
+
+// announced returns the length of the message that the envelope begins.
+func (m *meter) announced() int {
+	return int(min(binary.BigEndian.Uint32(m.envelope[1:]), apiconv.MaxRequestBytes)) + len(m.envelope)
 }
 
 // reserve charges for what has been read of a message, and for its decoded copy. A large

@@ -1,7 +1,10 @@
 package api
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -184,6 +187,32 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 			}
 			_ = client.Close()
 			_ = server.Shutdown(context.Background())
+		})
+	}
+}
+
+func TestAStreamsLargeMessageHasItsRoomBeforeItIsRead(t *testing.T) {
+	const length = 1 << 20
+	message := append(binary.BigEndian.AppendUint32([]byte{0}, length), make([]byte, length)...)
+	for room, fits := range map[int]bool{4 * length: true, length: false} {
+		synctest.Test(t, func(t *testing.T) {
+			client := admission.New(int64(room), budgetBytes).NewClient()
+			m := &meter{ctx: t.Context(), body: io.NopCloser(bytes.NewReader(message)), client: client, enveloped: true, reading: time.NewTimer(time.Hour)}
+			if err := m.awaitMessage(); (err == nil) != fits {
+				t.Fatalf("with room for %d bytes: %v", room, err)
+			} else if !fits {
+				return
+			}
+			reserved := client.Memory.Used()
+			if got, err := io.ReadAll(m); err != nil || !bytes.Equal(got, message) || client.Memory.Used() != reserved {
+				t.Errorf("read %d bytes (%v), and %d are charged where %d were reserved", len(got), err, client.Memory.Used(), reserved)
+			}
+			if m.rest(); client.Memory.Used() != 0 || m.awaitMessage() != nil {
+				t.Errorf("%d bytes are still charged, or the stream's end is an error", client.Memory.Used())
+			}
+			if _, err := m.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+				t.Errorf("the stream ends with %v", err)
+			}
 		})
 	}
 }

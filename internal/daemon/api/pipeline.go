@@ -33,6 +33,10 @@ const (
 	queuedAnswers = 256
 	// maxCallTimeout bounds how long a pipelined call holds its memory.
 	maxCallTimeout = time.Minute
+	// maxTurnWait bounds how long a whole message waits, since some of its shards may be stuck.
+	maxTurnWait = 2 * time.Second
+	// maxTurnCost is the most that several transactions may cost to be admitted together.
+	maxTurnCost = 1 << 20
 	// errorBytes is about the size of a reply that is an error.
 	errorBytes = 256
 	// listingCallBytes is charged for a scan or a count, and its goroutine, while it waits.
@@ -72,11 +76,7 @@ func (s *kvService) Pipeline(ctx context.Context, stream rpc.KVServicePipelineSe
 	p.backlog.client, p.backlog.byShard = p.client, map[shard.ID]*runq.FIFO[waitingTxn]{}
 	var sender sync.WaitGroup
 	sender.Go(func() { p.send(stream) })
-	req, err := stream.Receive()
-	for ; err == nil; req, err = stream.Receive() {
-		meter.rest()
-		p.startBatch(ctx, req)
-	}
+	err := p.receive(ctx, stream, meter)
 	p.calls.Wait()
 	close(p.answers)
 	sender.Wait()
@@ -87,6 +87,21 @@ func (s *kvService) Pipeline(ctx context.Context, stream rpc.KVServicePipelineSe
 		return nil
 	}
 	return err
+}
+
+// receive starts the calls of each message, until the stream ends.
+func (p *pipeline) receive(ctx context.Context, stream rpc.KVServicePipelineServerStream, meter *meter) error {
+	for {
+		if err := meter.awaitMessage(); err != nil {
+			return err
+		}
+		req, err := stream.Receive()
+		if err != nil {
+			return err
+		}
+		meter.reading.Stop()
+		p.startBatch(ctx, req, meter.rest)
+	}
 }
 
 // greeting is a pipeline's first response.
@@ -127,6 +142,8 @@ type message struct {
 	// open counts what still needs the deadline's context.
 	open  atomic.Int64
 	lanes map[lane][]accepted
+	// admitted is set if its transactions have had their turn together.
+	admitted bool
 }
 
 func (m *message) release() {
@@ -145,7 +162,8 @@ func (m *message) await(work func() []answer) {
 	})
 }
 
-func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest) {
+// startBatch calls release when the calls are about to be charged in place of their message.
+func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest, release func()) {
 	mayRead, mayWrite := require(ctx, admin.Read), require(ctx, admin.Write)
 	timeout := cmp.Or(time.Duration(req.GetTimeoutMillis())*time.Millisecond, apiconv.DefaultTimeout)
 	m := &message{pipeline: p, lanes: map[lane][]accepted{}}
@@ -154,6 +172,12 @@ func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest) {
 	defer m.release()
 
 	refusal := cmp.Or(mayRead, apiconv.CheckOwnFields(req.ProtoReflect()))
+	var turn []admission.Claim
+	if refusal == nil && p.client.Contended() && p.backlog.isEmpty() {
+		turn, refusal = p.awaitTurn(ctx, req)
+		m.admitted = turn != nil
+	}
+	release()
 	var refused []answer
 	for _, call := range req.GetCalls() {
 		ctx, err := p.adopt(ctx, call.GetTraceparent(), call.GetTracestate()), cmp.Or(refusal, apiconv.CheckCall(call))
@@ -174,6 +198,9 @@ func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest) {
 		if err != nil {
 			refused = append(refused, answer{reply: errorReply(call.GetTag(), apiconv.ErrorToProto(err)), bytes: errorBytes})
 		}
+	}
+	if m.admitted {
+		p.client.Leave(turn...)
 	}
 	for _, txns := range m.lanes {
 		m.await(func() []answer { return p.collect(txns) })
@@ -200,12 +227,14 @@ func (m *message) startTxn(ctx context.Context, call *pb.Call, mayWrite error) (
 	if !m.client.Take(a.charged) {
 		return admission.ErrNoMemory
 	}
-	if m.backlog.tryEnter(a.claim) {
-		at := lane{a.claim.Shard, a.writes, txn.Consistency}
-		m.lanes[at] = append(m.lanes[at], m.submit(ctx, a, txn))
-	} else {
+	if m.admitted {
+		m.client.EnterNow(a.claim)
+	} else if !m.backlog.tryEnter(a.claim) {
 		m.postpone(ctx, a, txn)
+		return nil
 	}
+	at := lane{a.claim.Shard, a.writes, txn.Consistency}
+	m.lanes[at] = append(m.lanes[at], m.submit(ctx, a, txn))
 	return nil
 }
 
