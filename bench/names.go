@@ -28,7 +28,7 @@ func namesCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 			return err
 		}
 		defer func() { err = errors.Join(err, n.close()) }()
-		rows := table{{"names", "created in batches, each", "its CPU", "created alone, p50", "its CPU", "found"}}
+		rows := table{{"names", "created in batches, each", "its CPU", "created alone, p50", "its CPU", "found, of all", "of the first 1,000"}}
 		var all []nameCosts
 		for _, count := range counts {
 			e.progress("%d names", count)
@@ -36,13 +36,14 @@ func namesCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 			if err != nil {
 				return err
 			}
-			rows.add(fmt.Sprint(count), c.batched.String(), c.batchedCPU.String(), millis(c.alone), millis(c.aloneCPU), c.found.String())
+			rows.add(fmt.Sprint(count), c.batched.String(), c.batchedCPU.String(), millis(c.alone), millis(c.aloneCPU), c.found.String(), c.foundHot.String())
 			all = append(all, c)
 		}
 		first, last, card := all[0], all[len(all)-1], newScorecard()
 		card.note("creating in batches, the last row against the first", times(last.batched.Seconds()/first.batched.Seconds()))
 		card.note("creating one", times(last.alone.Seconds()/first.alone.Seconds()))
 		card.note("finding one", times(last.found.Seconds()/first.found.Seconds()))
+		card.note("finding one of the first 1,000", times(last.foundHot.Seconds()/first.foundHot.Seconds()))
 		return errors.Join(card.printAfter(e.out, rows), e.profileMemory())
 	}
 }
@@ -54,7 +55,7 @@ type namedShards struct {
 }
 
 // nameCosts are for one name. The CPU is that of all the hosts.
-type nameCosts struct{ batched, batchedCPU, alone, aloneCPU, found time.Duration }
+type nameCosts struct{ batched, batchedCPU, alone, aloneCPU, found, foundHot time.Duration }
 
 func openNamed(ctx context.Context, e *env) (*namedShards, error) {
 	p, err := newPlan(e, e.dir, hostCount)
@@ -127,12 +128,19 @@ func (n *namedShards) growTo(ctx context.Context, count int) (c nameCosts, _ err
 	slices.Sort(alone)
 	c.alone, c.aloneCPU = alone[len(alone)/2], (cpuTime()-cpu)/singleCreates
 
+	var errAll, errHot error
+	c.found, errAll = n.find(ctx, n.names)
+	c.foundHot, errHot = n.find(ctx, n.names[:min(len(n.names), 1000)])
+	return c, errors.Join(errAll, errHot)
+}
+
+// find returns the time to look up one of some names, on another host than created them.
+func (n *namedShards) find(ctx context.Context, among []string) (time.Duration, error) {
 	names, began := n.hosts[1].Names(counterKind), time.Now()
 	for range lookups {
-		if _, err := names.Find(ctx, n.names[rand.N(len(n.names))]); err != nil {
-			return c, err
+		if _, err := names.Find(ctx, among[rand.N(len(among))]); err != nil {
+			return 0, err
 		}
 	}
-	c.found = time.Since(began) / lookups
-	return c, nil
+	return time.Since(began) / lookups, nil
 }
