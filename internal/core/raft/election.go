@@ -32,6 +32,9 @@ const (
 	// removalCheckTimeouts is how many election timeouts a replica goes without a leader
 	// before it asks every host whether it still belongs to the shard.
 	removalCheckTimeouts = 3
+	// lastResortTimeouts is how many election timeouts a learner goes without a leader
+	// before it may campaign.
+	lastResortTimeouts = 3
 )
 
 // resetTimer draws a random timeout, which makes split votes rare (§5.2).
@@ -95,9 +98,24 @@ func (n *Node) candidacy() Candidacy {
 
 // startPreVote starts a PreVote now, if the node may lead and does not.
 func (n *Node) startPreVote() {
-	if n.lead != nil || !n.electable() {
-		return
+	if n.lead == nil && n.electable() {
+		n.preVote()
 	}
+}
+
+// lastResort reports whether a node that is no voter should campaign all the same, having
+// just refused a candidate whose log is behind its own.
+//
+// That candidate counts it as a voter, through a joint entry that this node lacks. If the
+// leader that gave this node its longer log is lost, no voter may be able to win. This
+// node can, with the votes that its own configuration asks for, none of which is its own.
+// It then replaces the joint entry, and hands over. No rule of safety needs a leader to be a
+// voter (thesis §4.2.2), and the wait leaves the voters every chance to do without it.
+func (n *Node) lastResort() bool {
+	return !n.restoring && !n.removed && n.leaderlessTimeouts >= lastResortTimeouts
+}
+
+func (n *Node) preVote() {
 	n.stepDown()
 	n.resetTimer()
 	n.campaign = &campaign{pre: true}
@@ -170,8 +188,9 @@ func (n *Node) onVoteRequest(m *Message) {
 		n.alertLeader()
 	case !upToDate && n.campaign == nil:
 		// There is no leader to defend, and this log is the better one.
-		n.wake()
-		n.startPreVote()
+		if n.wake(); n.lead == nil && (n.electable() || n.lastResort()) {
+			n.preVote()
+		}
 	default:
 		n.wake()
 	}

@@ -104,7 +104,7 @@ func (n *Node) advanceChange() {
 		return
 	}
 	switch {
-	case n.lead.sides == 0:
+	case n.lead.sides == 0 && n.committedInTerm():
 		n.stepDownAsNonVoter()
 	case c.Phase == shard.Stable || n.mayReconfigure() != nil:
 	case c.Phase == shard.CatchUp && n.newSideReady(c):
