@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -241,4 +243,21 @@ func TestABalancedClusterIsLeftAlone(t *testing.T) {
 	before := surveys.Load()
 	f.ok(f.hosts['a'].SetBalance(f.ctx, false))
 	f.until("a change is looked into", func() bool { return surveys.Load() > before })
+}
+
+func TestAWipedHostIsDroppedOnceItsSuccessorDrains(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t).startManual("d")
+	a := f.hosts['a']
+	f.ok(a.Move(f.ctx, f.voters("abcd"), 1))
+	f.stop("d")
+	f.ok(os.RemoveAll(filepath.Join(f.dir, "d")))
+	// The successor has no room, so the shard waits for it.
+	f.also(func(cfg *cluster.Config) { cfg.MinFreeBytes = 1 << 60 }).open("d")
+	f.ready("d")
+	f.until("the successor drains", func() bool { return a.Drain(f.ctx, f.hosts['d'].Host().ID()) == nil })
+	f.until("the shard has only its live voters", func() bool {
+		m := f.shards('a')[0].Status.Membership
+		return m.Phase == shard.Stable && sameHosts(m.Voters, f.voters("abc").Voters)
+	})
 }

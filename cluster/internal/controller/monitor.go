@@ -70,7 +70,7 @@ func (c *Monitor) Hosts(policy *directorypb.Policy, steady time.Duration) []plac
 	members := c.Host.Members()
 	named := map[string]bool{}
 	for _, m := range members {
-		named[m.Name] = named[m.Name] || !m.Removed
+		named[m.Name] = named[m.Name] || !m.Removed && !slices.Contains(policy.GetDraining(), uint64(m.ID))
 	}
 	hosts := make([]placement.Host, len(members))
 	for i, m := range members {
@@ -81,7 +81,7 @@ func (c *Monitor) Hosts(policy *directorypb.Policy, steady time.Duration) []plac
 		case m.Removed && !named[m.Name]:
 			h.Mode = placement.Drop
 		// A host whose name was taken over waits for its successor, so that each
-		// shard gets one for the other in a single change.
+		// shard gets one for the other in a single change. One that drains will take none.
 		case m.Removed, slices.Contains(policy.GetDraining(), uint64(m.ID)):
 			h.Mode = placement.Evacuate
 		case !s.live && !policy.GetManual() && c.ReplaceAfter > 0 && lasted >= c.ReplaceAfter:
