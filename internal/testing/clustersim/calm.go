@@ -25,6 +25,8 @@ type endState struct {
 	entries []ops.Entry
 	// swept is set if no expired key may be on a disk.
 	swept bool
+	// lastMade is the store's newest shard as of the survey. One may still split by size after that.
+	lastMade shard.ID
 }
 
 // calm waits until the cluster has mended itself, and then checks all that it holds.
@@ -36,6 +38,7 @@ func (w *world) calm(r *rand.Rand) {
 	}
 	var end endState
 	settled := func() (err error) {
+		end.lastMade = w.layout.lastMade()
 		end.shards, err = w.checkSettled(r)
 		return err
 	}

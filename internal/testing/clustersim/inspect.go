@@ -58,7 +58,7 @@ func (n *node) inspect(end endState) error {
 func (end endState) excess(held []cluster.ShardStatus, key, value []byte) string {
 	switch key[0] {
 	case 's', 'y', 'z':
-		if !holdsShard(held, shard.ID(binary.BigEndian.Uint64(key[1:]))) {
+		if id := shard.ID(binary.BigEndian.Uint64(key[1:])); !holdsShard(held, id) && id <= end.lastMade {
 			return "of a shard that is not here"
 		}
 	case 'd', 'w', 'x':

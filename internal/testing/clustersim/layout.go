@@ -45,6 +45,15 @@ func (l *layout) voters(id shard.ID) []shard.HostID {
 	return l.committed[id].Voters
 }
 
+func (l *layout) lastMade() (last shard.ID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for id := range l.starts {
+		last = max(last, id)
+	}
+	return last
+}
+
 func (l *layout) noteController(leader shard.HostID) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -176,7 +176,7 @@ func (h *history) add(key string, c call, began moment, known bool) {
 
 func (h *history) check() error {
 	for _, key := range slices.Sorted(maps.Keys(h.byKey)) {
-		verdict := porcupine.CheckOperationsTimeout(model, h.byKey[key], checkTimeout)
+		verdict := porcupine.CheckOperationsTimeout(model, withoutUnseenAppends(h.byKey[key]), checkTimeout)
 		if verdict == porcupine.Ok {
 			continue
 		}
@@ -189,6 +189,24 @@ func (h *history) check() error {
 		return fmt.Errorf("linearizability: the history of %q is %s:%s", key, verdict, calls.String())
 	}
 	return nil
+}
+
+// withoutUnseenAppends leaves out the appends with an unknown outcome that no call has shown,
+// each of which would multiply the search. If every call shows the whole value, such an append
+// explains nothing, and may as well come last.
+func withoutUnseenAppends(all []porcupine.Operation) []porcupine.Operation {
+	var shown strings.Builder
+	for _, op := range all {
+		if c := op.Input.(call); c.hasVersion || c.known() && c.kind != callErase && !c.hasValue {
+			return all
+		} else if c.known() {
+			shown.WriteString(c.got)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(op porcupine.Operation) bool {
+		c := op.Input.(call)
+		return c.kind == callAppend && !c.known() && !strings.Contains(shown.String(), c.value)
+	})
 }
 
 func abridged(value string) string {

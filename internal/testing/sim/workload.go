@@ -113,6 +113,9 @@ func (g *group) askChange(h *host) {
 	if w.chance(0.9) {
 		members = slices.DeleteFunc(members, func(id shard.HostID) bool { return w.host(id).lost })
 	}
+	if len(members) == 0 {
+		return
+	}
 	learners := pick(w, 0, 0, 1, 2)
 	voters := min(len(members), cmp.Or(w.tuning.voters, max(1, 1+w.random.IntN(len(members))-learners)))
 	change := shard.Change{Voters: members[:voters], Learners: members[voters:min(voters+learners, len(members))], Hold: w.chance(0.25)}
