@@ -101,6 +101,7 @@ func (c *Cluster) Expel(ctx context.Context, id shard.HostID) error {
 		mayHold := unseen && (g.Wanted == nil || g.Wanted.GetMoving() || slices.Contains(g.WantedVoters(), id))
 		switch {
 		case !isMember(m, id) && !mayHold:
+		case unseen && all.spares(g.ID, len(c.Hosts())-len(all.seen.ByHost), c.Replicas()):
 		case h.Live && !unseen:
 			return fmt.Errorf("%w: host %s is up and holds a replica of shard %d: drain it first", shard.ErrInvalidChange, h.Name, g.ID)
 		case !g.Status.OldSide.HasMajority() || m.Phase == shard.Joint && !g.Status.NewSide.HasMajority():
@@ -122,6 +123,8 @@ type inventory struct {
 	seen controller.Survey
 	// managed are the directory, its shards, and those that it has begun to create or split off.
 	managed []*controller.Group
+	// splitting has the parent of each child whose split is recorded.
+	splitting map[shard.ID]*directorypb.Shard
 	// unmanaged are the best views of the rest, by ID.
 	unmanaged []*shard.Status
 }
@@ -144,7 +147,7 @@ func (c *Cluster) takeInventory(ctx context.Context) (*inventory, error) {
 }
 
 func newInventory(v directory.Listing, seen controller.Survey) *inventory {
-	all, rest := &inventory{seen: seen}, maps.Clone(seen.Best)
+	all, rest := &inventory{seen: seen, splitting: map[shard.ID]*directorypb.Shard{}}, maps.Clone(seen.Best)
 	add := func(id shard.ID, wanted *directorypb.Placement) {
 		all.managed = append(all.managed, seen.Group(id, wanted))
 		delete(rest, id)
@@ -155,6 +158,7 @@ func newInventory(v directory.Listing, seen controller.Survey) *inventory {
 	for s := range directory.Shards(v.State) {
 		if s.Split != nil {
 			add(shard.ID(s.Split.Child), nil)
+			all.splitting[shard.ID(s.Split.Child)] = s
 		}
 	}
 	for _, r := range v.Records {
@@ -167,6 +171,21 @@ func newInventory(v directory.Listing, seen controller.Survey) *inventory {
 		all.unmanaged = append(all.unmanaged, rest[id])
 	}
 	return all
+}
+
+// spares reports whether the child of a recorded split, which no host has shown, can do without
+// the hosts that are silent. The split itself may be waiting for one of them to be expelled.
+//
+// A child has the members that its parent had. Those are the present ones if the parent has not
+// moved since. Otherwise they are taken to be as many as it has now, or as the replication factor.
+func (all *inventory) spares(child shard.ID, silent, replicas int) bool {
+	s := all.splitting[child]
+	if s == nil {
+		return false
+	}
+	parent := all.seen.Group(shard.ID(s.Id), s.Placement).Status
+	m := parent.Membership
+	return controller.HasQuorum(parent) && (m.Index == s.Split.ConfigIndex || 2*silent < min(len(m.Voters), replicas))
 }
 
 func isMember(m shard.Membership, id shard.HostID) bool {

@@ -109,7 +109,7 @@ func TestADrainWaitsForTheChildOfASplitWhoseHostDied(t *testing.T) {
 		ctx, b, d := t.Context(), f.hosts["b"], f.on("d")[0]
 		f.ok(b.Move(ctx, shard.Change{Voters: f.on("def")}, 1))
 		// The parent splits and moves on, and the directory has not heard the end of the split.
-		f.ok(b.splitter.stepSplit(ctx, &directorypb.SplitStep{Kind: words.Name(), Start: []byte("dog")}))
+		f.ok(b.splitter.beginSplit(ctx, words.Name(), "dog", 1))
 		params, err := proto.Marshal(&directorypb.Params{Start: []byte("dog"), Generation: 2})
 		f.ok(errors.Join(err, b.Host().Shard(1).Split(ctx, 2, params)))
 		f.ok(b.Move(ctx, shard.Change{Voters: f.on("abc")}, 1))
@@ -140,4 +140,18 @@ func TestADrainWaitsForTheChildOfASplitWhoseHostDied(t *testing.T) {
 			t.Errorf("d holds %+v, %v", replicas, err)
 		}
 	})
+}
+
+// The hosts may be unable to agree on the child's ID until the dead host is expelled.
+func TestARecordedSplitDoesNotKeepADeadHostFromBeingExpelled(t *testing.T) {
+	for _, voters := range [][2]string{{"a", "a"}, {"abc", "abd"}} {
+		withFakeFleet(t, func(t *testing.T, f fakeFleet) {
+			ctx, b := t.Context(), f.hosts["b"]
+			f.ok(b.Move(ctx, shard.Change{Voters: f.on(voters[0])}, 1))
+			f.kill("c")
+			f.ok(b.splitter.beginSplit(ctx, words.Name(), "dog", 1))
+			f.ok(b.Move(ctx, shard.Change{Voters: f.on(voters[1])}, 1))
+			f.ok(b.Expel(ctx, f.on("c")[0]))
+		})
+	}
 }

@@ -99,7 +99,11 @@ func (sp *splitter) beginSplit(ctx context.Context, kind, key string, parent sha
 	if phase := status.Membership.Phase; phase != shard.Stable {
 		return fmt.Errorf("shard %d cannot be split: %w, in phase %v", parent, shard.ErrChangeUnderWay, phase)
 	}
-	return sp.stepSplit(ctx, &directorypb.SplitStep{Kind: kind, Start: []byte(key)})
+	step := &directorypb.SplitStep{Kind: kind, Start: []byte(key)}
+	if status.Membership.Committed && sp.host.Level() > level.First {
+		step.ConfigIndex = status.Membership.Index
+	}
+	return sp.stepSplit(ctx, step)
 }
 
 func (sp *splitter) stepSplit(ctx context.Context, step *directorypb.SplitStep) error {

@@ -198,7 +198,7 @@ func (d *machine) split(step *directorypb.SplitStep) {
 	parent := space.Shards[i]
 	switch {
 	case step.Child == 0 && parent.Split == nil && string(parent.Start) != string(step.Start) && !Restoring(d.state):
-		parent.Split = &directorypb.Split{Child: d.state.NextShard, Start: step.Start}
+		parent.Split = &directorypb.Split{Child: d.state.NextShard, Start: step.Start, ConfigIndex: step.ConfigIndex}
 		d.state.NextShard++
 	case step.Child == 0 || step.Child != parent.Split.GetChild():
 		return

@@ -756,7 +756,9 @@ type Split struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Child uint64                 `protobuf:"varint,1,opt,name=child,proto3" json:"child,omitempty"`
 	// The child's first key.
-	Start         []byte `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
+	Start []byte `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
+	// From level 2: the index of the parent's configuration before the split was recorded.
+	ConfigIndex   uint64 `protobuf:"varint,3,opt,name=config_index,json=configIndex,proto3" json:"config_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -805,6 +807,13 @@ func (x *Split) GetStart() []byte {
 	return nil
 }
 
+func (x *Split) GetConfigIndex() uint64 {
+	if x != nil {
+		return x.ConfigIndex
+	}
+	return 0
+}
+
 // SplitStep records a split if child is zero, and otherwise ends that child's.
 type SplitStep struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -814,7 +823,9 @@ type SplitStep struct {
 	// The state machine refused, so there is no child.
 	Refused bool `protobuf:"varint,4,opt,name=refused,proto3" json:"refused,omitempty"`
 	// From level 2: the parent's commit index, after it had carried out the split.
-	Index         uint64 `protobuf:"varint,5,opt,name=index,proto3" json:"index,omitempty"`
+	Index uint64 `protobuf:"varint,5,opt,name=index,proto3" json:"index,omitempty"`
+	// From level 2, to record a split: as in Split.
+	ConfigIndex   uint64 `protobuf:"varint,6,opt,name=config_index,json=configIndex,proto3" json:"config_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -880,6 +891,13 @@ func (x *SplitStep) GetRefused() bool {
 func (x *SplitStep) GetIndex() uint64 {
 	if x != nil {
 		return x.Index
+	}
+	return 0
+}
+
+func (x *SplitStep) GetConfigIndex() uint64 {
+	if x != nil {
+		return x.ConfigIndex
 	}
 	return 0
 }
@@ -1838,16 +1856,18 @@ const file_rafthost_cluster_directory_proto_rawDesc = "" +
 	"\breplicas\x18\x02 \x01(\rH\x00R\breplicas\x12\x16\n" +
 	"\x05drain\x18\x03 \x01(\x06H\x00R\x05drain\x12\x1a\n" +
 	"\aundrain\x18\x04 \x01(\x06H\x00R\aundrainB\x06\n" +
-	"\x04kind\"3\n" +
+	"\x04kind\"V\n" +
 	"\x05Split\x12\x14\n" +
 	"\x05child\x18\x01 \x01(\x04R\x05child\x12\x14\n" +
-	"\x05start\x18\x02 \x01(\fR\x05start\"{\n" +
+	"\x05start\x18\x02 \x01(\fR\x05start\x12!\n" +
+	"\fconfig_index\x18\x03 \x01(\x04R\vconfigIndex\"\x9e\x01\n" +
 	"\tSplitStep\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\fR\x05start\x12\x14\n" +
 	"\x05child\x18\x03 \x01(\x04R\x05child\x12\x18\n" +
 	"\arefused\x18\x04 \x01(\bR\arefused\x12\x14\n" +
-	"\x05index\x18\x05 \x01(\x04R\x05index\"d\n" +
+	"\x05index\x18\x05 \x01(\x04R\x05index\x12!\n" +
+	"\fconfig_index\x18\x06 \x01(\x04R\vconfigIndex\"d\n" +
 	"\x06Params\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\fR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\fR\x03end\x12\x1e\n" +
