@@ -163,7 +163,8 @@ func (n *Node) Describe(s *shard.Status) {
 		p := shard.Progress{Host: m.Host, Reachable: n.live(m.Host)}
 		if n.lead != nil && m.Addr != n.self {
 			f := n.lead.follower(m.Addr)
-			p.Reachable, p.Lag = n.answers(m.Addr), s.Last-f.match
+			// A sleeping follower answers through its host's heartbeat.
+			p.Reachable, p.Lag = n.answers(m.Addr) || f.asleep && p.Reachable, s.Last-f.match
 			p.Copying, p.CopiedBytes, p.Outpaced = f.mode == copying, f.copied, f.outpaced
 		}
 		s.Members = append(s.Members, p)
