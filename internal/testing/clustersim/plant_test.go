@@ -20,6 +20,9 @@ type bug struct {
 
 const (
 	directoryFile = "cluster/internal/directory/machine.go"
+	// The host syncs straight after the store's own flush, and no simulated time passes in
+	// between. So this bug also takes that sync out, and package kv tests the flush alone.
+	unflushedSplit = "a split's hand-over is neither flushed nor synced"
 	// lostData is every check that can be the first to see a replica with the wrong keys.
 	lostData = "(linearizability|hashes|ballast|error):"
 )
@@ -75,7 +78,7 @@ var bugs = []bug{
 		"Destroy leaves the keys", "kv/machine.go",
 		[]string{"m.clear(held)", "m.deleteRange(held.bounds(prefixExpiry))"}, "disk:",
 	}, {
-		"a split's hand-over is not flushed", "kv/split.go",
+		unflushedSplit, "kv/split.go",
 		[]string{"if err := m.db.disk.Flush(); err != nil {", "if err := m.db.Err(); err != nil {"}, lostData,
 	}, {
 		"a restore keeps the slots of a split that it missed", "kv/snapshot.go",
@@ -102,6 +105,9 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			planted := overlay.Edits{}
 			for i := 0; i < len(b.edits); i += 2 {
 				planted.Replace(t, "../../../"+b.file, b.edits[i], b.edits[i+1])
+			}
+			if b.name == unflushedSplit {
+				planted.Replace(t, "../../core/replica/split.go", "m.durable.Sync(meta.Index)", "error(nil)")
 			}
 			if *plant {
 				overlay.RequireViolation(t, planted.Build(t), b.check, "-seeds", "1000")

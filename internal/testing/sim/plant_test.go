@@ -83,7 +83,7 @@ var bugs = []bug{
 	}}},
 	{name: "a field of level 2 stored at level 1", check: "level: host . stores", edits: []edit{{
 		"replica/checkpoint.go",
-		"r.shared.Level() >= codec.SplitsLevel", "true",
+		"c.r.shared.Level() >= codec.SplitsLevel", "true",
 	}}},
 }
 
