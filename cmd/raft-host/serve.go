@@ -121,7 +121,7 @@ leaderships over and stops it. SIGHUP reloads its credentials and log level.`,
 			return err
 		}
 		cfg.Zone, cfg.Listen = common.Zone, common.Listen
-		cfg.API, cfg.APIAdvertise, cfg.Access = common.Admin.Addr, common.Admin.Advertise, common.Admin.Access
+		cfg.API, cfg.APIAdvertise, cfg.Access = common.API, common.APIAdvertise, common.Access
 		cfg, err := f.config(cmd)
 		if err != nil {
 			return err

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/transport/identity"
@@ -15,8 +14,14 @@ import (
 
 // HostFlags are the flags of every program's serve command.
 type HostFlags struct {
-	Zone, Listen string
-	Admin        admin.Config
+	Zone, Listen      string
+	API, APIAdvertise string
+	// Access can be assigned to the type of that name in package admin.
+	Access struct {
+		CertFile, KeyFile, TokensFile string
+		Insecure                      bool
+		HostNames                     []string
+	}
 
 	host      *host.Config
 	bootstrap []string
@@ -26,7 +31,7 @@ type HostFlags struct {
 // Some of them set fields of h.
 func AddHostFlags(cmd *cobra.Command, h *host.Config) *HostFlags {
 	f := &HostFlags{host: h}
-	flags, access := cmd.Flags(), &f.Admin.Access
+	flags, access := cmd.Flags(), &f.Access
 	flags.StringVar(&h.Name, "name", "", "this host's `NAME`")
 	flags.StringVar(&h.Dir, "dir", "", "data directory `DIR`")
 	flags.StringVar(&f.Zone, "zone", "", "failure `ZONE`, such as a rack")
@@ -38,8 +43,8 @@ func AddHostFlags(cmd *cobra.Command, h *host.Config) *HostFlags {
 	flags.String("peer-ca", "", "in place of a cluster key: PEM `FILE` of the authorities that sign hosts")
 	flags.String("peer-cert", "", "this host's certificate `FILE`, with NAME as a DNS name")
 	flags.String("peer-key", "", "private key `FILE` of --peer-cert")
-	flags.StringVar(&f.Admin.Addr, "api", remote.DefaultEndpoint, "`ADDR` for clients")
-	flags.StringVar(&f.Admin.Advertise, "api-advertise", "", "`ADDR` that clients dial, if not --api")
+	flags.StringVar(&f.API, "api", remote.DefaultEndpoint, "`ADDR` for clients")
+	flags.StringVar(&f.APIAdvertise, "api-advertise", "", "`ADDR` that clients dial, if not --api")
 	flags.StringVar(&access.CertFile, "api-cert", "", "serve clients over TLS with this certificate `FILE`")
 	flags.StringVar(&access.KeyFile, "api-key", "", "private key `FILE` of --api-cert")
 	flags.StringVar(&access.TokensFile, "api-tokens", "", "require a bearer token from this `FILE` of \"ROLE TOKEN\" lines")
@@ -61,8 +66,8 @@ func (f *HostFlags) Check(optional ...string) error {
 	if h.Name == "" || h.Dir == "" {
 		return Usagef("--name and --dir cannot be empty")
 	}
-	addrs := []string{f.Listen, f.Admin.Addr}
-	for _, addr := range slices.Concat([]string{h.Advertise, f.Admin.Advertise}, optional) {
+	addrs := []string{f.Listen, f.API}
+	for _, addr := range slices.Concat([]string{h.Advertise, f.APIAdvertise}, optional) {
 		if addr != "" {
 			addrs = append(addrs, addr)
 		}

@@ -55,7 +55,7 @@ func TestSeeds(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	if *seed != 0 || t.Failed() {
+	if *seed != 0 || t.Failed() || testing.Short() {
 		return
 	}
 	for _, state := range tally.Report(t, States) {
