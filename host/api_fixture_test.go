@@ -63,6 +63,16 @@ func (f apiFixture) create(id shard.ID, kind string) {
 	f.t.Helper()
 	f.ok(f.Host("a").Create(f.ctx, host.Spec{ID: id, Kind: kind, Voters: f.IDs("a", "b", "c")}))
 	f.lead(id, "a")
+	// The first leader may not have heard yet that it is deposed.
+	for _, name := range []string{"b", "c"} {
+		for leads := true; leads; {
+			replicas, err := f.Host(name).Replicas(f.ctx)
+			f.ok(err)
+			if leads = slices.ContainsFunc(replicas, func(r shard.Status) bool { return r.ID == id && r.Leader == r.Host }); leads {
+				time.Sleep(time.Millisecond)
+			}
+		}
+	}
 }
 
 func (f apiFixture) lead(id shard.ID, name string) {

@@ -141,6 +141,7 @@ func TestHostsMayGoBackUntilANewFieldIsUsed(t *testing.T) {
 		s.sells("a", nil, 10)
 		s.restart("bc", "b", "c")
 		s.replicasAgree(1)
+		s.lead(1, "a") // it may have lost its quorum during the restarts
 		s.refusesDiscount("a", 3)
 		s.Crash("c") // the leader remembers what it knew
 		s.restart("c", "b")

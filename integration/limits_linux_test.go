@@ -115,6 +115,10 @@ func TestSmallReadsOfALargeValueTakeBoundedMemory(t *testing.T) {
 			harness.Eventually(t, func() error {
 				time.Sleep(100 * time.Millisecond)
 				if status, _ := fetch(t, nil, "http://"+h.API+rpc.KVServiceGetProcedure, `{"key":"aw=="}`); status != http.StatusTooManyRequests && h.PeakMiB() < limitMiB {
+					// The host sheds the reads that have waited for a second, perhaps before its memory is full.
+					if err := stream.Send(&pb.PipelineRequest{Calls: calls[:4], TimeoutMillis: 60_000}); err != nil {
+						return err
+					}
 					return fmt.Errorf("one more read of the value got status %d", status)
 				}
 				return nil

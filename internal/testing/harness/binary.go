@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 )
@@ -28,24 +27,6 @@ const (
 const Patience = 90 * time.Second
 
 var binary string
-
-// sources has a line for each folder of the binary's own code, each file that it
-// embeds, and go.mod.
-var sources string
-
-const listSources = `{{if and .Module .Module.Main}}{{.Module.GoMod}}
-{{.Dir}}{{range .EmbedFiles}}
-{{$.Dir}}/{{.}}{{end}}{{end}}`
-
-// openSources makes a change to the binary run the tests again. The test cache
-// cannot see into it, but does note what a running test opens.
-var openSources = sync.OnceFunc(func() {
-	for path := range strings.Lines(sources) {
-		if f, err := os.Open(strings.TrimSpace(path)); err == nil {
-			f.Close()
-		}
-	}
-})
 
 // Main builds the binary, runs the tests and returns the exit status.
 func Main(m *testing.M) int {
@@ -71,11 +52,7 @@ func build() error {
 		return err
 	}
 	root := strings.TrimSpace(string(out))
-	if _, err := outputIn(root, "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binary, mainPackage); err != nil {
-		return err
-	}
-	out, err = outputIn(root, "go", "list", "-deps", "-f", listSources, mainPackage)
-	sources = string(out)
+	_, err = outputIn(root, "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binary, mainPackage)
 	return err
 }
 
@@ -86,7 +63,6 @@ func Command(ctx context.Context, args ...string) *exec.Cmd {
 }
 
 func program(ctx context.Context, path string, args ...string) *exec.Cmd {
-	openSources()
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		return strings.HasPrefix(pair, "RAFT_HOST_") || strings.HasPrefix(pair, "OTEL_")
