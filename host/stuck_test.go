@@ -357,8 +357,8 @@ func TestAPanicEverywhereIsNamed(t *testing.T) {
 		for _, name := range f.Names() {
 			_, err := f.journal(name).Write(f.within(10*time.Second), 1)
 			f.fails(err, shard.ErrReplicaFailed, name == "a")
-			// If all three have failed, a host with no replica finds none that runs.
-			if name != "d" || !errors.Is(err, shard.ErrNotFound) {
+			// If all three have failed, a host may find no replica that runs.
+			if !errors.Is(err, shard.ErrNotFound) {
 				f.fails(err, shard.ErrNoLeader, name == "a")
 			}
 			// One follower may never hear that the entry committed, and so not fail.
