@@ -91,15 +91,19 @@ const binaryUsage = "run this raft-host `PROGRAM`; by default it is built from t
 
 // daemon returns the raft-host program: the one given, or else a new build.
 func (e *env) daemon(ctx context.Context, given string) (string, error) {
+	return e.build(ctx, given, "raft-host", "..", "./cmd/raft-host")
+}
+
+// build returns the given program, or else builds one. Each is built in a module other
+// than this one, so that the benchmarks' dependencies do not change its own.
+func (e *env) build(ctx context.Context, given, name, module, pkg string) (string, error) {
 	if given != "" {
 		return given, nil
 	}
-	e.progress("building raft-host")
-	path := filepath.Join(e.dir, "raft-host")
-	// It is built in its own module, so that the peers' dependencies do not change its own.
-	build := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", path, "./cmd/raft-host")
-	if output, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building raft-host, from the bench directory: %w\n%s", err, output)
+	e.progress("building %s", name)
+	path := filepath.Join(e.dir, name)
+	if output, err := exec.CommandContext(ctx, "go", "build", "-C", module, "-o", path, pkg).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building %s, from the bench directory: %w\n%s", name, err, output)
 	}
 	return path, nil
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,14 +16,17 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	kvclient "github.com/rafthost/raft-host/kv/client"
+	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/transport/identity"
 )
 
 // A store is three server processes and the Go client that belongs to them.
 type store struct {
-	name      string
-	put       func(ctx context.Context, key, value []byte) error
-	get       func(ctx context.Context, key []byte) ([]byte, error)
+	name string
+	put  func(ctx context.Context, key, value []byte) error
+	get  func(ctx context.Context, key []byte) ([]byte, error)
+	// scan reads up to so many records from a key on, and returns the first one's value.
+	scan      func(ctx context.Context, from []byte, limit int) ([]byte, error)
 	close     func() error
 	processes []*process
 	// variables are added to the processes' environment.
@@ -60,35 +62,68 @@ func (s *store) awaitOutput(ctx context.Context, text string) error {
 }
 
 func storeCommand(flags *flag.FlagSet) func(context.Context, *env) error {
-	etcdProgram := flags.String("etcd", "etcd", "the etcd `PROGRAM`")
+	etcdProgram := flags.String("etcd", "", etcdUsage)
+	natsProgram := flags.String("nats", "", natsUsage)
 	binary := flags.String("binary", "", binaryUsage)
 	clients := positiveFlag(flags, "clients", 512, "`N` blocking clients")
 	keys := positiveFlag(flags, "keys", 10000, "`N` keys, chosen at random")
 	runs := positiveFlag(flags, "runs", 3, "take the median of `N` runs")
 	duration := flags.Duration("duration", 2*time.Second, "how long each run measures")
 	return func(ctx context.Context, e *env) error {
-		if _, err := exec.LookPath(*etcdProgram); err != nil && !e.oursOnly {
-			return fmt.Errorf("%w: install etcd, or give --etcd or --ours", err)
-		}
-		program, err := e.daemon(ctx, *binary)
+		stores, err := e.startStores(ctx, *binary,
+			func(s *store) error { return s.startEtcd(ctx, e, *etcdProgram) },
+			func(s *store) error { return s.startNATS(ctx, e, *natsProgram) })
+		defer stopAll(stores)
 		if err != nil {
 			return err
-		}
-		stores := []*store{{name: raftHost.name}}
-		defer stores[0].stop()
-		if err := stores[0].startOurs(ctx, e, program); err != nil {
-			return err
-		}
-		if !e.oursOnly {
-			stores = append(stores, new(store))
-			defer stores[1].stop()
-			if err := stores[1].startEtcd(ctx, e, *etcdProgram); err != nil {
-				return err
-			}
 		}
 		l := blocking(*keys, *clients)
 		l.bytes = 256
 		return e.compareStores(ctx, stores, l, *runs, *duration)
+	}
+}
+
+// startStores starts ours and then the peers. Even after an error, the caller must stop them.
+func (e *env) startStores(ctx context.Context, binary string, peers ...func(*store) error) ([]*store, error) {
+	program, err := e.daemon(ctx, binary)
+	if err != nil {
+		return nil, err
+	}
+	stores := []*store{{name: raftHost.name}}
+	err = stores[0].startOurs(ctx, e, program)
+	for i := 0; err == nil && !e.oursOnly && i < len(peers); i++ {
+		stores = append(stores, new(store))
+		err = peers[i](stores[i+1])
+	}
+	return stores, err
+}
+
+func stopAll(stores []*store) {
+	for _, s := range stores {
+		s.stop()
+	}
+}
+
+// takeTurns runs a load on each store in turn, several times, and returns each one's median.
+func (e *env) takeTurns(ctx context.Context, name string, stores []*store, l load, runs int, d time.Duration, newClient func(store int) client) ([]sample, error) {
+	samples, medians := make([][]sample, len(stores)), make([]sample, len(stores))
+	for range runs {
+		for i, s := range stores {
+			got, o, err := sampleLoad(ctx, l, func(int, bool) client { return newClient(i) }, d)
+			if err := errors.Join(err, o.failure); err != nil {
+				return nil, fmt.Errorf("%s: %w", s.name, err)
+			}
+			e.progress("%s, %s: %s", name, s.name, perSecond(got.rate))
+			samples[i] = append(samples[i], got)
+			medians[i] = median(samples[i])
+		}
+	}
+	return medians, nil
+}
+
+func (t *table) addStores(name string, stores []*store, medians []sample) {
+	for i, m := range medians {
+		t.add(name, stores[i].name, perSecond(m.rate), millis(m.p50), millis(m.p99))
 	}
 }
 
@@ -99,25 +134,16 @@ func (e *env) compareStores(ctx context.Context, stores []*store, l load, runs i
 		}
 	}
 	t, card := table{{"request", "store", "rate", "p50", "p99"}}, newScorecard()
-	for _, request := range []string{"put", "linearizable get"} {
-		l.reads = request != "put"
-		samples := make([][]sample, len(stores))
-		for range runs {
-			for i, s := range stores {
-				got, o, err := sampleLoad(ctx, l, func(_ int, reads bool) client { return &storeClient{s, ctx, reads, nil, nil} }, d)
-				if err := errors.Join(err, o.failure); err != nil {
-					return fmt.Errorf("%s: %w", s.name, err)
-				}
-				e.progress("%s, %s: %s", request, s.name, perSecond(got.rate))
-				samples[i] = append(samples[i], got)
-			}
+	for _, request := range []string{"put", "get"} {
+		medians, err := e.takeTurns(ctx, request, stores, l, runs, d, func(i int) client {
+			return &storeClient{store: stores[i], ctx: ctx, reads: request == "get"}
+		})
+		if err != nil {
+			return err
 		}
-		for i, s := range stores {
-			m := median(samples[i])
-			t.add(request, s.name, perSecond(m.rate), millis(m.p50), millis(m.p99))
-		}
-		if len(stores) > 1 {
-			card.atLeast(request+", against etcd", median(samples[0]).rate/median(samples[1]).rate, 5)
+		if t.addStores(request, stores, medians); len(stores) > 1 {
+			card.atLeast(request+", against etcd", medians[0].rate/medians[1].rate, 5)
+			card.note(request+", against NATS", times(medians[0].rate/medians[2].rate))
 		}
 	}
 	if len(stores) == 1 {
@@ -210,10 +236,30 @@ func (s *store) startOurs(ctx context.Context, e *env, program string) error {
 		entry, err := c.Get(ctx, key)
 		return entry.Value, err
 	}
+	s.scan = func(ctx context.Context, from []byte, limit int) (first []byte, _ error) {
+		for limit > 0 && len(from) > 0 {
+			page, err := c.Scan(ctx, ops.Scan{From: from, Limit: limit})
+			if err != nil {
+				return nil, err
+			}
+			if first == nil && len(page.Entries) > 0 {
+				first = page.Entries[0].Value
+			}
+			from, limit = page.Next, limit-len(page.Entries)
+		}
+		return first, nil
+	}
 	return nil
 }
 
-func (s *store) startEtcd(ctx context.Context, e *env, program string) error {
+const etcdUsage = "run this etcd `PROGRAM`; by default it is built from the module that peers/go.mod names"
+
+// startEtcd starts three members, from the given program or else from a new build.
+func (s *store) startEtcd(ctx context.Context, e *env, given string) error {
+	program, err := e.build(ctx, given, "etcd", "peers", "go.etcd.io/etcd/server/v3")
+	if err != nil {
+		return err
+	}
 	addrs, err := freeAddrs(2 * hostCount)
 	if err != nil {
 		return err
@@ -237,12 +283,15 @@ func (s *store) startEtcd(ctx context.Context, e *env, program string) error {
 		_, err := c.Put(ctx, string(key), string(value))
 		return err
 	}
-	s.get = func(ctx context.Context, key []byte) ([]byte, error) {
-		r, err := c.Get(ctx, string(key))
+	first := func(r *etcd.GetResponse, err error) ([]byte, error) {
 		if err != nil || len(r.Kvs) == 0 {
 			return nil, err
 		}
 		return r.Kvs[0].Value, nil
+	}
+	s.get = func(ctx context.Context, key []byte) ([]byte, error) { return first(c.Get(ctx, string(key))) }
+	s.scan = func(ctx context.Context, from []byte, limit int) ([]byte, error) {
+		return first(c.Get(ctx, string(from), etcd.WithFromKey(), etcd.WithLimit(int64(limit))))
 	}
 	// The client is given only the leader, which spares etcd the forwarding.
 	return until(ctx, 100*time.Millisecond, func() error {
