@@ -5,6 +5,8 @@ package runq
 import (
 	"context"
 	"sync"
+
+	"github.com/rafthost/raft-host/internal/base/prefetch"
 )
 
 // A Signal wakes one sleeping goroutine. A notification that nobody awaits is kept,
@@ -77,6 +79,13 @@ func (f *FIFO[T]) Drop(n int) {
 	clear(f.items[f.head : f.head+n])
 	if f.head += n; f.head == len(f.items) {
 		f.items, f.head = f.items[:0], 0
+	}
+}
+
+// Prefetch asks for the memory that the next Pop and the next Push will use.
+func (f *FIFO[T]) Prefetch() {
+	if prefetch.At(f.items, f.head); f.Len() > 0 {
+		prefetch.At(f.items, len(f.items))
 	}
 }
 

@@ -19,6 +19,8 @@ type managedReplica struct {
 	checkpointSegment uint64
 	// balancedTerm is the last term in which it was asked to hand over for balance.
 	balancedTerm uint64
+	// tickedAt is where its log ended at its last tick.
+	tickedAt uint64
 	// stats is nil unless it has lately served a request.
 	stats *telemetry.ShardStats
 
@@ -109,6 +111,12 @@ func (p *workerAdapter) Store(r codec.Record, seq uint64, then func()) {
 func (p *workerAdapter) Schedule(m *replica.Machine) {
 	p.worker.scheduled = append(p.worker.scheduled, m)
 }
+
+func (p *workerAdapter) Resume(m *replica.Machine) {
+	p.worker.engine.shared.Apply.Push(p.worker.number, m)
+}
+
+func (p *workerAdapter) Accounts() *replica.Accounts { return &p.worker.accounts }
 
 func (p *workerAdapter) Notify(e replica.Event) {
 	if e.Kind == replica.LeaderChanged {

@@ -83,6 +83,9 @@ type Config struct {
 	// PieceBytes, unless zero, replaces the size of the pieces in which large items are
 	// sent. It is also what a shard may put on a long link's log lane in a tick.
 	PieceBytes int
+	// CrowdedShards, unless zero, replaces the number of awake replicas from which a worker
+	// prefetches them, and ticks the busy ones less often.
+	CrowdedShards int
 	// KeepRemoved is as in [replica.RemovedCopies].
 	KeepRemoved time.Duration
 	// MaxClients and MaxResultBytes bound the table of results of new shards.
@@ -116,6 +119,7 @@ type Engine struct {
 	ticks      uint64 // belongs to Tick
 	collector  collector
 	hangs      hangs
+	appliers   atomic.Int64 // how many have been made
 	removals   removals
 	leaving    atomic.Bool
 	unbalanced atomic.Bool
@@ -136,6 +140,7 @@ func Open(c Config) (*Engine, error) {
 		c.AppVersion = func() uint32 { return 0 }
 	}
 	c.PieceBytes = cmp.Or(c.PieceBytes, defaultPieceBytes)
+	c.CrowdedShards = cmp.Or(c.CrowdedShards, defaultCrowdedShards)
 	if c.HostName == nil {
 		c.HostName = shard.HostID.String
 	}
@@ -147,7 +152,7 @@ func Open(c Config) (*Engine, error) {
 		HostName: c.HostName, Logger: c.Logger,
 		FS: c.FS, ImageDir: filepath.Join(c.Dir, ImageDir), InlineBytes: c.InlineBytes, OpenStream: c.OpenStream,
 		Level: c.Level, AppVersion: c.AppVersion,
-		Apply: runq.New[*replica.Machine](), Jobs: runq.New[func()](), Sends: runq.New[func()](),
+		Apply: runq.NewLanes[*replica.Machine](c.Workers), Jobs: runq.New[func()](), Sends: runq.New[func()](),
 	}
 	if c.Readers > 0 {
 		e.shared.Reads = runq.New[func()]()
@@ -163,8 +168,8 @@ func Open(c Config) (*Engine, error) {
 
 	random := rand.NewChaCha8(c.Seed)
 	e.client = random.Uint64() | 1
-	for range c.Workers {
-		e.workers = append(e.workers, newWorker(e, rand.New(rand.NewPCG(random.Uint64(), random.Uint64()))))
+	for i := range c.Workers {
+		e.workers = append(e.workers, newWorker(e, i, rand.New(rand.NewPCG(random.Uint64(), random.Uint64()))))
 	}
 	if err := e.restart(); err != nil {
 		stop(err)

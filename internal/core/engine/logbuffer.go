@@ -62,7 +62,11 @@ func (b *logBuffer) flush() {
 
 func (b *logBuffer) noteSyncs() {
 	synced := b.w.engine.log.synced.Load()
-	for b.waiting.Len() > b.fresh && b.waiting.Front().batch <= synced {
+	for i := 0; b.waiting.Len() > b.fresh && b.waiting.Front().batch <= synced; i++ {
+		if b.w.crowded() && i%prefetchGroup == 0 {
+			b.w.flush()
+			b.w.prefetchWrites(groupAt(b.waiting.All(), 0))
+		}
 		d := b.waiting.Pop()
 		if d.first != 0 {
 			d.replica.Stored(d.first, wal.Part{Batch: *d.at, Offset: d.offset, Bytes: d.bytes})

@@ -3,6 +3,7 @@ package engine
 import (
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
+	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -14,8 +15,6 @@ const (
 	attemptTicks = raft.ElectionTicks + raft.ElectionTicks/2
 	// maxHints bounds the shards whose whereabouts a worker remembers.
 	maxHints = 1 << 18
-	// countedEvery is how many bytes of calls share one update of the budget.
-	countedEvery = 16 << 10
 )
 
 // A router carries out the calls that are made on this host. For each it finds the
@@ -31,8 +30,7 @@ type router struct {
 	hints    map[shard.ID]leaderHint
 	attempts attempts
 	lastSeq  uint64
-	// uncounted is the change in the calls' size that the budget has yet to hear of.
-	uncounted int64
+	requests replica.Account
 }
 
 // A leaderHint is what is known of a shard from replies.
@@ -171,15 +169,12 @@ func (r *router) local(rt *route) *managedReplica {
 // accept takes a new call.
 func (r *router) accept(c *Call) {
 	rt := r.to(c.shard)
-	if r.uncounted >= countedEvery {
-		r.countRequests()
-	}
 	if !r.w.engine.requests.Admits(rt.bytes, c.size()) {
 		c.data = nil
 		c.abandon(shard.ErrBusy)
 		return
 	}
-	r.uncounted += c.size()
+	r.requests.Add(c.size())
 	c.route, rt.idleTicks = rt, 0
 	rt.bytes += c.size()
 	rt.list(c).push(c)
@@ -193,18 +188,12 @@ func (r *router) accept(c *Call) {
 	r.attempt(c)
 }
 
-// countRequests brings the host's budget up to date.
-func (r *router) countRequests() {
-	r.w.engine.requests.Add(r.uncounted)
-	r.uncounted = 0
-}
-
 // drop takes a call that has no attempt in flight off its route.
 func (r *router) drop(c *Call) {
 	rt := c.route
 	rt.list(c).remove(c)
 	rt.bytes -= c.size()
-	r.uncounted -= c.size()
+	r.requests.Add(-c.size())
 	c.route, c.data = nil, nil
 	rt.writesPaused = rt.writesPaused && rt.writes.first != nil
 }
@@ -314,7 +303,10 @@ func (r *router) recallAttempt(c *Call) {
 
 func (r *router) tick() {
 	kept := r.all[:0]
-	for _, rt := range r.all {
+	for i, rt := range r.all {
+		if r.w.crowded() && i%prefetchGroup == 0 {
+			r.w.prefetchRoutes(groupAt(r.all, i))
+		}
 		if rt.writes.first != nil || rt.others.first != nil {
 			r.tickRoute(rt)
 		} else if rt.idleTicks++; rt.idleTicks >= routeIdleTicks {

@@ -42,6 +42,9 @@ func (e *Engine) Run(heartbeat time.Duration) {
 
 // drive runs a stage until the engine stops, or until retire returns true.
 func (e *Engine) drive(s Stage, retire func() bool) {
+	if s.rest != nil {
+		defer s.rest()
+	}
 	for ctx := e.shared.Context; ctx.Err() == nil; {
 		// Go runs a goroutine next after the one that woke it, so a worker
 		// would take a turn for each request. Letting whatever else can

@@ -14,6 +14,8 @@ type Stage struct {
 	Run func() bool
 	// Signal is notified when there may be work.
 	Signal runq.Signal
+	// rest, unless nil, must be called if Run reported work and is not called again.
+	rest func()
 }
 
 // jobRunners is how many checkpoints, restores and hashes go on at once.
@@ -21,9 +23,9 @@ const jobRunners = 4
 
 // Stages returns the engine's stages. Call it once.
 func (e *Engine) Stages() []Stage {
-	stages := []Stage{{"log", e.log.write, e.log.signal}, {"prepare", e.log.prepare, e.log.prepareSignal}}
+	stages := []Stage{{Name: "log", Run: e.log.write, Signal: e.log.signal}, {Name: "prepare", Run: e.log.prepare, Signal: e.log.prepareSignal}}
 	for _, w := range e.workers {
-		stages = append(stages, Stage{"worker", w.turn, w.inbox.signal})
+		stages = append(stages, Stage{Name: "worker", Run: w.turn, Signal: w.inbox.signal})
 	}
 	for range e.config.Appliers {
 		stages = append(stages, e.poolStage(replica.ApplyPool))
@@ -45,20 +47,18 @@ func (e *Engine) poolStage(pool replica.Pool) Stage {
 	s := e.shared
 	switch pool {
 	case replica.JobPool:
-		return Stage{"job", func() bool { return runJob(s.Jobs) }, s.Jobs.Signal}
+		return jobStage("job", s.Jobs)
 	case replica.SendPool:
-		return Stage{"send", func() bool { return runJob(s.Sends) }, s.Sends.Signal}
+		return jobStage("send", s.Sends)
 	case replica.ReadPool:
-		return Stage{"read", func() bool { return runJob(s.Reads) }, s.Reads.Signal}
+		return jobStage("read", s.Reads)
 	}
-	var scratch replica.Scratch
-	return Stage{"apply", func() bool {
-		m, ok := s.Apply.Pop()
-		if ok {
-			m.Run(&scratch)
-		}
-		return ok
-	}, s.Apply.Signal}
+	a := replica.NewApplier(s, int(e.appliers.Add(1)))
+	return Stage{Name: "apply", Run: a.Run, Signal: s.Apply.Signal, rest: a.Rest}
+}
+
+func jobStage(name string, q *runq.Queue[func()]) Stage {
+	return Stage{Name: name, Run: func() bool { return runJob(q) }, Signal: q.Signal}
 }
 
 func runJob(q *runq.Queue[func()]) bool {

@@ -29,7 +29,7 @@ type waker struct {
 
 func (k *waker) tick() {
 	workers := k.w.engine.config.Workers
-	k.allowance = max(fewestWakesPerTick, mostWakesPerTick*(manyAwake-workers*len(k.w.awake))/manyAwake)/workers + 1
+	k.allowance = max(fewestWakesPerTick, mostWakesPerTick*(manyAwake-workers*len(k.w.ticker.awake))/manyAwake)/workers + 1
 	k.queue.Shrink()
 }
 

@@ -17,6 +17,7 @@ import (
 // is shared.
 type worker struct {
 	engine   *Engine
+	number   int // among the engine's workers
 	self     shard.HostID
 	inbox    inbox
 	input    input
@@ -24,13 +25,16 @@ type worker struct {
 	ticks    uint64
 	observer *telemetry.ShardObserver
 
-	// awake are the replicas to tick, touched those to flush in this turn, and
-	// scheduled the state machines to run after it.
-	awake, touched []*managedReplica
-	scheduled      []*replica.Machine
+	accounts replica.Accounts
+
+	// touched are the replicas to flush in this turn, and scheduled the state machines
+	// to run after it.
+	touched   []*managedReplica
+	scheduled []*replica.Machine
 
 	replicas replicaTable
 	children splitChildren
+	ticker   ticker
 	waker    waker
 	balancer balancer
 	health   health
@@ -47,8 +51,8 @@ type worker struct {
 	sweep    sweep
 }
 
-func newWorker(e *Engine, random *rand.Rand) *worker {
-	w := &worker{engine: e, self: e.config.Host, random: random, observer: e.recorder.NewShardObserver()}
+func newWorker(e *Engine, number int, random *rand.Rand) *worker {
+	w := &worker{engine: e, number: number, accounts: e.shared.Accounts(), self: e.config.Host, random: random, observer: e.recorder.NewShardObserver()}
 	w.inbox.signal = runq.NewSignal()
 	w.replicas = replicaTable{w: w, byID: make(map[shard.ID]*managedReplica), tombstones: make(map[shard.ID]*tombstone)}
 	w.children = splitChildren{w: w, destroying: make(map[shard.ID]bool)}
@@ -56,7 +60,7 @@ func newWorker(e *Engine, random *rand.Rand) *worker {
 	w.sends = sendSlots{w: w, free: 2 * e.config.Senders, begun: make(map[*managedReplica][]shard.HostID)}
 	w.fields = newFieldPoll(w)
 	w.waker.w, w.balancer.w, w.health.w, w.relays.w, w.links.w, w.log.w, w.logReads.w, w.sweep.w = w, w, w, w, w, w, w, w
-	w.inFlight.w = w
+	w.inFlight.w, w.ticker.w, w.router.requests = w, w, e.requests.Account()
 	w.waker.tick()
 	w.balancer.tick()
 	return w
@@ -74,19 +78,32 @@ func (w *worker) turn() bool {
 	}
 	w.log.noteSyncs()
 	for i := range m.messages {
+		if w.crowded() && i%prefetchGroup == 0 {
+			w.flush()
+			w.prefetchMessages(groupAt(m.messages, i))
+		}
 		w.step(&m.messages[i])
 	}
 	for i := range m.replies {
+		if i%prefetchGroup == 0 {
+			w.prefetchReplies(groupAt(m.replies, i))
+		}
 		w.reply(&m.replies[i])
 	}
 	if m.tick {
 		w.tick()
 	}
 	for i := range m.requests {
+		if w.crowded() && i%prefetchGroup == 0 {
+			w.prefetchRequests(groupAt(m.requests, i))
+		}
 		w.serve(&m.requests[i])
 	}
-	w.router.countRequests()
-	for _, c := range m.calls {
+	w.router.requests.Settle()
+	for i, c := range m.calls {
+		if i%prefetchGroup == 0 {
+			w.prefetchCalls(groupAt(m.calls, i))
+		}
 		w.router.accept(c)
 	}
 	w.observer.Took(len(m.calls))
@@ -101,8 +118,9 @@ func (w *worker) turn() bool {
 		w.router.retryDue()
 		w.flush()
 	}
-	w.router.countRequests()
 	w.sends.start()
+	w.router.requests.Settle()
+	w.accounts.Settle()
 	w.observer.EndTurn()
 	w.emit()
 	return true
@@ -111,19 +129,7 @@ func (w *worker) turn() bool {
 func (w *worker) tick() {
 	w.ticks++
 	w.observer.Tick()
-	awake := w.awake[:0]
-	for _, m := range w.awake {
-		if m.ticking = m.Running() && !m.Raft().Asleep; m.ticking {
-			awake = append(awake, m)
-			if m.Tick() {
-				w.balancer.consider(m)
-				w.noteOutpaced(m)
-				w.touch(m)
-			}
-		}
-	}
-	clear(w.awake[len(awake):])
-	w.awake = awake
+	w.ticker.tick()
 	w.waker.tick()
 	w.balancer.tick()
 	w.health.tick()
@@ -147,6 +153,9 @@ func (w *worker) touch(m *managedReplica) {
 
 func (w *worker) flush() {
 	for i := 0; i < len(w.touched); i++ { //nolint:intrange // a flush can touch more replicas
+		if w.crowded() && i%prefetchGroup == 0 && len(w.touched) > prefetchGroup {
+			prefetchReplicas(groupAt(w.touched, i))
+		}
 		m := w.touched[i]
 		m.touched = false
 		m.Flush()
@@ -155,9 +164,8 @@ func (w *worker) flush() {
 		case m.gone:
 		case n.Removed && !m.HasPendingSplit():
 			w.replicas.remove(m, n.Self.Replica)
-		case !m.ticking && !n.Asleep && m.Running():
-			m.ticking = true
-			w.awake = append(w.awake, m)
+		case !n.Asleep && m.Running():
+			w.ticker.add(m)
 		}
 	}
 	w.touched = emptied(w.touched)
@@ -173,7 +181,7 @@ func (w *worker) emit() {
 	}
 	w.log.flush()
 	if len(w.scheduled) > 0 {
-		w.engine.shared.Apply.Push(w.scheduled...)
+		w.engine.shared.Apply.Push(w.number, w.scheduled...)
 		w.scheduled = emptied(w.scheduled)
 	}
 }

@@ -11,23 +11,12 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// Scratch is the buffers of one goroutine of the apply pool.
-type Scratch struct {
-	decoded  []codec.Command
-	verdicts []verdict
-	batch    []shard.Command
-	replies  []codec.Reply
-	// journal is the changes to the table of results since the last commit.
-	journal, mark []byte
-	monitor       callMonitor
-}
-
 type verdict struct {
 	results.Verdict
 	slot results.Slot
 }
 
-func (m *Machine) apply(e *raft.Entry, callers []codec.Caller, s *Scratch) error {
+func (m *Machine) apply(e *raft.Entry, callers []codec.Caller, a *Applier) error {
 	meta := raft.SnapshotMeta{Position: raft.Position{Index: e.Index, Term: e.Term}, Config: m.reached.Config}
 	switch e.Kind {
 	case raft.EntryEmpty, raft.EntryChecksum:
@@ -37,7 +26,7 @@ func (m *Machine) apply(e *raft.Entry, callers []codec.Caller, s *Scratch) error
 		}
 		meta.Config = e.Config
 	case raft.EntryCommands:
-		if err := m.applyCommands(e, callers, s); err != nil {
+		if err := m.applyCommands(e, callers, a); err != nil {
 			return fmt.Errorf("applying entry %d: %w", e.Index, err)
 		}
 	default:
@@ -57,8 +46,8 @@ func checkLevel(c *raft.Config) error {
 }
 
 // applyCommands runs those of an entry's commands that have not run before.
-func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, s *Scratch) error {
-	decoded, unixMicro, err := codec.DecodeCommands(s.decoded[:0], e.Data)
+func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, a *Applier) error {
+	decoded, unixMicro, err := codec.DecodeCommands(a.decoded[:0], e.Data)
 	if err != nil {
 		return err
 	}
@@ -69,7 +58,7 @@ func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, s *Scratc
 		link.InForce = versions.Fields
 	}
 	now := time.UnixMicro(unixMicro).UTC()
-	verdicts, batch := s.verdicts[:0], s.batch[:0]
+	verdicts, batch := a.verdicts[:0], a.batch[:0]
 	for i := range decoded {
 		v, slot := m.table.Admit(&decoded[i], e.Index)
 		verdicts = append(verdicts, verdict{v, slot})
@@ -79,7 +68,7 @@ func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, s *Scratc
 			})
 		}
 	}
-	s.decoded, s.verdicts, s.batch = decoded, verdicts, batch
+	a.decoded, a.verdicts, a.batch = decoded, verdicts, batch
 	if len(batch) > 0 {
 		if err := m.state.Apply(batch); err != nil {
 			return err
@@ -87,24 +76,24 @@ func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, s *Scratc
 	}
 
 	if m.durable != nil {
-		s.journal = results.AppendEntry(s.journal, e.Index, unixMicro, appVersion, len(batch))
+		a.journal = results.AppendEntry(a.journal, e.Index, unixMicro, appVersion, len(batch))
 	}
 	for i, v := range verdicts {
 		if v.Verdict == results.Run {
 			m.table.Save(v.slot, batch[0].Result)
 			if m.durable != nil {
-				s.journal = results.AppendResult(s.journal, decoded[i].ID, batch[0].Result)
+				a.journal = results.AppendResult(a.journal, decoded[i].ID, batch[0].Result)
 			}
 			batch = batch[1:]
 		}
 		if len(callers) > 0 {
-			s.replies = append(s.replies, m.replyTo(callers[i], e.Index, v))
+			a.replies = append(a.replies, m.replyTo(callers[i], e.Index, v))
 		}
 	}
 	m.table.Settle(e.Index)
-	clear(s.decoded)
-	clear(s.verdicts)
-	clear(s.batch)
+	clear(a.decoded)
+	clear(a.verdicts)
+	clear(a.batch)
 	return nil
 }
 
@@ -123,13 +112,13 @@ func (m *Machine) replyTo(caller codec.Caller, index uint64, v verdict) codec.Re
 }
 
 // takeQuery answers a query, unless the machine has failed or a view will answer later.
-func (m *Machine) takeQuery(q *step, caller codec.Caller, s *Scratch) (later bool) {
+func (m *Machine) takeQuery(q *step, caller codec.Caller, a *Applier) (later bool) {
 	var token uint64
 	if caller.Host == m.shared.Host {
 		token = caller.Token
 	}
-	s.monitor.query.Store(token)
-	s.monitor.enter(methodQuery)
+	a.monitor.query.Store(token)
+	a.monitor.enter(methodQuery)
 	m.guard(func() error {
 		reply := codec.Reply{Shard: m.info.ID, Caller: caller}
 		switch query := q.entry.Data; {
@@ -144,7 +133,7 @@ func (m *Machine) takeQuery(q *step, caller codec.Caller, s *Scratch) (later boo
 		default:
 			reply.Code = codec.CodeBusy
 		}
-		s.replies = append(s.replies, reply)
+		a.replies = append(a.replies, reply)
 		return nil
 	})
 	return later

@@ -170,7 +170,7 @@ func (c *checkpoints) finishCheckpoint(index uint64, image codec.Image, ok, reus
 // CheckpointFromLog stores a checkpoint without the state machine's help, from the
 // replica's records as read back from the log.
 func (c *checkpoints) CheckpointFromLog(old *Stored) {
-	n, snapshot := c.r.node, old.Snapshot.Meta.Index
+	n, snapshot := &c.r.node, old.Snapshot.Meta.Index
 	if old.Replica != n.Status().Self.Replica || snapshot != c.index || snapshot+uint64(len(old.Entries)) < n.Log().Evicted() {
 		return // the replica has moved on since they were read
 	}

@@ -72,6 +72,10 @@ type Scheduler interface {
 	Random(n int) int
 	// Schedule has the machine run after this turn.
 	Schedule(m *Machine)
+	// Resume has the machine run again. It may be called from any goroutine.
+	Resume(m *Machine)
+	// Accounts returns the worker's.
+	Accounts() *Accounts
 	// Post runs fn on the worker, and then flushes the replica. It and
 	// PostReplies may be called from any goroutine.
 	Post(fn func())
@@ -107,7 +111,7 @@ type Shared struct {
 
 	// Apply holds the machines that have work. Jobs holds work that waits for
 	// the disk, and Sends work that waits for a peer.
-	Apply       *runq.Queue[*Machine]
+	Apply       *runq.Lanes[*Machine]
 	Jobs, Sends *runq.Queue[func()]
 	// Reads holds the long queries. If it is nil, they run in line with the entries.
 	Reads *runq.Queue[func()]
@@ -130,47 +134,6 @@ type Shared struct {
 // A Stream carries one snapshot to a peer. Close returns nil once the peer has
 // stored it whole. Ending its context gives it up.
 type Stream = io.WriteCloser
-
-// A Budget bounds the bytes that a host spends on one purpose.
-type Budget struct {
-	// Limit is for the whole host. One shard may use a quarter of it.
-	Limit int64
-	used  atomic.Int64
-	// stuck is the part of used that stuck state machines hold, up to Limit. It does
-	// not count against the other shards, for it may never drain.
-	stuck atomic.Int64
-}
-
-// modestBytes is how much a shard may have and still be served when others
-// have spent the budget.
-const modestBytes = 64 << 10
-
-// Add counts bytes as used, or as freed if n is negative.
-func (b *Budget) Add(n int64) {
-	if n != 0 {
-		b.used.Add(n)
-	}
-}
-
-// Used returns the bytes in use.
-func (b *Budget) Used() int64 { return b.used.Load() }
-
-// Spent reports whether the shards that are not stuck have used the whole budget.
-func (b *Budget) Spent() bool { return b.used.Load()-b.stuck.Load() >= b.Limit }
-
-// Share returns what one shard may use.
-func (b *Budget) Share() int64 { return b.Limit / 4 }
-
-// Admits reports whether a shard that uses own bytes may use size more. A single
-// item may exceed what is left, so that large ones are not starved. Modest
-// shards draw on a reserve, so that a few stuck ones cannot stop them.
-func (b *Budget) Admits(own, size int64) bool {
-	used := b.used.Load() - b.stuck.Load()
-	if used >= b.Limit {
-		return own+size <= modestBytes && used < 2*b.Limit
-	}
-	return own == 0 || own+size <= b.Share()
-}
 
 // An EventKind says what happened to a replica.
 type EventKind uint8

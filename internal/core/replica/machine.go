@@ -19,23 +19,17 @@ import (
 // A Machine is the half of a replica that runs the application's code: a queue
 // of steps, which one goroutine at a time works through.
 type Machine struct {
+	machineQueue
 	shared    *Shared
-	worker    Scheduler
 	info      shard.Info
 	self      raft.ReplicaID
 	onFailure func(error) // runs on the worker
 
 	applied atomic.Uint64
-	backlog atomic.Int64 // the bytes of the steps that are queued
 	failed  atomic.Bool
-	// link is nil until the state machine has been opened.
-	link atomic.Pointer[kinds.Link]
 
-	mu        sync.Mutex
-	incoming  steps
-	scheduled bool // it is in the run queue, running or paused
-	// uses counts the views and syncs that use the state machine from other
-	// goroutines. whenUnused is a job that waits for them all.
+	// uses counts the views and syncs that use the state machine from other goroutines.
+	// whenUnused is a job that waits for them all. The queue's mutex guards both.
 	uses       int
 	whenUnused func()
 
@@ -46,10 +40,24 @@ type Machine struct {
 	durable              shard.Durable      // the same, if it is on disk
 	viewer               shard.Viewer       // the same, if it has views
 	long                 *longReads         // nil unless a view is open
-	table                *results.Table
+	table                results.Table
 	reached              raft.SnapshotMeta // the last entry that was applied
 	marks                marks
 	monitor              *callMonitor // of the turn or job in progress
+}
+
+// A machineQueue is the part of a machine that the worker uses for each entry.
+type machineQueue struct {
+	worker  Scheduler
+	backlog atomic.Int64 // the bytes of the steps that are queued
+	// link is nil until the state machine has been opened.
+	link atomic.Pointer[kinds.Link]
+	// lastFilled belongs to the worker. It is where incoming was, to prefetch.
+	lastFilled steps
+
+	mu        sync.Mutex
+	incoming  steps
+	scheduled bool // it is in the run queue, running or paused
 }
 
 type steps struct {
@@ -83,7 +91,7 @@ const turnBytes = 1 << 20
 
 func newMachine(shared *Shared, w Scheduler, id shard.ID, self raft.ReplicaID, c codec.ShardSpec) *Machine {
 	return &Machine{
-		shared: shared, worker: w, self: self, table: results.New(c),
+		machineQueue: machineQueue{worker: w}, shared: shared, self: self, table: *results.New(c),
 		info: shard.Info{ID: id, Kind: c.Kind, Params: c.Params},
 	}
 }
@@ -108,11 +116,12 @@ func (m *Machine) enqueuePause(start func()) { m.enqueue(step{kind: stepPause, r
 func (m *Machine) enqueue(s step, callers ...codec.Caller) {
 	s.callers = int32(len(callers))
 	m.backlog.Add(s.entry.Size())
-	m.shared.Unapplied.Add(s.entry.Size())
+	m.worker.Accounts().Unapplied.Add(s.entry.Size())
 	m.mu.Lock()
 	m.incoming.list = append(m.incoming.list, s)
 	m.incoming.callers = append(m.incoming.callers, callers...)
 	idle := !m.scheduled
+	m.lastFilled = m.incoming
 	m.scheduled = true
 	m.mu.Unlock()
 	if idle {
@@ -124,19 +133,20 @@ func (m *Machine) shrink() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.scheduled {
-		m.incoming, m.current, m.nextStep, m.nextCaller = steps{}, steps{}, 0, 0
+		m.lastFilled, m.incoming, m.current, m.nextStep, m.nextCaller = steps{}, steps{}, steps{}, 0, 0
 	}
 }
 
-// Run takes one turn. Scratch is the calling goroutine's.
-func (m *Machine) Run(scratch *Scratch) {
+// run takes one turn.
+func (m *Machine) run(a *Applier) {
 	if m.nextStep == len(m.current.list) {
 		m.mu.Lock()
 		m.current, m.incoming = m.incoming, steps{m.current.list[:0], m.current.callers[:0]}
 		m.mu.Unlock()
 		m.nextStep, m.nextCaller = 0, 0
 	}
-	m.monitor = m.beginMonitor(&scratch.monitor, ApplyPool)
+	m.prefetchTurn()
+	m.monitor = a.watch(m)
 	var done, produced int64
 	var pause func()
 	for pause == nil && done+produced < turnBytes && m.nextStep < len(m.current.list) {
@@ -146,19 +156,20 @@ func (m *Machine) Run(scratch *Scratch) {
 		if s.kind == stepPause {
 			pause = s.run
 		} else {
-			produced += m.take(s, callers, scratch)
+			produced += m.take(s, callers, a)
 		}
 		done += s.entry.Size()
 		*s = step{}
 	}
-	m.commit(scratch)
-	m.endMonitor()
+	m.commit(a)
+	m.monitor.enter(noMethod)
+	m.monitor = nil
 	m.backlog.Add(-done)
-	m.shared.Unapplied.Add(-done)
-	if len(scratch.replies) > 0 {
-		m.worker.PostReplies(scratch.replies)
-		clear(scratch.replies)
-		scratch.replies = scratch.replies[:0]
+	a.unapplied.Add(-done)
+	if len(a.replies) > 0 {
+		m.worker.PostReplies(a.replies)
+		clear(a.replies)
+		a.replies = a.replies[:0]
 	}
 	if pause != nil {
 		pause()
@@ -168,33 +179,33 @@ func (m *Machine) Run(scratch *Scratch) {
 }
 
 // take returns about how many bytes the step produced.
-func (m *Machine) take(s *step, callers []codec.Caller, scratch *Scratch) (produced int64) {
-	answered := len(scratch.replies)
+func (m *Machine) take(s *step, callers []codec.Caller, a *Applier) (produced int64) {
+	answered := len(a.replies)
 	code := codec.CodeUnknown
 	switch s.kind {
 	case stepEntry:
 		m.monitor.enter(methodApply)
-		m.guard(func() error { return m.apply(&s.entry, callers, scratch) })
+		m.guard(func() error { return m.apply(&s.entry, callers, a) })
 		if m.stagedMuch() {
 			produced = turnBytes
 		}
 	case stepQuery:
-		m.commit(scratch)
-		if m.takeQuery(s, callers[0], scratch) {
+		m.commit(a)
+		if m.takeQuery(s, callers[0], a) {
 			return 0
 		}
 		code = codec.CodeNotHere
 	default:
-		m.commit(scratch)
+		m.commit(a)
 		m.monitor.enter(methodOpen) // unless the step says otherwise
 		s.run()
 	}
 	// Callers are left over only if the state machine has failed.
-	for _, c := range callers[len(scratch.replies)-answered:] {
-		scratch.replies = append(scratch.replies, codec.Reply{Shard: m.info.ID, Caller: c, Code: code})
+	for _, c := range callers[len(a.replies)-answered:] {
+		a.replies = append(a.replies, codec.Reply{Shard: m.info.ID, Caller: c, Code: code})
 	}
-	for i := answered; i < len(scratch.replies); i++ {
-		produced += int64(len(scratch.replies[i].Data))
+	for i := answered; i < len(a.replies); i++ {
+		produced += int64(len(a.replies[i].Data))
 	}
 	return produced
 }
@@ -211,10 +222,14 @@ func (m *Machine) stagedMuch() (much bool) {
 func (m *Machine) resume() {
 	m.mu.Lock()
 	more := m.nextStep < len(m.current.list) || len(m.incoming.list) > 0
-	m.scheduled = more
+	if m.scheduled = more; !more {
+		// The next steps reuse these arrays, so that a machine which is seldom behind keeps only one pair.
+		m.current, m.incoming = m.incoming, steps{m.current.list[:0], m.current.callers[:0]}
+		m.nextStep, m.nextCaller = 0, 0
+	}
 	m.mu.Unlock()
 	if more {
-		m.shared.Apply.Push(m)
+		m.worker.Resume(m)
 	}
 }
 

@@ -67,7 +67,7 @@ func (s *markStore) start(t *testing.T, host shard.HostID, self raft.ReplicaID) 
 // write applies and commits an entry of one command, and returns its result.
 func (m *Machine) write(t *testing.T, index uint64, id shard.RequestID) string {
 	t.Helper()
-	var s Scratch
+	var s Applier
 	e := raft.Entry{Index: index, Term: 1, Kind: raft.EntryCommands, Data: codec.AppendCommands(nil, int64(index), []codec.Command{{ID: id}})}
 	if err := m.apply(&e, make([]codec.Caller, 1), &s); err != nil {
 		t.Fatal(err)

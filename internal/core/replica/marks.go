@@ -33,15 +33,15 @@ const (
 )
 
 // commit stores what the state machine has staged.
-func (m *Machine) commit(s *Scratch) {
+func (m *Machine) commit(a *Applier) {
 	if m.durable != nil && m.marks.due {
 		m.monitor.enter(methodCommit)
 		m.guard(func() (err error) {
-			s.mark, err = m.commitMark(s.mark[:0], s.journal)
+			a.mark, err = m.commitMark(a.mark[:0], a.journal)
 			return err
 		})
 	}
-	s.journal = s.journal[:0]
+	a.journal = a.journal[:0]
 }
 
 func (m *Machine) commitMark(b, journal []byte) ([]byte, error) {

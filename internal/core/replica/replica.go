@@ -15,7 +15,7 @@ type Replica struct {
 	id     shard.ID
 	shared *Shared
 	worker Worker
-	node   *raft.Node
+	node   raft.Node
 
 	// spec and machine are unset while the replica has no log.
 	spec    codec.ShardSpec
@@ -67,7 +67,7 @@ func New(shared *Shared, w Worker, id shard.ID, self raft.ReplicaID) *Replica {
 
 // init gives a replica its node, and its parts their replica.
 func (r *Replica) init(n *raft.Node) {
-	r.node = n
+	r.node = *n
 	r.writes.r, r.reads.r, r.checkpoints.r, r.retention.r, r.health.r = r, r, r, r, r
 	r.seen.config, r.seen.committed = n.Log().Config(), n.Log().Config().Index <= n.Log().Commit()
 }
@@ -254,7 +254,7 @@ func (r *Replica) queueEntries(entries []raft.Entry) {
 }
 
 func (r *Replica) report() {
-	n := r.node
+	n := &r.node
 	if leader := n.Status().Leader; leader != r.seen.leader || leader != 0 && n.Status().Term != r.seen.term {
 		r.seen.leader, r.seen.term = leader, n.Status().Term
 		r.reads.abandon(&r.reads.confirmed)
@@ -267,7 +267,7 @@ func (r *Replica) report() {
 }
 
 func (r *Replica) notify(e Event) {
-	n := r.node
+	n := &r.node
 	e.Shard, e.Leader, e.Term, e.Config = r.id, n.Status().Leader, n.Status().Term, n.Log().Config()
 	if e.Commit == 0 {
 		e.Commit = n.Log().Commit()

@@ -28,7 +28,7 @@ func (k *retention) Stored(first uint64, part wal.Part) { k.index.add(first, par
 
 // trim drops the entries that nobody needs, and from memory those that do not fit.
 func (k *retention) trim() {
-	n, floor := k.r.node, k.r.node.MinMatch()
+	n, floor := &k.r.node, k.r.node.MinMatch()
 	if k.SpareBytes() > k.r.shared.Retained.Share() {
 		k.FreeMemory()
 	} else {
@@ -55,7 +55,7 @@ func (k *retention) evictable() uint64 {
 // compact gives up the entries on disk through an index, but for those that the state
 // machine has yet to be given.
 func (k *retention) compact(index uint64) {
-	n, x := k.r.node, &k.index
+	n, x := &k.r.node, &k.index
 	index = max(n.Log().Compacted(), min(index, k.r.reached()))
 	x.dropThrough(index, n.Log().Durable())
 	n.Compact(max(min(index, n.Log().Evicted()), x.before(0, n.Log().Evicted())))
@@ -81,7 +81,7 @@ func (k *retention) SpareBytes() int64 {
 // FreeMemory drops the spare entries from memory. If there are none, or the index of those
 // on disk has grown large, it gives up the older half of that.
 func (k *retention) FreeMemory() {
-	n, x := k.r.node, &k.index
+	n, x := &k.r.node, &k.index
 	if k.evictable() <= n.Log().Evicted() || x.memoryBytes() > k.r.shared.Retained.Share()/2 {
 		k.compact(x.before(x.extents.Len()/2+1, n.Log().Evicted()))
 	}
@@ -89,8 +89,9 @@ func (k *retention) FreeMemory() {
 }
 
 func (k *retention) account(retained, uncommitted int64) {
-	k.r.shared.Retained.Add(retained - k.retained)
-	k.r.shared.Uncommitted.Add(uncommitted - k.uncommitted)
+	accounts := k.r.worker.Accounts()
+	accounts.Retained.Add(retained - k.retained)
+	accounts.Uncommitted.Add(uncommitted - k.uncommitted)
 	k.retained, k.uncommitted = retained, uncommitted
 }
 

@@ -39,7 +39,7 @@ func (m *Machine) takeView(pool *runq.Queue[func()], job func(*view)) {
 	if pool == m.shared.Sends {
 		writer = SendPool
 	}
-	v := m.openView(writer, m.table)
+	v := m.openView(writer, &m.table)
 	pool.Push(func() {
 		defer v.close()
 		job(v)

@@ -86,7 +86,7 @@ const maxSpares = 2048
 
 // A callMonitor shows the watchdog what one goroutine is doing in a state machine.
 type callMonitor struct {
-	machine *Machine
+	machine atomic.Pointer[Machine]
 	pool    Pool
 	// state is the method in the low byte, and above it a count that rises with
 	// each sign of progress.
@@ -134,21 +134,23 @@ func (m *Machine) beginMonitor(w *callMonitor, pool Pool) *callMonitor {
 	d := &m.shared.Watchdog
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	w.machine, w.pool, w.position, w.ticks = m, pool, len(d.monitors), 0
+	w.machine.Store(m)
+	w.pool, w.position, w.ticks = pool, len(d.monitors), 0
 	d.monitors = append(d.monitors, w)
 	return w
 }
 
 func (w *callMonitor) end() {
 	w.enter(noMethod)
-	d := &w.machine.shared.Watchdog
+	d := &w.machine.Load().shared.Watchdog
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	n := len(d.monitors) - 1
 	last := d.monitors[n]
 	last.position, d.monitors[w.position] = w.position, last
 	d.monitors[n] = nil
-	d.monitors, w.machine = d.monitors[:n], nil
+	d.monitors = d.monitors[:n]
+	w.machine.Store(nil)
 }
 
 // monitored runs one call under a monitor of its own.
@@ -180,7 +182,8 @@ func (d *Watchdog) Tick() (hangs []Hang, spares [Pools]int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, w := range d.monitors {
-		state := w.state.Load()
+		// If the state is still the one seen a tick ago, so was the machine just before.
+		machine, state := w.machine.Load(), w.state.Load()
 		in := method(state)
 		if state != w.seen || in == noMethod {
 			w.seen, w.ticks = state, 0
@@ -191,7 +194,7 @@ func (d *Watchdog) Tick() (hangs []Hang, spares [Pools]int) {
 		}
 		if m := methods[in]; w.ticks >= m.stuckTicks {
 			spares[w.pool]++
-			h := Hang{Shard: w.machine.info.ID, Method: m.name, Blocking: !m.concurrent, New: w.ticks == m.stuckTicks, machine: w.machine}
+			h := Hang{Shard: machine.info.ID, Method: m.name, Blocking: !m.concurrent, New: w.ticks == m.stuckTicks, machine: machine}
 			if in == methodQuery {
 				h.Query = w.query.Load()
 			}

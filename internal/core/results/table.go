@@ -12,6 +12,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/rafthost/raft-host/internal/base/prefetch"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -222,5 +223,16 @@ func (t *Table) unlink(c *client) {
 		c.newer.older = c.older
 	} else {
 		t.newest = c.older
+	}
+}
+
+// PrefetchParts asks for the memory of the latest client, who is the likeliest to write next.
+func (t *Table) PrefetchParts() { prefetch.Value(t.newest) }
+
+// PrefetchDetails comes after PrefetchParts, and asks for that client's results.
+func (t *Table) PrefetchDetails() {
+	if c := t.newest; c != nil {
+		prefetch.Slice(c.results)
+		prefetch.At(c.results, len(c.results))
 	}
 }

@@ -122,7 +122,7 @@ func (h *host) config(p *process) engine.Config {
 		Level:      func() uint32 { return h.level },
 		Factories:  map[string]shard.Factory{inMemory: h.openMachine, onDisk: h.openMachine},
 		OpenStream: p.openStream, Redial: func(shard.HostID) {}, Observe: p.observe,
-		Workers: w.tuning.workers, Appliers: 2, Senders: 1,
+		Workers: w.tuning.workers, Appliers: 2, Senders: 1, CrowdedShards: w.tuning.crowded,
 		LogBytes: logBytes, MemoryBytes: w.tuning.memoryBytes, InlineBytes: inlineBytes, PieceBytes: pieceBytes,
 		KeepRemoved: 2 * time.Second, CatchUpBytes: w.tuning.catchUpBytes,
 		MaxClients: w.tuning.maxClients, MaxResultBytes: 1 << 20,

@@ -18,8 +18,10 @@ type tuning struct {
 	hosts, parents int
 	// voters is how many a shard has, or zero if that varies. A host can be lost
 	// only if no shard depends on it, which is seldom so when it varies.
-	voters      int
-	workers     int
+	voters  int
+	workers int
+	// crowded is as engine.Config.CrowdedShards.
+	crowded     int
 	maxClients  uint64
 	memoryBytes int64
 	// catchUpBytes is the log that is kept on disk for replicas that lag.
@@ -76,6 +78,7 @@ func newTuning(w *world) tuning {
 		chores:    swarm.NewMix(w.random, chores()),
 	}
 	t.catchUpBytes = pick[int64](w, 0, logBytes/2, 1<<20)
+	t.crowded = pick(w, 0, 0, 1)
 	// Some states need several settings together, which independent draws seldom give.
 	switch w.random.IntN(4) {
 	case 0: // Shards move often, with hosts to spare, and leaders freeze.

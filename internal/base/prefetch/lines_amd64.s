@@ -1,0 +1,14 @@
+#include "textflag.h"
+
+TEXT ·lines(SB), NOSPLIT, $0-16
+	MOVQ address+0(FP), AX
+	MOVQ bytes+8(FP), BX
+	ADDQ AX, BX
+	ANDQ $-64, AX
+
+next:
+	PREFETCHT0 (AX)
+	ADDQ       $64, AX
+	CMPQ       AX, BX
+	JB         next
+	RET
