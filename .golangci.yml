@@ -210,7 +210,7 @@ linters:
         encoding:
           files:
             - "!$test"
-            - "${config-path}/internal/core/{results,telemetry,codec,wal}/**"
+            - "${config-path}/internal/core/{results,telemetry,explain,journal,codec,wal}/**"
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/core/engine, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/core/replica, desc: it lies above}
@@ -252,7 +252,7 @@ linters:
           files:
             - "!$test"
             - "${config-path}/{host,router,snapshotstream,shard,transport}/**"
-            - "${config-path}/internal/{base,core,datadir,net}/**"
+            - "${config-path}/internal/{base,core,datadir,lockwait,net}/**"
           deny:
             - {pkg: github.com/cockroachdb/pebble, desc: embedders would link it}
             - {pkg: github.com/rafthost/raft-host/internal/pebbledb, desc: embedders would link Pebble}

@@ -36,7 +36,8 @@ type Config struct {
 	// The route /readyz asks it once the cluster is ready. It must be quick.
 	Ready func() error
 	// Storage, unless nil, is what the state machines keep their data in, such as a
-	// statedb.DB. Once it is done, [Run] and [Server.Serve] return its error.
+	// statedb.DB. Once it is done, [Run] and [Server.Serve] return its error. If it has
+	// a method Meter, as that does, its metrics are served with the host's.
 	Storage interface {
 		Done() <-chan struct{}
 		Err() error

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 
+	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rafthost/raft-host/cluster"
@@ -78,6 +79,14 @@ func newServer(h *host.Config, cfg Config, listen bool) (_ *Server, err error) {
 	if s.telemetry, err = observe.Open(h, cfg.Service, logger); err != nil {
 		s.closeListener()
 		return nil, fmt.Errorf("telemetry: %w", err)
+	}
+	if storage, ok := cfg.Storage.(interface {
+		Meter(metric.MeterProvider) error
+	}); ok {
+		if err := storage.Meter(h.MeterProvider); err != nil {
+			s.closeListener()
+			return nil, errors.Join(fmt.Errorf("the storage's metrics: %w", err), s.telemetry.Close())
+		}
 	}
 	s.cfg.Advertise = cmp.Or(cfg.Advertise, netaddr.Advertised(cfg.Addr, bound, peerMachine(h)))
 	labels := map[string]string{} // several hosts' configurations may share the old map

@@ -51,7 +51,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Writes on {{ $labels.instance }} take {{ $value | humanizeDuration }} at p99"
-          description: "`raft-host top` shows the stage and the shards, and the console the slowest requests."
+          description: "`raft-host why` gives the cause."
 
       - alert: RaftHostDiskSlow
         expr: histogram_quantile(0.99, rate(raft_host_log_sync_duration_seconds_bucket[5m])) > 0.1
@@ -60,6 +60,48 @@ groups:
         annotations:
           summary: "Syncs on {{ $labels.instance }} take {{ $value | humanizeDuration }} at p99"
           description: "If raft_host_log_batch_size_bytes has not risen too, suspect the disk and not the load."
+
+      - alert: RaftHostDiskLow
+        expr: raft_host_disk_free_bytes / raft_host_disk_size_bytes < 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the disk of {{ $labels.instance }} is free"
+          description: "Below its reserve, a host hands its leaders over and takes no replicas. Add space or hosts."
+
+      - alert: RaftHostDiskFilling
+        expr: |
+          predict_linear(raft_host_disk_free_bytes[30m], 4 * 3600) < 0
+            and raft_host_disk_free_bytes / raft_host_disk_size_bytes < 0.5
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} will be full within four hours"
+          description: "raft_host_store_size_bytes and raft_host_log_size_bytes show which part grows."
+
+      - alert: RaftHostStoreStalling
+        expr: rate(raft_host_store_stalled_seconds_total[5m]) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The store on {{ $labels.instance }} stops writes {{ $value | humanizePercentage }} of the time"
+          description: "Its flushes or compactions cannot keep up. Write less, or give it a faster disk."
+
+      - alert: RaftHostStoreBehind
+        expr: raft_host_store_sublevels > 32
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The store on {{ $labels.instance }} has {{ $value }} sublevels to compact"
+          description: "Reads slow down with each, and at 64 writes stall."
+
+      - alert: RaftHostProcessStarved
+        expr: rate(raft_host_paused_seconds_total[5m]) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is paused or short of processors {{ $value | humanizePercentage }} of the time"
+          description: "Look for a processor limit, swapping or another busy program. `raft-host why` says what it delays."
 
       - alert: RaftHostLeadersUnstable
         expr: increase(raft_host_leader_changes_total[15m]) > ignoring (state) (5 * raft_host_replicas{state="all"})

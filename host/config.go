@@ -74,6 +74,10 @@ type Config struct {
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 
+	// SlowRequest is the latency from which the host keeps a read or a write for
+	// [Host.Why]. The default is 25 ms. With a negative one it keeps no records at all.
+	SlowRequest time.Duration
+
 	// TracerProvider, unless nil, traces the requests whose contexts hold a
 	// sampled span, and elections, snapshots and changes of members. Its sampler
 	// should keep every root span, as the SDK's default does: use Sample to
@@ -109,6 +113,7 @@ func (c Config) withDefaults() Config {
 	c.MemoryBytes = cmp.Or(c.MemoryBytes, defaultBytes)
 	c.SnapshotConcurrency = cmp.Or(c.SnapshotConcurrency, 4)
 	c.MaxLevel = cmp.Or(c.MaxLevel, level.Max)
+	c.SlowRequest = cmp.Or(c.SlowRequest, 25*time.Millisecond)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c
 }
@@ -123,6 +128,8 @@ func (c Config) check() error {
 		return fmt.Errorf("LogBytes and MemoryBytes must each be at least %d", minBytes)
 	case c.MaxLevel > level.Max:
 		return fmt.Errorf("MaxLevel is %d, and this release speaks only up to level %d", c.MaxLevel, level.Max)
+	case c.SlowRequest > 0 && c.SlowRequest < time.Millisecond:
+		return fmt.Errorf("SlowRequest is %v, and must be at least 1ms, or negative", c.SlowRequest)
 	case c.SnapshotConcurrency < 0:
 		return errors.New("SnapshotConcurrency cannot be negative")
 	}

@@ -36,7 +36,8 @@ type Host struct {
 	ids      *registrar
 	copies   *copies
 	// stopMetrics is nil until metrics are observed.
-	stopMetrics func() error
+	stopMetrics         func() error
+	unregisterLockWaits func()
 
 	running  sync.WaitGroup // the engine
 	done     chan struct{}
@@ -59,6 +60,7 @@ func Open(config Config) (*Host, error) {
 	h.mesh.Handle(registryCall, h.ids.serve)
 	h.mesh.Handle(forceCall, h.serveForce)
 	h.mesh.Handle(kindsCall, h.serveKinds)
+	h.openJournal()
 	h.copies = newCopies(h)
 	h.mesh.Start(endpoint{h.engine, h.receiver})
 	go h.run()
@@ -109,7 +111,7 @@ func (h *Host) engineConfig() engine.Config {
 	e := engine.Config{
 		Host: h.mesh.ID(), Epoch: h.mesh.Epoch(), FS: h.dir.fs, Dir: c.Dir, Now: time.Now,
 		Factories: maps.Clone(c.Machines), Logger: c.Logger,
-		Telemetry: telemetry.Config{Traces: c.TracerProvider, Metrics: c.MeterProvider, Sample: c.Sample, Name: h.nameOf},
+		Telemetry: telemetry.Config{Traces: c.TracerProvider, Metrics: c.MeterProvider, Sample: c.Sample, Name: h.nameOf, Slow: c.SlowRequest, Heartbeat: h.heartbeat()},
 		Level:     h.Level, AppVersion: h.AppVersion,
 		OpenStream: h.openStream, Redial: h.mesh.Redial, Observe: h.observe, HostName: h.mesh.Name,
 		// The transport, the log and the state machines need the other cores.
@@ -149,7 +151,7 @@ func (h *Host) heartbeat() time.Duration { return h.config.ElectionTimeout / raf
 // run lasts until Close or a fault, and then lets go of everything.
 func (h *Host) run() {
 	defer close(h.done)
-	defer h.engine.Recorder().Start()()
+	defer h.startTelemetry()()
 	h.running.Go(func() { h.engine.Run(h.heartbeat()) })
 	h.running.Go(h.spreadRemovals)
 	h.running.Go(h.ids.run)

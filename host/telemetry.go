@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/vfs"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/internal/core/telemetry"
@@ -91,6 +92,9 @@ func (h *Host) reading(ctx context.Context) (telemetry.Reading, error) {
 	}
 	reading := h.engine.Reading()
 	reading.Level, reading.Hosts = h.Level(), h.versions()
+	if free, size, err := vfs.Space(h.config.Dir); err == nil {
+		reading.DiskFree, reading.DiskBytes = free, size
+	}
 	reading.Replicas = map[string]int64{
 		"all": all, "leading": leading, "asleep": asleep, "catch_up": catchUp, "joint": joint, "leaderless": leaderless, "failed": failed,
 		"stuck": stuck,

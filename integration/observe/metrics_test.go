@@ -1,11 +1,13 @@
 package observe
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -15,6 +17,7 @@ import (
 
 const (
 	alertRules = "../../docs/alerts.yml"
+	dashboard  = "../../docs/dashboard.json"
 	manual     = "../../docs/telemetry.md"
 )
 
@@ -35,6 +38,31 @@ func TestEachAlertFiresOnItsFaultAlone(t *testing.T) {
 	promtool(t, "", "test", "rules", "testdata/alerts_test.yml")
 }
 
+func TestTheDashboardsQueriesAreValidAndPlotAllThatAlertsWatch(t *testing.T) {
+	t.Parallel()
+	plotted := metricsIn(t, dashboard)
+	for name := range metricsIn(t, alertRules) {
+		if !plotted[name] {
+			t.Errorf("an alert watches %s, which no panel plots", name)
+		}
+	}
+	text, err := os.ReadFile(dashboard)
+	check(t, err)
+	var board struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	check(t, json.Unmarshal(text, &board))
+	rules := "groups:\n- name: dashboard\n  rules:\n"
+	for i, p := range board.Panels {
+		for j, target := range p.Targets {
+			rules += fmt.Sprintf("  - {record: 'panel:%d:%d', expr: %q}\n", i, j, strings.ReplaceAll(target.Expr, "$__rate_interval", "1m"))
+		}
+	}
+	path := filepath.Join(t.TempDir(), "rules.yml")
+	check(t, os.WriteFile(path, []byte(rules), 0o600))
+	promtool(t, "", "check", "rules", path)
+}
+
 // metricsIn returns the metrics that a file names, without the suffixes of a histogram's series.
 func metricsIn(t *testing.T, path string) map[string]bool {
 	text, err := os.ReadFile(path)
@@ -52,9 +80,11 @@ func TestMetricsAreThoseOfTheManual(t *testing.T) {
 	c.Found("a", "b", "c")
 	url, kv := "http://"+c.Host("a").API+"/metrics", c.Client()
 	documented := metricsIn(t, manual)
-	for name := range metricsIn(t, alertRules) {
-		if !documented[name] {
-			t.Errorf("the rules use %s, which is not in the manual", name)
+	for _, path := range []string{alertRules, dashboard} {
+		for name := range metricsIn(t, path) {
+			if !documented[name] {
+				t.Errorf("%s uses %s, which is not in the manual", path, name)
+			}
 		}
 	}
 

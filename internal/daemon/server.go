@@ -101,6 +101,9 @@ func (s *Server) openStore(cfg Config) error {
 		return err
 	}
 	s.onClose(db.Close)
+	if err := db.Meter(cfg.Host.MeterProvider); err != nil {
+		return err
+	}
 	space, err := db.Space(cfg.Shards)
 	if err != nil {
 		return err

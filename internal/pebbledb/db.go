@@ -57,6 +57,7 @@ type DB struct {
 	log       *slog.Logger
 	flushes   flushes
 	compactor *compactor
+	meters    meters
 
 	failOnce sync.Once
 	failed   chan struct{}
@@ -98,6 +99,8 @@ func (db *DB) options(dir string, cfg Config) *pebble.Options {
 		LBaseMaxBytes:         256 << 20,
 	}
 	options.EventListener.TableStatsLoaded = func(pebble.TableStatsInfo) { statsLoaded() }
+	options.EventListener.WriteStallBegin = func(pebble.WriteStallBeginInfo) { db.meters.beginStall() }
+	options.EventListener.WriteStallEnd = db.meters.endStall
 	options.TargetFileSizes[0] = 8 << 20
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	options.Levels[0].BlockSize = TableBlockBytes
@@ -172,6 +175,7 @@ func (db *DB) Abandon() error { return db.closeAfter(db.Err) }
 
 func (db *DB) closeAfter(last func() error) (err error) {
 	db.closeOnce.Do(func() {
+		db.meters.close()
 		db.compactor.stop()
 		err = errors.Join(last(), db.Pebble.Close())
 	})

@@ -42,6 +42,18 @@ tests:
       - {series: 'raft_host_quic_packets_sent_total{instance="bad"}', values: 0+1000x70}
       - {series: 'raft_host_quic_packets_lost_total{instance="good"}', values: 0+1x70}
       - {series: 'raft_host_quic_packets_lost_total{instance="bad"}', values: 0+50x70}
+      - {series: 'raft_host_replicas{instance="good",state="stuck"}', values: 0+0x63 1 0+0x6}
+      - {series: 'raft_host_replicas{instance="bad",state="stuck"}', values: 1+0x70}
+      - {series: 'raft_host_disk_size_bytes{instance="good"}', values: 1000000+0x70}
+      - {series: 'raft_host_disk_size_bytes{instance="bad"}', values: 1000000+0x70}
+      - {series: 'raft_host_disk_free_bytes{instance="good"}', values: 400000-10x70}
+      - {series: 'raft_host_disk_free_bytes{instance="bad"}', values: 120000-1000x70}
+      - {series: 'raft_host_store_stalled_seconds_total{instance="good"}', values: 0+1x70}
+      - {series: 'raft_host_store_stalled_seconds_total{instance="bad"}', values: 0+20x70}
+      - {series: 'raft_host_store_sublevels{instance="good"}', values: 8+0x70}
+      - {series: 'raft_host_store_sublevels{instance="bad"}', values: 50+0x70}
+      - {series: 'raft_host_paused_seconds_total{instance="good"}', values: 0+1x70}
+      - {series: 'raft_host_paused_seconds_total{instance="bad"}', values: 0+20x70}
     promql_expr_test:
       - expr: count by (instance, alertname) (ALERTS{alertstate="firing"})
         eval_time: 65m
@@ -56,3 +68,9 @@ tests:
           - {labels: '{instance="bad",alertname="RaftHostReconfigurationStuck"}', value: 1}
           - {labels: '{instance="bad",alertname="RaftHostBacklog"}', value: 1}
           - {labels: '{instance="bad",alertname="RaftHostPacketLoss"}', value: 1}
+          - {labels: '{instance="bad",alertname="RaftHostStateMachinesStuck"}', value: 1}
+          - {labels: '{instance="bad",alertname="RaftHostDiskLow"}', value: 1}
+          - {labels: '{instance="bad",alertname="RaftHostDiskFilling"}', value: 1}
+          - {labels: '{instance="bad",alertname="RaftHostStoreStalling"}', value: 1}
+          - {labels: '{instance="bad",alertname="RaftHostStoreBehind"}', value: 1}
+          - {labels: '{instance="bad",alertname="RaftHostProcessStarved"}', value: 1}

@@ -126,6 +126,7 @@ func (r *router) send(c *Call, target shard.HostID, q *codec.Request) {
 	}
 	q.Shard, q.Caller = c.shard, codec.Caller{Host: self, Token: r.attempts.open(c)}
 	c.timing.Launch(q)
+	r.w.observer.Attempt(q, c.made)
 	if target != self {
 		// A peer that is being removed may still count as live.
 		if l := r.w.links.to(target); l != nil {

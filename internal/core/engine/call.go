@@ -46,6 +46,8 @@ type Call struct {
 	done               bool
 	// obstacle is what has kept the call from an outcome.
 	obstacle obstacle
+	// made belongs to the worker. It is here because here it takes no more room.
+	made telemetry.Stamp
 	// diagnosis, unless nil, says what is wrong with the shard.
 	diagnosis *diagnosis
 	wake      chan struct{}

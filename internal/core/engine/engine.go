@@ -48,7 +48,7 @@ type Config struct {
 	Now       func() time.Time
 	Factories map[string]shard.Factory
 	Logger    *slog.Logger
-	// Telemetry may be zero. If it is not, start [Engine.Recorder].
+	// Telemetry may be zero. If it is not, call [Engine.StartRecorder].
 	Telemetry telemetry.Config
 
 	// Level and AppVersion are as in [replica.Shared]. If nil, they give 1 and 0.

@@ -99,19 +99,19 @@ func (l *logWriter) write() bool {
 	l.mu.Unlock()
 
 	var err error
-	began := l.engine.recorder.Now()
+	began := l.engine.recorder.BeginSync()
 	if busy && len(b.records) > 0 {
 		*b.at, err = l.wal.Append(b.records)
 	} else if seal {
 		err = l.wal.Seal()
 	}
+	ended := l.engine.recorder.EndSync(b.records, busy)
 	if err != nil {
 		l.engine.Stop(fmt.Errorf("writing the log: %w", err))
 	}
 	if !busy || l.engine.Err() != nil {
 		return false
 	}
-	ended := l.engine.recorder.Now()
 	l.engine.shared.Unsynced.Add(-int64(len(b.records)))
 	l.synced.Store(b.number)
 	for _, w := range b.waiters {

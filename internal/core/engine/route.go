@@ -175,7 +175,7 @@ func (r *router) accept(c *Call) {
 		return
 	}
 	r.requests.Add(c.size())
-	c.route, rt.idleTicks = rt, 0
+	c.route, rt.idleTicks, c.made = rt, 0, r.w.observer.Stamp()
 	rt.bytes += c.size()
 	rt.list(c).push(c)
 	if c.identifiedByHost() {
@@ -191,6 +191,9 @@ func (r *router) accept(c *Call) {
 // drop takes a call that has no attempt in flight off its route.
 func (r *router) drop(c *Call) {
 	rt := c.route
+	if r.w.observer.Ended(c.shard, c.op, c.made) {
+		r.w.noteSlowCall(c)
+	}
 	rt.list(c).remove(c)
 	rt.bytes -= c.size()
 	r.requests.Add(-c.size())

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/journal"
 	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"github.com/rafthost/raft-host/transport"
@@ -9,15 +10,56 @@ import (
 
 // The engine tells telemetry what happens at these points, and never acts on what it says:
 //
-//	a call is made and ends              Call.timing
+//	a call is made and ends              Call.timing; ShardObserver.Stamp, Attempt and Ended
 //	a replica gets or answers a request  ShardObserver.Serve and Replied
 //	a message or a sync advances it      ShardObserver.Stepped and Progress
-//	a turn or a tick ends                ShardObserver.EndTurn and Tick
+//	a turn begins or ends, or a tick     ShardObserver.BeginTurn, EndTurn and Tick
+//	the log writes                       Recorder.BeginSync and EndSync
 //	a sync or a frame carries requests   BatchTracer
 //	a frame or a snapshot arrives, a campaign moves on, an event occurs: the hooks below
 
 // Recorder returns the engine's telemetry.
 func (e *Engine) Recorder() *telemetry.Recorder { return e.recorder }
+
+// StartRecorder starts the goroutines of the engine's telemetry.
+func (e *Engine) StartRecorder() (stop func()) { return e.recorder.Start(e.shared.Watchdog.Calls) }
+
+// noteSlowCall keeps a call that is leaving its route.
+func (w *worker) noteSlowCall(c *Call) {
+	outcome := journal.Answered
+	if c.Done() {
+		outcome = journal.Abandoned
+	}
+	w.observer.Slow(w.describeCall(c, outcome))
+}
+
+func (w *worker) describeCall(c *Call, outcome journal.Outcome) telemetry.SlowCall {
+	leader := c.route.leader
+	if m := w.router.local(c.route); m != nil {
+		leader = m.Raft().Leader
+	}
+	return telemetry.SlowCall{
+		Shard: c.shard, Op: c.op, Made: c.made, Leader: leader, Outcome: outcome, Timing: c.timing,
+		// Only the worker changes the obstacle.
+		Blocked: outcome != journal.Answered && c.target == 0 && c.obstacle != noObstacle,
+	}
+}
+
+// FlushJournal has the workers bring the journal up to date, and then calls done with what
+// they still have in hand. If the engine stops first, done is never called.
+func (e *Engine) FlushJournal(done func(*telemetry.Unfinished)) {
+	u := new(telemetry.Unfinished)
+	e.askWorkers(func(w *worker) {
+		w.observer.Flush(u)
+		for _, rt := range w.router.all {
+			rt.each(func(c *Call) {
+				if w.observer.Overdue(c.shard, c.op, c.made) {
+					w.observer.Waiting(u, w.describeCall(c, journal.Waiting))
+				}
+			})
+		}
+	}, func() { done(u) })
+}
 
 // noteFrame measures a frame from a peer, and stamps its requests and traced entries with
 // the time of arrival. The caller holds p.mu.
@@ -27,6 +69,7 @@ func (e *Engine) noteFrame(p *peer, l *lane, f *codec.Frame) {
 	l.lastSeen = max(l.lastSeen, f.Sequence)
 	if f.HasBeat {
 		p.stats.Beat(f.Beat, now)
+		e.recorder.Heard(p.id, f.Beat, now)
 	}
 	stampArrival(f, now)
 }

@@ -73,6 +73,7 @@ func (w *worker) turn() bool {
 	if !w.inbox.take(m) {
 		return false
 	}
+	w.observer.BeginTurn()
 	for _, fn := range m.funcs {
 		fn()
 	}

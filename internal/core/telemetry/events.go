@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/journal"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -48,7 +49,9 @@ func (o *ShardObserver) Campaign(id shard.ID, n Replica) {
 	delete(o.elections, id)
 	outcome, term := "lost", n.Raft().Term
 	if n.Raft().Leading {
-		outcome = "won"
+		if outcome = "won"; r.journal != nil && id != Directory {
+			o.batch.AddElection(journal.Election{Interval: journal.Interval{Start: e.began, End: now}, Shard: id})
+		}
 	}
 	r.later(func() {
 		if r.meters != nil {
@@ -109,8 +112,10 @@ func (o *ShardObserver) Configured(id shard.ID, leader shard.HostID, config *raf
 	r, c := o.recorder, o.changes[id]
 	leading, done := leader == r.self, config.Phase == shard.Stable && config.Index <= commit
 	if c == nil || !c.begun {
-		if leading && config.Phase != shard.Stable && r.tracer != nil {
-			o.changes[id] = r.beginChange(id, c, config.Membership(commit))
+		if leading && config.Phase != shard.Stable {
+			if o.changes[id] = r.beginChange(id, c, config.Membership(commit)); id != Directory {
+				o.batch.Moves++
+			}
 		}
 		return
 	}
@@ -168,13 +173,15 @@ func (r *Recorder) namesOf(hosts []shard.HostID) []string {
 // SendSnapshot begins a snapshot's trace, and marks the message with it. The
 // function that it returns ends it. Neither is for a worker.
 func (r *Recorder) SendSnapshot(m *codec.Message, parent *codec.Trace) (end func(bytes int64, err error)) {
+	copied := r.beginCopy(m.Shard, m.To.Host)
 	if !r.admitsEvent(parent) {
-		return func(int64, error) {}
+		return func(int64, error) { copied() }
 	}
 	ctx, span := r.start(within(parent), "snapshot.send", r.Now(), nil, shardAttr(m.Shard), KeyPeer.String(r.name(m.To.Host)))
 	m.Traced = []codec.TracedEntry{{Trace: *Encode(span.SpanContext())}}
 	id := m.Shard
 	return func(bytes int64, err error) {
+		copied()
 		span.SetAttributes(KeyBytes.Int64(bytes))
 		finish(span, r.Now(), err)
 		r.log(ctx, slog.LevelDebug, "snapshot ended", slog.Uint64("shard", uint64(id)), slog.Int64("bytes", bytes), slog.Any("error", err))
@@ -192,10 +199,13 @@ func SnapshotTrace(m *codec.Message) *codec.Trace {
 // SnapshotStep begins "snapshot.receive" or "snapshot.restore" on the receiving
 // host. The function that it returns ends it.
 func (r *Recorder) SnapshotStep(name string, id shard.ID, parent *codec.Trace) (end func(error)) {
-	ctx := within(parent)
+	ctx, copied := within(parent), r.beginCopy(id, r.self)
 	if !r.traces(ctx) {
-		return func(error) {}
+		return func(error) { copied() }
 	}
 	_, span := r.start(ctx, name, r.Now(), nil, shardAttr(id))
-	return func(err error) { finish(span, r.Now(), err) }
+	return func(err error) {
+		copied()
+		finish(span, r.Now(), err)
+	}
 }

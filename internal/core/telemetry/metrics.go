@@ -127,7 +127,9 @@ type Reading struct {
 	// Queues holds bytes, and Replicas counts, by their labels.
 	Queues, Replicas map[string]int64
 	LogBytes         int64
-	Peers            []PeerReading
+	// DiskFree and DiskBytes are of the data directory's file system. The size is zero if it is unknown.
+	DiskFree, DiskBytes int64
+	Peers               []PeerReading
 	// Level is the cluster's, and Hosts counts its members.
 	Level uint32
 	Hosts map[Build]int64
@@ -173,6 +175,10 @@ func (r *Recorder) Observe(read func(context.Context) (Reading, error)) (stop fu
 		replicas  = gauge(MetricReplicas, "{replica}", "This host's replicas, by states that overlap.")
 		queues    = gauge("raft_host.queue.size", "By", "Bytes held against each of the host's bounds.")
 		logSize   = gauge("raft_host.log.size", "By", "The live part of the log on disk.")
+		diskFree  = gauge("raft_host.disk.free", "By", "Free space on the data directory's file system.")
+		diskSize  = gauge("raft_host.disk.size", "By", "Size of the data directory's file system.")
+		slow      = counter("raft_host.slow_requests", "{request}", "Reads and writes made on this host that were slow, and slow waits for locks.")
+		paused    = made(m.meter.Float64ObservableCounter("raft_host.paused", metric.WithUnit("s"), metric.WithDescription("Time in which the process was found paused, or short of processors.")))(m)
 		level     = gauge("raft_host.cluster.level", "{level}", "The cluster's level, as stored on this host.")
 		hosts     = gauge("raft_host.cluster.hosts", "{host}", "The cluster's hosts, by what they run.")
 		live      = gauge(MetricPeerLive, "{peer}", "1 if the peer was heard within the election timeout.")
@@ -195,6 +201,15 @@ func (r *Recorder) Observe(read func(context.Context) (Reading, error)) (stop fu
 		o.ObserveInt64(snapshots, r.SnapshotsSent.Load(), label("direction", "sent"))
 		o.ObserveInt64(snapshots, r.SnapshotsReceived.Load(), label("direction", "received"))
 		o.ObserveInt64(logSize, reading.LogBytes)
+		if reading.DiskBytes > 0 {
+			o.ObserveInt64(diskFree, reading.DiskFree)
+			o.ObserveInt64(diskSize, reading.DiskBytes)
+		}
+		if r.journal != nil {
+			totals := r.journal.Totals()
+			o.ObserveInt64(slow, totals.SlowRequests)
+			o.ObserveFloat64(paused, totals.Paused.Seconds())
+		}
 		o.ObserveInt64(level, int64(reading.Level))
 		for b, n := range reading.Hosts {
 			o.ObserveInt64(hosts, n, metric.WithAttributes(attribute.String("version", b.Version), attribute.Int("max_level", int(b.MaxLevel))))
@@ -217,7 +232,7 @@ func (r *Recorder) Observe(read func(context.Context) (Reading, error)) (stop fu
 			o.ObserveInt64(lost, p.Stats.lost.Load(), peer)
 		}
 		return nil
-	}, append(all, roundTrip)...)
+	}, append(all, roundTrip, paused)...)
 	if err != nil {
 		return nil, err
 	}

@@ -38,6 +38,7 @@ type ShardObserver struct {
 	fresh  []*stopwatch // those of this turn
 
 	activity
+	slowLog
 	elections map[shard.ID]*election
 	changes   map[shard.ID]*change
 }
@@ -47,6 +48,7 @@ func (r *Recorder) NewShardObserver() *ShardObserver {
 	return &ShardObserver{
 		recorder: r, stopwatches: make(map[codec.Caller]*stopwatch),
 		elections: make(map[shard.ID]*election), changes: make(map[shard.ID]*change),
+		slowLog: slowLog{retried: make(map[shard.ID]Instant), tick: 1},
 	}
 }
 
@@ -70,11 +72,11 @@ type stopwatch struct {
 // replica's to keep, and nil at first.
 func (o *ShardObserver) Serve(stats **ShardStats, q *codec.Request, n Replica) {
 	p := *stats
-	if p == nil || q.Trace != nil || p.sampled != o.window {
+	if p == nil || q.Trace != nil || p.tick != o.tick || !p.own.open && p.due <= o.now {
 		o.follow(stats, q, n)
 		return
 	}
-	p.requests++
+	p.count(q)
 }
 
 func (o *ShardObserver) follow(stats **ShardStats, q *codec.Request, n Replica) {
@@ -88,7 +90,9 @@ func (o *ShardObserver) follow(stats **ShardStats, q *codec.Request, n Replica) 
 		return
 	}
 	p := *stats
-	p.requests++
+	if o.countLoad(p, q); context == nil && !o.wantsStopwatch(p) {
+		return
+	}
 	p.sampled = o.window
 	pr := &p.own
 	if context != nil {
@@ -119,10 +123,13 @@ func (o *ShardObserver) Took(calls int) { o.requests += int64(calls) }
 
 // EndTurn must come before the turn's output is handed on.
 func (o *ShardObserver) EndTurn() {
-	if len(o.fresh) == 0 {
+	if len(o.fresh) == 0 && o.now == 0 {
 		return
 	}
 	now := o.recorder.Now()
+	if o.now != 0 {
+		o.endTurn(now)
+	}
 	for _, pr := range o.fresh {
 		if pr.proposed = now; pr.open && pr.index != 0 && pr.trace != nil {
 			o.Log.add(WaitingRequest{pr.trace, LeaderSync, pr.stats.shard, now})
@@ -159,6 +166,7 @@ func (o *ShardObserver) Stepped(p *ShardStats, m *codec.Message, n Replica, last
 			o.Log.add(WaitingRequest{&mark.Trace, FollowerSync, m.Shard, mark.Arrived})
 		}
 	}
+	o.worked = o.worked || len(m.Entries) > 0 && m.Shard != Directory
 	o.Progress(p, n, m.From.Host)
 }
 
@@ -220,12 +228,16 @@ func (o *ShardObserver) close(reply *codec.Reply) {
 	o.filter[reply.Caller.Token%filterSlots]--
 	pr.open = false
 	p, r := pr.stats, o.recorder
+	now := r.Now()
+	if o.worthKeeping(pr, now) {
+		o.batch.AddServed(pr.served(now))
+	}
 	if reply.Code != codec.CodeOK {
 		same := func(other *stopwatch) bool { return other == pr }
 		p.waiting, p.traced = slices.DeleteFunc(p.waiting, same), slices.DeleteFunc(p.traced, same)
 		return
 	}
-	done, now := *pr, r.Now()
+	done := *pr
 	if done.ready == 0 {
 		done.ready = now
 	}

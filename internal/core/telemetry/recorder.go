@@ -10,6 +10,9 @@
 //	ShardObserver    a worker's requests, elections and changes, on the serving host
 //	BatchRequests    the timed requests in one sync or one frame
 //
+// Whatever the sample, the same hooks fill the host's [journal.Journal] with its slow
+// requests and what may have delayed them. That is in slow.go and watcher.go.
+//
 // The hooks only note times. What they leave in a bounded queue, [Recorder.Start]'s
 // goroutine hands to the providers, so no exporter can hold up a worker. The package reads
 // only the clock that it is given, and nothing in it steers the engine.
@@ -17,6 +20,7 @@ package telemetry
 
 import (
 	"context"
+	"iter"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -27,6 +31,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/internal/core/journal"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -41,6 +46,9 @@ type Config struct {
 	Sample func(shard.ID) bool
 	// Name returns a host's name. It is needed with either provider.
 	Name func(shard.HostID) string
+	// Slow, if positive, is the latency from which the journal keeps a request. Then
+	// Heartbeat must be the time between ticks.
+	Slow, Heartbeat time.Duration
 }
 
 const (
@@ -53,6 +61,8 @@ const (
 	eventsPerSecond = 100
 	// slowRequest is the latency past which a traced request is logged.
 	slowRequest = 500 * time.Millisecond
+	// silentTicks is the gap in a peer's heartbeats that the journal keeps: two are missing.
+	silentTicks = 5
 )
 
 // A Recorder is one host's telemetry. Its methods are safe for concurrent use.
@@ -63,6 +73,11 @@ type Recorder struct {
 	logger *slog.Logger
 	tracer trace.Tracer // nil when tracing is off
 	meters *meters      // nil when metrics are off
+
+	journal *journal.Journal // nil when none is kept
+	watcher watcher
+	// syncing is when the log began the write that is under way, or zero.
+	syncing atomic.Int64
 
 	events, slowLogs *rate.Limiter
 	pace             pace
@@ -83,6 +98,10 @@ func New(c Config, self shard.HostID, clock func() time.Time, logger *slog.Logge
 		config: c, self: self, clock: clock, logger: logger,
 		events: rate.NewLimiter(eventsPerSecond, eventsPerSecond), slowLogs: rate.NewLimiter(1, 5),
 		signal: runq.NewSignal(), names: make(map[shard.HostID]string),
+	}
+	if c.Slow > 0 {
+		r.journal = journal.New(c.Slow, silentTicks*c.Heartbeat)
+		r.watcher.recorder, r.watcher.signal, r.watcher.calls = r, runq.NewSignal(), make(map[shard.ID]*watchedCall)
 	}
 	if c.Traces != nil {
 		r.tracer = c.Traces.Tracer(Scope)
@@ -119,11 +138,15 @@ func (r *Recorder) later(emit func()) {
 	r.queue = append(r.queue, emit)
 }
 
-// Start begins handing timings to the providers. Stop hands over the last of them.
-func (r *Recorder) Start() (stop func()) {
+// Start begins handing timings to the providers, and watching the state machines for the
+// journal. Stop hands over the last of the timings.
+func (r *Recorder) Start(machines iter.Seq[MachineCall]) (stop func()) {
 	var running sync.WaitGroup
 	stopped := make(chan struct{})
 	running.Go(func() { r.run(stopped) })
+	if r.journal != nil {
+		running.Go(func() { r.watcher.run(machines, stopped) })
+	}
 	return func() {
 		close(stopped)
 		running.Wait()

@@ -52,6 +52,8 @@ const (
 	KeyOutcome  = attribute.Key("raft.outcome")
 	KeyVoters   = attribute.Key("raft.voters")
 	KeyTarget   = attribute.Key("raft.target")
+	// KeyCause marks a trace that was put together from the journals, and says why it was slow.
+	KeyCause = attribute.Key("raft.cause")
 	// KeyDecider is the host whose sync or answer completed a quorum.
 	KeyDecider = attribute.Key("raft.decider")
 	// KeyShards lists the shards with the most bytes in a sync or a frame,

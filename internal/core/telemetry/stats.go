@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/journal"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -43,11 +45,22 @@ type ShardStats struct {
 	blended uint32
 	Activity
 
+	// load is that of the last tick with a request. Before due, no untimed request is followed.
+	load journal.Load
+	tick uint32
+	due  Instant
+
 	// own is the stopwatch that samples the latency, kept here to spare an allocation.
 	own stopwatch
 	// waiting are the writes that have yet to commit, and traced the timed ones
 	// that some follower lacks. Both are in the log's order.
 	waiting, traced []*stopwatch
+}
+
+func (p *ShardStats) count(q *codec.Request) {
+	p.requests++
+	p.load.Requests++
+	p.load.Bytes += int64(len(q.Data))
 }
 
 // activity is a worker's table of ShardStats.
@@ -94,6 +107,7 @@ func (p *ShardStats) record(pr *stopwatch, replied Instant) {
 func (o *ShardObserver) Tick() {
 	o.recorder.requests.Add(o.requests)
 	o.requests = 0
+	o.handOver()
 	if o.windowStart == 0 {
 		o.windowStart = o.recorder.Now()
 	}
@@ -116,6 +130,7 @@ func (o *ShardObserver) Tick() {
 		o.dropStats(2*kept, func(*ShardStats) bool { return true })
 	}
 	o.expireChanges(now)
+	o.expireRetries(now)
 }
 
 // dropStats forgets those from a position on that are unwanted and have no write under way.

@@ -30,15 +30,21 @@ func newRecorder(t *testing.T, c Config) *Recorder {
 func TestTheHooksAllocateNothingForAnUnsampledWrite(t *testing.T) {
 	for name, config := range map[string]Config{
 		"off":       {},
+		"journal":   {Slow: time.Hour, Heartbeat: time.Hour},
 		"unsampled": {Traces: sdktrace.NewTracerProvider(), Sample: func(shard.ID) bool { return false }},
 	} {
 		r := newRecorder(t, config)
+		// The journal allocates for each new second.
+		began, reads := time.Unix(1, 0), time.Duration(0)
+		r.clock = func() time.Time { reads++; return began.Add(reads) }
 		w, tracer, node := r.NewShardObserver(), r.NewBatchTracer(0), Replica(idleReplica{})
 		q, m, reply := &codec.Request{Shard: 1, Op: codec.OpWrite}, &codec.Message{Shard: 1}, &codec.Reply{Shard: 1}
 		var stats *ShardStats
 		// One run is many writes and ticks, so that a rare allocation is not rounded away.
 		allocations := testing.AllocsPerRun(1, func() {
 			for range 1000 {
+				w.BeginTurn()
+				w.Attempt(q, w.Stamp())
 				timing := r.Begin(context.Background(), q.Op, q.Shard, 16)
 				timing.Launch(q)
 				w.Serve(&stats, q, node)
@@ -48,6 +54,7 @@ func TestTheHooksAllocateNothingForAnUnsampledWrite(t *testing.T) {
 				w.Stepped(stats, m, node, 0)
 				w.Replied(reply)
 				timing.End(nil)
+				w.Ended(q.Shard, q.Op, w.Stamp())
 				w.Tick()
 			}
 		})
@@ -60,7 +67,7 @@ func TestTheHooksAllocateNothingForAnUnsampledWrite(t *testing.T) {
 func TestOnlyWritesAndReadsHaveTheirLatencyMeasured(t *testing.T) {
 	reader := sdkmetric.NewManualReader()
 	r := newRecorder(t, Config{Metrics: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))})
-	stop := r.Start()
+	stop := r.Start(nil)
 	for op := range codec.Op(255) {
 		r.Begin(t.Context(), op, 1, 0).End(nil)
 	}
@@ -86,7 +93,7 @@ func TestOnlyWritesAndReadsHaveTheirLatencyMeasured(t *testing.T) {
 func TestAStageNamesTheShardThatFilledTheSyncAheadOfIt(t *testing.T) {
 	spans := tracetest.NewSpanRecorder()
 	r := newRecorder(t, Config{Traces: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))})
-	stop := r.Start()
+	stop := r.Start(nil)
 	batch := func(kib ...int) (records []byte) {
 		for i, n := range kib {
 			records = codec.AppendRecord(records, &codec.Record{Shard: shard.ID(i + 1), Entries: []raft.Entry{{Index: 1, Data: make([]byte, n<<10)}}})

@@ -33,6 +33,9 @@ func (p *pace) pick() bool {
 
 // Tick must be called once every heartbeat interval.
 func (r *Recorder) Tick() {
+	if r.journal != nil {
+		r.watcher.tick()
+	}
 	if p := &r.pace; p.picked.Swap(0) < timedPerTick/4 {
 		p.mask.Store(p.mask.Load() >> 1)
 	}
