@@ -51,20 +51,20 @@ func rows(transport string) []row {
 		// At 1,000 groups hashicorp/raft is far slower, and takes most of a minute a run.
 		dragon = []contender{dragonboatPebble}
 	)
-	reads, large := blocking(48, 256), 1.3
+	reads, large := blocking(48, 256), 1.7
 	reads.reads = true
 	if transport == "tcp" {
 		large = 2
 	}
 	return []row{
-		{"latency", blocking(1, 1), one, 0.6},
-		{"g1-async", pipelined(1, 16), one, 1.5},
-		{"g48-sync", blocking(48, 256), some, 5},
-		{"g48-async", pipelined(48, 16), some, 5},
-		{"g1000-sync", blocking(1000, 256), dragon, 20},
-		{"g1000-async", pipelined(1000, 16), dragon, 15},
+		{"latency", blocking(1, 1), one, 0.5},
+		{"g1-async", pipelined(1, 16), one, 3},
+		{"g48-sync", blocking(48, 256), some, 12},
+		{"g48-async", pipelined(48, 16), some, 7},
+		{"g1000-sync", blocking(1000, 256), dragon, 30},
+		{"g1000-async", pipelined(1000, 16), dragon, 22},
 		{"g48-1k", pipelined(48, 1024), some, large},
-		{"reads", reads, dragon, 5},
+		{"reads", reads, dragon, 12},
 	}
 }
 

@@ -20,6 +20,8 @@ type idleFigures struct {
 	groups int
 	// create and restart last until every group has taken a write.
 	create, restart time.Duration
+	// firstServed is from the start of the restart until the first write has succeeded.
+	firstServed time.Duration
 	// cores is the share of one core. collector is what the garbage collection
 	// that Go forces every two minutes adds to it, on average.
 	cores, collector float64
@@ -38,13 +40,14 @@ var busyLoads = []load{blocking(busyGroups, 256), pipelined(busyGroups, 16)}
 
 type idleBench struct {
 	*env
-	window, busy time.Duration
-	runs         int
+	sleep, window, busy time.Duration
+	runs                int
 }
 
 func idleCommand(flags *flag.FlagSet) func(context.Context, *env) error {
-	groups := sizes{100, 10000, 100000}
+	groups := sizes{100, 100000, 1000000}
 	flags.Var(&groups, "groups", "the `NUMBERS` of groups; targets apply to the largest")
+	sleep := flags.Duration("sleep", 7*time.Second, "how long the groups sleep before anything is measured")
 	window := flags.Duration("duration", 4*time.Second, "how long to watch the idle hosts")
 	busy := flags.Duration("busy", time.Second, "how long each run of the busy groups measures")
 	runs := positiveFlag(flags, "runs", 3, "take the median of `N` runs of the busy groups")
@@ -52,7 +55,7 @@ func idleCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 		if groups[0] < busyGroups {
 			return fmt.Errorf("--groups must all be at least %d", busyGroups)
 		}
-		b := idleBench{e, *window, *busy, *runs}
+		b := idleBench{e, *sleep, *window, *busy, *runs}
 		var all []idleFigures
 		var alone [][]float64
 		for i, n := range groups {
@@ -102,6 +105,13 @@ func (b idleBench) measure(ctx context.Context, dir string, f *idleFigures, larg
 			if err := c.create(ctx, f.groups); err != nil {
 				return err
 			}
+		} else {
+			if _, err := c.hosts[0].Shard(c.shardOf(f.groups-1)).Write(ctx, payload(16)); err != nil {
+				return err
+			}
+			f.firstServed = time.Since(began)
+			b.progress("%d groups: the first write came %s after the restart", f.groups, seconds(f.firstServed))
+			writes.succeeded++
 		}
 		o, err := writeAll(ctx, c, f.groups)
 		if err != nil {
@@ -119,7 +129,7 @@ func (b idleBench) measure(ctx context.Context, dir string, f *idleFigures, larg
 	noise()
 	heap, goroutines := collectedHeap(), runtime.NumGoroutine()
 	err = session(true, &f.create, func(c *ours) error {
-		if err := errors.Join(c.findLeaders(ctx), c.awaitSleep(ctx), b.watch(ctx, f, &sent), b.profileMemory()); err != nil {
+		if err := errors.Join(b.settle(ctx, c), b.watch(ctx, f, &sent), b.profileMemory()); err != nil {
 			return err
 		}
 		f.heap -= heap
@@ -139,11 +149,16 @@ func (b idleBench) measure(ctx context.Context, dir string, f *idleFigures, larg
 	})
 }
 
-// watch measures hosts whose groups have gone to sleep.
-func (b idleBench) watch(ctx context.Context, f *idleFigures, sent *atomic.Int64) error {
-	if err := pause(ctx, b.window/2); err != nil {
+// settle waits until the groups have their last leaders, and have slept for a while.
+func (b idleBench) settle(ctx context.Context, c *ours) error {
+	if err := errors.Join(c.findLeaders(ctx), c.awaitSleep(ctx)); err != nil || len(c.leaders) <= busyGroups {
 		return err
 	}
+	return pause(ctx, b.sleep)
+}
+
+// watch measures hosts whose groups have gone to sleep.
+func (b idleBench) watch(ctx context.Context, f *idleFigures, sent *atomic.Int64) error {
 	f.heap = collectedHeap()
 	cpu := cpuTime()
 	runtime.GC()
@@ -180,7 +195,7 @@ func wake(c *ours, f *idleFigures, writes *outcomes) error {
 }
 
 func (b idleBench) busyRates(ctx context.Context, c *ours, writes *outcomes) (rates []float64, _ error) {
-	if err := errors.Join(c.findLeaders(ctx), c.awaitSleep(ctx)); err != nil {
+	if err := b.settle(ctx, c); err != nil {
 		return nil, err
 	}
 	for _, l := range busyLoads {
@@ -224,8 +239,8 @@ func printIdle(e *env, all []idleFigures, alone [][]float64) error {
 	}
 	few, f := all[0], all[len(all)-1]
 	card := newScorecard()
-	card.check(fmt.Sprint("share of a core at ", f.groups, " idle groups, with GC"), percent(f.cores+f.collector), "< 3%", f.cores+f.collector < 0.03)
-	card.check("heap a replica", fmt.Sprint(f.replicaBytes(), " B"), "<= 4096 B", f.replicaBytes() <= 4096)
+	card.check(fmt.Sprint("share of a core at ", f.groups, " idle groups, with GC"), percent(f.cores+f.collector), "< 2%", f.cores+f.collector < 0.02)
+	card.check("heap a replica", fmt.Sprint(f.replicaBytes(), " B"), "<= 512 B", f.replicaBytes() <= 512)
 	level := func(what string, ratio float64) {
 		card.check(fmt.Sprint(what, ", against ", few.groups, " groups"), times(ratio), "0.9 to 1.1", math.Abs(ratio-1) <= 0.1)
 	}
@@ -233,8 +248,10 @@ func printIdle(e *env, all []idleFigures, alone [][]float64) error {
 		level("goroutines", float64(f.goroutines)/float64(few.goroutines))
 		level("network bytes", f.bytesPerSecond/few.bytesPerSecond)
 	}
-	card.within("create, and all take a write", f.create, 30*time.Second)
-	card.within("restart, and all take a write", f.restart, 20*time.Second)
+	card.within("restart, and one takes a write", f.firstServed, 5*time.Second)
+	perGroup := time.Duration(max(f.groups, 100000)) * 100 * time.Microsecond
+	card.within("create, and all take a write", f.create, 3*perGroup)
+	card.within("restart, and all take a write", f.restart, 2*perGroup)
 	if i := slices.IndexFunc(all, func(g idleFigures) bool { return g.groups*10 == f.groups }); i >= 0 {
 		card.atMost("ten times the groups: time to create", f.create.Seconds()/all[i].create.Seconds(), 12)
 		card.atMost("ten times the groups: time to restart", f.restart.Seconds()/all[i].restart.Seconds(), 12)
@@ -243,7 +260,7 @@ func printIdle(e *env, all []idleFigures, alone [][]float64) error {
 	for i, l := range busyLoads {
 		mean := (alone[0][i] + alone[1][i]) / 2
 		figure := fmt.Sprintf("%d busy groups, %d in flight: %s, against %s alone", busyGroups, l.clients*l.window, perSecond(f.busy[i]), perSecond(mean))
-		card.atLeast(figure, f.busy[i]/mean, 0.9)
+		card.atLeast(figure, f.busy[i]/mean, 0.95)
 	}
 	card.atMost("a sleeping group's first write, against a warm one", f.first.Seconds()/f.warm.Seconds(), 2)
 	return card.printAfter(e.out, t)

@@ -116,7 +116,7 @@ func pause(ctx context.Context, d time.Duration) error {
 }
 
 // patience bounds every wait for something that should come soon.
-const patience = 2 * time.Minute
+const patience = 5 * time.Minute
 
 // until repeats check until it passes, and otherwise returns its last error.
 func until(ctx context.Context, every time.Duration, check func() error) error {

@@ -243,7 +243,9 @@ func (h *Host) Resign(ctx context.Context) error {
 	h.engine.Resign()
 	return h.poll(ctx, func() (bool, error) {
 		leading := false
-		err := h.visit(ctx, func(r *replica.Replica) { leading = leading || r.HasSuccessor() })
+		err := h.await(ctx, func(done func(error)) {
+			h.engine.CanHandOver(func(can bool) { leading = can; done(nil) })
+		})
 		return err == nil && !leading, err
 	})
 }

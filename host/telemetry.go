@@ -7,8 +7,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/internal/base/vfs"
-	"github.com/rafthost/raft-host/internal/core/codec"
-	"github.com/rafthost/raft-host/internal/core/replica"
+	"github.com/rafthost/raft-host/internal/core/engine"
 	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -71,21 +70,9 @@ func (h *Host) nameOf(id shard.HostID) string {
 // reading counts the replicas only when metrics are collected, which costs the
 // requests nothing.
 func (h *Host) reading(ctx context.Context) (telemetry.Reading, error) {
-	var all, leading, asleep, catchUp, joint, leaderless, failed, stuck int64
-	count := func(n *int64, yes bool) {
-		if yes {
-			*n++
-		}
-	}
-	err := h.visit(ctx, func(r *replica.Replica) {
-		all++
-		count(&leading, r.Raft().Leading)
-		count(&asleep, r.Raft().Asleep)
-		count(&catchUp, r.Log().Config().Phase == shard.CatchUp)
-		count(&joint, r.Log().Config().Phase == shard.Joint)
-		count(&leaderless, r.Raft().Leader == 0)
-		count(&failed, !r.Running())
-		count(&stuck, r.Health(h.ID()) == codec.Stuck)
+	var c engine.Census
+	err := h.await(ctx, func(done func(error)) {
+		h.engine.Census(func(counts engine.Census) { c = counts; done(nil) })
 	})
 	if err != nil {
 		return telemetry.Reading{}, err
@@ -96,8 +83,8 @@ func (h *Host) reading(ctx context.Context) (telemetry.Reading, error) {
 		reading.DiskFree, reading.DiskBytes = free, size
 	}
 	reading.Replicas = map[string]int64{
-		"all": all, "leading": leading, "asleep": asleep, "catch_up": catchUp, "joint": joint, "leaderless": leaderless, "failed": failed,
-		"stuck": stuck,
+		"all": c.All, "leading": c.Leading, "asleep": c.Asleep, "unloaded": c.Unloaded, "catch_up": c.CatchUp, "joint": c.Joint,
+		"leaderless": c.Leaderless, "failed": c.Failed, "stuck": c.Stuck,
 	}
 	return reading, nil
 }

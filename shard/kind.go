@@ -211,6 +211,11 @@ func (m typedDurable[C, R, Q, A]) Staged() int {
 	return 0
 }
 
+func (m typedDurable[C, R, Q, A]) ClosesWhileAsleep() bool {
+	closing, ok := m.storage.(interface{ ClosesWhileAsleep() bool })
+	return ok && closing.ClosesWhileAsleep()
+}
+
 func (m *typed[C, R, Q, A]) Query(data []byte) ([]byte, error) {
 	query, rejection := decodeQuery[Q](data)
 	if rejection != nil {

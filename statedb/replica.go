@@ -197,6 +197,9 @@ func (r *replica) Destroy() error {
 	return nil
 }
 
+// ClosesWhileAsleep is true since the database, and not the replica, holds its commits and its keys.
+func (r *replica) ClosesWhileAsleep() bool { return true }
+
 func (r *replica) Close() error {
 	r.discard()
 	return nil

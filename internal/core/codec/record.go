@@ -2,6 +2,9 @@ package codec
 
 import (
 	"fmt"
+	"math"
+
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/shard"
@@ -127,4 +130,50 @@ func (r *Record) decode(b []byte) error {
 		c.Fail(fmt.Errorf("%w: shard %d has a record of kind %d, perhaps of a newer release", ErrMalformed, r.Shard, kind))
 	}
 	return c.Err()
+}
+
+// A RecordOutline is what can be read of a record without decoding it.
+type RecordOutline struct {
+	Shard shard.ID
+	Kind  RecordKind
+	// NamesFile is set if the record's image is in a file.
+	NamesFile bool
+}
+
+// OutlineBatch calls fn for each record of a batch, with where it begins and ends.
+func OutlineBatch(batch []byte, fn func(r RecordOutline, from, to int) error) error {
+	c := NewCursor(batch)
+	for c.More() {
+		from := len(batch) - len(c.Unread())
+		if num, _, b := c.field(); num == 1 {
+			c.Fail(fn(outline(b), from, len(batch)-len(c.Unread())))
+		}
+	}
+	return c.Err()
+}
+
+// outline leaves it to decode to find what is malformed.
+func outline(record []byte) (r RecordOutline) {
+	for c := NewCursor(record); c.More(); {
+		switch num, v, b := c.field(); num {
+		case 1:
+			r.Shard = shard.ID(v)
+		case 3:
+			r.Kind = RecordKind(min(v, math.MaxUint8))
+		case 7:
+			const imageField, fileField = 5, 2
+			r.NamesFile = len(nested(nested(b, imageField), fileField)) > 0
+		}
+	}
+	return r
+}
+
+// nested returns the bytes of a message's field, or nil.
+func nested(message []byte, field protowire.Number) []byte {
+	for c := NewCursor(message); c.More(); {
+		if num, _, b := c.field(); num == field {
+			return b
+		}
+	}
+	return nil
 }

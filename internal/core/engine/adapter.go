@@ -24,9 +24,12 @@ type managedReplica struct {
 	// stats is nil unless it has lately served a request.
 	stats *telemetry.ShardStats
 
-	gone bool // it was removed
+	// keepUntil is the tick before which it is not unloaded.
+	keepUntil uint64
+
+	gone bool // it was removed or unloaded
 	// These say which of the worker's lists it is in.
-	touched, ticking, awaitsWake, awaitsHandOver, awaitsCheckpoint, awaitsLogRead bool
+	touched, ticking, awaitsWake, awaitsHandOver, awaitsCheckpoint, awaitsLogRead, awaitsUnload bool
 	// outpaced is set while the log has been told of a follower that cannot catch up.
 	outpaced bool
 	// leaderInDoubt is set when its leader may have stopped leading it unannounced.

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/shard"
@@ -11,6 +13,8 @@ import (
 type balancer struct {
 	w     *worker
 	queue runq.FIFO[*managedReplica]
+	// unloaded are the shards whose unloaded leaders are yet to be considered.
+	unloaded []shard.ID
 	// allowance is how many more transfers may begin in this tick. Each wakes a shard.
 	allowance int
 }
@@ -21,6 +25,17 @@ func (b *balancer) tick() {
 }
 
 func (b *balancer) run() {
+	for n := b.allowance - b.queue.Len(); n > 0 && len(b.unloaded) > 0; n-- {
+		if m := b.w.replicas.get(b.unloaded[0]); m != nil {
+			m.balancedTerm = 0
+			if b.consider(m); !m.awaitsHandOver {
+				b.allowance--
+			}
+		}
+		if b.unloaded = b.unloaded[1:]; len(b.unloaded) == 0 {
+			b.unloaded = nil
+		}
+	}
 	for b.queue.Len() > 0 && b.allowance > 0 {
 		m := b.queue.Pop()
 		if m.awaitsHandOver = false; b.handOver(m) {
@@ -61,6 +76,24 @@ func (b *balancer) considerAll() {
 		m.balancedTerm = 0
 		b.consider(m)
 	}
+	e := b.w.engine
+	low := e.shared.LowDisks.Load()
+	mustGo := e.leaving.Load() || low != nil && slices.Contains(low.Hosts, b.w.self)
+	b.unloaded = nil
+	for u := range b.w.replicas.unloaded.all() {
+		if u.leading && (mustGo || u.outOfTurn && !e.unbalanced.Load()) {
+			b.unloaded = append(b.unloaded, u.id)
+		}
+	}
+}
+
+// CanHandOver calls done with whether the host may still lead a shard that another voter could
+// take over. It is for after Resign. If the engine stops first, done is never called.
+func (e *Engine) CanHandOver(done func(bool)) {
+	found := false
+	e.askWorkers(func(w *worker) {
+		found = found || len(w.balancer.unloaded) > 0 || slices.ContainsFunc(w.replicas.all, (*managedReplica).HasSuccessor)
+	}, func() { done(found) })
 }
 
 func (b *balancer) consider(m *managedReplica) {

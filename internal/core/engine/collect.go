@@ -98,7 +98,7 @@ type sweep struct {
 	// firstKept is the first segment that stays, or zero when there is no sweep.
 	firstKept  uint64
 	tombstones []shard.ID
-	todo       []*managedReplica
+	todo       []shard.ID
 	// asked holds the replicas that were asked for a checkpoint. Those that have
 	// yet to store one are marked awaitsCheckpoint, and pending counts them.
 	asked     []*managedReplica
@@ -109,7 +109,7 @@ type sweep struct {
 }
 
 func (s *sweep) begin(firstKept uint64) {
-	s.firstKept, s.todo, s.tombstones = firstKept, slices.Clone(s.w.replicas.all), slices.Sorted(maps.Keys(s.w.replicas.tombstones))
+	s.firstKept, s.todo, s.tombstones = firstKept, s.w.replicas.ids(), slices.Sorted(maps.Keys(s.w.replicas.tombstones))
 }
 
 func (s *sweep) run() {
@@ -124,7 +124,10 @@ func (s *sweep) run() {
 		}
 	}
 	for ; len(s.todo) > 0 && s.allowance > 0 && s.pending < sweepWindow; s.todo = s.todo[1:] {
-		if m := s.todo[0]; !m.gone && m.checkpointSegment < s.firstKept {
+		if u := s.w.replicas.unloaded.find(s.todo[0]); u != nil && (u.checkpointSegment >= s.firstKept || s.copyPacked(u)) {
+			continue
+		}
+		if m := s.w.replicas.get(s.todo[0]); m != nil && m.checkpointSegment < s.firstKept {
 			m.awaitsCheckpoint, s.asked = true, append(s.asked, m)
 			s.pending++
 			s.allowance--
@@ -139,6 +142,19 @@ func (s *sweep) run() {
 		s.w.flush()
 		s.w.log.afterSync(func() { s.w.engine.finishSweep(firstKept, liveBytes) })
 	}
+}
+
+// copyPacked stores an unloaded replica's records again, and reports whether they will do.
+func (s *sweep) copyPacked(u *unloadedReplica) bool {
+	records := u.Records()
+	if records == nil {
+		return false
+	}
+	s.w.log.addEncoded(records)
+	u.checkpointSegment = s.w.engine.log.wal.Extent().Current
+	s.liveBytes += int64(len(records))
+	s.allowance--
+	return true
 }
 
 // noteCheckpoint notes that a replica no longer needs the old segments.

@@ -68,7 +68,7 @@ func (rs *replicaTable) create(s codec.NewShard) error {
 	}
 	first, _ := raft.FirstConfig(s.Voters)
 	self, ok := first.On(c.Host)
-	m := rs.byID[s.ID]
+	m := rs.get(s.ID)
 	switch {
 	case !ok || rs.tombstones[s.ID] != nil:
 		return nil
@@ -119,7 +119,7 @@ func (h Holding) Check(s codec.NewShard) error {
 }
 
 func (rs *replicaTable) holding(id shard.ID) (Holding, bool) {
-	h, m := Holding{Spec: codec.NewShard{ID: id}}, rs.byID[id]
+	h, m := Holding{Spec: codec.NewShard{ID: id}}, rs.peek(id)
 	if m == nil || m.Log().Last() == 0 {
 		h.Removed = rs.tombstones[id].final()
 		return h, h.Removed
@@ -141,15 +141,15 @@ func (rs *replicaTable) holding(id shard.ID) (Holding, bool) {
 // With nil for ids it lists them all. If the engine stops first, done is never called.
 func (e *Engine) Holdings(ids []shard.ID, done func([]Holding)) {
 	var all []Holding
-	e.askWorkers(func(w *worker) {
-		mine := slices.DeleteFunc(slices.Clone(ids), func(id shard.ID) bool { return e.workerFor(id) != w })
+	list := func(w *worker) []shard.ID {
 		if ids == nil {
-			mine = slices.AppendSeq(slices.Collect(maps.Keys(w.replicas.byID)), maps.Keys(w.replicas.tombstones))
+			return slices.AppendSeq(w.replicas.ids(), maps.Keys(w.replicas.tombstones))
 		}
-		for _, id := range mine {
-			if h, ok := w.replicas.holding(id); ok {
-				all = append(all, h)
-			}
+		return slices.DeleteFunc(slices.Clone(ids), func(id shard.ID) bool { return e.workerFor(id) != w })
+	}
+	e.forShards(list, func(w *worker, id shard.ID) {
+		if h, ok := w.replicas.holding(id); ok {
+			all = append(all, h)
 		}
 	}, func() { done(all) })
 }

@@ -86,6 +86,12 @@ type Config struct {
 	// CrowdedShards, unless zero, replaces the number of awake replicas from which a worker
 	// prefetches them, and ticks the busy ones less often.
 	CrowdedShards int
+	// UnloadTicks, unless zero, replaces how long a replica sleeps before it is unloaded.
+	UnloadTicks int
+	// ShardsAtStart, unless zero, replaces the number of replicas that Open brings back
+	// itself, and may be negative for none. The rest are left unloaded, and
+	// come back in the background or when asked for.
+	ShardsAtStart int
 	// KeepRemoved is as in [replica.RemovedCopies].
 	KeepRemoved time.Duration
 	// MaxClients and MaxResultBytes bound the table of results of new shards.
@@ -141,6 +147,7 @@ func Open(c Config) (*Engine, error) {
 	}
 	c.PieceBytes = cmp.Or(c.PieceBytes, defaultPieceBytes)
 	c.CrowdedShards = cmp.Or(c.CrowdedShards, defaultCrowdedShards)
+	c.UnloadTicks, c.ShardsAtStart = cmp.Or(c.UnloadTicks, defaultUnloadTicks), cmp.Or(c.ShardsAtStart, defaultShardsAtStart)
 	if c.HostName == nil {
 		c.HostName = shard.HostID.String
 	}

@@ -65,13 +65,8 @@ func (p *fieldPoll) admit(m *managedReplica, q *codec.Request) bool {
 	switch {
 	case own != "":
 		common, ready = p.common(m, own)
-	case !ready && !p.opening[q.Shard]:
-		id := q.Shard
-		p.opening[id] = true
-		m.AfterMachine(func() {
-			delete(p.opening, id)
-			p.resume()
-		})
+	case !ready:
+		p.whenOpen(m, func() {})
 	}
 	switch {
 	case ready:
@@ -141,17 +136,39 @@ func (p *fieldPoll) ask(l *link, id shard.ID, key peerKind) *peerFields {
 	return peer
 }
 
-// answer tells a leader this replica's fields, if its state machine is open.
+// answer tells a leader this replica's fields, once its state machine is open.
 func (p *fieldPoll) answer(m *managedReplica, q *codec.Request) {
-	if fields, opened := m.CommandFields(); opened {
-		c := &p.worker.engine.config
-		p.worker.reply(&codec.Reply{Shard: q.Shard, Caller: q.Caller, Code: codec.CodeFields, Index: c.Epoch, Leader: c.Host, Data: []byte(fields)})
+	c := &p.worker.engine.config
+	reply := codec.Reply{Shard: q.Shard, Caller: q.Caller, Code: codec.CodeFields, Index: c.Epoch, Leader: c.Host}
+	tell := func() bool {
+		fields, opened := m.CommandFields()
+		if reply.Data = []byte(fields); opened {
+			p.worker.reply(&reply)
+		}
+		return opened
 	}
+	if !tell() && m.HasMachine() {
+		p.whenOpen(m, func() { tell() })
+	}
+}
+
+// whenOpen opens a state machine, and then calls fn and serves the waiting writes. It does
+// nothing if that machine is awaited already.
+func (p *fieldPoll) whenOpen(m *managedReplica, fn func()) {
+	if p.opening[m.id] {
+		return
+	}
+	p.opening[m.id] = true
+	m.AfterMachine(func() {
+		delete(p.opening, m.id)
+		fn()
+		p.resume()
+	})
 }
 
 // learn takes a peer's answer.
 func (p *fieldPoll) learn(r *codec.Reply) {
-	if m := p.worker.replicas.byID[r.Shard]; m != nil {
+	if m := p.worker.replicas.loaded[r.Shard]; m != nil {
 		own, _ := m.CommandFields()
 		if peer := p.known[peerKind{r.Leader, m.Spec().Kind, own}]; peer != nil && peer.epoch == r.Index {
 			peer.fields, peer.answered = msgpack.FieldSet(r.Data), true

@@ -27,7 +27,7 @@ func (e *Engine) Force(q codec.ForceRequest, done func(raft.Survey, error)) {
 }
 
 func (rs *replicaTable) survey(id shard.ID) (s raft.Survey) {
-	if m := rs.byID[id]; m != nil {
+	if m := rs.peek(id); m != nil {
 		return m.Survey()
 	}
 	if t := rs.tombstones[id]; t != nil {
@@ -38,11 +38,12 @@ func (rs *replicaTable) survey(id shard.ID) (s raft.Survey) {
 
 // force succeeds, and does nothing, if the request is a repeat.
 func (rs *replicaTable) force(q codec.ForceRequest) error {
-	m, now, then := rs.byID[q.Shard], rs.survey(q.Shard), q.Surveyed
+	m := rs.get(q.Shard)
+	now, then := rs.survey(q.Shard), q.Surveyed
 	switch {
 	case q.Config == nil && now.Deleted >= then.Replica:
 	case q.Config != nil && now.Replica == then.Replica && now.Last.Term >= q.Term:
-	case m == nil || now.Replica != then.Replica || now.Last != then.Last || now.Failed != then.Failed || now.Term >= q.Term:
+	case m == nil || m.Opening() || now.Replica != then.Replica || now.Last != then.Last || now.Failed != then.Failed || now.Term >= q.Term:
 		return errChangedSinceSurvey
 	case q.Config == nil && m.HasPendingSplit():
 		return errors.New("its replica is carrying out a split, so try again")

@@ -79,7 +79,7 @@ func (h *health) noteHangs(all []replica.Hang) {
 			continue
 		}
 		h.w.sends.reclaim(hang)
-		m := h.w.replicas.byID[hang.Shard]
+		m := h.w.replicas.loaded[hang.Shard]
 		if m == nil || !m.Owns(hang) || !m.Running() {
 			m = nil
 			if hang.New {
@@ -103,7 +103,7 @@ func (h *health) noteHangs(all []replica.Hang) {
 		return false
 	})
 	for i := range all {
-		m := h.w.replicas.byID[all[i].Shard]
+		m := h.w.replicas.loaded[all[i].Shard]
 		if current[m] != &all[i] {
 			continue
 		}
@@ -133,8 +133,8 @@ func (s *stuckReplica) tick(w *worker) bool {
 	if s.recovered {
 		// By then its notices have expired. Its leader may be asleep, and must wake to
 		// see that it can hand leadership back.
-		if w.ticks >= s.rejoin {
-			w.waker.wake(s.managedReplica)
+		if w.ticks >= s.rejoin && w.replicas.has(s.id) {
+			w.waker.wake(w.replicas.get(s.id))
 		}
 		return w.ticks < s.rejoin
 	}

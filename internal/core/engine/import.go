@@ -36,11 +36,12 @@ func (e *Engine) Import(id shard.ID, snapshot codec.Snapshot, done func(error)) 
 }
 
 func (rs *replicaTable) importShard(id shard.ID, snapshot codec.Snapshot) (taken bool, err error) {
-	spec, m := snapshot.Spec, rs.byID[id]
+	spec := snapshot.Spec
 	if held, ok := rs.holding(id); ok {
 		held.Spec.Voters = nil // the registry has compared them
 		return false, held.Check(codec.NewShard{ID: id, Kind: spec.Kind, Params: spec.Params, Imported: spec.Imported})
 	}
+	m := rs.get(id)
 	switch self, ok := snapshot.Meta.Config.On(rs.w.self); {
 	case !ok || rs.tombstones[id] != nil || !snapshot.Image.Exists():
 		return false, nil

@@ -62,6 +62,11 @@ func (ls *peerLinks) silence(h shard.HostID) int {
 
 func (ls *peerLinks) live(h shard.HostID) bool { return ls.silence(h) < raft.ElectionTicks }
 
+// allSilent reports whether there are peers, and none is live.
+func (ls *peerLinks) allSilent() bool {
+	return len(ls.all) > 0 && !slices.ContainsFunc(ls.all, func(l *link) bool { return l.peer.live() })
+}
+
 func (ls *peerLinks) ifLive(h shard.HostID) shard.HostID {
 	if ls.live(h) {
 		return h

@@ -41,6 +41,9 @@ func (b *logBuffer) add(r *codec.Record, d pendingWrite) int64 {
 	return int64(len(b.records) - before)
 }
 
+// addEncoded queues records for which nothing waits.
+func (b *logBuffer) addEncoded(records []byte) { b.records = append(b.records, records...) }
+
 // afterSync calls fn once all that the worker has recorded so far is durable.
 func (b *logBuffer) afterSync(fn func()) {
 	b.waiting.Push(pendingWrite{then: fn})

@@ -58,7 +58,7 @@ func (w *worker) prefetchMessages(group []codec.Message) {
 	}
 	for i := range group {
 		prefetch.Slice(group[i].Entries)
-		replicas[i] = w.replicas.byID[group[i].Shard]
+		replicas[i] = w.replicas.loaded[group[i].Shard]
 	}
 	for i := range group {
 		if entries := group[i].Entries; len(entries) > 0 {
@@ -71,7 +71,7 @@ func (w *worker) prefetchMessages(group []codec.Message) {
 func (w *worker) prefetchRequests(group []codec.Request) {
 	var replicas [prefetchGroup]*managedReplica
 	for i := range group {
-		replicas[i] = w.replicas.byID[group[i].Shard]
+		replicas[i] = w.replicas.loaded[group[i].Shard]
 	}
 	prefetchReplicas(replicas[:len(group)])
 }

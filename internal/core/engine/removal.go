@@ -41,7 +41,7 @@ func (r *removals) add(id shard.ID, state *raft.FinalState) {
 // replica acknowledges nothing that its final state lacks.
 func (rs *replicaTable) noteRemoval(id shard.ID) {
 	var state raft.FinalState
-	switch m, t := rs.byID[id], rs.tombstones[id]; {
+	switch m, t := rs.peek(id), rs.tombstones[id]; {
 	case m != nil:
 		state = m.FinalState()
 	case t.final():

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"maps"
 	"math"
+	"slices"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
@@ -17,10 +19,12 @@ const MaxParamsBytes = 64 << 10
 
 // A replicaTable holds a worker's replicas, and the tombstones of those that were removed.
 type replicaTable struct {
-	w    *worker
-	byID map[shard.ID]*managedReplica
-	// all holds the replicas in an order that does not depend on a map's.
+	w *worker
+	// loaded has the replicas that are not unloaded, and all has the same in an order that
+	// does not depend on a map's.
+	loaded     map[shard.ID]*managedReplica
 	all        []*managedReplica
+	unloaded   unloadedTable
 	tombstones map[shard.ID]*tombstone
 }
 
@@ -37,6 +41,41 @@ type tombstone struct {
 }
 
 func (t *tombstone) final() bool { return t != nil && t.highest == everyReplica }
+
+// get returns a shard's replica, which it loads if need be, or nil.
+func (rs *replicaTable) get(id shard.ID) *managedReplica {
+	if m := rs.loaded[id]; m != nil || rs.unloaded.find(id) == nil {
+		return m
+	}
+	return rs.w.unloader.load(id)
+}
+
+// peek returns a shard's replica only to be read, or nil. It loads nothing.
+func (rs *replicaTable) peek(id shard.ID) *replica.Replica {
+	if m := rs.loaded[id]; m != nil {
+		return m.Replica
+	}
+	if u := rs.unloaded.find(id); u != nil {
+		return rs.w.unloader.copyOf(u)
+	}
+	return nil
+}
+
+func (rs *replicaTable) has(id shard.ID) bool {
+	return rs.loaded[id] != nil || rs.unloaded.find(id) != nil
+}
+
+// ids lists the shards that have a replica.
+func (rs *replicaTable) ids() []shard.ID {
+	ids := make([]shard.ID, 0, len(rs.all)+len(rs.unloaded.places))
+	for _, m := range rs.all {
+		ids = append(ids, m.id)
+	}
+	for u := range rs.unloaded.all() {
+		ids = append(ids, u.id)
+	}
+	return ids
+}
 
 // addFor handles a message for a shard that has no replica here, and returns the
 // replica if the message creates one.
@@ -77,13 +116,13 @@ func (rs *replicaTable) add(id shard.ID, self raft.ReplicaID) *managedReplica {
 
 func (rs *replicaTable) insert(m *managedReplica) {
 	m.position = len(rs.all)
-	rs.byID[m.id], rs.all = m, append(rs.all, m)
+	rs.loaded[m.id], rs.all = m, append(rs.all, m)
 	rs.w.touch(m)
 }
 
 func (rs *replicaTable) removeShard(id shard.ID) {
 	rs.noteRemoval(id)
-	if m := rs.byID[id]; m != nil {
+	if m := rs.get(id); m != nil {
 		rs.remove(m, everyReplica)
 		return
 	}
@@ -99,14 +138,23 @@ func (rs *replicaTable) removeShard(id shard.ID) {
 	rs.storeTombstone(id, t, nil)
 }
 
-// remove stops a replica, and deletes its data once its tombstone is durable.
-func (rs *replicaTable) remove(m *managedReplica, highest raft.ReplicaID) {
+// forget takes a loaded replica out of the table.
+func (rs *replicaTable) forget(m *managedReplica) {
 	last := rs.all[len(rs.all)-1]
 	last.position, rs.all[m.position] = m.position, last
 	rs.all[len(rs.all)-1] = nil
 	rs.all = rs.all[:len(rs.all)-1]
-	delete(rs.byID, m.id)
+	delete(rs.loaded, m.id)
 	m.gone = true
+	// A map never shrinks by itself.
+	if cap(rs.all) > keptItems && len(rs.all) < cap(rs.all)/8 {
+		rs.all, rs.loaded = slices.Clone(rs.all), maps.Collect(maps.All(rs.loaded))
+	}
+}
+
+// remove stops a replica, and deletes its data once its tombstone is durable.
+func (rs *replicaTable) remove(m *managedReplica, highest raft.ReplicaID) {
+	rs.forget(m)
 	m.Remove()
 	rs.w.observer.Forget(m.id, m.stats)
 	rs.w.sweep.noteCheckpoint(m, 0)

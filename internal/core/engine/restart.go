@@ -26,29 +26,41 @@ type replayedShard struct {
 // fold returns a function that adds a batch's records, for the shards that pass a test.
 // Past so many bytes of entries, it leaves those that are committed on disk.
 func (all replayed) fold(wanted func(shard.ID) bool, memoryBytes int64) func(wal.Batch, []byte) error {
-	var held int64
+	f := folder{all: all, memoryBytes: memoryBytes}
 	return func(at wal.Batch, batch []byte) error {
-		return codec.DecodeBatchAt(batch, func(r *codec.Record, from, to int) error {
+		return codec.OutlineBatch(batch, func(r codec.RecordOutline, from, to int) error {
 			if !wanted(r.Shard) {
 				return nil
 			}
-			s := all[r.Shard]
-			if s == nil {
-				s = new(replayedShard)
-				all[r.Shard] = s
-			}
-			if r.Kind != codec.RecordUpdate {
-				s.checkpointSegment = uint64(at.Segment)
-			}
-			held -= s.Bytes()
-			err := s.Fold(r, wal.Part{Batch: at, Offset: uint32(from), Bytes: uint32(to - from)})
-			if held+s.Bytes() > memoryBytes {
-				s.Trim()
-			}
-			held += s.Bytes()
-			return err
+			return f.add(batch, wal.Part{Batch: at, Offset: uint32(from), Bytes: uint32(to - from)})
 		})
 	}
+}
+
+type folder struct {
+	all                    replayed
+	memoryBytes, heldBytes int64
+}
+
+// add decodes the record at a part of a batch.
+func (f *folder) add(batch []byte, part wal.Part) error {
+	return codec.DecodeBatch(batch[part.Offset:][:part.Bytes], func(r *codec.Record) error {
+		s := f.all[r.Shard]
+		if s == nil {
+			s = new(replayedShard)
+			f.all[r.Shard] = s
+		}
+		if r.Kind != codec.RecordUpdate {
+			s.checkpointSegment = uint64(part.Segment)
+		}
+		f.heldBytes -= s.Bytes()
+		err := s.Fold(r, part)
+		if f.heldBytes+s.Bytes() > f.memoryBytes {
+			s.Trim()
+		}
+		f.heldBytes += s.Bytes()
+		return err
+	})
 }
 
 func (e *Engine) restart() error {
@@ -58,14 +70,16 @@ func (e *Engine) restart() error {
 	}
 	dir := filepath.Join(c.Dir, LogDir)
 	options := wal.Options{SegmentBytes: min(c.LogBytes/segmentsPerCollection, wal.MaxSegmentBytes), Identity: uint64(c.Host)}
-	log, err := wal.Open(c.FS, dir, options, all.fold(func(shard.ID) bool { return true }, e.shared.Retained.Share()))
+	reading := logReading{engine: e, folder: folder{all: all, memoryBytes: e.shared.Retained.Share()}, again: make(map[shard.ID]bool)}
+	log, err := wal.Open(c.FS, dir, options, reading.add)
 	if err != nil {
 		return err
 	}
+	err = reading.finish(log)
 	e.log = newLogWriter(e, log)
 	ids := slices.Sorted(maps.Keys(all))
 	for _, id := range ids {
-		if all[id].Kind == codec.RecordUpdate {
+		if err == nil && all[id].Kind == codec.RecordUpdate {
 			err = fmt.Errorf("%s has lost the start of shard %d: empty this host's directory and join again", dir, id)
 		}
 	}
@@ -80,6 +94,11 @@ func (e *Engine) restart() error {
 		e.workerFor(id).replicas.restore(id, all[id])
 	}
 	for _, w := range e.workers {
+		for u := range w.replicas.unloaded.all() {
+			u.awaitsLoad, u.checksLeader = true, true
+			w.waker.unopened.Push(u.id)
+		}
+		e.shared.Unopened.Add(int64(len(w.replicas.unloaded.places)))
 		w.inbox.wake()
 	}
 	return nil

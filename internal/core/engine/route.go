@@ -147,7 +147,7 @@ func (r *router) to(id shard.ID) *route {
 func (e *Engine) Hint(id shard.ID, at shard.HostID) {
 	w := e.workerFor(id)
 	w.inbox.post(func() {
-		if w.replicas.byID[id] == nil {
+		if !w.replicas.has(id) {
 			if rt := w.router.to(id); rt.leader == 0 {
 				rt.leader = at
 			}
@@ -158,7 +158,7 @@ func (e *Engine) Hint(id shard.ID, at shard.HostID) {
 // local returns the shard's replica on this host, if it has one that works.
 func (r *router) local(rt *route) *managedReplica {
 	if rt.replica == nil || rt.replica.gone {
-		rt.replica = r.w.replicas.byID[rt.id]
+		rt.replica = r.w.replicas.get(rt.id)
 	}
 	if rt.replica != nil && rt.replica.Running() {
 		return rt.replica
@@ -347,7 +347,7 @@ func (r *router) tickRoute(rt *route) {
 
 func (r *router) forget(rt *route) {
 	delete(r.byShard, rt.id)
-	if r.w.replicas.byID[rt.id] != nil && rt.unreachableLeader == 0 || rt.leaderHint == (leaderHint{}) {
+	if r.w.replicas.has(rt.id) && rt.unreachableLeader == 0 || rt.leaderHint == (leaderHint{}) {
 		delete(r.hints, rt.id)
 		return
 	}

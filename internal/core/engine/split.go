@@ -31,7 +31,7 @@ func (p *workerAdapter) CreateChild(child replica.Child, done func(error)) {
 func (cs *splitChildren) start(child pendingChild) {
 	id, shared := child.ID, cs.w.engine.shared
 	self, belongs := child.Snapshot.Meta.Config.On(cs.w.self)
-	m, t := cs.w.replicas.byID[id], cs.w.replicas.tombstones[id]
+	m, t := cs.w.replicas.get(id), cs.w.replicas.tombstones[id]
 	switch {
 	case m != nil && m.Log().Last() != 0:
 		// A snapshot from the child's leader came first, and replaces what the parent left.

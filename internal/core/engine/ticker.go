@@ -41,6 +41,7 @@ func (t *ticker) tick() {
 			if a.skips > 0 {
 				a.skips--
 			} else if a.ticking = a.Running() && !a.Raft().Asleep; !a.ticking {
+				t.w.unloader.noteUse(a.managedReplica)
 				continue
 			} else if busy := t.tickReplica(a.managedReplica); busy && crowded {
 				a.skips = busySkips

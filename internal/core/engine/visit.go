@@ -48,13 +48,38 @@ func (e *Engine) onEachWorker(done func(error), fn func(*worker) error) {
 	})
 }
 
-// Visit calls fn for each replica, on its worker but for one at a time,
-// and then calls done. It wakes nothing. If the engine stops first, done is
+// shardsPerVisit is how many shards a worker looks at in one turn for forShards.
+const shardsPerVisit = 4096
+
+// forShards has each worker list some shards and then call fn for each, over as many turns
+// as that takes. Only one worker is in fn at a time. The last calls done.
+func (e *Engine) forShards(list func(*worker) []shard.ID, fn func(*worker, shard.ID), done func()) {
+	var mu sync.Mutex
+	left := len(e.workers)
+	var next func(*worker, []shard.ID)
+	next = func(w *worker, ids []shard.ID) {
+		mu.Lock()
+		defer mu.Unlock()
+		n := min(len(ids), shardsPerVisit)
+		for _, id := range ids[:n] {
+			fn(w, id)
+		}
+		if n < len(ids) {
+			w.inbox.post(func() { next(w, ids[n:]) })
+		} else if left--; left == 0 {
+			done()
+		}
+	}
+	e.tellWorkers(func(w *worker) { next(w, list(w)) })
+}
+
+// Visit calls fn for each replica, which it must only read, on its worker but for one at a
+// time. It then calls done. It wakes and loads nothing. If the engine stops first, done is
 // never called.
 func (e *Engine) Visit(fn func(*replica.Replica), done func()) {
-	e.askWorkers(func(w *worker) {
-		for _, m := range w.replicas.all {
-			fn(m.Replica)
+	e.forShards(func(w *worker) []shard.ID { return w.replicas.ids() }, func(w *worker, id shard.ID) {
+		if r := w.replicas.peek(id); r != nil {
+			fn(r)
 		}
 	}, done)
 }
@@ -64,7 +89,7 @@ func (e *Engine) Visit(fn func(*replica.Replica), done func()) {
 func (e *Engine) VisitShard(id shard.ID, fn func(r *replica.Replica, removed bool)) {
 	w := e.workerFor(id)
 	w.inbox.post(func() {
-		if m := w.replicas.byID[id]; m != nil {
+		if m := w.replicas.get(id); m != nil {
 			fn(m.Replica, false)
 		} else {
 			fn(nil, w.replicas.tombstones[id].final())
@@ -76,8 +101,8 @@ func (e *Engine) VisitShard(id shard.ID, fn func(r *replica.Replica, removed boo
 // stages itself, between them.
 func (e *Engine) Peek(fn func(shard.ID, *replica.Replica)) {
 	for _, w := range e.workers {
-		for _, m := range w.replicas.all {
-			fn(m.id, m.Replica)
+		for _, id := range w.replicas.ids() {
+			fn(id, w.replicas.peek(id))
 		}
 	}
 }

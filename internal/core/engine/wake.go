@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"slices"
 	"sync/atomic"
 
 	"github.com/rafthost/raft-host/internal/base/runq"
@@ -23,6 +22,9 @@ const (
 type waker struct {
 	w     *worker
 	queue runq.FIFO[*managedReplica]
+	// news are the shards whose unloaded replicas have something to be told, and unopened
+	// those that have not run since the host started. They come after the queue, in that order.
+	news, unopened runq.FIFO[shard.ID]
 	// allowance is how many more may be woken in this tick.
 	allowance int
 }
@@ -31,17 +33,48 @@ func (k *waker) tick() {
 	workers := k.w.engine.config.Workers
 	k.allowance = max(fewestWakesPerTick, mostWakesPerTick*(manyAwake-workers*len(k.w.ticker.awake))/manyAwake)/workers + 1
 	k.queue.Shrink()
+	k.news.Shrink()
+	k.unopened.Shrink()
 }
 
 // run wakes the queued replicas that still have reason to check.
 func (k *waker) run() {
-	for k.queue.Len() > 0 && k.allowance > 0 {
+	for k.allowance > 0 && (k.queue.Len() > 0 || k.loadNext()) {
 		m := k.queue.Pop()
 		if s := m.Raft(); m.awaitsWake && (s.Leader == 0 || s.Leading || m.leaderInDoubt) {
 			k.wake(m)
 			k.allowance--
 		}
 		m.awaitsWake = false
+	}
+}
+
+// loadNext loads replicas until one of them asks to be woken, and reports whether one has.
+func (k *waker) loadNext() bool {
+	for k.allowance > 0 && k.queue.Len() == 0 {
+		var u *unloadedReplica
+		switch {
+		case k.news.Len() > 0:
+			u = k.w.replicas.unloaded.find(k.news.Pop())
+		// A host that is alone would load them all, and none could find a leader and settle.
+		case k.unopened.Len() > 0 && !k.w.links.allSilent():
+			u = k.w.replicas.unloaded.find(k.unopened.Pop())
+		default:
+			return false
+		}
+		if u != nil && u.awaitsLoad {
+			if k.w.unloader.load(u.id); k.queue.Len() == 0 {
+				k.allowance--
+			}
+		}
+	}
+	return k.allowance > 0
+}
+
+func (k *waker) loadSoon(u *unloadedReplica) {
+	if !u.awaitsLoad {
+		u.awaitsLoad = true
+		k.news.Push(u.id)
 	}
 }
 
@@ -68,7 +101,7 @@ func (k *waker) wakeIfLeaderless(m *managedReplica) {
 }
 
 // peerDown and peerUp look at every replica. That takes milliseconds for a
-// hundred thousand, and spares each one an index of the hosts that it depends on.
+// million, and spares each one an index of the hosts that it depends on.
 func (k *waker) peerDown(id shard.HostID) {
 	for _, m := range k.w.replicas.all {
 		if !m.Running() {
@@ -82,6 +115,12 @@ func (k *waker) peerDown(id shard.HostID) {
 			k.w.touch(m)
 		}
 	}
+	k.w.replicas.unloaded.withMember(id, k.w.links.live, func(u *unloadedReplica, place int, hasQuorum bool) {
+		if u.up &^= 1 << place; int(u.leader) == place || u.leading && !hasQuorum {
+			u.down |= 1 << place
+			k.loadSoon(u)
+		}
+	})
 	k.w.router.recallFrom(id)
 	k.w.relays.fail(func(q relayed) bool { return q.to == id })
 }
@@ -92,6 +131,12 @@ func (k *waker) peerUp(id shard.HostID) {
 			k.wakeSoon(m)
 		}
 	}
+	k.w.replicas.unloaded.withMember(id, k.w.links.live, func(u *unloadedReplica, place int, _ bool) {
+		if u.leading || u.leader < 0 || u.lostLeader() {
+			u.up |= 1 << place
+			k.loadSoon(u)
+		}
+	})
 	k.w.router.retryAll()
 }
 
@@ -101,20 +146,29 @@ func (k *waker) peerUp(id shard.HostID) {
 func (e *Engine) suspect(leader shard.HostID, difference uint64) {
 	var misses atomic.Int32
 	e.tellWorkers(func(w *worker) {
-		named := slices.IndexFunc(w.replicas.all, func(m *managedReplica) bool { return sleepHash(m.id, m.Raft().Term) == difference })
-		if named >= 0 {
-			w.waker.suspect(leader, w.replicas.all[named])
-		} else if int(misses.Add(1)) == len(e.workers) {
-			e.tellWorkers(func(w *worker) { w.waker.suspect(leader, w.replicas.all...) })
+		if !w.waker.suspect(leader, func(id shard.ID, term uint64) bool { return sleepHash(id, term) == difference }) && int(misses.Add(1)) == len(e.workers) {
+			e.tellWorkers(func(w *worker) { w.waker.suspect(leader, func(shard.ID, uint64) bool { return true }) })
 		}
 	})
 }
 
-func (k *waker) suspect(leader shard.HostID, suspects ...*managedReplica) {
-	for _, m := range suspects {
-		if n := m.Raft(); n.Asleep && n.Leader == leader {
-			m.leaderInDoubt = true
-			k.wakeSoon(m)
+// suspect reports whether any replica is among the suspects.
+func (k *waker) suspect(leader shard.HostID, suspected func(id shard.ID, term uint64) bool) (found bool) {
+	for _, m := range k.w.replicas.all {
+		if n := m.Raft(); suspected(m.id, n.Term) {
+			if found = true; n.Asleep && n.Leader == leader {
+				m.leaderInDoubt = true
+				k.wakeSoon(m)
+			}
 		}
 	}
+	k.w.replicas.unloaded.withMember(leader, k.w.links.live, func(u *unloadedReplica, place int, _ bool) {
+		if suspected(u.id, u.term) {
+			if found = true; int(u.leader) == place {
+				u.checksLeader, u.leaderInDoubt = true, true
+				k.loadSoon(u)
+			}
+		}
+	})
+	return found
 }

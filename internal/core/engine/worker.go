@@ -34,6 +34,7 @@ type worker struct {
 
 	replicas replicaTable
 	children splitChildren
+	unloader unloader
 	ticker   ticker
 	waker    waker
 	balancer balancer
@@ -54,13 +55,14 @@ type worker struct {
 func newWorker(e *Engine, number int, random *rand.Rand) *worker {
 	w := &worker{engine: e, number: number, accounts: e.shared.Accounts(), self: e.config.Host, random: random, observer: e.recorder.NewShardObserver()}
 	w.inbox.signal = runq.NewSignal()
-	w.replicas = replicaTable{w: w, byID: make(map[shard.ID]*managedReplica), tombstones: make(map[shard.ID]*tombstone)}
+	w.replicas = replicaTable{w: w, loaded: make(map[shard.ID]*managedReplica), tombstones: make(map[shard.ID]*tombstone)}
+	w.replicas.unloaded.places = make(map[shard.ID]int32)
 	w.children = splitChildren{w: w, destroying: make(map[shard.ID]bool)}
 	w.router = router{w: w, byShard: make(map[shard.ID]*route), hints: make(map[shard.ID]leaderHint), attempts: attempts{epoch: uint16(e.config.Epoch)}}
 	w.sends = sendSlots{w: w, free: 2 * e.config.Senders, begun: make(map[*managedReplica][]shard.HostID)}
 	w.fields = newFieldPoll(w)
 	w.waker.w, w.balancer.w, w.health.w, w.relays.w, w.links.w, w.log.w, w.logReads.w, w.sweep.w = w, w, w, w, w, w, w, w
-	w.inFlight.w, w.ticker.w, w.router.requests = w, w, e.requests.Account()
+	w.inFlight.w, w.ticker.w, w.unloader.w, w.router.requests = w, w, w, e.requests.Account()
 	w.waker.tick()
 	w.balancer.tick()
 	return w
@@ -142,6 +144,7 @@ func (w *worker) tick() {
 	w.sweep.tick()
 	w.children.tick()
 	w.replicas.freeMemory()
+	w.unloader.tick()
 }
 
 // touch has a replica flushed before the turn ends.
@@ -165,7 +168,10 @@ func (w *worker) flush() {
 		case m.gone:
 		case n.Removed && !m.HasPendingSplit():
 			w.replicas.remove(m, n.Self.Replica)
-		case !n.Asleep && m.Running():
+		case !m.Running():
+		case n.Asleep:
+			w.unloader.add(m)
+		default:
 			w.ticker.add(m)
 		}
 	}
@@ -189,7 +195,7 @@ func (w *worker) emit() {
 
 // step routes a protocol message to its replica, which the message may create.
 func (w *worker) step(msg *codec.Message) {
-	m, to := w.replicas.byID[msg.Shard], msg.To.Replica
+	m, to := w.replicas.get(msg.Shard), msg.To.Replica
 	switch {
 	case to == everyReplica && msg.Kind == raft.MsgRemoved:
 		w.replicas.removeShard(msg.Shard)
@@ -219,14 +225,15 @@ func (w *worker) step(msg *codec.Message) {
 
 // serve passes a request to the local replica.
 func (w *worker) serve(q *codec.Request) {
-	if m := w.replicas.byID[q.Shard]; m != nil && m.Running() {
+	m := w.replicas.get(q.Shard)
+	if m != nil && m.Running() {
 		if !q.Relay || !w.relays.forward(q, m.Raft().Leader) {
 			w.serveAt(m, q)
 		}
 		return
 	}
 	reply := codec.Reply{Shard: q.Shard, Caller: q.Caller, Code: codec.CodeNotHere}
-	if m := w.replicas.byID[q.Shard]; m != nil {
+	if m != nil {
 		reply.Data = []byte(m.Status().Failure)
 	} else if w.replicas.tombstones[q.Shard].final() {
 		reply.Code, reply.Data = codec.CodeGone, []byte(shard.ErrNotFound.Error()+": it was removed")
@@ -245,6 +252,7 @@ func (w *worker) serveAt(m *managedReplica, q *codec.Request) {
 	if q.Op == codec.OpWrite && (!w.fields.admit(m, q) || w.inFlight.join(m, q)) {
 		return
 	}
+	w.unloader.noteUse(m)
 	w.observer.Serve(&m.stats, q, m)
 	m.Handle(q)
 	w.touch(m)
@@ -277,6 +285,11 @@ func (w *worker) close() error {
 	var errs []error
 	for _, m := range w.replicas.all {
 		errs = append(errs, m.Close())
+	}
+	for u := range w.replicas.unloaded.all() {
+		if err := u.Close(w.engine.shared, u.id); err != nil {
+			errs = append(errs, err)
+		}
 	}
 	for _, t := range w.replicas.tombstones {
 		if t.leftover != nil {

@@ -21,8 +21,9 @@ func nameOf(h shard.HostID) string {
 
 // A cluster plays the engine, the network and the disks for one shard.
 type cluster struct {
-	fatalf func(format string, args ...any)
-	hosts  []*testHost
+	packings int // how often a settled node was checked
+	fatalf   func(format string, args ...any)
+	hosts    []*testHost
 	// random, if set, draws the timeouts and reorders the messages.
 	random *rand.Rand
 
@@ -221,6 +222,7 @@ func (h *testHost) turn() {
 			h.unsynced = append(h.unsynced, pendingWrite{w, h.node.log.MetaAt(h.node.log.Evicted())})
 		}
 		h.check()
+		h.checkPacking()
 		h.narrate()
 		h.serveReads()
 		switch {

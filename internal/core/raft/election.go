@@ -238,29 +238,37 @@ func (n *Node) countVotes() {
 // hosts. Replicas that see the same hosts alive agree on it, so that after a
 // death one of them campaigns at once and no vote is split.
 func (n *Node) preferredLeader() Addr {
-	_, preferred := n.leaderChoices()
-	return preferred
-}
-
-// leaderChoices returns the first choice of leader, and the best that is fit.
-func (n *Node) leaderChoices() (first, best Addr) {
-	var allBuf, fitBuf [2 * quorum.MaxVoters]Addr
-	all, fit := allBuf[:0], fitBuf[:0]
+	var buffer [2 * quorum.MaxVoters]Addr
+	fit, voters := buffer[:0], uint64(0)
 	for _, m := range n.log.Config().Members {
 		if m.Before == Voter {
-			all = append(all, m.Addr)
-			if n.fitToLead(m.Host) {
+			if voters++; n.fitToLead(m.Host) {
 				fit = append(fit, m.Addr)
 			}
 		}
 	}
 	if len(fit) == 0 {
-		return Addr{}, Addr{}
+		return Addr{}
 	}
-	if first = all[n.leaderOffset%uint64(len(all))]; slices.Contains(fit, first) {
-		return first, first
+	if first := n.firstChoice(); slices.Contains(fit, first) {
+		return first
 	}
-	return first, fit[n.leaderOffset/uint64(len(all))%uint64(len(fit))]
+	return fit[n.leaderOffset/voters%uint64(len(fit))]
+}
+
+// firstChoice returns the voter that should lead while all are fit to.
+func (n *Node) firstChoice() Addr {
+	var buffer [2 * quorum.MaxVoters]Addr
+	voters := buffer[:0]
+	for _, m := range n.log.Config().Members {
+		if m.Before == Voter {
+			voters = append(voters, m.Addr)
+		}
+	}
+	if len(voters) == 0 {
+		return Addr{}
+	}
+	return voters[n.leaderOffset%uint64(len(voters))]
 }
 
 func (n *Node) fitToLead(h shard.HostID) bool {

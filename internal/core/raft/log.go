@@ -199,9 +199,6 @@ func (n *Node) Evict(index uint64) {
 	if index > n.log.evicted.Index {
 		n.log.evict(index)
 	}
-	if n.asleep && len(n.log.entries) == 0 {
-		n.log.entries = nil // a busy spell may have left it large
-	}
 }
 
 // Compact gives up evicted entries, up to an index. A member that needs them later

@@ -61,13 +61,18 @@ func (n *Node) BetterLeader() shard.HostID {
 	if n.lead == nil || n.pinnedTerm == n.term || n.log.Config().Phase != shard.Stable || n.Accepting() != nil {
 		return 0
 	}
-	first, _ := n.leaderChoices()
-	f := n.lead.follower(first)
+	f := n.lead.follower(n.firstChoice())
 	// A sleeping follower answers through its host's heartbeat.
 	if f == nil || !n.fitToLead(f.Host) || f.match < n.lead.recent || !f.asleep && f.silent > stallTicks {
 		return 0
 	}
 	return f.Host
+}
+
+// LeadsOutOfTurn reports whether the node leads a shard that would choose another voter
+// first, and no operator has said otherwise. Unlike BetterLeader, it ignores who is live.
+func (n *Node) LeadsOutOfTurn() bool {
+	return n.lead != nil && n.pinnedTerm != n.term && n.firstChoice() != n.self
 }
 
 // successor returns the reachable voter with the longest log. Among equals it

@@ -65,7 +65,7 @@ func (r *Registry) step(q *wire.RegistryRequest, held map[shard.ID]Claim, hosts 
 	case stepMerge:
 		for _, w := range q.GetRegistrations() {
 			id, rec := recordFromWire(w)
-			r.set(id, r.records[id].merge(rec))
+			r.set(id, r.records.get(id).merge(rec))
 		}
 	case stepSeal:
 		err = r.seal(b, sets.Convert[shard.HostID](q.GetHosts()), hosts, held)
@@ -74,7 +74,7 @@ func (r *Registry) step(q *wire.RegistryRequest, held map[shard.ID]Claim, hosts 
 	default:
 		err = fmt.Errorf("step %d is unknown to this release", q.GetStep())
 	}
-	reply.Acceptors, reply.Size = acceptorsToWire(r.acceptors), uint64(len(r.records))
+	reply.Acceptors, reply.Size = acceptorsToWire(r.acceptors), uint64(len(r.records.byID))
 	return reply, err
 }
 
@@ -82,7 +82,7 @@ func (r *Registry) step(q *wire.RegistryRequest, held map[shard.ID]Claim, hosts 
 // returns the records that hold a claim or a higher promise.
 func (r *Registry) prepare(b ballot, ids []uint64, held map[shard.ID]Claim) (notable []*wire.Registration) {
 	for _, id := range sets.Convert[shard.ID](ids) {
-		rec := r.records[id]
+		rec := r.records.get(id)
 		if c, ok := held[id]; ok {
 			rec = rec.merge(decided(c))
 		}
@@ -101,7 +101,7 @@ func (r *Registry) prepare(b ballot, ids []uint64, held map[shard.ID]Claim) (not
 func (r *Registry) accept(b ballot, proposals []*wire.Registration) (refused []*wire.Registration) {
 	for _, w := range proposals {
 		id, proposed := recordFromWire(w)
-		if rec := r.records[id]; r.acceptors.open() && rec.accepted != chosen && rec.promised <= b {
+		if rec := r.records.get(id); r.acceptors.open() && rec.accepted != chosen && rec.promised <= b {
 			r.set(id, record{b, b, proposed.claim})
 		} else {
 			refused = append(refused, recordToWire(id, rec))
@@ -125,7 +125,7 @@ func (r *Registry) seal(b ballot, wanted, known []shard.HostID, held map[shard.I
 	a.sealed = b
 	r.setAcceptors(a)
 	for id, c := range held {
-		r.set(id, r.records[id].merge(decided(c)))
+		r.set(id, r.records.get(id).merge(decided(c)))
 	}
 	return nil
 }
@@ -138,10 +138,10 @@ func (r *Registry) continueChange(q *wire.RegistryRequest) (list []*wire.Registr
 	r.steps++
 	switch step := q.GetStep(); {
 	case step == stepList:
-		for id, rec := range r.records {
+		for id, rec := range r.records.byID {
 			// The multiplication spreads IDs that count up in any stride.
 			if uint64(id)*0x9e3779b97f4a7c15>>32%max(q.GetParts(), 1) == q.GetPart() {
-				list = append(list, recordToWire(id, rec))
+				list = append(list, recordToWire(id, *rec))
 			}
 		}
 	case step == stepOpen:

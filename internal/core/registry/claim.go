@@ -100,3 +100,25 @@ func (a record) merge(b record) record {
 	}
 	return a
 }
+
+// A recordTable holds an acceptor's records. The IDs that are put one after another with
+// equal records share one, as shards that are created together mostly do.
+type recordTable struct {
+	byID map[shard.ID]*record
+	last *record
+}
+
+// get returns the zero record for an ID that has none.
+func (t *recordTable) get(id shard.ID) record {
+	if rec := t.byID[id]; rec != nil {
+		return *rec
+	}
+	return record{}
+}
+
+func (t *recordTable) put(id shard.ID, rec record) {
+	if t.last == nil || *t.last != rec {
+		t.last = new(rec)
+	}
+	t.byID[id] = t.last
+}

@@ -52,7 +52,7 @@ type Registry struct {
 
 	// mu guards the rest, and orders the changes that are given to the store.
 	mu        sync.Mutex
-	records   map[shard.ID]record
+	records   recordTable
 	acceptors acceptors
 	// resumable is the ballot of the change that sealed this host, if no other had.
 	resumable ballot
@@ -73,9 +73,9 @@ func (a acceptors) are(hosts []shard.HostID) bool { return a.open() && slices.Eq
 
 // Open reads what the host has stored.
 func Open(c Config) (*Registry, error) {
-	r := &Registry{config: c, records: make(map[shard.ID]record), updating: make(chan struct{}, 1)}
+	r := &Registry{config: c, records: recordTable{byID: make(map[shard.ID]*record)}, updating: make(chan struct{}, 1)}
 	var err error
-	r.store, err = openStore(c, r.records, &r.acceptors)
+	r.store, err = openStore(c, &r.records, &r.acceptors)
 	return r, err
 }
 
@@ -94,7 +94,7 @@ func (r *Registry) Found(founders []shard.HostID) error {
 func (r *Registry) Chosen(id shard.ID) (Claim, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	rec := r.records[id]
+	rec := r.records.get(id)
 	return rec.claim, rec.accepted == chosen
 }
 
@@ -107,8 +107,8 @@ func (r *Registry) setAcceptors(a acceptors) {
 }
 
 func (r *Registry) set(id shard.ID, rec record) {
-	if r.records[id] != rec {
-		r.records[id] = rec
+	if r.records.get(id) != rec {
+		r.records.put(id, rec)
 		r.store.put(id, rec)
 	}
 }

@@ -28,9 +28,10 @@ type store struct {
 
 	mu      sync.Mutex
 	pending *wire.RegistryBatch // nil if there is nothing to sync
+	last    record              // that of the last run in pending
 }
 
-func openStore(c Config, records map[shard.ID]record, a *acceptors) (*store, error) {
+func openStore(c Config, records *recordTable, a *acceptors) (*store, error) {
 	s := &store{config: c, writing: make(chan struct{}, 1)}
 	if names, err := c.FS.List(c.Dir); errors.Is(err, fs.ErrNotExist) || err == nil && len(names) == 0 {
 		return s, nil
@@ -41,9 +42,11 @@ func openStore(c Config, records map[shard.ID]record, a *acceptors) (*store, err
 		if err := proto.Unmarshal(payload, &batch); err != nil || batch.GetCluster() != c.Cluster() {
 			return err
 		}
-		for _, w := range batch.GetRegistrations() {
-			id, rec := recordFromWire(w)
-			records[id] = rec
+		for _, run := range batch.GetRuns() {
+			_, rec := recordFromWire(run.GetRegistration())
+			for _, id := range run.GetShards() {
+				records.put(shard.ID(id), rec)
+			}
 		}
 		if batch.GetAcceptors() != nil {
 			*a = acceptorsFromWire(batch.GetAcceptors())
@@ -67,7 +70,13 @@ func (s *store) change(fn func(*wire.RegistryBatch)) {
 }
 
 func (s *store) put(id shard.ID, rec record) {
-	s.change(func(b *wire.RegistryBatch) { b.Registrations = append(b.Registrations, recordToWire(id, rec)) })
+	s.change(func(b *wire.RegistryBatch) {
+		if len(b.Runs) == 0 || rec != s.last {
+			b.Runs, s.last = append(b.Runs, &wire.RegistrationRun{Registration: recordToWire(0, rec)}), rec
+		}
+		run := b.Runs[len(b.Runs)-1]
+		run.Shards = append(run.Shards, uint64(id))
+	})
 }
 
 func (s *store) putAcceptors(a acceptors) {

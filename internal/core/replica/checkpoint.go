@@ -81,6 +81,10 @@ func (c *checkpoints) storeCheckpoint(snapshot codec.Snapshot, entries []raft.En
 		}
 	}
 	c.replaced = nil
+	c.r.worker.Store(c.record(snapshot, entries), seq, then)
+}
+
+func (c *checkpoints) record(snapshot codec.Snapshot, entries []raft.Entry) codec.Record {
 	record := codec.Record{
 		Shard: c.r.id, Replica: c.r.Raft().Self.Replica, Kind: codec.RecordCheckpoint,
 		State: c.r.node.HardState(), Snapshot: &snapshot, Entries: entries,
@@ -88,8 +92,11 @@ func (c *checkpoints) storeCheckpoint(snapshot codec.Snapshot, entries []raft.En
 	if c.r.shared.Level() >= codec.SplitsLevel {
 		record.Splits = c.r.Log().Splits(snapshot.Meta.Index)
 	}
-	c.r.worker.Store(record, seq, then)
+	return record
 }
+
+// isWhole reports whether the latest checkpoint's snapshot is all in memory.
+func (c *checkpoints) isWhole() bool { return !c.forgotten && c.image.File == "" }
 
 // rewrite stores the present snapshot again, with the log that follows it.
 func (c *checkpoints) rewrite() {
@@ -104,9 +111,9 @@ func (c *checkpoints) rewrite() {
 // synced that far, or one in memory has been saved.
 func (c *checkpoints) Checkpoint() {
 	switch {
-	case c.r.stopped || c.checkpointing != 0 || c.r.Replaying():
+	case c.r.stopped || c.r.opening != nil || c.checkpointing != 0 || c.r.Replaying():
 		return
-	case c.r.queued < c.index || c.r.queued == c.index && !c.forgotten && c.image.File == "":
+	case c.r.queued < c.index || c.r.queued == c.index && c.isWhole():
 		c.rewrite()
 		return
 	}

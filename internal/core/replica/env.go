@@ -125,6 +125,8 @@ type Shared struct {
 	LowDisks atomic.Pointer[LowDisks]
 	// KeepsLogOnDisk is whether lagging members are caught up from the log on disk.
 	KeepsLogOnDisk bool
+	// Unopened counts the stored replicas whose state machines have yet to be reopened.
+	Unopened atomic.Int64
 	// Removed holds what is kept of replicas that were moved away.
 	Removed RemovedCopies
 

@@ -12,7 +12,8 @@ func (r *Replica) Reserving() bool { return r.optional != nil && r.optional.rese
 // the leader, one that is turned down is lost, and it sends another.
 func (c *checkpoints) offer(m *codec.Message) {
 	switch {
-	case c.r.HasPendingSplit() || c.r.Reserving():
+	// A replica that has not been reopened since the start has yet to reserve its own keys.
+	case c.r.HasPendingSplit() || c.r.Reserving() || len(m.Snapshot.Claim) > 0 && c.r.shared.Unopened.Load() > 0:
 		c.r.shared.DiscardImage(m.Snapshot.Image)
 		return
 	case len(m.Snapshot.Claim) == 0:

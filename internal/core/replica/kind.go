@@ -40,13 +40,18 @@ func (m *Machine) answerKindQuery() (answer []byte) {
 }
 
 // CommandFields returns the fields that the replica's typed commands can have, if
-// any. It reports false until the state machine has been opened.
+// any. It reports false while the state machine is not open.
 func (r *Replica) CommandFields() (fields msgpack.FieldSet, opened bool) {
-	if r.machine == nil || r.machine.link.Load() == nil {
-		return "", false
+	if r.machine != nil {
+		if link := r.machine.link.Load(); link != nil {
+			return link.Fields, true
+		}
 	}
-	return r.machine.link.Load().Fields, true
+	return "", false
 }
+
+// HasMachine reports whether the replica has a log, and so a state machine.
+func (r *Replica) HasMachine() bool { return r.machine != nil }
 
 // AfterMachine runs fn on the worker once the state machine has taken the steps
 // that are queued for it now.

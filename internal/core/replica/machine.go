@@ -44,6 +44,9 @@ type Machine struct {
 	reached              raft.SnapshotMeta // the last entry that was applied
 	marks                marks
 	monitor              *callMonitor // of the turn or job in progress
+	// reopenable is set if the open state machine may be closed while its shard sleeps,
+	// and closed once it has been.
+	reopenable, closed bool
 }
 
 // A machineQueue is the part of a machine that the worker uses for each entry.
@@ -153,6 +156,9 @@ func (m *Machine) run(a *Applier) {
 		s := &m.current.list[m.nextStep]
 		callers := m.current.callers[m.nextCaller:][:s.callers]
 		m.nextStep, m.nextCaller = m.nextStep+1, m.nextCaller+len(callers)
+		if m.closed {
+			m.openAgain()
+		}
 		if s.kind == stepPause {
 			pause = s.run
 		} else {
@@ -287,10 +293,16 @@ func (m *Machine) open() error {
 	if err != nil {
 		return fmt.Errorf("opening the state machine: %w", err)
 	}
-	m.state = state
+	m.setState(state)
+	closing, ok := m.durable.(interface{ ClosesWhileAsleep() bool })
+	m.reopenable = ok && closing.ClosesWhileAsleep()
+	return nil
+}
+
+func (m *Machine) setState(state shard.StateMachine) {
+	m.state, m.reopenable = state, false
 	m.durable, _ = state.(shard.Durable)
 	m.viewer, _ = state.(shard.Viewer)
-	return nil
 }
 
 // begin opens the state machine of a new shard.
@@ -350,7 +362,7 @@ func (m *Machine) destroy(done func(error)) {
 
 func (m *Machine) close() error {
 	closer, ok := m.state.(io.Closer)
-	m.state, m.durable, m.viewer = nil, nil, nil
+	m.setState(nil)
 	if !ok {
 		return nil
 	}

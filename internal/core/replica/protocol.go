@@ -37,7 +37,13 @@ func (e nodeEnv) Leaving(h shard.HostID) bool {
 // changes the node, it must call Flush.
 
 // CheckLeader wakes the replica, and has it make sure that the shard has a leader.
-func (r *Replica) CheckLeader() { r.node.CheckLeader() }
+func (r *Replica) CheckLeader() {
+	if r.opening != nil {
+		r.opening.checkLeader = true
+	} else {
+		r.node.CheckLeader()
+	}
+}
 
 // PeerDown tells of a host that is silent or has restarted. True asks for CheckLeader.
 func (r *Replica) PeerDown(h shard.HostID) bool {
@@ -59,6 +65,9 @@ func (r *Replica) HasSuccessor() bool { return r.node.HasSuccessor() }
 
 // BetterLeader returns the host that should lead instead, for balance, or zero.
 func (r *Replica) BetterLeader() shard.HostID { return r.node.BetterLeader() }
+
+// LeadsOutOfTurn reports whether the replica leads although balance asks for another.
+func (r *Replica) LeadsOutOfTurn() bool { return r.node.LeadsOutOfTurn() }
 
 // MinMatch returns the index up to which every member holds the log.
 func (r *Replica) MinMatch() uint64 { return r.node.MinMatch() }

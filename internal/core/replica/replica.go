@@ -32,9 +32,12 @@ type Replica struct {
 	health
 	optional *optional
 
-	seen    seen
-	stopped bool
-	failure error
+	// opening is nil unless the state machine is being reopened in the background.
+	opening *opening
+
+	seen              seen
+	stopped, unloaded bool
+	failure           error
 }
 
 // seen is what was last reported in events.
@@ -122,6 +125,8 @@ func (r *Replica) ensureOptional() *optional {
 // Step handles a protocol message.
 func (r *Replica) Step(m *codec.Message) {
 	switch {
+	case r.opening != nil:
+		r.opening.hold(r, m)
 	case m.Health != codec.Healthy:
 		r.health.note(m)
 	case m.Kind == raft.MsgTimeoutNow && r.health.hang != nil:
@@ -170,7 +175,7 @@ func (r *Replica) Tick() bool {
 // Flush carries out whatever the turn has made due. The order is that of a
 // write's way: gather, send, store, and apply what has committed.
 func (r *Replica) Flush() {
-	if r.stopped {
+	if r.stopped || r.opening != nil {
 		return
 	}
 	if err := r.node.Fault(); err != nil {
@@ -189,9 +194,6 @@ func (r *Replica) Flush() {
 	}
 	r.retention.trim()
 	r.report()
-	if r.Raft().Asleep {
-		r.shrink()
-	}
 }
 
 func (r *Replica) answerCommitted() {
@@ -273,17 +275,6 @@ func (r *Replica) notify(e Event) {
 		e.Commit = n.Log().Commit()
 	}
 	r.worker.Notify(e)
-}
-
-// shrink frees the buffers of a replica that has gone to sleep.
-func (r *Replica) shrink() {
-	r.retention.index.extents.Shrink()
-	r.writes.shrink()
-	r.reads.unconfirmed.Shrink()
-	r.reads.confirmed.Shrink()
-	if r.machine != nil {
-		r.machine.shrink()
-	}
 }
 
 // Status returns the replica's view of its shard.

@@ -12,6 +12,10 @@ import (
 
 // Handle takes a request, and keeps its Data. Every request gets one reply.
 func (r *Replica) Handle(q *codec.Request) {
+	if r.opening != nil {
+		r.refuse(q.Caller, raft.ErrNotLeader)
+		return
+	}
 	r.noteLeadership()
 	if r.Blocked() && r.Raft().Leading && q.Op.NeedsMachine() {
 		r.worker.Reply(codec.Reply{Shard: r.id, Caller: q.Caller, Code: codec.CodeNotYet, Index: r.Log().Commit(), Data: []byte(r.WhereStuck())})

@@ -105,38 +105,52 @@ func (s *Stored) splitAt(index uint64) (raft.Entry, bool) {
 // Restart brings a stored replica back. It opens the state machine, since one
 // on disk knows how much of the log is applied. If that fails, so has the replica.
 func Restart(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
-	snapshot, state := s.Snapshot.Meta.Index, s.State
-	last := s.last()
-	var m *Machine
-	var applied uint64
-	var err error
-	if snapshot != 0 {
-		m = newMachine(shared, w, id, s.Replica, s.Snapshot.Spec)
-		applied, err = m.reopen(s.Snapshot, last)
-		state.Commit = max(state.Commit, applied)
+	r := fromStored(shared, w, id, s)
+	if r.machine != nil {
+		applied, err := r.machine.reopen(s.Snapshot, s.last())
+		r.reopened(s, applied, err, func(step func()) { step() })
 	}
+	return r
+}
+
+// fromStored returns a replica whose state machine, if it has a log, is yet to be opened.
+func fromStored(shared *Shared, w Worker, id shard.ID, s *Stored) *Replica {
 	r := &Replica{id: id, shared: shared, worker: w}
-	r.init(raft.NewNode(nodeEnv{w, r}, raft.Addr{Replica: s.Replica, Host: shared.Host}, uint64(id),
-		raft.Stored{State: state, Snapshot: s.Snapshot.Meta, Splits: s.Splits, Evicted: s.Evicted, Entries: s.Entries}))
-	r.spec, r.machine, r.retention.index = s.Snapshot.Spec, m, s.index
-	r.checkpoints = checkpoints{r: r, index: snapshot, image: s.Snapshot.Image, claim: s.Snapshot.Claim, replayed: state.Commit}
-	if m == nil {
-		return r
+	r.startNode(s, s.State.Commit)
+	r.retention.index = s.index
+	r.checkpoints.index, r.checkpoints.image, r.checkpoints.claim = s.Snapshot.Meta.Index, s.Snapshot.Image, s.Snapshot.Claim
+	if s.Snapshot.Meta.Index != 0 {
+		r.createMachine(s.Snapshot.Spec)
 	}
-	m.onFailure = r.fail
+	return r
+}
+
+func (r *Replica) startNode(s *Stored, commit uint64) {
+	stored := raft.Stored{State: s.State, Snapshot: s.Snapshot.Meta, Splits: s.Splits, Evicted: s.Evicted, Entries: s.Entries}
+	stored.State.Commit, r.checkpoints.replayed = commit, commit
+	r.init(raft.NewNode(nodeEnv{r.worker, r}, raft.Addr{Replica: s.Replica, Host: r.shared.Host}, uint64(r.id), stored))
+}
+
+// reopened takes the outcome of reopen. The node must not have acted since it was made.
+// onMachine runs a function as the machine's next step.
+func (r *Replica) reopened(s *Stored, applied uint64, err error, onMachine func(func())) {
+	m := r.machine
+	if applied > s.State.Commit {
+		r.startNode(s, applied)
+	}
 	switch {
 	case err != nil:
 		m.failed.Store(true)
 		r.fail(err)
 	case applied != 0:
+		meta := r.Log().MetaAt(applied)
 		r.queued = applied
-		m.moveTo(r.Log().MetaAt(applied))
+		onMachine(func() { m.moveTo(meta) })
 		r.checkpoints.forgetLargeInline()
 		if split, ok := s.splitAt(applied); ok {
 			r.ensureOptional().splits.queue(split, nil)
 		}
 	}
-	return r
 }
 
 // reopen returns the index that the state machine is at, or zero if it must be

@@ -53,9 +53,9 @@ func (ss *splits) propose(q *codec.Request) error {
 }
 
 // HasPendingSplit reports whether the replica knows of a committed split that it has yet
-// to finish. Until it has, it must keep its log.
+// to finish, or cannot tell yet. Until it has, it must keep its log.
 func (r *Replica) HasPendingSplit() bool {
-	return !r.stopped && (r.optional != nil && r.optional.splits.running > 0 || r.Log().HasSplit(r.reached(), r.Log().Commit()))
+	return !r.stopped && (r.Opening() || r.optional != nil && r.optional.splits.running > 0 || r.Log().HasSplit(r.reached(), r.Log().Commit()))
 }
 
 // anyInLog reports whether the log has a split, committed or not, that is yet to be carried

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 
+	"github.com/rafthost/raft-host/internal/base/packing"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -30,7 +31,7 @@ func (t *Table) Append(b []byte) []byte {
 // Load replaces the table with one that Append wrote.
 func (t *Table) Load(b []byte) error {
 	in := codec.NewCursor(b)
-	*t = Table{maxClients: t.maxClients, maxBytes: t.maxBytes}
+	t.Reset()
 	t.readTime(&in)
 	t.watermark = in.Uint()
 	for in.More() {
@@ -98,4 +99,15 @@ func appendUints(b []byte, vs ...uint64) []byte {
 		b = binary.AppendUvarint(b, v)
 	}
 	return b
+}
+
+// Pack codes the table, which stays in this process.
+func (t *Table) Pack(c *packing.Coder) {
+	var b []byte
+	if !c.Unpacking() {
+		b = t.Append(nil)
+	}
+	if packing.Bytes(c, &b); c.Unpacking() {
+		_ = t.Load(b) // It cannot fail on what Append wrote.
+	}
 }

@@ -67,6 +67,9 @@ func New(c codec.ShardSpec) *Table {
 	return &Table{maxClients: c.MaxClients, maxBytes: c.MaxResultBytes}
 }
 
+// Reset empties the table.
+func (t *Table) Reset() { *t = Table{maxClients: t.maxClients, maxBytes: t.maxBytes} }
+
 // WithoutResults returns a table that remembers no client, but goes on from this one's
 // time and version of the application.
 func (t *Table) WithoutResults() *Table {

@@ -65,7 +65,9 @@ func (p *ShardStats) count(q *codec.Request) {
 
 // activity is a worker's table of ShardStats.
 type activity struct {
-	stats       []*ShardStats
+	stats []*ShardStats
+	// unloaded holds those of them whose replicas are not in memory, and so have no owner.
+	unloaded    map[shard.ID]*ShardStats
 	ticks       int
 	window      uint32
 	windowStart Instant
@@ -75,6 +77,11 @@ type activity struct {
 // addStats reports false if the table is full. A timed request may overfill it
 // until the window ends.
 func (o *ShardObserver) addStats(owner **ShardStats, id shard.ID, timed bool) bool {
+	if p := o.unloaded[id]; p != nil {
+		delete(o.unloaded, id)
+		*owner, p.owner = p, owner
+		return true
+	}
 	if len(o.stats) >= maxStats && !timed {
 		return false
 	}
@@ -137,20 +144,33 @@ func (o *ShardObserver) Tick() {
 func (o *ShardObserver) dropStats(from int, unwanted func(*ShardStats) bool) {
 	rest := slices.DeleteFunc(o.stats[from:], func(p *ShardStats) bool {
 		drop := unwanted(p) && len(p.waiting) == 0
-		if drop {
+		if drop && p.owner == nil {
+			delete(o.unloaded, p.shard)
+		} else if drop {
 			*p.owner = nil
 		}
 		return drop
 	})
 	if o.stats = o.stats[:from+len(rest)]; len(o.stats) == 0 {
-		o.stats = nil
+		o.stats, o.unloaded = nil, nil
 	}
+}
+
+// Unload must be told of a replica that is taken out of memory. Its figures stay.
+func (o *ShardObserver) Unload(p *ShardStats) {
+	if p == nil {
+		return
+	}
+	if o.unloaded == nil {
+		o.unloaded = make(map[shard.ID]*ShardStats)
+	}
+	o.unloaded[p.shard], p.owner, p.waiting, p.traced = p, nil, nil, nil
 }
 
 // Forget must be told of a replica that has been removed.
 func (o *ShardObserver) Forget(id shard.ID, p *ShardStats) {
 	delete(o.elections, id)
-	if p != nil {
+	if p = cmp.Or(p, o.unloaded[id]); p != nil {
 		p.waiting, p.traced, p.sampled = nil, nil, o.window-idleWindows
 	}
 }

@@ -280,7 +280,7 @@ func (x *Acceptors) GetSealed() uint64 {
 type RegistryBatch struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cluster       uint64                 `protobuf:"fixed64,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	Registrations []*Registration        `protobuf:"bytes,2,rep,name=registrations,proto3" json:"registrations,omitempty"`
+	Runs          []*RegistrationRun     `protobuf:"bytes,2,rep,name=runs,proto3" json:"runs,omitempty"`
 	Acceptors     *Acceptors             `protobuf:"bytes,3,opt,name=acceptors,proto3" json:"acceptors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -323,9 +323,9 @@ func (x *RegistryBatch) GetCluster() uint64 {
 	return 0
 }
 
-func (x *RegistryBatch) GetRegistrations() []*Registration {
+func (x *RegistryBatch) GetRuns() []*RegistrationRun {
 	if x != nil {
-		return x.Registrations
+		return x.Runs
 	}
 	return nil
 }
@@ -333,6 +333,59 @@ func (x *RegistryBatch) GetRegistrations() []*Registration {
 func (x *RegistryBatch) GetAcceptors() *Acceptors {
 	if x != nil {
 		return x.Acceptors
+	}
+	return nil
+}
+
+// A RegistrationRun gives several IDs the same registration, whose own shard is not set.
+type RegistrationRun struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Registration  *Registration          `protobuf:"bytes,1,opt,name=registration,proto3" json:"registration,omitempty"`
+	Shards        []uint64               `protobuf:"varint,2,rep,packed,name=shards,proto3" json:"shards,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RegistrationRun) Reset() {
+	*x = RegistrationRun{}
+	mi := &file_rafthost_wire_v1_registry_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RegistrationRun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RegistrationRun) ProtoMessage() {}
+
+func (x *RegistrationRun) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_wire_v1_registry_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RegistrationRun.ProtoReflect.Descriptor instead.
+func (*RegistrationRun) Descriptor() ([]byte, []int) {
+	return file_rafthost_wire_v1_registry_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RegistrationRun) GetRegistration() *Registration {
+	if x != nil {
+		return x.Registration
+	}
+	return nil
+}
+
+func (x *RegistrationRun) GetShards() []uint64 {
+	if x != nil {
+		return x.Shards
 	}
 	return nil
 }
@@ -355,7 +408,7 @@ type RegistryRequest struct {
 
 func (x *RegistryRequest) Reset() {
 	*x = RegistryRequest{}
-	mi := &file_rafthost_wire_v1_registry_proto_msgTypes[4]
+	mi := &file_rafthost_wire_v1_registry_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -367,7 +420,7 @@ func (x *RegistryRequest) String() string {
 func (*RegistryRequest) ProtoMessage() {}
 
 func (x *RegistryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_wire_v1_registry_proto_msgTypes[4]
+	mi := &file_rafthost_wire_v1_registry_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -380,7 +433,7 @@ func (x *RegistryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegistryRequest.ProtoReflect.Descriptor instead.
 func (*RegistryRequest) Descriptor() ([]byte, []int) {
-	return file_rafthost_wire_v1_registry_proto_rawDescGZIP(), []int{4}
+	return file_rafthost_wire_v1_registry_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RegistryRequest) GetStep() uint32 {
@@ -448,7 +501,7 @@ type RegistryReply struct {
 
 func (x *RegistryReply) Reset() {
 	*x = RegistryReply{}
-	mi := &file_rafthost_wire_v1_registry_proto_msgTypes[5]
+	mi := &file_rafthost_wire_v1_registry_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -460,7 +513,7 @@ func (x *RegistryReply) String() string {
 func (*RegistryReply) ProtoMessage() {}
 
 func (x *RegistryReply) ProtoReflect() protoreflect.Message {
-	mi := &file_rafthost_wire_v1_registry_proto_msgTypes[5]
+	mi := &file_rafthost_wire_v1_registry_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -473,7 +526,7 @@ func (x *RegistryReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegistryReply.ProtoReflect.Descriptor instead.
 func (*RegistryReply) Descriptor() ([]byte, []int) {
-	return file_rafthost_wire_v1_registry_proto_rawDescGZIP(), []int{5}
+	return file_rafthost_wire_v1_registry_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RegistryReply) GetAcceptors() *Acceptors {
@@ -530,11 +583,14 @@ const file_rafthost_wire_v1_registry_proto_rawDesc = "" +
 	"\tAcceptors\x12\x16\n" +
 	"\x06ballot\x18\x01 \x01(\x06R\x06ballot\x12\x14\n" +
 	"\x05hosts\x18\x02 \x03(\x06R\x05hosts\x12\x16\n" +
-	"\x06sealed\x18\x03 \x01(\x06R\x06sealed\"\xaa\x01\n" +
+	"\x06sealed\x18\x03 \x01(\x06R\x06sealed\"\x9b\x01\n" +
 	"\rRegistryBatch\x12\x18\n" +
-	"\acluster\x18\x01 \x01(\x06R\acluster\x12D\n" +
-	"\rregistrations\x18\x02 \x03(\v2\x1e.rafthost.wire.v1.RegistrationR\rregistrations\x129\n" +
-	"\tacceptors\x18\x03 \x01(\v2\x1b.rafthost.wire.v1.AcceptorsR\tacceptors\"\xdb\x01\n" +
+	"\acluster\x18\x01 \x01(\x06R\acluster\x125\n" +
+	"\x04runs\x18\x02 \x03(\v2!.rafthost.wire.v1.RegistrationRunR\x04runs\x129\n" +
+	"\tacceptors\x18\x03 \x01(\v2\x1b.rafthost.wire.v1.AcceptorsR\tacceptors\"m\n" +
+	"\x0fRegistrationRun\x12B\n" +
+	"\fregistration\x18\x01 \x01(\v2\x1e.rafthost.wire.v1.RegistrationR\fregistration\x12\x16\n" +
+	"\x06shards\x18\x02 \x03(\x04R\x06shards\"\xdb\x01\n" +
 	"\x0fRegistryRequest\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\rR\x04step\x12\x16\n" +
 	"\x06ballot\x18\x02 \x01(\x06R\x06ballot\x12\x16\n" +
@@ -561,27 +617,29 @@ func file_rafthost_wire_v1_registry_proto_rawDescGZIP() []byte {
 	return file_rafthost_wire_v1_registry_proto_rawDescData
 }
 
-var file_rafthost_wire_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_rafthost_wire_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_rafthost_wire_v1_registry_proto_goTypes = []any{
 	(*Claim)(nil),           // 0: rafthost.wire.v1.Claim
 	(*Registration)(nil),    // 1: rafthost.wire.v1.Registration
 	(*Acceptors)(nil),       // 2: rafthost.wire.v1.Acceptors
 	(*RegistryBatch)(nil),   // 3: rafthost.wire.v1.RegistryBatch
-	(*RegistryRequest)(nil), // 4: rafthost.wire.v1.RegistryRequest
-	(*RegistryReply)(nil),   // 5: rafthost.wire.v1.RegistryReply
+	(*RegistrationRun)(nil), // 4: rafthost.wire.v1.RegistrationRun
+	(*RegistryRequest)(nil), // 5: rafthost.wire.v1.RegistryRequest
+	(*RegistryReply)(nil),   // 6: rafthost.wire.v1.RegistryReply
 }
 var file_rafthost_wire_v1_registry_proto_depIdxs = []int32{
 	0, // 0: rafthost.wire.v1.Registration.claim:type_name -> rafthost.wire.v1.Claim
-	1, // 1: rafthost.wire.v1.RegistryBatch.registrations:type_name -> rafthost.wire.v1.Registration
+	4, // 1: rafthost.wire.v1.RegistryBatch.runs:type_name -> rafthost.wire.v1.RegistrationRun
 	2, // 2: rafthost.wire.v1.RegistryBatch.acceptors:type_name -> rafthost.wire.v1.Acceptors
-	1, // 3: rafthost.wire.v1.RegistryRequest.registrations:type_name -> rafthost.wire.v1.Registration
-	2, // 4: rafthost.wire.v1.RegistryReply.acceptors:type_name -> rafthost.wire.v1.Acceptors
-	1, // 5: rafthost.wire.v1.RegistryReply.registrations:type_name -> rafthost.wire.v1.Registration
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	1, // 3: rafthost.wire.v1.RegistrationRun.registration:type_name -> rafthost.wire.v1.Registration
+	1, // 4: rafthost.wire.v1.RegistryRequest.registrations:type_name -> rafthost.wire.v1.Registration
+	2, // 5: rafthost.wire.v1.RegistryReply.acceptors:type_name -> rafthost.wire.v1.Acceptors
+	1, // 6: rafthost.wire.v1.RegistryReply.registrations:type_name -> rafthost.wire.v1.Registration
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_wire_v1_registry_proto_init() }
@@ -595,7 +653,7 @@ func file_rafthost_wire_v1_registry_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_wire_v1_registry_proto_rawDesc), len(file_rafthost_wire_v1_registry_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -22,16 +22,28 @@ type watch struct {
 // inspect checks every replica of the process, and any that has just been removed.
 func (p *process) inspect() {
 	for i := range p.watches {
-		if v := &p.watches[i]; v.replica != nil && !v.replica.Running() {
+		switch v := &p.watches[i]; {
+		case v.replica == nil:
+		case v.replica.WasUnloaded():
+			if !p.host.world.calm {
+				p.host.world.reach(ReplicaUnloaded)
+			}
+		case !v.replica.Running():
 			p.check(p.host.world.groups[i], v)
 			*v = watch{}
 		}
 	}
+	present := make([]bool, len(p.watches))
 	p.engine.Peek(func(id shard.ID, r *replica.Replica) {
 		v := &p.watches[id-1]
-		v.replica = r
+		v.replica, present[id-1] = r, true
 		p.check(p.host.world.group(id), v)
 	})
+	for i := range p.watches {
+		if !present[i] { // It may have been loaded and removed in one turn.
+			p.watches[i] = watch{}
+		}
+	}
 }
 
 func (p *process) check(g *group, v *watch) {

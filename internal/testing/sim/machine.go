@@ -111,6 +111,16 @@ type durableMachine struct {
 	store *store
 	// handing is set from a split until its commit.
 	handing bool
+	closed  bool
+}
+
+func (m *durableMachine) ClosesWhileAsleep() bool { return m.host.id%2 == 0 }
+
+func (m *durableMachine) Close() error {
+	if m.closed = true; m.host.process != nil && m.store.latest().index != 0 {
+		m.group.world.reach(MachineClosed)
+	}
+	return nil
 }
 
 // Restore leaves rubbish on the disk until the commit that follows it.
@@ -139,6 +149,9 @@ func (m *durableMachine) Restore(r io.Reader) error {
 }
 
 func (m *durableMachine) Commit(mark shard.Mark) error {
+	if m.closed {
+		m.group.failf(m.host, "unloading: a state machine is used after it was closed")
+	}
 	m.host.checkLevel("stores", checkReleasedMark, mark.Data)
 	marks := slices.Clone(m.store.latest().marks)
 	for len(marks) <= int(mark.Slot) {

@@ -77,6 +77,18 @@ var bugs = []bug{
 		"raft/snapshot.go",
 		"if n.commitSplits(meta.Position, m.Splits) {", "if false {",
 	}}},
+	{name: "a collection that passes over unloaded replicas", edits: []edit{{
+		"engine/collect.go",
+		"u != nil && (u.checkpointSegment >= s.firstKept || s.copyPacked(u))", "u != nil",
+	}}},
+	{name: "an unloaded replica's old image stored as its latest", edits: []edit{{
+		"replica/pack.go",
+		"p.current = k.index == last && k.isWhole() &&", "p.current =",
+	}}},
+	{name: "a replica loaded without its results", edits: []edit{{
+		"replica/pack.go",
+		"	m.table.Pack(c)\n", "",
+	}}},
 	{name: "a field of level 2 sent at level 1", check: "level: host . sends", edits: []edit{{
 		"codec/split.go",
 		"len(m.Splits) > 0 && level < SplitsLevel", "false",

@@ -50,6 +50,8 @@ const (
 	ReplicaRemoved     State = "a replica deleted"
 	SnapshotStreamed   State = "a snapshot streamed"
 	ShardSlept         State = "a shard asleep in the storm"
+	ReplicaUnloaded    State = "a replica unloaded in the storm"
+	MachineClosed      State = "a state machine closed while its shard slept"
 	LogCollected       State = "a log collected"
 	PowerCut           State = "a power cut inside a disk operation"
 	SyncFailed         State = "a failed sync"
@@ -73,7 +75,7 @@ const (
 // States lists them all.
 var States = []State{
 	CrashWhileJoint, ConfigOverwritten, SnapshotWhileJoint, RemovedLeader, ChangeCancelled, ChangeHeld,
-	ReplicaRemoved, SnapshotStreamed, ShardSlept, LogCollected, PowerCut, SyncFailed,
+	ReplicaRemoved, SnapshotStreamed, ShardSlept, ReplicaUnloaded, MachineClosed, LogCollected, PowerCut, SyncFailed,
 	WriteRepeated, WriteExpired, WriteDone, ReadDone,
 	ShardSplit, SplitResumed, OverlapRefused, WriteInherited, VoterLost, FrozenUnheard,
 	ReplicaIDReused, LevelRaised, ShardRemoved, LogReadBack, PiecesSent,

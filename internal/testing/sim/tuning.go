@@ -20,8 +20,9 @@ type tuning struct {
 	// only if no shard depends on it, which is seldom so when it varies.
 	voters  int
 	workers int
-	// crowded is as engine.Config.CrowdedShards.
-	crowded     int
+	// These are as in engine.Config.
+	crowdedShards, unloadTicks, shardsAtStart int
+
 	maxClients  uint64
 	memoryBytes int64
 	// catchUpBytes is the log that is kept on disk for replicas that lag.
@@ -78,7 +79,7 @@ func newTuning(w *world) tuning {
 		chores:    swarm.NewMix(w.random, chores()),
 	}
 	t.catchUpBytes = pick[int64](w, 0, logBytes/2, 1<<20)
-	t.crowded = pick(w, 0, 0, 1)
+	t.crowdedShards, t.unloadTicks, t.shardsAtStart = pick(w, 0, 0, 1), pick(w, 0, 1, 1, 5), pick(w, 0, -1, 1)
 	// Some states need several settings together, which independent draws seldom give.
 	switch w.random.IntN(4) {
 	case 0: // Shards move often, with hosts to spare, and leaders freeze.
