@@ -70,6 +70,9 @@ type Config struct {
 	// SnapshotConcurrency bounds the snapshots in transfer, each way. Unless it is
 	// 1, one of them is always left for other peers. The default is 4.
 	SnapshotConcurrency int
+	// FeedBytes is how much of its latest events a shard keeps once this host watches it, and
+	// so how old a cursor may be. It should be the same on all hosts. The default is 16 MiB.
+	FeedBytes int64
 
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
@@ -94,6 +97,7 @@ type Config struct {
 const (
 	defaultBytes        = 256 << 20
 	defaultCatchUpBytes = 1 << 30
+	defaultFeedBytes    = 16 << 20
 	minBytes            = 64 << 10
 	minElectionTimeout  = 10 * time.Millisecond
 
@@ -112,6 +116,7 @@ func (c Config) withDefaults() Config {
 	c.CatchUpBytes = cmp.Or(c.CatchUpBytes, defaultCatchUpBytes)
 	c.MemoryBytes = cmp.Or(c.MemoryBytes, defaultBytes)
 	c.SnapshotConcurrency = cmp.Or(c.SnapshotConcurrency, 4)
+	c.FeedBytes = cmp.Or(c.FeedBytes, defaultFeedBytes)
 	c.MaxLevel = cmp.Or(c.MaxLevel, level.Max)
 	c.SlowRequest = cmp.Or(c.SlowRequest, 25*time.Millisecond)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
@@ -130,6 +135,8 @@ func (c Config) check() error {
 		return fmt.Errorf("MaxLevel is %d, and this release speaks only up to level %d", c.MaxLevel, level.Max)
 	case c.SlowRequest > 0 && c.SlowRequest < time.Millisecond:
 		return fmt.Errorf("SlowRequest is %v, and must be at least 1ms, or negative", c.SlowRequest)
+	case c.FeedBytes < 0:
+		return errors.New("FeedBytes cannot be negative")
 	case c.SnapshotConcurrency < 0:
 		return errors.New("SnapshotConcurrency cannot be negative")
 	}

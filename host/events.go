@@ -106,6 +106,7 @@ func (h *Host) logEvent(e replica.Event) {
 
 func (h *Host) observe(e replica.Event) {
 	h.logEvent(e)
+	h.observeForFeeds(e)
 	ev := &h.events
 	ev.mu.Lock()
 	defer ev.mu.Unlock()

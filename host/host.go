@@ -15,6 +15,7 @@ import (
 	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/internal/core/engine"
+	"github.com/rafthost/raft-host/internal/core/feeds"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/internal/core/telemetry"
@@ -35,6 +36,7 @@ type Host struct {
 	events   events
 	ids      *registrar
 	copies   *copies
+	feeds    *feeds.Hub
 	// stopMetrics is nil until metrics are observed.
 	stopMetrics         func() error
 	unregisterLockWaits func()
@@ -61,6 +63,8 @@ func Open(config Config) (*Host, error) {
 	h.mesh.Handle(forceCall, h.serveForce)
 	h.mesh.Handle(kindsCall, h.serveKinds)
 	h.openJournal()
+	h.mesh.Handle(feeds.SubscribeCall, h.feeds.ServeSubscribe)
+	h.mesh.Handle(feeds.PushCall, h.feeds.ServePush)
 	h.copies = newCopies(h)
 	h.mesh.Start(endpoint{h.engine, h.receiver})
 	go h.run()
@@ -96,6 +100,7 @@ func (h *Host) open() (err error) {
 	}
 	streams := snapshotstream.Config{BytesPerSecond: c.SnapshotBytesPerSecond, Concurrency: c.SnapshotConcurrency, Compress: true}
 	h.sender, h.receiver = snapshotstream.NewSender(streams), snapshotstream.NewReceiver(streams)
+	h.feeds = h.newFeeds()
 	if h.engine, err = engine.Open(h.engineConfig()); err != nil {
 		return err
 	}
@@ -113,7 +118,7 @@ func (h *Host) engineConfig() engine.Config {
 		Factories: maps.Clone(c.Machines), Logger: c.Logger,
 		Telemetry: telemetry.Config{Traces: c.TracerProvider, Metrics: c.MeterProvider, Sample: c.Sample, Name: h.nameOf, Slow: c.SlowRequest, Heartbeat: h.heartbeat()},
 		Level:     h.Level, AppVersion: h.AppVersion,
-		OpenStream: h.openStream, Redial: h.mesh.Redial, Observe: h.observe, HostName: h.mesh.Name,
+		OpenStream: h.openStream, Redial: h.mesh.Redial, Observe: h.observe, HostName: h.mesh.Name, Publish: h.feeds.Publish,
 		// The transport, the log and the state machines need the other cores.
 		Workers: max(1, cores/2), Appliers: max(4, cores), Readers: max(1, cores/2), Senders: c.SnapshotConcurrency,
 		CatchUpBytes: max(0, c.CatchUpBytes), FreeBytes: h.dir.freeBytes,
@@ -164,6 +169,7 @@ func (h *Host) run() {
 		h.config.Logger.Error("the host has stopped", "error", err)
 	}
 	h.events.close()
+	h.feeds.Close()
 	released := make(chan error, 1)
 	go func() { released <- h.release() }()
 	h.closeErr = h.awaitRelease(released)

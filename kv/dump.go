@@ -62,7 +62,7 @@ func (db *DB) dump(id shard.ID, least uint64, w io.Writer) (index uint64, err er
 	if err != nil || c.index < least {
 		return 0, err
 	}
-	_, err = (&snapshot{view, c.shardState}).WriteTo(w)
+	_, err = (&snapshot{Snapshot: view, state: c.shardState}).WriteTo(w)
 	return c.index, err
 }
 
@@ -179,7 +179,8 @@ func (d *dumpReader) next() error {
 
 // Load stores a part that [ReadDump] gave, with its keys' versions and expiries,
 // in whichever shards own them now. It leaves alone the keys that exist, so it is
-// safe to repeat. It is meant for a store that nobody else writes to yet.
+// safe to repeat. It is meant for a store that nobody else writes to yet. It ends
+// the watches of those shards, and their cursors.
 func (s *Store) Load(ctx context.Context, part []byte) error {
 	if len(part) >= shard.MaxCommandBytes {
 		return fmt.Errorf("%w: a part of a dump has %d bytes, and the limit is 9 MiB", ops.ErrTxnTooLarge, len(part))
@@ -217,6 +218,9 @@ func (m *machine) load(d *decoder) ([]byte, error) {
 		return []byte{statusWrongRange}, d.err()
 	}
 	m.version = max(m.version, version)
+	if m.history != nil {
+		m.history.Stop()
+	}
 	for d.More() {
 		key, value := d.Bytes(), d.Bytes()
 		if !d.require(len(key) >= slotKeyBytes) {

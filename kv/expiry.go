@@ -18,6 +18,10 @@ import (
 // A key ceases to exist when its shard's clock reaches its expiry. Dropping its
 // bytes after that changes nothing that a read or a snapshot shows, so each
 // replica does so from its own index. It needs the log only to move the clock.
+//
+// While a shard records events, an expiry is one, and all replicas must emit the same.
+// A sweep then counts only the keys that owe an event, which all replicas have, and
+// goes on from a slot that they agree on.
 
 const (
 	// sweepKeys bounds the work of one sweep command.
@@ -25,6 +29,8 @@ const (
 	// sweepDelay gathers expiries into one sweep. Up to as much again is added at
 	// random, so that one replica's sweep usually spares the others theirs.
 	sweepDelay = time.Second
+	// watchedSweepDelay takes its place while watchers wait for expiries.
+	watchedSweepDelay = 50 * time.Millisecond
 	// sweepRetry is the wait after a sweep that this replica has not applied.
 	sweepRetry = 10 * time.Second
 	// sweepPause is the least time between two rounds of sweeps.
@@ -60,14 +66,33 @@ func (s *sweepState) note(expires int64) {
 
 // reclaim drops some of the keys that have expired.
 func (m *machine) reclaim(x *execution) error {
-	s := &m.sweep
+	s, recording := &m.sweep, m.recording()
 	s.changed = true
 	if s.due == 0 || s.due > m.clock {
+		if recording {
+			m.history.sweepSlot = 0
+		}
 		return nil
 	}
-	if !s.inPass {
+	switch {
+	case !recording && s.inPass:
+	case !recording || m.history.sweepSlot == 0:
 		s.inPass, s.next, s.passDue = true, m.first, 0
+	case !s.inPass || s.next != m.history.sweepSlot:
+		// This replica did not see the start of the pass, so it learns nothing from its end.
+		s.inPass, s.next, s.passDue = true, m.history.sweepSlot, s.due
 	}
+	err := m.sweepSlots(x, recording)
+	if recording {
+		if m.history.sweepSlot = 0; s.inPass {
+			m.history.sweepSlot = s.next
+		}
+	}
+	return err
+}
+
+func (m *machine) sweepSlots(x *execution, recording bool) error {
+	s := &m.sweep
 	r, err := m.reader()
 	if err != nil {
 		return err
@@ -77,17 +102,33 @@ func (m *machine) reclaim(x *execution) error {
 		for ok := it.SeekGE(appendSlot(nil, prefixExpiry, s.next)); ok; {
 			entry := it.Key()
 			s.next = slotOf(entry)
-			if expires := int64(binary.BigEndian.Uint64(entry[slotKeyBytes:])); expires > m.clock {
+			expires := int64(binary.BigEndian.Uint64(entry[slotKeyBytes:]))
+			if expires > m.clock {
 				s.passDue = earliest(s.passDue, expires)
 				x.key = appendSlot(x.key[:0], prefixExpiry, s.next+1)
 				ok = it.SeekGE(x.key)
 				continue
 			}
-			if budget--; budget < 0 {
-				return nil
-			}
 			x.key = appendDataKey(x.key[:0], s.next, entry[slotKeyBytes+8:])
-			if err := errors.Join(m.dropIfExpired(x.key), m.delete(entry, 0)); err != nil {
+			var stored record
+			var size int
+			if err := m.getRecord(x.key, func(r record) { stored, size = record{version: r.version, expires: r.expires}, len(r.value) }); err != nil {
+				return err
+			}
+			// An entry that no longer holds leaves its key to the one that does.
+			holds := stored.expires == expires
+			if !recording || holds && m.owesEvent(stored) {
+				if budget--; budget < 0 {
+					return nil
+				}
+			}
+			if holds {
+				m.emitIfExpired(x.key[slotKeyBytes:], stored)
+				if err := errors.Join(m.delete(x.key, size), m.keyIndex.put(x.key[slotKeyBytes:], record{})); err != nil {
+					return err
+				}
+			}
+			if err := m.delete(entry, 0); err != nil {
 				return err
 			}
 			ok = it.Next()
@@ -95,14 +136,6 @@ func (m *machine) reclaim(x *execution) error {
 		s.inPass, s.due = false, s.passDue
 		return nil
 	})
-}
-
-func (m *machine) dropIfExpired(key []byte) error {
-	expired, size := false, 0
-	if err := m.getRecord(key, func(r record) { expired, size = r.expiredBy(m.clock), len(r.value) }); err != nil || !expired {
-		return err
-	}
-	return errors.Join(m.delete(key, size), m.keyIndex.put(key[slotKeyBytes:], record{}))
 }
 
 func (m *machine) scheduleSweep() {
@@ -116,7 +149,11 @@ func (m *machine) scheduleSweep() {
 	default:
 		// A day's cap keeps the sum in range, at the cost of one idle sweep a day.
 		due := min(max(m.sweep.due, now), now+(24*time.Hour).Milliseconds())
-		m.db.sweeps.set(m.id, due+(sweepDelay+rand.N(sweepDelay)).Milliseconds())
+		delay := sweepDelay
+		if m.recording() {
+			delay = watchedSweepDelay
+		}
+		m.db.sweeps.set(m.id, due+(delay+rand.N(delay)).Milliseconds())
 	}
 }
 

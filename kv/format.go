@@ -13,7 +13,8 @@ import (
 //
 //	'd' slot:2 key             version, expiry, value
 //	'f'                        formatPlain, or formatIndexed once 'y' and 'z' may be used
-//	's' shard:8 0x00           shardState, applied index, earliest expiry
+//	'h' shard:8 end:8          the piece of the shard's history of events that ends at that offset
+//	's' shard:8 0x00           shardState, applied index, earliest expiry, history if it has one
 //	's' shard:8 0x01 slot:4    the host's mark
 //	'w' slot:2 bucket:1        last version at which a key of the bucket was deleted or given an expiry
 //	'x' slot:2 expiry:8 key    (empty)
@@ -26,13 +27,14 @@ import (
 // after a split. It comes last and has tables of its own, so that the compactions of
 // writes that leave it alone do not rewrite it.
 const (
-	prefixData   = 'd'
-	prefixFormat = 'f'
-	prefixShard  = 's'
-	prefixStamp  = 'w'
-	prefixExpiry = 'x'
-	prefixBuild  = 'y'
-	prefixIndex  = 'z'
+	prefixData    = 'd'
+	prefixFormat  = 'f'
+	prefixHistory = 'h'
+	prefixShard   = 's'
+	prefixStamp   = 'w'
+	prefixExpiry  = 'x'
+	prefixBuild   = 'y'
+	prefixIndex   = 'z'
 
 	formatPlain   = "1"
 	formatIndexed = "2"

@@ -10,7 +10,7 @@ import (
 const regionSlots = 256
 
 // Garbage is counted by slot for data, and in one counter for each of these prefixes.
-var auxiliaryPrefixes = [...]byte{prefixIndex, prefixStamp, prefixExpiry}
+var auxiliaryPrefixes = [...]byte{prefixIndex, prefixStamp, prefixExpiry, prefixHistory}
 
 func garbageLayout() pebbledb.Layout {
 	layout := pebbledb.Layout{Counter: counterOf, LastCounter: lastCounterOf}

@@ -22,6 +22,7 @@ type machine struct {
 	staged
 	sweep    sweepState
 	keyIndex keyIndex
+	history  *history
 	// childSlots is set from a split until its commit.
 	childSlots *childSlots
 	// holding is set once the replica is known to hold its slots.
@@ -47,7 +48,7 @@ func (db *DB) open(id shard.ID, initial span) (*machine, error) {
 		return nil, err
 	}
 	if c.found {
-		m.shardState, m.sweep.due = c.shardState, c.due
+		m.shardState, m.sweep.due, m.history = c.shardState, c.due, c.history
 	}
 	if m.sweep.due != 0 {
 		m.scheduleSweep()
@@ -63,14 +64,15 @@ func (db *DB) open(id shard.ID, initial span) (*machine, error) {
 // start of a restore, until the replica commits.
 type commit struct {
 	shardState
-	index uint64
-	due   int64
-	found bool
+	index   uint64
+	due     int64
+	history *history
+	found   bool
 }
 
 func readCommit(r pebble.Reader, id shard.ID) (c commit, err error) {
-	c.found, err = lookUp(r, appendShardKey(nil, id, partState), func(value []byte) (err error) {
-		c.shardState, c.index, c.due, err = decodeCommit(value)
+	_, err = lookUp(r, appendShardKey(nil, id, partState), func(value []byte) (err error) {
+		c, err = decodeCommit(value)
 		return err
 	})
 	if err != nil {
@@ -79,16 +81,19 @@ func readCommit(r pebble.Reader, id shard.ID) (c commit, err error) {
 	return c, nil
 }
 
-func (m *machine) stageState(id shard.ID, s *shardState, index uint64) error {
+func (m *machine) stageState(id shard.ID, s *shardState, h *history, index uint64) error {
+	if err := m.stageHistory(id, h); err != nil {
+		return err
+	}
 	var key [16]byte
-	var value [96]byte
-	return m.set(appendShardKey(key[:0], id, partState), appendNumbers(s.appendTo(value[:0]), index, uint64(m.sweep.due)), nil)
+	var value [160]byte
+	return m.set(appendShardKey(key[:0], id, partState), h.appendTo(appendNumbers(s.appendTo(value[:0]), index, uint64(m.sweep.due))), nil)
 }
 
-func decodeCommit(value []byte) (s shardState, index uint64, due int64, err error) {
+func decodeCommit(value []byte) (commit, error) {
 	d := newDecoder(value)
-	s, index, due = d.shardState(), d.Uint(), d.time()
-	return s, index, due, d.finish()
+	c := commit{shardState: d.shardState(), index: d.Uint(), due: d.time(), history: d.history(), found: true}
+	return c, d.finish()
 }
 
 // smallReplyBytes is room for the reply to one put.
@@ -104,7 +109,10 @@ func (m *machine) Apply(commands []shard.Command) error {
 			x.entry = entryLoad{index: c.Index}
 		}
 		m.clock = max(m.clock, c.Time.UnixMilli())
-		reply, err := m.apply(x, c.Data)
+		if m.history != nil {
+			m.history.at = stampOf(c)
+		}
+		reply, err := m.apply(x, c)
 		if err != nil {
 			return fmt.Errorf("applying entry %d: %w", c.Index, err)
 		}
@@ -121,9 +129,13 @@ func (m *machine) Apply(commands []shard.Command) error {
 	return nil
 }
 
+func stampOf(c *shard.Command) shard.Stamp {
+	return shard.Stamp{Index: c.Index, Number: c.Number, Time: c.Time}
+}
+
 // apply returns a reply that is valid until x is next used.
-func (m *machine) apply(x *execution, command []byte) ([]byte, error) {
-	d := newDecoder(command)
+func (m *machine) apply(x *execution, c *shard.Command) ([]byte, error) {
+	d := newDecoder(c.Data)
 	switch d.byte() {
 	case typeTxn:
 		d.view()
@@ -142,7 +154,11 @@ func (m *machine) apply(x *execution, command []byte) ([]byte, error) {
 		}
 		m.version++
 		m.flushed = m.version
+		m.emitFlush(part)
 		return []byte{statusOK}, errors.Join(m.clear(part), m.keyIndex.drop())
+	}
+	if ok, err := m.ApplyFeed(c.Data, stampOf(c)); ok {
+		return nil, err
 	}
 	return nil, errMalformed
 }
@@ -178,7 +194,7 @@ func (m *machine) Commit(mark shard.Mark) error {
 	}
 	var key [16]byte
 	err := errors.Join(
-		m.stageState(m.id, &m.shardState, mark.Index),
+		m.stageState(m.id, &m.shardState, m.history, mark.Index),
 		m.set(binary.BigEndian.AppendUint32(appendShardKey(key[:0], m.id, partMarks), mark.Slot), mark.Data, nil))
 	if err != nil {
 		return err
@@ -215,8 +231,8 @@ func (m *machine) ownKeys(from, to byte) *pebble.IterOptions {
 // Sync runs beside the other methods, so it uses only fields that never change.
 func (m *machine) Sync(index uint64) error {
 	return m.db.disk.Sync(index, m.ownKeys(partState, partMarks), func(value []byte) (durable uint64, err error) {
-		_, durable, _, err = decodeCommit(value)
-		return durable, err
+		c, err := decodeCommit(value)
+		return c.index, err
 	})
 }
 
@@ -225,7 +241,7 @@ func (m *machine) Destroy() error {
 	m.cancelSweeps()
 	// A parent may be handing over slots right now. Its host then destroys them anew.
 	held, ok := m.db.slotOwners.of(m.id)
-	err := errors.Join(m.deleteRange(m.ownKeys(partState, partEnd)), m.keyIndex.drop())
+	err := errors.Join(m.deleteRange(m.ownKeys(partState, partEnd)), m.deleteRange(historyBounds(m.id)), m.keyIndex.drop())
 	if ok {
 		err = errors.Join(err, m.clear(held))
 	}
@@ -242,9 +258,9 @@ func (m *machine) Destroy() error {
 	return nil
 }
 
+// Close leaves the shard's sweeps scheduled, so that its keys expire on time if it is only unloaded.
 func (m *machine) Close() error {
 	m.discard()
-	m.cancelSweeps()
 	return nil
 }
 

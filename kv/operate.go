@@ -76,7 +76,7 @@ func (x *execution) modify(o *ops.Op, c *txnRecord, expires int64) (changed bool
 		if c.version == 0 {
 			return false, 0
 		}
-	case ops.Expire:
+	case ops.Expire, ops.Renew:
 		if c.version == 0 || o.Expiry.Mode <= ops.Keep && expires == c.expires {
 			return false, 0
 		}
@@ -103,7 +103,7 @@ func (x *execution) modify(o *ops.Op, c *txnRecord, expires int64) (changed bool
 		return false, refusal
 	}
 	c.value, c.owned, c.expires = value, owned, expires
-	x.store(o.Key, c, o.Kind != ops.Delete && !c.expiredBy(x.time))
+	x.store(o, c, o.Kind != ops.Delete && !c.expiredBy(x.time))
 	return true, 0
 }
 
@@ -112,7 +112,7 @@ func (x *execution) modify(o *ops.Op, c *txnRecord, expires int64) (changed bool
 func (x *execution) expiry(o *ops.Op, c *txnRecord) (expires int64, ok bool) {
 	expires = o.Expiry.Millis
 	switch {
-	case o.Kind != ops.Put && o.Kind != ops.Expire || o.Expiry.Mode == ops.Keep:
+	case o.Kind != ops.Put && o.Kind != ops.Expire && o.Kind != ops.Renew || o.Expiry.Mode == ops.Keep:
 		return c.expires, true
 	case o.Expiry.Mode == ops.Never:
 		return 0, true

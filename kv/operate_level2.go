@@ -12,7 +12,7 @@ import (
 // first release.
 func (s *Store) checkLevel(txn *ops.Txn) error {
 	if slices.ContainsFunc(txn.Ops, func(o ops.Op) bool { return o.Kind > ops.Expire }) && s.host.Level() < 2 {
-		return fmt.Errorf("copying, setting bits and adding floats need level 2: %w", shard.ErrNeedsUpgrade)
+		return fmt.Errorf("copying, renewing, setting bits and adding floats need level 2: %w", shard.ErrNeedsUpgrade)
 	}
 	return nil
 }
@@ -24,7 +24,7 @@ func (x *execution) copyFrom(o *ops.Op, c *txnRecord) (changed bool, err error) 
 		return false, err
 	}
 	c.value, c.owned, c.expires = source.value, source.owned, source.expires
-	x.store(o.Key, c, true)
+	x.store(o, c, true)
 	return true, nil
 }
 

@@ -27,7 +27,7 @@ func (h *slotOwners) load(db *pebble.DB) error {
 	return iterate(db, &pebble.IterOptions{LowerBound: []byte{prefixShard}, UpperBound: []byte{prefixShard + 1}}, func(it *pebble.Iterator) error {
 		for ok := it.First(); ok; {
 			id := shard.ID(binary.BigEndian.Uint64(it.Key()[1:]))
-			state, _, _, err := decodeCommit(it.Value())
+			state, err := decodeCommit(it.Value())
 			if err != nil {
 				return err
 			}

@@ -16,7 +16,9 @@ import (
 // A snapshot is a list of pairs, each part after its length as a uvarint:
 //
 //	snapshotMagic, shardState
-//	stored key, stored value    for each live 'd' key and each 'w' key, in order
+//	stored key, stored value    for each 'd' key that is live or owes an event, and each 'w' key, in order
+//	'h', history                if the shard was ever watched
+//	'h' end:8, bytes            for each piece of its history
 //	empty, empty
 const snapshotMagic = "RHKV\x01"
 
@@ -28,13 +30,20 @@ const (
 type snapshot struct {
 	*pebble.Snapshot
 	state shardState
+	// id and history are unset in a dump.
+	id      shard.ID
+	history *history
 }
 
 func (m *machine) Snapshot() (shard.Snapshot, error) {
 	if err := m.db.Err(); err != nil {
 		return nil, err
 	}
-	return &snapshot{m.pebble.NewSnapshot(), m.shardState}, nil
+	s := &snapshot{Snapshot: m.pebble.NewSnapshot(), state: m.shardState, id: m.id}
+	if m.history != nil {
+		s.history = new(*m.history)
+	}
+	return s, nil
 }
 
 func (s *snapshot) WriteTo(w io.Writer) (int64, error) {
@@ -45,11 +54,18 @@ func (s *snapshot) WriteTo(w io.Writer) (int64, error) {
 				err = s.each(prefix, pair)
 			}
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return s.writeHistory(pair)
 	})
 }
 
 func (s *snapshot) each(prefix byte, pair func(key, value []byte) error) error {
+	cutoff := s.state.clock
+	if s.history != nil && s.history.Recording() {
+		cutoff = s.history.since
+	}
 	return iterate(s.Snapshot, s.state.bounds(prefix), func(it *pebble.Iterator) error {
 		for ok := it.First(); ok; ok = it.Next() {
 			value, err := it.ValueAndErr()
@@ -57,7 +73,7 @@ func (s *snapshot) each(prefix byte, pair func(key, value []byte) error) error {
 			if err == nil && prefix == prefixData {
 				r, err = decodeRecord(value)
 			}
-			if err == nil && !r.expiredBy(s.state.clock) {
+			if err == nil && !r.expiredBy(cutoff) {
 				err = pair(it.Key(), value)
 			}
 			if err != nil {
@@ -96,10 +112,14 @@ func (m *machine) restore(p *pebbledb.PairReader) error {
 		if err := p.Next(); err != nil || len(p.Key) == 0 {
 			return err
 		}
-		if err := m.restorePair(p.Key, p.Value); err != nil {
+		restore := m.restorePair
+		if p.Key[0] == prefixHistory {
+			restore = m.restoreHistory
+		}
+		if err := restore(p.Key, p.Value); err != nil {
 			return err
 		}
-		if m.batch.Len() < pebbledb.RestoreBatchBytes {
+		if m.Staged() < pebbledb.RestoreBatchBytes {
 			continue
 		}
 		if err := errors.Join(m.write(), m.db.Err()); err != nil {
@@ -115,9 +135,9 @@ func (m *machine) reset(state shardState) error {
 		return errHeld
 	}
 	held, _ := m.db.slotOwners.of(m.id)
-	m.shardState, m.sweep = state, sweepState{changed: true}
+	m.shardState, m.sweep, m.history = state, sweepState{changed: true}, nil
 	// Written by itself, because clearing makes the batch an indexed one.
-	if err := errors.Join(m.clear(held), m.keyIndex.reset(), m.stageState(m.id, &state, 0)); err != nil {
+	if err := errors.Join(m.clear(held), m.deleteRange(historyBounds(m.id)), m.keyIndex.reset(), m.stageState(m.id, &state, nil, 0)); err != nil {
 		return err
 	}
 	if err := m.write(); err != nil || held == state.span {

@@ -65,7 +65,13 @@ func (m *machine) Split(child shard.Info) (shard.Snapshot, error) {
 	state := m.shardState
 	state.span = span{first, last, r.Generation}
 	m.last, m.generation, m.childSlots = first-1, r.Generation, &childSlots{child.ID, state.span}
-	return childSnapshotOf(state), errors.Join(m.stageState(child.ID, &state, 0), m.keyIndex.drop())
+	var childHistory *history
+	if m.recording() {
+		childHistory = &history{Log: m.history.Split(r), since: m.history.since}
+		childHistory.trimmed, _ = childHistory.Bounds()
+		m.history.sweepSlot, m.sweep.inPass = 0, false
+	}
+	return childSnapshotOf(state), errors.Join(m.stageState(child.ID, &state, childHistory, 0), m.keyIndex.drop())
 }
 
 // commitSplit ends a split, at its commit.
@@ -87,7 +93,7 @@ func (m *machine) inherit(state shardState) error {
 	if !c.found || c.index != 0 || c.shardState != state {
 		return errors.New("the keys that its parent left it are gone")
 	}
-	m.shardState, m.sweep = state, sweepState{due: c.due, changed: true}
+	m.shardState, m.sweep, m.history = state, sweepState{due: c.due, changed: true}, c.history
 	return m.keyIndex.drop()
 }
 

@@ -135,7 +135,9 @@ func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops
 	return nil
 }
 
-func grows(o ops.Op) bool { return o.Kind.Writes() && o.Kind != ops.Delete && o.Kind != ops.Expire }
+func grows(o ops.Op) bool {
+	return o.Kind.Writes() && o.Kind != ops.Delete && o.Kind != ops.Expire && o.Kind != ops.Renew
+}
 
 func (s *Store) currentMap(ctx context.Context) (*router.Map, error) {
 	if m := s.keys.Map(); m != nil {

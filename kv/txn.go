@@ -97,6 +97,8 @@ type storedValue struct {
 type change struct {
 	key []byte
 	txnRecord
+	// op is the last operation that changed the key, leaving out a Renew unless there was no other.
+	op ops.Kind
 }
 
 var executions = sync.Pool{New: func() any { return new(execution) }}
@@ -274,17 +276,23 @@ func (x *execution) stat(key []byte) (c txnRecord, err error) {
 	return c, err
 }
 
-// store records a key's new state, under a new version if the key exists.
-func (x *execution) store(key []byte, c *txnRecord, exists bool) {
-	x.version++
-	if c.version, c.size = x.version, len(c.value); !exists {
+// store records a key's new state, under a new version if the key exists and is not just renewed.
+func (x *execution) store(o *ops.Op, c *txnRecord, exists bool) {
+	key, op, renews := o.Key, o.Kind, o.Kind == ops.Renew && exists
+	if !renews {
+		x.version++
+		c.version = x.version
+	}
+	if c.size = len(c.value); !exists {
 		*c = txnRecord{indexed: c.indexed, stored: c.stored}
 	}
 	x.touched += c.size
 	x.m.db.sizes.note(key, c.size)
 	if i, ok := x.byKey[string(key)]; ok {
 		c.indexed, c.stored = x.changes[i].indexed, x.changes[i].stored
-		x.changes[i].txnRecord = *c
+		if x.changes[i].txnRecord = *c; !renews {
+			x.changes[i].op = op
+		}
 		return
 	}
 	if len(x.txn.Ops) > 1 {
@@ -293,15 +301,21 @@ func (x *execution) store(key []byte, c *txnRecord, exists bool) {
 		}
 		x.byKey[string(key)] = len(x.changes)
 	}
-	x.changes = append(x.changes, change{key, *c})
+	x.changes = append(x.changes, change{key, *c, op})
 }
 
+// stage is the one place where transactions change keys, so it also emits their events.
 func (x *execution) stage() error {
 	m := x.m
 	m.version = x.version
 	for i := range x.changes {
 		c := &x.changes[i]
 		x.key = appendDataKey(x.key[:0], x.slot, c.key)
+		if m.recording() && (c.op != ops.Renew || c.version == 0) {
+			if err := m.emitChange(x.key, c); err != nil {
+				return err
+			}
+		}
 		var err error
 		if c.version == 0 {
 			err = m.delete(x.key, c.stored.size)

@@ -22,7 +22,9 @@ func (m *typed[C, R, Q, A]) Apply(commands []Command) error {
 		if rejection, fault := m.commands.read(c.Data, &command); fault != nil {
 			return fault
 		} else if rejection != nil {
-			c.Result = encodeRejection(rejection)
+			if err := m.applyToFeed(c, rejection); err != nil {
+				return err
+			}
 			continue
 		}
 		result, err := m.CustomLogic.Apply(command, m.stampOf(c))
@@ -42,7 +44,9 @@ func (m *typed[C, R, Q, A]) applyBatch(batcher Batcher[C, R], commands []Command
 		if rejection, fault := m.commands.read(c.Data, &command); fault != nil {
 			return fault
 		} else if rejection != nil {
-			c.Result = encodeRejection(rejection)
+			if err := m.applyToFeed(c, rejection); err != nil {
+				return err
+			}
 		} else {
 			accepted, values, stamps = append(accepted, c), append(values, command), append(stamps, m.stampOf(c))
 		}

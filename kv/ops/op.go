@@ -47,6 +47,9 @@ const (
 	// IncrementFloat adds the number that Value spells to the key's, or to zero,
 	// as Redis's INCRBYFLOAT does. Without Return, it returns the sum in Value.
 	IncrementFloat
+	// Renew is Expire, except that the key keeps its version and watchers get no
+	// event. It keeps a lock or a registration alive.
+	Renew
 )
 
 // Writes reports whether the kind can change a key.
@@ -66,7 +69,7 @@ type Op struct {
 	Value []byte
 	// N and End are as the Kind says.
 	N, End int64
-	// Expiry is for Put and Expire. The other kinds keep the key's expiry.
+	// Expiry is for Put, Expire and Renew. The other kinds keep the key's expiry.
 	Expiry Expiry
 }
 
@@ -136,7 +139,7 @@ type Result struct {
 	// Value is for Get, GetRange, IncrementFloat and Return.
 	Value []byte
 	// Version is the key's version after the Op, or zero if it is absent. Every
-	// change gives a key a version higher than any that it had before.
+	// change but a Renew gives a key a version higher than any that it had before.
 	Version uint64
 	// N is the value's length after the Op, unless the Kind says otherwise.
 	N int64

@@ -135,14 +135,14 @@ func sameSlot(slot int, key []byte) (int, error) {
 
 func (o *Op) check() error {
 	switch {
-	case o.Kind < Get || o.Kind > Watch && o.Kind < Put || o.Kind > IncrementFloat:
+	case o.Kind < Get || o.Kind > Watch && o.Kind < Put || o.Kind > Renew:
 		return fmt.Errorf("%w: unknown kind of operation %d", ErrInvalid, o.Kind)
 	case o.If >= IfChained<<1:
 		return fmt.Errorf("%w: unknown condition %#x", ErrInvalid, uint8(o.If))
 	case o.Expiry.Mode > Absolute:
 		return fmt.Errorf("%w: unknown mode of expiry %d", ErrInvalid, o.Expiry.Mode)
-	case o.Expiry.Mode > Keep && o.Kind != Put && o.Kind != Expire:
-		return fmt.Errorf("%w: only Put and Expire take an expiry", ErrInvalid)
+	case o.Expiry.Mode > Keep && o.Kind != Put && o.Kind != Expire && o.Kind != Renew:
+		return fmt.Errorf("%w: only Put, Expire and Renew take an expiry", ErrInvalid)
 	case (o.Kind == SetRange || o.Kind == SetBit || o.Kind == ClearBit) && o.N < 0:
 		return fmt.Errorf("%w: the offset is negative", ErrInvalid)
 	case len(o.Value) > MaxValueBytes:

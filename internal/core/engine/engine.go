@@ -63,6 +63,8 @@ type Config struct {
 	HostName func(shard.HostID) string
 	// Observe is told of events, on the workers' goroutines. It must not wait.
 	Observe func(replica.Event)
+	// Publish is as in [replica.Shared].
+	Publish func(shard.ID, shard.Feed)
 
 	// Workers, Appliers and Senders size the pools for replicas, for state
 	// machines, and for snapshots on their way out.
@@ -156,7 +158,7 @@ func Open(c Config) (*Engine, error) {
 	e.peers.Store(new([]*peer))
 	e.shared = &replica.Shared{
 		Host: c.Host, Epoch: c.Epoch, Context: ctx, Factories: c.Factories, Now: c.Now, Recorder: recorder,
-		HostName: c.HostName, Logger: c.Logger,
+		HostName: c.HostName, Logger: c.Logger, Publish: c.Publish,
 		FS: c.FS, ImageDir: filepath.Join(c.Dir, ImageDir), InlineBytes: c.InlineBytes, OpenStream: c.OpenStream,
 		Level: c.Level, AppVersion: c.AppVersion,
 		Apply: runq.NewLanes[*replica.Machine](c.Workers), Jobs: runq.New[func()](), Sends: runq.New[func()](),

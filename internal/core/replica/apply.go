@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/rafthost/raft-host/internal/base/feedfmt"
 	"github.com/rafthost/raft-host/internal/base/numbering"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
@@ -142,6 +143,9 @@ func (m *Machine) takeQuery(q *step, caller codec.Caller, a *Applier) (later boo
 func (m *Machine) answer(query []byte) ([]byte, error) {
 	if string(query) == codec.KindQuery {
 		return m.answerKindQuery(), nil
+	}
+	if feedfmt.IsRequest(query) {
+		return m.answerFeedQuery(query)
 	}
 	return m.state.Query(query)
 }

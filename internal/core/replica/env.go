@@ -95,6 +95,8 @@ type Shared struct {
 	HostName  func(shard.HostID) string
 	Logger    *slog.Logger
 	Watchdog  Watchdog
+	// Publish, unless nil, takes the new events of a state machine after each of its turns.
+	Publish func(shard.ID, shard.Feed)
 
 	// Level and AppVersion return what the cluster has agreed on, as stored on this
 	// host. They are cheap, safe on any goroutine, and only rise. They limit what

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/rafthost/raft-host/internal/base/feedfmt"
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/shard"
@@ -31,7 +32,7 @@ type longRead struct {
 func (rd *longRead) size() int64 { return int64(len(rd.query)) + readOverhead }
 
 func (m *Machine) isLong(query []byte) bool {
-	return m.viewer != nil && m.shared.Reads != nil && string(query) != codec.KindQuery && m.viewer.IsLong(query)
+	return m.viewer != nil && m.shared.Reads != nil && string(query) != codec.KindQuery && !feedfmt.IsRequest(query) && m.viewer.IsLong(query)
 }
 
 // addLongRead reports false if there is no room for the read.

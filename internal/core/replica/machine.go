@@ -168,6 +168,7 @@ func (m *Machine) run(a *Applier) {
 		*s = step{}
 	}
 	m.commit(a)
+	m.publish()
 	m.monitor.enter(noMethod)
 	m.monitor = nil
 	m.backlog.Add(-done)

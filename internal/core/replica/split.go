@@ -90,6 +90,7 @@ func (ss *splits) queue(e raft.Entry, callers []codec.Caller) {
 			made, refusal, err = m.split(e.Data, meta, spec)
 			return wrap(fmt.Sprintf("splitting at entry %d", e.Index), err)
 		})
+		m.publish()
 		switch {
 		case ok && refusal != nil:
 			reply = codec.Refusal(refusal)

@@ -1,0 +1,79 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/rafthost/raft-host/feed"
+	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/router"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// FeedHeads returns, in key order, the ends of the histories of the shards that own some keys, as
+// [host.Shard.FeedHead] does. Together they cover those keys, even during a split. Each comes with
+// the range that its shard had then.
+func (k *Keys) FeedHeads(ctx context.Context, keys feed.Range) ([]feed.Head, []router.Range, error) {
+	type part struct {
+		head feed.Head
+		keys router.Range
+	}
+	parts, err := gather(ctx, k, keys.From, keys.End, func(ctx context.Context, s host.Shard, to router.Target) (part, error) {
+		head, err := s.FeedHead(ctx)
+		if err == nil && head.State.Generation > to.Generation {
+			err = router.ErrWrongRange
+		}
+		return part{head, to.Range}, err
+	})
+	heads, ranges := make([]feed.Head, len(parts)), make([]router.Range, len(parts))
+	for i, p := range parts {
+		heads[i], ranges[i] = p.head, p.keys
+	}
+	return heads, ranges, err
+}
+
+// Watch follows the events of a range of keys across shards and through splits, from o.After or
+// else from now. The context bounds only this call. The watcher must be closed.
+func (k *Keys) Watch(ctx context.Context, o feed.Options) (feed.Watcher, error) {
+	h, keys := k.cluster.host, o.Routed()
+	if keys.End != "" && keys.End <= keys.From {
+		return nil, fmt.Errorf("there are no keys to watch from %q up to %q", keys.From, keys.End)
+	}
+	if err := k.ready(ctx); err != nil {
+		return nil, err
+	}
+	if len(o.After.Places) == 0 {
+		heads, _, err := k.FeedHeads(ctx, keys)
+		if err != nil {
+			return nil, err
+		}
+		o.After = o.NewCursor(h.ClusterID())
+		for _, head := range heads {
+			o.After.Set(head.Place)
+		}
+	}
+	return h.Watch(ctx, o)
+}
+
+// Watch follows the events of the shard that has a name, as [host.Shard.Watch] does, or returns
+// an [ErrNoName]. A cursor from before the name was deleted is a [feed.ErrBadCursor].
+func (n *Names) Watch(ctx context.Context, name string, o feed.Options) (w feed.Watcher, err error) {
+	err = n.Do(ctx, name, func(ctx context.Context, s host.Shard) (err error) {
+		w, err = s.Watch(ctx, o)
+		return err
+	})
+	return w, err
+}
+
+// Watch is [Names.Watch], but first creates the shard if there is none, as Write does.
+func (t TypedNames[C, R, Q, A]) Watch(ctx context.Context, name string, o feed.Options) (feed.Watcher, error) {
+	w, err := t.Names.Watch(ctx, name, o)
+	if errors.Is(err, ErrNoName) && len(o.After.Places) == 0 {
+		var id shard.ID
+		if id, err = t.findOrCreate(ctx, name); err == nil {
+			return t.cluster.host.Shard(id).Watch(ctx, o)
+		}
+	}
+	return w, err
+}
