@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"unicode/utf8"
 
+	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 
@@ -29,18 +30,11 @@ func newRecord(e ops.Entry, withValue bool) record {
 	if e.Expires != 0 {
 		r.Expires = strconv.AppendInt(nil, e.Expires, 10)
 	}
-	r.Key, r.KeyBase64 = textOrBase64(e.Key)
+	r.Key, r.KeyBase64 = apiconv.TextOrBase64(e.Key)
 	if withValue {
-		r.Value, r.ValueBase64 = textOrBase64(e.Value)
+		r.Value, r.ValueBase64 = apiconv.TextOrBase64(e.Value)
 	}
 	return r
-}
-
-func textOrBase64(data []byte) (*string, *[]byte) {
-	if utf8.Valid(data) {
-		return new(string(data)), nil
-	}
-	return nil, &data
 }
 
 // parseRecord refuses whatever it would otherwise have to guess at or alter.

@@ -21,6 +21,7 @@ type daemonFlags struct {
 	logJSON              bool
 	logMiB, snapshotRate int64
 	splitMiB, cacheMiB   int64
+	watchHistoryMiB      int64
 	catchUpMiB           int64
 	minFreeMiB           int64
 	memoryMiB            int64
@@ -38,6 +39,7 @@ func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
 	flags.DurationVar(&f.cfg.Host.ElectionTimeout, "election-timeout", time.Second, "how long a silent leader is waited for")
 	flags.Int64Var(&f.logMiB, "raft-log-mib", 256, "MiB of Raft log on disk before it is collected")
 	flags.Int64Var(&f.catchUpMiB, "catch-up-mib", 1024, "MiB more of Raft log on disk for replicas that lag; -1 is none")
+	flags.Int64Var(&f.watchHistoryMiB, "watch-history-mib", 64, "MiB of its latest changes that a watched shard keeps for cursors")
 	flags.Int64Var(&f.memoryMiB, "memory-mib", 0, "MiB of memory for the process; 0 is its container's limit, or else 2048 for each host")
 	flags.Int64Var(&f.cacheMiB, "cache-mib", 0, "MiB of memory for the store's block cache; by default a 32nd of a host's memory")
 	flags.Int64Var(&f.snapshotRate, "snapshot-rate-mib", 48, "MiB a second for snapshots, each way; -1 is no limit")
@@ -68,6 +70,8 @@ func (f *daemonFlags) config(cmd *cobra.Command) (daemon.Config, error) {
 		return cfg, cmdline.Usagef("--raft-log-mib must be from 1 to %d", maxMiB)
 	case f.catchUpMiB < -1 || f.catchUpMiB == 0 || f.catchUpMiB > maxMiB:
 		return cfg, cmdline.Usagef("--catch-up-mib must be from 1 to %d, or -1", maxMiB)
+	case f.watchHistoryMiB < 1 || f.watchHistoryMiB > maxMiB:
+		return cfg, cmdline.Usagef("--watch-history-mib must be from 1 to %d", maxMiB)
 	case f.splitMiB < -1 || f.splitMiB == 0 || f.splitMiB > maxMiB:
 		return cfg, cmdline.Usagef("--split-mib must be from 1 to %d, or -1", maxMiB)
 	case cfg.ReplaceAfter == 0:
@@ -90,6 +94,7 @@ func (f *daemonFlags) config(cmd *cobra.Command) (daemon.Config, error) {
 	cfg.SplitBytes, cfg.CacheBytes, cfg.MemoryBytes = f.splitMiB<<20, f.cacheMiB<<20, f.memoryMiB<<20
 	cfg.Host.LogBytes, cfg.Host.SnapshotBytesPerSecond = f.logMiB<<20, f.snapshotRate<<20
 	cfg.MinFreeBytes, cfg.Host.CatchUpBytes = f.minFreeMiB<<20, f.catchUpMiB<<20
+	cfg.Host.FeedBytes = f.watchHistoryMiB << 20
 	cfg.Host.Logger = processOf(cmd).logger(&f.logLevel, f.logJSON)
 	return cfg, nil
 }

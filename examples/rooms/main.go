@@ -2,9 +2,9 @@
 // command operates. It runs the hosts a to d on loopback until it is interrupted.
 //
 //	go run ./examples/rooms -port 7900 -dir rooms-data
+//	curl -N 127.0.0.1:7902/rooms/lobby/events &
 //	curl 127.0.0.1:7900/rooms/lobby -d hello
 //	curl 127.0.0.1:7901/rooms/lobby
-//	raft-host shard list --endpoints 127.0.0.1:7900
 package main
 
 import (
@@ -22,12 +22,12 @@ import (
 	"os/signal"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/feed"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/shard"
 	"github.com/rafthost/raft-host/transport/identity"
@@ -41,18 +41,21 @@ const maxRoomBytes, errFull = 8 << 20, shard.Rejection("the room is full")
 type room struct {
 	Messages []string
 	Bytes    int
+	Events   feed.History
 }
 
-func (r *room) Apply(message string, _ shard.Stamp) (count int, err error) {
+func (r *room) Apply(message string, at shard.Stamp) (count int, err error) {
 	size := r.Bytes + len(message) + 8 // the encoding adds a few bytes to each message
 	if size > maxRoomBytes {
 		return 0, errFull
 	}
 	r.Messages, r.Bytes = append(r.Messages, message), size
+	r.Events.Emit(at, "", []byte(message))
 	return len(r.Messages), nil
 }
 
 func (r *room) Query(struct{}) ([]string, error) { return r.Messages, nil }
+func (r *room) Feed() shard.Feed                 { return &r.Events }
 
 var kind = shard.InMemory("room", &room{})
 
@@ -89,6 +92,9 @@ func routes(c *cluster.Cluster) http.Handler {
 		}
 		return append([]string{}, messages...), err
 	})
+	mux.Handle("GET /rooms/{name}/events", admin.ServeFeed(func(ctx context.Context, r *http.Request, o feed.Options) (feed.Watcher, error) {
+		return rooms.Watch(ctx, r.PathValue("name"), o)
+	}))
 	return mux
 }
 
@@ -101,44 +107,38 @@ func main() {
 	key, err := identity.FromKey(identity.GenerateKey()) // hosts in separate processes share a key file
 	check(err)
 	logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
-	founders := map[string]string{}
-	for i, name := range []string{"a", "b", "c", "d"} {
-		founders[name] = fmt.Sprint("127.0.0.1:", *port+i)
-	}
+	at := func(i int) string { return fmt.Sprint("127.0.0.1:", *port+i) }
+	founders := map[string]string{"a": at(0), "b": at(1), "c": at(2), "d": at(3)}
 
-	var starting, running sync.WaitGroup
-	var ready atomic.Int32
+	var running sync.WaitGroup
+	opened := make(chan *cluster.Cluster, len(founders))
 	for name, addr := range founders {
 		peers, err := quic.Config{Logger: logger}.Listen(addr, key)
 		check(err)
-		node := cluster.Config{
-			Host:  host.Config{Name: name, Dir: filepath.Join(*dir, name), Transport: peers, Founders: founders, Logger: logger},
-			Named: map[string]shard.Factory{kind.Name(): kind.Open},
-		}
-		opened := make(chan *cluster.Cluster, 1)
-		starting.Go(func() {
-			if c := <-opened; c != nil && c.Ready(ctx) == nil {
-				ready.Add(1)
-			}
-		})
+		node := cluster.Config{Named: map[string]shard.Factory{kind.Name(): kind.Open}}
+		node.Host = host.Config{Name: name, Dir: filepath.Join(*dir, name), Transport: peers, Founders: founders, Logger: logger}
 		running.Go(func() {
-			defer close(opened)
-			err := admin.Run(ctx, node, admin.Config{Addr: addr}, func(c *cluster.Cluster) http.Handler {
-				opened <- c
-				return routes(c)
-			})
+			var c *cluster.Cluster // it stays nil if the host cannot start
+			announce := sync.OnceFunc(func() { opened <- c })
+			err := admin.Run(ctx, node, admin.Config{Addr: addr}, func(own *cluster.Cluster) http.Handler { c = own; announce(); return routes(c) })
 			if _, portTaken := errors.AsType[*net.OpError](err); portTaken {
 				check(err)
-			} else if err != nil { // the others go on, as they should after "raft-host host remove"
+			} else if announce(); err != nil { // the others go on, as they should after "raft-host host remove"
 				logger.Error("a host has stopped", "host", name, "error", err)
 			}
 		})
 	}
-	if starting.Wait(); ready.Load() > 0 {
-		fmt.Printf("ready: %d hosts, from http://%s on\n", ready.Load(), founders["a"])
+	ready := 0
+	for range founders {
+		if c := <-opened; c != nil && c.Ready(ctx) == nil {
+			ready++
+		}
+	}
+	if ready > 0 {
+		fmt.Printf("ready: %d hosts, from http://%s on\n", ready, founders["a"])
 	}
 	if running.Wait(); ctx.Err() == nil {
-		check(errors.New("every host has stopped"))
+		log.Fatal("every host has stopped")
 	}
 }
 

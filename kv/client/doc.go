@@ -6,6 +6,9 @@
 // Calls that are made at the same time share a message to each host, so the
 // way to high throughput is one Client and many goroutines.
 //
+// [Client.Watch] follows the changes of keys. On top of it, [Client.Lock],
+// [Client.Campaign] and [Client.Register] each give a [Lease].
+//
 // After an error that is a [shard.ErrOutcomeUnknown], a write may have taken
 // effect, or may yet. After any other error it certainly did not. The store's
 // own refusals are the [ops.Refusal] values.

@@ -24,6 +24,7 @@ const (
 // A link is one pipeline to one host. Whatever queues up while a message is
 // being sent goes into the next, and replies come back in any order.
 type link struct {
+	addr    string
 	cluster uint64
 	host    shard.HostID
 	wake    runq.Signal

@@ -38,13 +38,14 @@ type links struct {
 	routesVersion atomic.Uint64 // of the client's routes
 	staleRoutes   runq.Signal   // It is notified when the routes may be out of date.
 
-	mu        sync.RWMutex
-	brokeAt   time.Time // when a link last went down
-	up        []*link
-	addresses map[shard.HostID]string
-	dials     map[string]*dial // by address
-	changed   chan struct{}    // closed and replaced when a dial ends
-	lastError error
+	mu         sync.RWMutex
+	brokeAt    time.Time // when a link last went down
+	up         []*link
+	addresses  map[shard.HostID]string
+	dials      map[string]*dial // by address
+	changed    chan struct{}    // closed and replaced when a dial ends
+	lastError  error
+	watchLinks map[string]*watchLink // by address
 }
 
 // A dial is the history of one address.
@@ -57,7 +58,7 @@ type dial struct {
 }
 
 func newLinks(pool *remote.Pool) *links {
-	ls := &links{pool: pool, staleRoutes: runq.NewSignal(), dials: map[string]*dial{}, changed: make(chan struct{})}
+	ls := &links{pool: pool, staleRoutes: runq.NewSignal(), dials: map[string]*dial{}, watchLinks: map[string]*watchLink{}, changed: make(chan struct{})}
 	ls.life, ls.stop = context.WithCancel(context.Background())
 	return ls
 }
@@ -215,6 +216,7 @@ func (ls *links) dial(addr string, maxWait time.Duration) {
 	d.busy = true
 	ls.work.Go(func() {
 		l := newLink()
+		l.addr = addr
 		err := ls.serve(l, addr, d)
 		failure, ok := errors.AsType[apiconv.RemoteError](err)
 		if !ok {

@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connectproto"
 
+	"github.com/rafthost/raft-host/feed"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/shard"
@@ -55,6 +56,8 @@ var causes = []struct {
 	{ops.ErrInvalid, pb.Reason_REASON_INVALID, connect.CodeInvalidArgument},
 	{ops.ErrOverloaded, pb.Reason_REASON_OVERLOADED, connect.CodeResourceExhausted},
 	{ops.ErrLowDisk, pb.Reason_REASON_LOW_DISK, connect.CodeResourceExhausted},
+	{feed.ErrCursorLost, pb.Reason_REASON_CURSOR_LOST, connect.CodeOutOfRange},
+	{feed.ErrBadCursor, pb.Reason_REASON_BAD_CURSOR, connect.CodeInvalidArgument},
 	{ErrDenied, pb.Reason_REASON_DENIED, connect.CodePermissionDenied},
 	{ErrNoSuchShard, pb.Reason_REASON_SHARD_NOT_FOUND, connect.CodeNotFound},
 	{shard.ErrUnknownHost, pb.Reason_REASON_UNKNOWN_HOST, connect.CodeInvalidArgument},

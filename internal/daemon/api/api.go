@@ -39,6 +39,8 @@ var rules = map[string]rule{
 	rpc.KVServiceRoutesProcedure:         {role: admin.Read},
 	rpc.KVServiceTxnProcedure:            {role: admin.Read},
 	rpc.KVServicePipelineProcedure:       {role: admin.Read, long: true},
+	rpc.WatchServiceWatchProcedure:       {role: admin.Read, long: true},
+	rpc.WatchServiceWatchManyProcedure:   {role: admin.Read, long: true},
 	rpc.KVServicePutProcedure:            {role: admin.Write},
 	rpc.KVServiceDeleteProcedure:         {role: admin.Write},
 	rpc.KVServiceIncrementProcedure:      {role: admin.Write},
@@ -72,10 +74,12 @@ func Handler(ctx context.Context, cfg Config) http.Handler {
 	}
 	rpc.RegisterKVServiceHandler(server, keys)
 	rpc.RegisterRangeServiceHandler(server, keys)
+	rpc.RegisterWatchServiceHandler(server, keys)
 	rpc.RegisterBackupServiceHandler(server, &backupService{cfg.Store, ctx})
 	grpcreflect.Register(server, grpcreflect.WithNamer(grpcreflect.NamerFunc(services)))
 	mux := http.NewServeMux()
 	apiconv.Mount(meteredMux{mux}, server, chargeDecoding)
+	meteredMux{mux}.Handle("GET /watch", keys.watchOverHTTP(cfg.Serving))
 	return admin.Require(admin.Read, mux)
 }
 

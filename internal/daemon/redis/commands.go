@@ -135,13 +135,18 @@ func init() {
 		{syntax: "flushall [SYNC|ASYNC]", arity: -1, role: admin.Admin, run: (*conn).flushAll},
 		{syntax: "flushdb [SYNC|ASYNC]", arity: -1, role: admin.Admin, run: (*conn).flushAll},
 
+		{syntax: "subscribe channel...", arity: -2, role: read, run: subscribe(toChannel)},
+		{syntax: "psubscribe pattern...", arity: -2, role: read, run: subscribe(toPattern)},
+		{syntax: "unsubscribe [channel...]", arity: -1, role: read, run: unsubscribe(toChannel)},
+		{syntax: "punsubscribe [pattern...]", arity: -1, role: read, run: unsubscribe(toPattern)},
+
 		{syntax: "hello [2|3 [AUTH user token] [SETNAME name]]", arity: -1, role: anyone, run: (*conn).hello},
 		{syntax: "auth [user] token", arity: -2, role: anyone, run: (*conn).auth},
 		{syntax: "readonly", arity: 1, role: read, run: readMode(true)},
 		{syntax: "readwrite", arity: 1, role: read, run: readMode(false)},
 		{syntax: "info [section...]", arity: -1, role: read, run: (*conn).info},
 		{syntax: "client ID|INFO|GETNAME|SETNAME|SETINFO", arity: -2, role: read, run: subcommands(clientCommands)},
-		{syntax: "config GET pattern...", arity: -2, role: read, run: subcommands(configCommands)},
+		{syntax: "config GET pattern...|SET notify-keyspace-events flags", arity: -2, role: read, run: subcommands(configCommands)},
 		{syntax: "cluster SLOTS|SHARDS|NODES|INFO|MYID|KEYSLOT", arity: -2, role: read, run: subcommands(clusterCommands)},
 		{syntax: "command [COUNT|LIST|INFO|DOCS|GETKEYS]", arity: -1, role: read, run: (*conn).command},
 	} {
@@ -196,6 +201,9 @@ func (c *conn) dispatch(args [][]byte) {
 		err = cmd.run(c, args)
 	case c.multi.open:
 		err = c.queue(cmd, slot, args)
+	case c.inSubscribedMode() && cmd.name == "ping":
+		c.runBatch()
+		err = c.pingSubscribed(args)
 	case cmd.plan != nil:
 		start := len(c.batch.ops)
 		var r reply
@@ -223,6 +231,9 @@ func (c *conn) admit(cmd *command, args [][]byte) (slot int, err error) {
 	}
 	if err := c.require(cmd.role, cmd.name); err != nil {
 		return noSlot, err
+	}
+	if c.inSubscribedMode() {
+		return noSlot, checkSubscribedMode(cmd.name)
 	}
 	return cmd.keys.slot(args)
 }

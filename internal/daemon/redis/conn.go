@@ -48,6 +48,7 @@ type conn struct {
 	name, libName, libVersion string
 	readOnly                  bool
 	multi                     multi
+	subscriber                *subscriber // nil until the connection subscribes
 }
 
 func (s *Server) serve(socket net.Conn) {
@@ -68,8 +69,11 @@ func (s *Server) serve(socket net.Conn) {
 
 	c.role = c.Policy.Role("")
 	for !c.closing && c.read() {
+		c.holdMessages(true)
 		c.consume()
+		c.holdMessages(false)
 	}
+	c.unsubscribeAll()
 	c.flush()
 	c.endMulti()
 	c.client.Give(cap(c.input) - minInputBytes)

@@ -59,7 +59,7 @@ func (c *conn) settings() [][2]string {
 	return [][2]string{
 		{"appendfsync", "always"}, {"appendonly", "yes"}, {"cluster-enabled", "yes"}, {"databases", "1"},
 		{"maxclients", strconv.Itoa(c.MaxClients)}, {"maxmemory", "0"}, {"maxmemory-policy", "noeviction"},
-		{"proto-max-bulk-len", strconv.Itoa(ops.MaxValueBytes)}, {"save", ""}, {"timeout", "0"},
+		{"notify-keyspace-events", "g$xKE"}, {"proto-max-bulk-len", strconv.Itoa(ops.MaxValueBytes)}, {"save", ""}, {"timeout", "0"},
 	}
 }
 
@@ -72,6 +72,13 @@ var configCommands = map[string]subcommand{"get": {-3, func(c *conn, args [][]by
 	}
 	c.w.pairs(len(found) / 2)
 	c.w.strings(found...)
+	return nil
+}}, "set": {-4, func(c *conn, args [][]byte) error {
+	// Libraries turn notifications on before they subscribe. They are always on.
+	if len(args) != 4 || !is(args[2], "notify-keyspace-events") {
+		return replyError("ERR CONFIG SET takes only notify-keyspace-events: raft-host does not support it for '" + excerpt(args[2]) + "'")
+	}
+	c.w.ok()
 	return nil
 }}}
 

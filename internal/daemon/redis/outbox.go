@@ -23,13 +23,13 @@ type outbox struct {
 	socket net.Conn
 	budget *budget.Bytes
 
-	mu      sync.Mutex
-	changed sync.Cond
-	queue   [][]byte
-	unsent  int
-	spare   []byte
-	closed  bool
-	err     error
+	mu          sync.Mutex
+	changed     sync.Cond
+	queue       [][]byte
+	unsent      int
+	spare       []byte
+	closed, cut bool
+	err         error
 }
 
 func newOutbox(socket net.Conn, b *budget.Bytes) *outbox {
@@ -50,6 +50,30 @@ func (o *outbox) put(buf []byte) (empty []byte, err error) {
 	}
 	empty, o.spare = o.spare, nil
 	return empty, o.err
+}
+
+// offer is put for a message that no command asked for. It does not wait, and reports false if
+// the client is too far behind.
+func (o *outbox) offer(buf []byte, maxUnsent int) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.cut || o.unsent > maxUnsent || o.unsent > chunkBytes && o.budget.Exceeded() {
+		return false
+	}
+	o.queue, o.unsent = append(o.queue, buf), o.unsent+cap(buf)
+	o.budget.Add(cap(buf))
+	o.changed.Broadcast()
+	return true
+}
+
+// cutOff refuses later offers, and closes the connection once its last words have had time to leave.
+func (o *outbox) cutOff() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.cut {
+		o.cut = true
+		time.AfterFunc(linger, func() { _ = o.socket.Close() })
+	}
 }
 
 // close makes run return once all is sent.

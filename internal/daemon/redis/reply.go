@@ -59,6 +59,7 @@ func (w *writer) either(kind3 byte, n int, kind2 byte, n2 int) {
 }
 
 func (w *writer) pairs(n int) { w.either('%', n, '*', 2*n) }
+func (w *writer) push(n int)  { w.either('>', n, '*', n) }
 func (w *writer) set(n int)   { w.either('~', n, '*', n) }
 
 func (w *writer) null()      { w.nothing('$') }

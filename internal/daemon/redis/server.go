@@ -60,6 +60,7 @@ type Server struct {
 	listener net.Listener
 	started  time.Time
 	surveyor surveyor
+	notifier notifier
 	// clients is the connections now open, and lastID all there have been.
 	clients, lastID atomic.Int64
 
@@ -75,6 +76,7 @@ func Serve(listener net.Listener, cfg Config) *Server {
 	s := &Server{Config: cfg, keys: cfg.Cluster.Keys(kv.Kind), listener: listener, started: time.Now()}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.reading, s.stopReading = context.WithCancel(s.life)
+	s.notifier.server, s.notifier.starting = s, make(chan struct{}, 1)
 	s.work.Go(s.accept)
 	return s
 }

@@ -61,7 +61,11 @@ const (
 	// not run this attempt.
 	Reason_REASON_EXPIRED Reason = 35
 	// The request needs a level that the cluster has not been raised to.
-	Reason_REASON_NEEDS_UPGRADE   Reason = 36
+	Reason_REASON_NEEDS_UPGRADE Reason = 36
+	// A watch's cursor is older than the kept history, or from before a restore.
+	Reason_REASON_CURSOR_LOST Reason = 48
+	// The text is no cursor, or is the cursor of a watch of other keys.
+	Reason_REASON_BAD_CURSOR      Reason = 49
 	Reason_REASON_SHARD_NOT_FOUND Reason = 64
 	Reason_REASON_UNKNOWN_HOST    Reason = 65
 	Reason_REASON_NO_VOTERS       Reason = 66
@@ -98,6 +102,8 @@ var (
 		34: "REASON_UNAVAILABLE",
 		35: "REASON_EXPIRED",
 		36: "REASON_NEEDS_UPGRADE",
+		48: "REASON_CURSOR_LOST",
+		49: "REASON_BAD_CURSOR",
 		64: "REASON_SHARD_NOT_FOUND",
 		65: "REASON_UNKNOWN_HOST",
 		66: "REASON_NO_VOTERS",
@@ -127,6 +133,8 @@ var (
 		"REASON_UNAVAILABLE":        34,
 		"REASON_EXPIRED":            35,
 		"REASON_NEEDS_UPGRADE":      36,
+		"REASON_CURSOR_LOST":        48,
+		"REASON_BAD_CURSOR":         49,
 		"REASON_SHARD_NOT_FOUND":    64,
 		"REASON_UNKNOWN_HOST":       65,
 		"REASON_NO_VOTERS":          66,
@@ -276,7 +284,7 @@ const file_rafthost_v1_error_proto_rawDesc = "" +
 	"\x05guard\x18\x04 \x01(\rR\x05guard\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05shard\x18\x06 \x01(\x04R\x05shard\x12\x14\n" +
-	"\x05index\x18\a \x01(\x04R\x05index*\x98\x05\n" +
+	"\x05index\x18\a \x01(\x04R\x05index*\xc7\x05\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14REASON_KEY_NOT_FOUND\x10\x01\x12\x1b\n" +
@@ -298,7 +306,9 @@ const file_rafthost_v1_error_proto_rawDesc = "" +
 	"\vREASON_BUSY\x10!\x12\x16\n" +
 	"\x12REASON_UNAVAILABLE\x10\"\x12\x12\n" +
 	"\x0eREASON_EXPIRED\x10#\x12\x18\n" +
-	"\x14REASON_NEEDS_UPGRADE\x10$\x12\x1a\n" +
+	"\x14REASON_NEEDS_UPGRADE\x10$\x12\x16\n" +
+	"\x12REASON_CURSOR_LOST\x100\x12\x15\n" +
+	"\x11REASON_BAD_CURSOR\x101\x12\x1a\n" +
 	"\x16REASON_SHARD_NOT_FOUND\x10@\x12\x17\n" +
 	"\x13REASON_UNKNOWN_HOST\x10A\x12\x14\n" +
 	"\x10REASON_NO_VOTERS\x10B\x12\x19\n" +

@@ -154,6 +154,8 @@ const (
 	Op_KIND_CLEAR_BIT Op_Kind = 24
 	// Adds the number that value spells, and returns the sum in value.
 	Op_KIND_INCREMENT_FLOAT Op_Kind = 25
+	// KIND_EXPIRE, except that the key keeps its version and watchers get no event.
+	Op_KIND_RENEW Op_Kind = 26
 )
 
 // Enum value maps for Op_Kind.
@@ -174,6 +176,7 @@ var (
 		23: "KIND_SET_BIT",
 		24: "KIND_CLEAR_BIT",
 		25: "KIND_INCREMENT_FLOAT",
+		26: "KIND_RENEW",
 	}
 	Op_Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED":     0,
@@ -191,6 +194,7 @@ var (
 		"KIND_SET_BIT":         23,
 		"KIND_CLEAR_BIT":       24,
 		"KIND_INCREMENT_FLOAT": 25,
+		"KIND_RENEW":           26,
 	}
 )
 
@@ -1028,7 +1032,7 @@ type Op struct {
 	Conditions []Op_Condition `protobuf:"varint,6,rep,packed,name=conditions,proto3,enum=rafthost.v1.Op_Condition" json:"conditions,omitempty"`
 	// A write returns the value from before it.
 	ReturnPrevious bool `protobuf:"varint,7,opt,name=return_previous,json=returnPrevious,proto3" json:"return_previous,omitempty"`
-	// For KIND_PUT and KIND_EXPIRE.
+	// For KIND_PUT, KIND_EXPIRE and KIND_RENEW.
 	Expiry        Op_Expiry `protobuf:"varint,8,opt,name=expiry,proto3,enum=rafthost.v1.Op_Expiry" json:"expiry,omitempty"`
 	ExpiryMillis  int64     `protobuf:"varint,9,opt,name=expiry_millis,json=expiryMillis,proto3" json:"expiry_millis,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2586,7 +2590,7 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\x04Test\x12\x14\n" +
 	"\x10TEST_HAS_VERSION\x10\x00\x12\x0f\n" +
 	"\vTEST_EXISTS\x10\x01\x12\x12\n" +
-	"\x0eTEST_UNCHANGED\x10\x02\"\xe6\x06\n" +
+	"\x0eTEST_UNCHANGED\x10\x02\"\xf6\x06\n" +
 	"\x02Op\x12(\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.rafthost.v1.Op.KindR\x04kind\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +
@@ -2598,7 +2602,7 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"conditions\x12'\n" +
 	"\x0freturn_previous\x18\a \x01(\bR\x0ereturnPrevious\x12.\n" +
 	"\x06expiry\x18\b \x01(\x0e2\x16.rafthost.v1.Op.ExpiryR\x06expiry\x12#\n" +
-	"\rexpiry_millis\x18\t \x01(\x03R\fexpiryMillis\"\x95\x02\n" +
+	"\rexpiry_millis\x18\t \x01(\x03R\fexpiryMillis\"\xa5\x02\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bKIND_GET\x10\x01\x12\r\n" +
@@ -2615,7 +2619,9 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\tKIND_COPY\x10\x16\x12\x10\n" +
 	"\fKIND_SET_BIT\x10\x17\x12\x12\n" +
 	"\x0eKIND_CLEAR_BIT\x10\x18\x12\x18\n" +
-	"\x14KIND_INCREMENT_FLOAT\x10\x19\"\xc5\x01\n" +
+	"\x14KIND_INCREMENT_FLOAT\x10\x19\x12\x0e\n" +
+	"\n" +
+	"KIND_RENEW\x10\x1a\"\xc5\x01\n" +
 	"\tCondition\x12\x19\n" +
 	"\x15CONDITION_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10CONDITION_ABSENT\x10\x01\x12\x15\n" +
