@@ -48,7 +48,7 @@ func TestRedisProtocol(t *testing.T) {
 	})
 	t.Run("unsupported commands say so", func(t *testing.T) {
 		dial(t, 0).expect("LPUSH l x => -ERR unknown command 'LPUSH': raft-host does not support it",
-			"x\r\n+OK => -ERR unknown command 'x  +OK'...", "CONFIG SET a b => -ERR unknown subcommand 'SET' of CONFIG: raft-host does not...",
+			"x\r\n+OK => -ERR unknown command 'x  +OK'...", "CONFIG SET a b => -ERR CONFIG SET takes only...", "CONFIG REWRITE => -ERR unknown subcommand 'REWRITE' of CONFIG: raft-host does not...",
 			"MULTI => +OK", "KEYS * => -ERR raft-host does not support 'keys' inside MULTI", "EXEC => -EXECABORT...")
 	})
 	t.Run("what clients send on their own", func(t *testing.T) {

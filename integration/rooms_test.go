@@ -114,6 +114,9 @@ func TestTheStockCommandOperatesRooms(t *testing.T) {
 		t.Fatalf("the rooms are %v", voters)
 	}
 
+	_, events := stream(t, "http://"+old.addr(3)+"/rooms/r0/events")
+	ready := events("id: ")
+	events("data:")
 	posting.Go(func() {
 		for i := range 20 * rooms {
 			old.post(i%4, fmt.Sprint("r", i%rooms), fmt.Sprint("during the drain ", i))
@@ -124,6 +127,11 @@ func TestTheStockCommandOperatesRooms(t *testing.T) {
 	for room, voters := range old.voters() {
 		if !slices.Equal(voters, []string{"a", "b", "c"}) {
 			t.Errorf("after the drain of d, %s is on %v", room, voters)
+		}
+	}
+	for i := 0; i < 20*rooms; i += rooms {
+		if got := events("data: "); got != fmt.Sprint("during the drain ", i) {
+			t.Fatalf("the stream has %q in place of message %d", got, i)
 		}
 	}
 	old.operate("verify")
@@ -147,6 +155,10 @@ func TestTheStockCommandOperatesRooms(t *testing.T) {
 	old.process.Kill()
 	restarted, restored := startChat(t, program, dir, port), startChat(t, program, t.TempDir(), port+4)
 	restored.operate("restore", backup)
+	_, events = stream(t, "http://"+restarted.addr(1)+"/rooms/r0/events?from="+ready)
+	if status, _ := stream(t, "http://"+restored.addr(1)+"/rooms/r0/events?from="+ready); status != http.StatusGone || events("data: during the drain ") != "0" {
+		t.Errorf("a cursor must outlast a restart, and not a restore, which gives status %d", status)
+	}
 	for _, c := range []chat{restarted, restored} {
 		for room, messages := range want {
 			if got := c.messages(2, room); !slices.Equal(got, messages) {

@@ -158,6 +158,7 @@ func (r *round) play(length time.Duration) {
 		_, err := kv.Put(ctx, key, value)
 		return err
 	})
+	checkWatchers := r.startWatchers()
 	doors := []door{kv.Do, kv.Do, kv.Do, kv.Do, r.cluster.Client().Do, r.cluster.Client().Do}
 	for _, h := range r.cluster.Hosts {
 		doors = append(doors, oneHost(r.t, h), oneHost(r.t, h))
@@ -182,6 +183,7 @@ func (r *round) play(length time.Duration) {
 	stopServing()
 	clients.Wait()
 	r.requireRecovery(r.cluster.Client(), len(doors))
+	checkWatchers()
 }
 
 // eachBallast visits values that never change. They make the first shards too

@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -19,6 +20,7 @@ var features = []struct {
 	{"splits", splitShard},
 	{"large values", useLargeValues},
 	{"commands of level 2", useLevel2Commands},
+	{"watches", useWatches},
 	{"crashes", crashHosts},
 	{"the release's command line", useOldCommands},
 }
@@ -103,6 +105,35 @@ func useLevel2Commands(w *world, level int) {
 			}
 		}
 	}
+}
+
+// useWatches goes through an old and a new host. At level 2 the watch begins on shards whose keys
+// were written at level 1, and its history must survive a move.
+func useWatches(w *world, level int) {
+	if level == 1 {
+		for _, name := range []string{"a", "b"} {
+			for _, args := range [][]string{{"watch", "large/"}, {"lock", "--endpoints", w.Host(name).API, "job", "--", "true"}} {
+				if r := w.through(w.Host(name), args...); r.Status != 1 || !strings.Contains(r.Stderr, "upgrade finish") {
+					w.Errorf("%q through %s: %v", args, name, r)
+				}
+			}
+		}
+		return
+	}
+	watch := harness.Spawn(w.T, "watch", w.CommandEnv(), "watch", "large/9", "--initial", "--keys-only")
+	watch.AwaitOutput(`"key":"large/9"`)
+	watch.Stop()
+	var listed struct{ Cursor string }
+	if err := json.Unmarshal([]byte(strings.Split(watch.Output(), "\n")[1]), &listed); err != nil {
+		w.Fatal(err)
+	}
+	w.Must("lock", "job", "--", "true")
+	w.Must("put", "large/9", "changed")
+	w.Must("shard", "move", "--all", "--to", "c,d,e")
+	watch = harness.Spawn(w.T, "watch", w.CommandEnv(), "watch", "large/9", "--from", listed.Cursor)
+	watch.AwaitOutput(`"value":"changed"`)
+	watch.Stop()
+	w.Must("shard", "move", "--all", "--to", "a,b,d")
 }
 
 func crashHosts(w *world, _ int) {

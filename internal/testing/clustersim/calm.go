@@ -42,6 +42,10 @@ func (w *world) calm(r *rand.Rand) {
 		end.shards, err = w.checkSettled(r)
 		return err
 	}
+	if len(w.watching) > 0 && w.await("calm", settled) {
+		w.await("watch", func() error { return w.checkWatchers(r) })
+	}
+	w.endWatching()
 	if w.linger && w.await("calm", settled) && sleep(w.running, maxTTL+sweepTime) {
 		end.swept = true
 		w.reach(expiryChecked)

@@ -57,7 +57,7 @@ func (n *node) inspect(end endState) error {
 // excess says why a pair should not be in the store, or returns "".
 func (end endState) excess(held []cluster.ShardStatus, key, value []byte) string {
 	switch key[0] {
-	case 's', 'y', 'z':
+	case 'h', 's', 'y', 'z':
 		if id := shard.ID(binary.BigEndian.Uint64(key[1:])); !holdsShard(held, id) && id <= end.lastMade {
 			return "of a shard that is not here"
 		}

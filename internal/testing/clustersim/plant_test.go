@@ -95,6 +95,15 @@ var bugs = []bug{
 	}, {
 		"a read shows a key that is overdue", "kv/txn.go",
 		[]string{"if err == nil && c.expiredBy(x.now) {", "if false {"}, "linearizability:",
+	}, {
+		"a watcher does not follow a split's child", "internal/core/feeds/watcher.go",
+		[]string{"			w.addPart(placeOf(b.Child, s.end))\n", "			b.Child = 0\n"}, "watch:",
+	}, {
+		"a cursor stays before its last event", "kv/ops/watch.go",
+		[]string{"		c.Cursor.Advance(&p.Step)\n", "", "			c.Cursor.Set(feed.Place{Shard: p.Step.End.Shard, Position: e.Position})\n", ""}, "watch:",
+	}, {
+		"a sweep drops keys with no event", "kv/expiry.go",
+		[]string{"				m.emitIfExpired(x.key[slotKeyBytes:], stored)\n", ""}, "watch:",
 	},
 }
 

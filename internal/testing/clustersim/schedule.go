@@ -23,6 +23,7 @@ type settings struct {
 	seed                                   uint64
 	founders, shards, replicas, zones      int
 	clients, valueBytes, ballastBytes      int
+	watchers                               int
 	maxMoves                               int
 	logBytes, splitBytes, memTableBytes    int64
 	latency, requestGap, longest, replaced time.Duration
@@ -137,7 +138,7 @@ func (s *settings) draw(r *rand.Rand) {
 	s.mortal = r.IntN(2) == 0 && s.level == 2 && s.replicas == 3
 	s.restore, s.linger = r.IntN(2) == 0 && s.ballastBytes > 0, r.IntN(10) == 0
 	s.foundingCut = swarm.Pick(r, 0, 0, 0, 1+r.IntN(100))
-	s.rooms = r.IntN(2) == 0
+	s.rooms, s.watchers = r.IntN(2) == 0, int(s.seed%3)
 }
 
 func (s *schedule) addTimed(r *rand.Rand, mix swarm.Mix[action], meanGap time.Duration) {

@@ -33,6 +33,9 @@ const (
 	createLeft        State = "creation left to the cluster"
 	deleteLeft        State = "deletion left to the cluster"
 	roomAdopted       State = "shard adopted"
+	watchResumed      State = "watch resumed from its cursor"
+	watchCutOff       State = "watch told that it is cut off"
+	cursorLost        State = "cursor refused after a restore"
 )
 
 // States lists every State.
@@ -41,7 +44,7 @@ func States() []State {
 		foundingCut, diskFilled, syncFailed, lowDiskRefusal, hostJoined, hostLost, hostWiped, addressChanged, drainReturned,
 		hostRemoved, directoryCutOff, levelRaised, splitDone, splitLeft, splitBySize, splitMissed, parentDestroyed,
 		reservationDenied, moveDone, moveGivenUp, repairDone, restoreRetried, writeUnknown, writeRetried, expiryChecked,
-		raceSettled, createLeft, deleteLeft, roomAdopted,
+		raceSettled, createLeft, deleteLeft, roomAdopted, watchResumed, watchCutOff, cursorLost,
 	}
 	for _, s := range steps {
 		all = append(all, s.struck())

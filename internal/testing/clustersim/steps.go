@@ -125,6 +125,7 @@ type storeMachine interface {
 	shard.Durable
 	shard.Splitter
 	shard.Reserver
+	shard.Emitter
 	io.Closer
 	Staged() int
 }

@@ -56,6 +56,9 @@ type world struct {
 	orders  *orders
 	named   *rooms
 	backup  backup
+	// watching are the watchers, which run into the calm, until endWatching.
+	watching    []*watcher
+	endWatching context.CancelFunc
 
 	// running ends with the run, which the first violation cuts short. storm ends
 	// when the calm begins.
@@ -105,6 +108,13 @@ func (w *world) rage() {
 		if w.rooms {
 			w.actors.Go(newClient(w, w.clients+1+i).visitRooms)
 		}
+	}
+	watching, endWatching := context.WithCancel(w.running)
+	w.endWatching = endWatching
+	for i := range w.watchers {
+		wr := &watcher{world: w, r: w.source(uint64(100 + i))}
+		w.watching = append(w.watching, wr)
+		w.supervisors.Go(func() { wr.run(watching) })
 	}
 	if w.restore {
 		w.actors.Go(w.restoreBackup)
