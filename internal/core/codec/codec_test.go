@@ -46,7 +46,7 @@ func encodeFrame(f *Frame) []byte {
 func decodeFrame(b []byte) (*Frame, error) {
 	f := new(Frame)
 	err := f.Decode(b, sender, receiver)
-	f.spare = nil
+	f.entries = nil
 	for i := range f.Pieces {
 		f.Pieces[i].Data = slices.Clone(f.Pieces[i].Data) // they alone alias the input
 	}
@@ -108,7 +108,7 @@ func TestRecordsFollowTheSchema(t *testing.T) {
 	}
 }
 
-// The engine keeps a frame's messages while it decodes the next into the same Frame.
+// The engine keeps a frame's messages, and copies of their entries, while it decodes the next into the same Frame.
 func TestAReusedFrameLeavesEarlierMessagesAlone(t *testing.T) {
 	var f Frame
 	var got, want []Message
@@ -116,6 +116,9 @@ func TestAReusedFrameLeavesEarlierMessagesAlone(t *testing.T) {
 		own, _ := newSampler(seed).frame()
 		if err := f.Decode(encodeFrame(own), sender, receiver); err != nil {
 			t.Fatal(err)
+		}
+		for i := range f.Messages {
+			f.Messages[i].Entries = slices.Clone(f.Messages[i].Entries)
 		}
 		got, want = append(got, f.Messages...), append(want, own.Messages...)
 	}
@@ -276,5 +279,29 @@ func TestACrowdedFrameIsRefused(t *testing.T) {
 	f, err := decodeFrame(slices.Repeat(emptyReply, 2*MaxFrameItems))
 	if !errors.Is(err, errCrowded) || len(f.Replies) > MaxFrameItems+1 {
 		t.Errorf("got %v after %d replies", err, len(f.Replies))
+	}
+}
+
+func TestAnEnvelopeHoldsWhatItsFrameDoes(t *testing.T) {
+	want := Frame{
+		Header: Header{1, 2, 3}, HasBeat: true, Beat: Beat{Sleepers: 4}, SentBelow: 5,
+		Messages: []Message{
+			{Shard: 6, Message: raft.Message{Kind: raft.MsgHeartbeat}}, {Shard: 7, Message: raft.Message{Kind: raft.MsgReject}},
+		},
+		Requests: []Request{{Shard: 8}}, Replies: []Reply{{Shard: 9}}, Placeholders: []Placeholder{{Shard: 10, Item: 11}},
+		Pieces: []Piece{{Shard: 12, Size: 1, Data: []byte("x")}},
+	}
+	var e Envelope
+	if err := e.Open(encodeFrame(&want)); err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, item := range e.Items {
+		f, err := decodeFrame(item.Encoded)
+		got = append(got, fmt.Sprint(item.Shard, item.Kind, item.Number, len(f.Messages), len(f.Requests), len(f.Replies), err))
+	}
+	items := []string{"6 0 0 1 0 0 <nil>", "7 2 0 1 0 0 <nil>", "8 1 0 0 1 0 <nil>", "9 0 0 0 0 1 <nil>", "10 3 11 0 0 0 <nil>"}
+	if !slices.Equal(got, items) || e.Header != want.Header || e.Beat != want.Beat || e.SentBelow != 5 || !reflect.DeepEqual(e.Pieces, want.Pieces) {
+		t.Errorf("the items are %q, in %+v", got, e)
 	}
 }

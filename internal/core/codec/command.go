@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/rafthost/raft-host/internal/base/inplace"
 	"github.com/rafthost/raft-host/internal/base/msgpack"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -143,7 +144,8 @@ func DecodeCommands(commands []Command, data []byte) (_ []Command, unixMicro int
 			id.Since = c.Uint()
 		}
 		id.Seq += c.Uint()
-		cmd := Command{ID: id}
+		cmd := inplace.Append(&commands)
+		cmd.ID.Client, cmd.ID.Seq, cmd.ID.Floor, cmd.ID.Since = id.Client, id.Seq, id.Floor, id.Since
 		if flags&flagAfter != 0 {
 			cmd.After = id.Seq - c.Uint()
 		}
@@ -151,7 +153,6 @@ func DecodeCommands(commands []Command, data []byte) (_ []Command, unixMicro int
 			cmd.Trace = decodeTrace(c.Take(uint64(len(Trace{}))))
 		}
 		cmd.Data = c.Bytes()
-		commands = append(commands, cmd)
 	}
 	return commands, unixMicro, c.Err()
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/shard"
@@ -160,15 +161,16 @@ type Frame struct {
 	// SentBelow says that no more will come of the large items below this number.
 	SentBelow uint64
 
-	// spare is room for the entries of messages yet to be decoded.
-	spare []raft.Entry
+	// entries holds those of all the messages.
+	entries []raft.Entry
 }
 
 // MaxFrameItems is the most messages, requests, replies and entries that a frame
 // may hold. It keeps a small frame from decoding into much memory.
 const MaxFrameItems = 1 << 19
 
-// Decode replaces f with a frame that went between two hosts. It reuses f's slices.
+// Decode replaces f with a frame that went between two hosts. It reuses f's slices,
+// and those of its messages' entries.
 func (f *Frame) Decode(b []byte, from, to shard.HostID) error {
 	f.Reset()
 	c := NewCursor(b)
@@ -196,7 +198,7 @@ func (f *Frame) Decode(b []byte, from, to shard.HostID) error {
 			f.Replies = append(f.Replies, Reply{Caller: Caller{Host: to}})
 			c.Fail(f.Replies[len(f.Replies)-1].decode(b))
 		case 8:
-			f.Placeholders = append(f.Placeholders, Placeholder{Before: f.Counts()})
+			f.Placeholders = append(f.Placeholders, Placeholder{})
 			c.Fail(f.Placeholders[len(f.Placeholders)-1].decode(b))
 		case 9:
 			f.Pieces = append(f.Pieces, Piece{})
@@ -219,7 +221,11 @@ func (f *Frame) Reset() {
 	clear(f.Requests)
 	clear(f.Replies)
 	clear(f.Pieces)
-	*f = Frame{Messages: f.Messages[:0], Requests: f.Requests[:0], Replies: f.Replies[:0], Placeholders: f.Placeholders[:0], Pieces: f.Pieces[:0]}
+	clear(f.entries)
+	*f = Frame{
+		Messages: f.Messages[:0], Requests: f.Requests[:0], Replies: f.Replies[:0], Placeholders: f.Placeholders[:0], Pieces: f.Pieces[:0],
+		entries: f.entries[:0],
+	}
 }
 
 func (beat *Beat) decode(b []byte) error {
@@ -295,26 +301,21 @@ func (f *Frame) decodeMessage(m *Message, b []byte, room int) error {
 			c.Fail(err)
 		}
 	}
-	f.spare = f.spare[min(len(m.Entries), len(f.spare)):]
 	if c.Err() != nil {
 		return c.Err()
 	}
 	return m.check()
 }
 
-// addEntry carves the entries of many messages out of one allocation.
+// addEntry keeps the entries of all the messages in one array.
 func (f *Frame) addEntry(m *Message, b []byte, room int) error {
-	if len(m.Entries) >= room {
+	n := len(m.Entries)
+	if n >= room {
 		return errCrowded
 	}
-	if m.Entries == nil {
-		if len(f.spare) == 0 {
-			f.spare = make([]raft.Entry, min(len(f.Messages), 128))
-		}
-		m.Entries = f.spare[:0]
-	}
-	e, err := decodeEntry(b, m.Prev.Index+uint64(len(m.Entries))+1)
-	m.Entries = append(m.Entries, e)
+	e, err := decodeEntry(b, m.Prev.Index+uint64(n)+1)
+	f.entries = append(f.entries, e)
+	m.Entries = slices.Clip(f.entries[len(f.entries)-n-1:])
 	return err
 }
 

@@ -22,16 +22,6 @@ type Piece struct {
 type Placeholder struct {
 	Shard shard.ID
 	Item  uint64
-	// Before counts the items that precede it in its frame. It is not sent.
-	Before ItemCounts
-}
-
-// ItemCounts are numbers of a frame's items.
-type ItemCounts struct{ Messages, Requests, Replies int }
-
-// Counts returns how many items the frame has.
-func (f *Frame) Counts() ItemCounts {
-	return ItemCounts{len(f.Messages), len(f.Requests), len(f.Replies)}
 }
 
 // AppendPlaceholder adds a placeholder to a frame.

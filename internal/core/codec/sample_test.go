@@ -163,7 +163,7 @@ func (s sampler) frame() (*Frame, *wire.Frame) {
 	f.Replies, w.Replies = several(s, s.reply)
 	f.Placeholders, w.Placeholders = several(s, func() (Placeholder, *wire.Placeholder) {
 		p := &wire.Placeholder{Shard: s.index(), Item: s.number()}
-		return Placeholder{shard.ID(p.Shard), p.Item, f.Counts()}, p
+		return Placeholder{shard.ID(p.Shard), p.Item}, p
 	})
 	f.Pieces, w.Pieces = several(s, func() (Piece, *wire.Piece) {
 		p := &wire.Piece{Shard: s.index(), Item: s.number(), Size: MaxItemBytes, Offset: s.Uint64N(1 << 20), Data: []byte("piece")}

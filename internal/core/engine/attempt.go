@@ -81,7 +81,8 @@ func (r *router) attempt(c *Call) {
 		r.drop(c)
 		return
 	}
-	q := codec.Request{Op: c.op, Command: codec.Command{Data: c.data}}
+	var q codec.Request
+	q.Op, q.Data = c.op, c.data
 	m := r.local(c.route)
 	if c.detail != nil {
 		q.ID, q.Index = c.detail.ID, c.detail.Index
@@ -112,7 +113,7 @@ func (r *router) identify(c *Call, m *managedReplica, cmd *codec.Command) {
 	// but may be on another worker, whose sequence numbers are its own. A client is never
 	// zero, so the one shard that would get zero takes that of shard zero, which cannot exist.
 	client := cmp.Or(r.w.engine.client^uint64(rt.id), r.w.engine.client)
-	cmd.ID = shard.RequestID{Client: client, Seq: c.seq, Floor: rt.writes.first.seq, Since: c.since}
+	cmd.ID.Client, cmd.ID.Seq, cmd.ID.Floor, cmd.ID.Since = client, c.seq, rt.writes.first.seq, c.since
 	if c.prev != nil {
 		cmd.After = c.prev.seq
 	}
@@ -242,7 +243,7 @@ func (r *router) onRetryable(c *Call, from shard.HostID, reply *codec.Reply) {
 		rt.leader, rt.unreachableLeader = from, reply.Leader
 	}
 	m := r.local(rt)
-	if m != nil && m.Raft().Leader == from && from != r.w.self && !m.leaderInDoubt {
+	if m != nil && m.Leader() == from && from != r.w.self && !m.leaderInDoubt {
 		m.leaderInDoubt = true
 		r.w.waker.wakeSoon(m)
 	}

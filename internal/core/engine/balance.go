@@ -97,7 +97,7 @@ func (e *Engine) CanHandOver(done func(bool)) {
 }
 
 func (b *balancer) consider(m *managedReplica) {
-	if !m.awaitsHandOver && m.Raft().Leading && (b.w.engine.leaving.Load() || b.sparesDisk(m) || b.betterLeader(m) != 0) {
+	if !m.awaitsHandOver && m.Leading() && (b.w.engine.leaving.Load() || b.sparesDisk(m) || b.betterLeader(m) != 0) {
 		m.awaitsHandOver = true
 		b.queue.Push(m)
 	}
@@ -105,13 +105,13 @@ func (b *balancer) consider(m *managedReplica) {
 
 // sparesDisk reports whether to hand over for want of disk. That too is tried once a term.
 func (b *balancer) sparesDisk(m *managedReplica) bool {
-	return m.SparesDisk(b.w.self) && m.balancedTerm != m.Raft().Term && m.HasSuccessor()
+	return m.SparesDisk(b.w.self) && m.balancedTerm != m.Term() && m.HasSuccessor()
 }
 
 // betterLeader returns the host to hand over to for balance, or zero. It is tried
 // once a term, since a transfer that fails stops writes for an election timeout.
 func (b *balancer) betterLeader(m *managedReplica) shard.HostID {
-	if b.w.engine.unbalanced.Load() || m.balancedTerm == m.Raft().Term {
+	if b.w.engine.unbalanced.Load() || m.balancedTerm == m.Term() {
 		return 0
 	}
 	if l := b.w.links.to(m.BetterLeader()); l != nil && l.peer.steady.Load() {
@@ -128,6 +128,6 @@ func (b *balancer) handOver(m *managedReplica) bool {
 	if to == 0 && !b.sparesDisk(m) {
 		return false
 	}
-	m.balancedTerm = m.Raft().Term
+	m.balancedTerm = m.Term()
 	return m.HandOver(to)
 }

@@ -138,7 +138,7 @@ func (r *router) whereStuck(rt *route) string {
 	// A follower's hang is in the way only of the calls that wait on it. But if the
 	// leader has long been silent it may have hung too, and one of level 1 cannot say so.
 	if m := r.local(rt); m != nil && m.Blocked() {
-		waiting := m.Raft().Leading || rt.leaderlessTicks >= raft.ElectionTicks
+		waiting := m.Leading() || rt.leaderlessTicks >= raft.ElectionTicks
 		rt.others.each(func(c *Call) { waiting = waiting || c.target == r.w.self })
 		if waiting {
 			return m.WhereStuck()

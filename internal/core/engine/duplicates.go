@@ -37,7 +37,7 @@ type writeInFlight struct {
 
 // join reports whether a write is a duplicate, which the replica must not be given.
 func (f *writesInFlight) join(m *managedReplica, q *codec.Request) bool {
-	if len(q.Data) < trackedBytes || !m.Raft().Leading || m.Blocked() {
+	if len(q.Data) < trackedBytes || !m.Leading() || m.Blocked() {
 		return false
 	}
 	id := writeID{m, q.ID.Client, q.ID.Seq, q.ID.Since}

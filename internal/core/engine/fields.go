@@ -57,7 +57,7 @@ func (p *fieldPoll) forget(host shard.HostID) {
 // admit reports whether a replica may take a write now. If not, the write is served
 // again later, or has been refused.
 func (p *fieldPoll) admit(m *managedReplica, q *codec.Request) bool {
-	if m.Gathering() || !m.Raft().Leading || p.worker.engine.config.Level() == level.First {
+	if m.Gathering() || !m.Leading() || p.worker.engine.config.Level() == level.First {
 		return true
 	}
 	own, ready := m.CommandFields()

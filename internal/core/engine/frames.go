@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
@@ -60,7 +61,7 @@ func (e *Engine) Deliver(from shard.HostID, lane transport.Lane, frame []byte) e
 	l := &p.lanes[lane]
 	f := &l.received
 	defer f.Reset()
-	if err := f.Decode(frame, from, e.config.Host); err != nil {
+	if err := f.Open(frame); err != nil {
 		return err
 	}
 	p.mu.Lock()
@@ -73,8 +74,9 @@ func (e *Engine) Deliver(from shard.HostID, lane transport.Lane, frame []byte) e
 		e.takeBeat(p, f.Beat)
 	}
 	if lane == transport.Bulk {
-		defer e.distributeReady(p, 0)
-		return p.reassembly.takePieces(f, e.reassemblyRoom(p))
+		p.reassembly.takePieces(f, e.reassemblyRoom(p))
+		e.distributeReady(p)
+		return nil
 	}
 	// The protocol copes with repeats. A request must arrive at most once, or
 	// else a refusal would not show that it had no effect.
@@ -82,32 +84,21 @@ func (e *Engine) Deliver(from shard.HostID, lane transport.Lane, frame []byte) e
 		l.lastReceived = f.Sequence
 		if p.reassembly.affects(f) {
 			p.reassembly.takeInOrder(f)
-			e.distributeReady(p, len(frame))
+			e.distributeReady(p)
 			return nil
 		}
 	} else {
-		f.Requests = emptied(f.Requests)
+		f.Items = slices.DeleteFunc(f.Items, func(item codec.Item) bool { return item.Kind == codec.ItemRequest })
 	}
-	if len(f.Messages)+len(f.Requests)+len(f.Replies) > 0 {
-		for i := range e.workers {
-			e.distribute(f, i, lane, len(frame))
-		}
-	}
+	e.distribute(p, lane, f.Items)
 	return nil
 }
 
-// distributeReady posts what a peer's reassembly has ready, some of which may have come
-// straight from a frame of so many bytes. The caller holds p.mu.
-func (e *Engine) distributeReady(p *peer, frameBytes int) {
+// distributeReady posts what a peer's reassembly has ready. The caller holds p.mu.
+func (e *Engine) distributeReady(p *peer) {
 	r := &p.reassembly
-	if r.ready.Counts() != (codec.ItemCounts{}) {
-		stampArrival(&r.ready, e.recorder.Now())
-		for i := range e.workers {
-			e.distribute(&r.ready, i, transport.Log, frameBytes+r.readyBytes)
-		}
-		r.ready.Reset()
-	}
-	r.readyBytes = 0
+	e.distribute(p, transport.Log, r.ready)
+	r.ready = emptied(r.ready)
 	r.published.Store(int64(r.bytes))
 }
 
@@ -120,36 +111,26 @@ func (e *Engine) inboxLimit(lane transport.Lane) int64 {
 	return e.queued.Limit
 }
 
-// distribute posts one worker's share of a frame. A worker that is far behind
-// loses it, as it might any message.
-func (e *Engine) distribute(f *codec.Frame, worker int, lane transport.Lane, bytes int) {
-	in := &e.workers[worker].inbox
-	in.mu.Lock()
-	m := &in.input
-	before := len(m.messages) + len(m.requests) + len(m.replies)
-	if int64(m.frameBytes) < e.inboxLimit(lane) {
-		for i := range f.Messages {
-			if e.workerIndex(f.Messages[i].Shard) == worker {
-				m.messages = append(m.messages, f.Messages[i])
-			}
-		}
-		for i := range f.Requests {
-			if e.workerIndex(f.Requests[i].Shard) == worker {
-				m.requests = append(m.requests, f.Requests[i])
-			}
-		}
-		for i := range f.Replies {
-			if e.workerIndex(f.Replies[i].Shard) == worker {
-				m.replies = append(m.replies, f.Replies[i])
-			}
-		}
-	}
-	if before == len(m.messages)+len(m.requests)+len(m.replies) {
-		in.mu.Unlock()
+// distribute posts each worker's share of some items. The caller holds p.mu.
+func (e *Engine) distribute(p *peer, lane transport.Lane, items []codec.Item) {
+	if len(items) == 0 {
 		return
 	}
-	m.frameBytes += bytes
-	in.unlockAndRing()
+	arrived, limit := e.recorder.Now(), e.inboxLimit(lane)
+	if len(e.workers) == 1 {
+		e.workers[0].inbox.postItems(p.id, arrived, items, limit)
+		return
+	}
+	for _, item := range items {
+		i := e.workerIndex(item.Shard)
+		p.shares[i] = append(p.shares[i], item)
+	}
+	for i, share := range p.shares {
+		if len(share) > 0 {
+			e.workers[i].inbox.postItems(p.id, arrived, share, limit)
+			p.shares[i] = emptied(share)
+		}
+	}
 }
 
 // ReceiveSnapshot takes a stream that a peer began with Config.OpenStream. The

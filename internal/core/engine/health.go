@@ -88,7 +88,7 @@ func (h *health) noteHangs(all []replica.Hang) {
 		} else if current[m] == nil || hang.Blocking {
 			current[m] = hang
 		}
-		if hang.Blocking && (m == nil || !m.Raft().Leading) {
+		if hang.Blocking && (m == nil || !m.Leading()) {
 			h.w.router.recallFromMachine(hang)
 		}
 	}

@@ -1,10 +1,13 @@
 package engine
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/core/codec"
+	"github.com/rafthost/raft-host/internal/core/telemetry"
+	"github.com/rafthost/raft-host/shard"
 )
 
 // An inbox is how everything reaches a worker.
@@ -19,21 +22,27 @@ type inbox struct {
 
 // input is what a worker handles in one turn.
 type input struct {
-	tick     bool
-	funcs    []func()
-	messages []codec.Message
-	replies  []codec.Reply
-	requests []codec.Request // forwarded by peers
-	calls    []*Call         // made on this host
-	// frameBytes is the size of the frames that the above came from.
-	frameBytes int
-	callBytes  int64
+	tick      bool
+	funcs     []func()
+	replies   []codec.Reply
+	calls     []*Call // made on this host
+	callBytes int64
+	// encoded is the items from peers, and groups divides it.
+	encoded []byte
+	groups  []itemGroup
+}
+
+// An itemGroup is a few items that came together, and are decoded together.
+type itemGroup struct {
+	from    shard.HostID
+	arrived telemetry.Instant
+	end     int // in input.encoded
 }
 
 func (m *input) reset() {
 	*m = input{
-		funcs: emptied(m.funcs), messages: emptied(m.messages), replies: emptied(m.replies),
-		requests: emptied(m.requests), calls: emptied(m.calls),
+		funcs: emptied(m.funcs), replies: emptied(m.replies), calls: emptied(m.calls),
+		encoded: emptiedBuffer(m.encoded), groups: emptied(m.groups),
 	}
 }
 
@@ -82,6 +91,21 @@ func (in *inbox) post(fn func()) {
 func (in *inbox) postReplies(replies []codec.Reply) {
 	in.mu.Lock()
 	in.input.replies = append(in.input.replies, replies...)
+	in.unlockAndRing()
+}
+
+// postItems copies a peer's items. A worker that is so many bytes behind loses them, as it
+// might any message.
+func (in *inbox) postItems(from shard.HostID, arrived telemetry.Instant, items []codec.Item, limit int64) {
+	in.mu.Lock()
+	if m := &in.input; int64(len(m.encoded)) < limit {
+		for group := range slices.Chunk(items, prefetchGroup) {
+			for i := range group {
+				m.encoded = append(m.encoded, group[i].Encoded...)
+			}
+			m.groups = append(m.groups, itemGroup{from, arrived, len(m.encoded)})
+		}
+	}
 	in.unlockAndRing()
 }
 

@@ -48,7 +48,7 @@ type lane struct {
 
 	// received belongs to the one goroutine that delivers the lane's frames, and
 	// lastReceived is guarded by the peer's mutex.
-	received     codec.Frame
+	received     codec.Envelope
 	lastReceived uint64
 	// lastSeen is the latest frame's sequence number, whatever came of it.
 	lastSeen uint64

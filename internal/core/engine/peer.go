@@ -46,6 +46,7 @@ type peer struct {
 	mu         sync.Mutex
 	upTicks    int
 	reassembly reassembly
+	shares     [][]codec.Item // of the frame that is being delivered, by worker
 	// difference is the latest between the peer's digest and follows, seen in so
 	// many beats. investigated is the last one for which shards were woken.
 	difference, investigated uint64
@@ -95,7 +96,7 @@ func (e *Engine) AddPeer(id shard.HostID) {
 	if known || id == e.config.Host {
 		return
 	}
-	p := &peer{id: id, reassembly: reassembly{from: id, to: e.config.Host}}
+	p := &peer{id: id, shares: make([][]codec.Item, len(e.workers))}
 	p.silence.Store(raft.ElectionTicks)
 	for i := range p.lanes {
 		p.lanes[i].init(e, id)
@@ -157,7 +158,7 @@ func (e *Engine) tickPeer(p *peer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.reassembly.tick()
-	e.distributeReady(p, 0)
+	e.distributeReady(p)
 	switch silence := p.silence.Add(1); {
 	case silence < raft.ElectionTicks:
 		if p.upTicks++; p.upTicks == steadyTicks {

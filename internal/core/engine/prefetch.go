@@ -54,16 +54,7 @@ func (w *worker) prefetchWrites(group []pendingWrite) {
 func (w *worker) prefetchMessages(group []codec.Message) {
 	var replicas [prefetchGroup]*managedReplica
 	for i := range group {
-		prefetch.Value(&group[i])
-	}
-	for i := range group {
-		prefetch.Slice(group[i].Entries)
 		replicas[i] = w.replicas.loaded[group[i].Shard]
-	}
-	for i := range group {
-		if entries := group[i].Entries; len(entries) > 0 {
-			prefetch.Slice(entries[0].Data)
-		}
 	}
 	prefetchReplicas(replicas[:len(group)])
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -29,10 +30,9 @@ const (
 // as the log lane's frames do. An item that lacks a piece is lost whole, like a frame.
 // The peer's mutex guards all but the atomic fields.
 type reassembly struct {
-	from, to shard.HostID
-	items    map[uint64]*incomingItem
-	held     map[shard.ID]*runq.FIFO[*heldItems]
-	bytes    int
+	items map[uint64]*incomingItem
+	held  map[shard.ID]*runq.FIFO[*heldItems]
+	bytes int
 	// published is bytes as of the last frame or tick, for the other peers to read.
 	published atomic.Int64
 	// sequence and sentBelow are those of the bulk lane's latest frame.
@@ -41,22 +41,20 @@ type reassembly struct {
 	waiting atomic.Bool
 
 	// ready is what can go to the workers now.
-	ready      codec.Frame
-	readyBytes int
+	ready []codec.Item
 }
 
 type incomingItem struct {
 	size int
-	// data is nil once the item is whole or lost, and decoded unless it is whole.
-	data      []byte
-	decoded   *codec.Frame
-	idleTicks int
+	// data is nil once the item is whole or lost, and whole unless it is whole.
+	data, whole []byte
+	idleTicks   int
 }
 
 // heldItems are those of a shard from one placeholder to the next.
 type heldItems struct {
 	awaited uint64
-	after   codec.Frame
+	after   []codec.Item
 	bytes   int
 }
 
@@ -74,26 +72,23 @@ func (e *Engine) reassemblyRoom(p *peer) int64 {
 
 // takePieces takes a frame of the bulk lane. A new item is lost if it does not fit in
 // room, unless little else waits here, so that every peer makes progress.
-func (r *reassembly) takePieces(f *codec.Frame, room int64) error {
+func (r *reassembly) takePieces(f *codec.Envelope, room int64) {
 	if f.Sequence <= r.sequence {
-		return nil
+		return
 	}
 	r.sequence = f.Sequence
 	for _, p := range f.Pieces {
-		if err := r.takePiece(p, room); err != nil {
-			return err
-		}
+		r.takePiece(p, room)
 		r.release(p.Shard, p.Item)
 	}
 	r.sentBelow = f.SentBelow
-	return nil
 }
 
-func (r *reassembly) takePiece(p codec.Piece, room int64) error {
+func (r *reassembly) takePiece(p codec.Piece, room int64) {
 	item := r.items[p.Item]
 	if item == nil {
 		if r.bytes >= reassemblyLimitBytes {
-			return nil
+			return
 		}
 		fits := r.bytes < frameBytes || int64(r.bytes)+int64(p.Size) <= room
 		if item = new(incomingItem); p.Offset == 0 && fits {
@@ -107,82 +102,55 @@ func (r *reassembly) takePiece(p codec.Piece, room int64) error {
 	}
 	item.idleTicks = 0
 	if item.data == nil {
-		return nil
+		return
 	}
 	if p.Offset != uint64(len(item.data)) || p.Size != uint64(item.size) {
 		r.bytes -= item.size
 		*item = incomingItem{}
-		return nil
+		return
 	}
-	if item.data = append(item.data, p.Data...); len(item.data) < item.size {
-		return nil
+	if item.data = append(item.data, p.Data...); len(item.data) == item.size {
+		item.whole, item.data = item.data, nil
 	}
-	decoded := new(codec.Frame)
-	err := decoded.Decode(item.data, r.from, r.to)
-	if item.data = nil; err == nil {
-		decoded.Pieces, item.decoded = nil, decoded
-	}
-	return err
 }
 
 // affects reports whether a frame of the log lane must go through takeInOrder.
-func (r *reassembly) affects(f *codec.Frame) bool { return len(f.Placeholders)+len(r.held) > 0 }
-
-// takeInOrder takes a frame of the log lane that is not a repeat.
-func (r *reassembly) takeInOrder(f *codec.Frame) {
-	var taken codec.ItemCounts
-	for _, p := range f.Placeholders {
-		r.takeItems(f, taken, p.Before)
-		if taken = p.Before; r.bytes >= reassemblyLimitBytes {
-			continue
-		}
-		if r.held == nil {
-			r.held = make(map[shard.ID]*runq.FIFO[*heldItems])
-		}
-		if r.held[p.Shard] == nil {
-			r.held[p.Shard] = new(runq.FIFO[*heldItems])
-		}
-		r.held[p.Shard].Push(&heldItems{awaited: p.Item, bytes: itemOverhead})
-		r.bytes += itemOverhead
-		r.release(p.Shard, 0)
-	}
-	r.takeItems(f, taken, f.Counts())
+func (r *reassembly) affects(f *codec.Envelope) bool {
+	return len(r.held) > 0 || slices.ContainsFunc(f.Items, func(item codec.Item) bool { return item.Kind == codec.ItemPlaceholder })
 }
 
-func (r *reassembly) takeItems(f *codec.Frame, from, to codec.ItemCounts) {
-	for _, m := range f.Messages[from.Messages:to.Messages] {
+// takeInOrder takes a frame of the log lane that is not a repeat. What it makes ready aliases the frame.
+func (r *reassembly) takeInOrder(f *codec.Envelope) {
+	for _, item := range f.Items {
+		switch queue := r.held[item.Shard]; {
+		case item.Kind == codec.ItemPlaceholder:
+			r.takePlaceholder(item)
 		// A follower's answers need no order, and must not wait for a write that its host forwards.
-		if m.Kind == raft.MsgAccept || m.Kind == raft.MsgReject {
-			r.ready.Messages = append(r.ready.Messages, m)
-		} else if into := r.destination(m.Shard, messageBytes(&m)); into != nil {
-			into.Messages = append(into.Messages, m)
-		}
-	}
-	for _, q := range f.Requests[from.Requests:to.Requests] {
-		if into := r.destination(q.Shard, len(q.Data)); into != nil {
-			into.Requests = append(into.Requests, q)
-		}
-	}
-	for _, reply := range f.Replies[from.Replies:to.Replies] {
-		if into := r.destination(reply.Shard, len(reply.Data)); into != nil {
-			into.Replies = append(into.Replies, reply)
+		case queue == nil || item.Kind == codec.ItemAnswer:
+			r.ready = append(r.ready, item)
+		case r.bytes < reassemblyLimitBytes:
+			last := queue.All()[queue.Len()-1]
+			item.Encoded = bytes.Clone(item.Encoded)
+			last.after = append(last.after, item)
+			last.bytes += len(item.Encoded) + itemOverhead
+			r.bytes += len(item.Encoded) + itemOverhead
 		}
 	}
 }
 
-// destination returns where a shard's next item goes, or nil if it is to be dropped.
-func (r *reassembly) destination(id shard.ID, bytes int) *codec.Frame {
-	queue := r.held[id]
-	if queue == nil {
-		return &r.ready
-	}
+func (r *reassembly) takePlaceholder(p codec.Item) {
 	if r.bytes >= reassemblyLimitBytes {
-		return nil
+		return
 	}
-	last := queue.All()[queue.Len()-1]
-	last.bytes += bytes + itemOverhead
-	r.bytes += bytes + itemOverhead
-	return &last.after
+	if r.held == nil {
+		r.held = make(map[shard.ID]*runq.FIFO[*heldItems])
+	}
+	if r.held[p.Shard] == nil {
+		r.held[p.Shard] = new(runq.FIFO[*heldItems])
+	}
+	r.held[p.Shard].Push(&heldItems{awaited: p.Number, bytes: itemOverhead})
+	r.bytes += itemOverhead
+	r.release(p.Shard, 0)
 }
 
 // release makes a shard's items ready, up to a large one that may yet arrive. The peer
@@ -199,23 +167,16 @@ func (r *reassembly) release(id shard.ID, sentBelow uint64) {
 			return
 		}
 		if item != nil {
-			if item.decoded != nil {
-				r.makeReady(item.decoded, item.size)
+			if item.whole != nil {
+				r.ready = append(r.ready, codec.Item{Shard: id, Encoded: item.whole})
 			}
 			r.bytes -= item.size + itemOverhead
 			delete(r.items, h.awaited)
 		}
-		r.makeReady(&h.after, h.bytes)
+		r.ready = append(r.ready, h.after...)
 		r.bytes -= queue.Pop().bytes
 	}
 	delete(r.held, id)
-}
-
-func (r *reassembly) makeReady(f *codec.Frame, bytes int) {
-	r.ready.Messages = append(r.ready.Messages, f.Messages...)
-	r.ready.Requests = append(r.ready.Requests, f.Requests...)
-	r.ready.Replies = append(r.ready.Replies, f.Replies...)
-	r.readyBytes += bytes
 }
 
 // tick stops waiting for the items and placeholders that are lost.

@@ -102,7 +102,7 @@ func (rs *replicaTable) addFor(msg *codec.Message) *managedReplica {
 // deposed leader may know the host by an ID from an entry that never committed. The sender
 // answers with MsgRemoved if a committed configuration has dropped the replica.
 func (rs *replicaTable) askIfRemoved(m *managedReplica, sender raft.Addr) {
-	rs.w.links.send(&codec.Message{Shard: m.id, Message: raft.Message{Kind: raft.MsgWake, From: m.Raft().Self, To: sender, Term: m.Raft().Term}})
+	rs.w.links.send(&codec.Message{Shard: m.id, Message: raft.Message{Kind: raft.MsgWake, From: m.Raft().Self, To: sender, Term: m.Term()}})
 }
 
 func (rs *replicaTable) add(id shard.ID, self raft.ReplicaID) *managedReplica {

@@ -211,12 +211,12 @@ func (r *router) chooseTarget(c *Call) shard.HostID {
 	switch {
 	case c.detail != nil && c.detail.At != 0:
 		return r.w.links.ifLive(c.detail.At)
-	case m != nil && (m.Raft().Leading || c.op == codec.OpReadStale && m.Serving()):
+	case m != nil && (m.Leading() || c.op == codec.OpReadStale && m.Serving()):
 		return self
 	case rt.leader != self && r.w.links.live(rt.leader):
 		return rt.leader
 	case m != nil:
-		if leader := r.w.links.ifLive(m.Raft().Leader); leader != 0 {
+		if leader := r.w.links.ifLive(m.Leader()); leader != 0 {
 			return leader
 		}
 		// The replica will hear of the next leader, unless it is cut off or removed.

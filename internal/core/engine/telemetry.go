@@ -3,6 +3,7 @@ package engine
 import (
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/journal"
+	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"github.com/rafthost/raft-host/transport"
@@ -36,7 +37,7 @@ func (w *worker) noteSlowCall(c *Call) {
 func (w *worker) describeCall(c *Call, outcome journal.Outcome) telemetry.SlowCall {
 	leader := c.route.leader
 	if m := w.router.local(c.route); m != nil {
-		leader = m.Raft().Leader
+		leader = m.Leader()
 	}
 	return telemetry.SlowCall{
 		Shard: c.shard, Op: c.op, Made: c.made, Leader: leader, Outcome: outcome, Timing: c.timing,
@@ -61,9 +62,8 @@ func (e *Engine) FlushJournal(done func(*telemetry.Unfinished)) {
 	}, func() { done(u) })
 }
 
-// noteFrame measures a frame from a peer, and stamps its requests and traced entries with
-// the time of arrival. The caller holds p.mu.
-func (e *Engine) noteFrame(p *peer, l *lane, f *codec.Frame) {
+// noteFrame measures a frame from a peer. The caller holds p.mu.
+func (e *Engine) noteFrame(p *peer, l *lane, f *codec.Envelope) {
 	now := e.recorder.Now()
 	p.stats.Frame(l.lastSeen, f.Sequence)
 	l.lastSeen = max(l.lastSeen, f.Sequence)
@@ -71,9 +71,9 @@ func (e *Engine) noteFrame(p *peer, l *lane, f *codec.Frame) {
 		p.stats.Beat(f.Beat, now)
 		e.recorder.Heard(p.id, f.Beat, now)
 	}
-	stampArrival(f, now)
 }
 
+// stampArrival gives a frame's requests and traced entries their time of arrival.
 func stampArrival(f *codec.Frame, now telemetry.Instant) {
 	for i := range f.Requests {
 		f.Requests[i].Arrived = now
@@ -93,8 +93,8 @@ func (l *logWriter) report(b *batch, began, ended telemetry.Instant) {
 	l.tracer.Synced(requests, b.records, began, ended)
 }
 
-func (w *worker) noteCampaign(m *managedReplica) {
-	if c := m.Raft().Candidacy; c != m.candidacy {
+func (w *worker) noteCampaign(m *managedReplica, c raft.Candidacy) {
+	if c != m.candidacy {
 		m.candidacy = c
 		w.observer.Campaign(m.id, m)
 	}

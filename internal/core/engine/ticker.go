@@ -40,7 +40,7 @@ func (t *ticker) tick() {
 		for _, a := range group {
 			if a.skips > 0 {
 				a.skips--
-			} else if a.ticking = a.Running() && !a.Raft().Asleep; !a.ticking {
+			} else if a.ticking = a.Running() && !a.Asleep(); !a.ticking {
 				t.w.unloader.noteUse(a.managedReplica)
 				continue
 			} else if busy := t.tickReplica(a.managedReplica); busy && crowded {
@@ -65,7 +65,7 @@ func (t *ticker) tickReplica(m *managedReplica) (busy bool) {
 	}
 	before := m.tickedAt
 	m.tickedAt = m.Log().Last()
-	return m.tickedAt != before && m.Raft().Leader != 0
+	return m.tickedAt != before && m.Leader() != 0
 }
 
 func (t *ticker) prefetch(group []awakeReplica) {

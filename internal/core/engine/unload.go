@@ -53,7 +53,7 @@ func (u *unloader) tick() {
 	}
 	for n := min(u.next.Len(), unloadsPerTick/len(u.w.engine.workers)+1); n > 0; n-- {
 		m := u.next.Pop()
-		if m.awaitsUnload = false; m.Running() && m.Raft().Asleep {
+		if m.awaitsUnload = false; m.Running() && m.Asleep() {
 			u.try(m)
 		}
 	}
@@ -125,7 +125,7 @@ func (u *unloader) load(id shard.ID) *managedReplica {
 func (u *unloader) copyOf(unloaded *unloadedReplica) *replica.Replica {
 	r := unloaded.Copy(u.w.engine.shared, &workerAdapter{worker: u.w, id: unloaded.id}, unloaded.id)
 	if unloaded.lostLeader() {
-		r.PeerDown(r.Raft().Leader)
+		r.PeerDown(r.Leader())
 	}
 	return r
 }

@@ -95,7 +95,7 @@ func (k *waker) wake(m *managedReplica) {
 
 // wakeIfLeaderless lets a shard that is asked for, and has no leader, jump the queue.
 func (k *waker) wakeIfLeaderless(m *managedReplica) {
-	if n := m.Raft(); n.Leader == 0 && (m.awaitsWake || n.Asleep) {
+	if m.Leader() == 0 && (m.awaitsWake || m.Asleep()) {
 		k.wake(m)
 	}
 }
@@ -107,11 +107,11 @@ func (k *waker) peerDown(id shard.HostID) {
 		if !m.Running() {
 			continue
 		}
-		leader := m.Raft().Leader
+		leader := m.Leader()
 		if m.PeerDown(id) {
 			k.wakeSoon(m)
 		}
-		if m.Raft().Leader != leader {
+		if m.Leader() != leader {
 			k.w.touch(m)
 		}
 	}

@@ -45,6 +45,7 @@ type worker struct {
 	inFlight writesInFlight
 	fields   fieldPoll
 	links    peerLinks
+	receiver receiver
 	sends    sendSlots
 
 	log      logBuffer
@@ -62,7 +63,7 @@ func newWorker(e *Engine, number int, random *rand.Rand) *worker {
 	w.sends = sendSlots{w: w, free: 2 * e.config.Senders, begun: make(map[*managedReplica][]shard.HostID)}
 	w.fields = newFieldPoll(w)
 	w.waker.w, w.balancer.w, w.health.w, w.relays.w, w.links.w, w.log.w, w.logReads.w, w.sweep.w = w, w, w, w, w, w, w, w
-	w.inFlight.w, w.ticker.w, w.unloader.w, w.router.requests = w, w, w, e.requests.Account()
+	w.inFlight.w, w.ticker.w, w.unloader.w, w.receiver.w, w.router.requests = w, w, w, w, e.requests.Account()
 	w.waker.tick()
 	w.balancer.tick()
 	return w
@@ -80,13 +81,7 @@ func (w *worker) turn() bool {
 		fn()
 	}
 	w.log.noteSyncs()
-	for i := range m.messages {
-		if w.crowded() && i%prefetchGroup == 0 {
-			w.flush()
-			w.prefetchMessages(groupAt(m.messages, i))
-		}
-		w.step(&m.messages[i])
-	}
+	w.receiver.take(m)
 	for i := range m.replies {
 		if i%prefetchGroup == 0 {
 			w.prefetchReplies(groupAt(m.replies, i))
@@ -96,12 +91,7 @@ func (w *worker) turn() bool {
 	if m.tick {
 		w.tick()
 	}
-	for i := range m.requests {
-		if w.crowded() && i%prefetchGroup == 0 {
-			w.prefetchRequests(groupAt(m.requests, i))
-		}
-		w.serve(&m.requests[i])
-	}
+	w.receiver.serve()
 	w.router.requests.Settle()
 	for i, c := range m.calls {
 		if i%prefetchGroup == 0 {
@@ -163,8 +153,9 @@ func (w *worker) flush() {
 		m := w.touched[i]
 		m.touched = false
 		m.Flush()
-		w.noteCampaign(m)
-		switch n := m.Raft(); {
+		n := m.Raft()
+		w.noteCampaign(m, n.Candidacy)
+		switch {
 		case m.gone:
 		case n.Removed && !m.HasPendingSplit():
 			w.replicas.remove(m, n.Self.Replica)
@@ -202,13 +193,13 @@ func (w *worker) step(msg *codec.Message) {
 		return
 	case w.children.destroying[msg.Shard]:
 		m = nil
-	case m != nil && to > m.Raft().Self.Replica && msg.Kind.CreatesReplica():
+	case m != nil && to > m.Self() && msg.Kind.CreatesReplica():
 		w.replicas.askIfRemoved(m, msg.From)
 	case m == nil:
 		m = w.replicas.addFor(msg)
 	}
 	switch {
-	case m == nil || to != 0 && to != m.Raft().Self.Replica:
+	case m == nil || to != 0 && to != m.Self():
 	case m.Running():
 		last := m.Log().Last()
 		m.Step(msg)
@@ -227,7 +218,7 @@ func (w *worker) step(msg *codec.Message) {
 func (w *worker) serve(q *codec.Request) {
 	m := w.replicas.get(q.Shard)
 	if m != nil && m.Running() {
-		if !q.Relay || !w.relays.forward(q, m.Raft().Leader) {
+		if !q.Relay || !w.relays.forward(q, m.Leader()) {
 			w.serveAt(m, q)
 		}
 		return

@@ -153,6 +153,18 @@ func (n *Node) Status() Status {
 	return Status{n.self, n.term, n.vote, n.leader.Host, n.lead != nil, n.candidacy(), n.asleep, n.removed}
 }
 
+// Leading is Status().Leading. It and the next three spare the frequent paths a whole Status.
+func (n *Node) Leading() bool { return n.lead != nil }
+
+// Leader is Status().Leader.
+func (n *Node) Leader() shard.HostID { return n.leader.Host }
+
+// Term is Status().Term.
+func (n *Node) Term() uint64 { return n.term }
+
+// Asleep is Status().Asleep.
+func (n *Node) Asleep() bool { return n.asleep }
+
 // Log returns the node's log, to read.
 func (n *Node) Log() *Log { return &n.log }
 

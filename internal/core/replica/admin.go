@@ -39,7 +39,7 @@ func (a *admin) awaitCommit(caller codec.Caller, propose func() (index uint64, e
 }
 
 func (a *admin) beginChange(q *codec.Request) (uint64, error) {
-	if a.r.Raft().Leading && a.r.optional.splits.anyInLog() {
+	if a.r.Leading() && a.r.optional.splits.anyInLog() {
 		return 0, raft.ErrNotYet
 	}
 	change, err := codec.DecodeChange(q.Data)
@@ -52,7 +52,7 @@ func (a *admin) beginChange(q *codec.Request) (uint64, error) {
 // endChange finishes or cancels a change. A retry must not end a later change than
 // its caller saw, so the request names the configuration.
 func (a *admin) endChange(q *codec.Request) (uint64, error) {
-	if c := a.r.Log().Config(); q.Index != 0 && q.Index != c.Index && a.r.Raft().Leading {
+	if c := a.r.Log().Config(); q.Index != 0 && q.Index != c.Index && a.r.Leading() {
 		return 0, fmt.Errorf("%w: the shard has moved on, and is %v since index %d", shard.ErrWrongPhase, c.Phase, c.Index)
 	}
 	if q.Op == codec.OpCancel {
@@ -64,7 +64,7 @@ func (a *admin) endChange(q *codec.Request) (uint64, error) {
 // answerCommitted goes by the term and not by leadership, since the commit of a
 // final configuration may be what ended that.
 func (a *admin) answerCommitted() {
-	if a.r.Raft().Term != a.r.leadTerm {
+	if a.r.Term() != a.r.leadTerm {
 		return
 	}
 	a.awaited = slices.DeleteFunc(a.awaited, func(q awaited) bool {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/internal/base/feedfmt"
+	"github.com/rafthost/raft-host/internal/base/inplace"
 	"github.com/rafthost/raft-host/internal/base/numbering"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/raft"
@@ -61,12 +62,10 @@ func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, a *Applie
 	now := time.UnixMicro(unixMicro).UTC()
 	verdicts, batch := a.verdicts[:0], a.batch[:0]
 	for i := range decoded {
-		v, slot := m.table.Admit(&decoded[i], e.Index)
-		verdicts = append(verdicts, verdict{v, slot})
-		if v == results.Run {
-			batch = append(batch, shard.Command{
-				Index: e.Index, Number: numbering.Command(e.Index, len(batch)), Time: now, Data: decoded[i].Data, AppVersion: appVersion,
-			})
+		v := inplace.Append(&verdicts)
+		if v.Verdict, v.slot = m.table.Admit(&decoded[i], e.Index); v.Verdict == results.Run {
+			c := inplace.Append(&batch)
+			c.Index, c.Number, c.Time, c.Data, c.AppVersion = e.Index, numbering.Command(e.Index, len(batch)-1), now, decoded[i].Data, appVersion
 		}
 	}
 	a.decoded, a.verdicts, a.batch = decoded, verdicts, batch
@@ -79,7 +78,8 @@ func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, a *Applie
 	if m.durable != nil {
 		a.journal = results.AppendEntry(a.journal, e.Index, unixMicro, appVersion, len(batch))
 	}
-	for i, v := range verdicts {
+	for i := range verdicts {
+		v := &verdicts[i]
 		if v.Verdict == results.Run {
 			m.table.Save(v.slot, batch[0].Result)
 			if m.durable != nil {
@@ -88,7 +88,9 @@ func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, a *Applie
 			batch = batch[1:]
 		}
 		if len(callers) > 0 {
-			a.replies = append(a.replies, m.replyTo(callers[i], e.Index, v))
+			reply := inplace.Append(&a.replies)
+			reply.Shard, reply.Caller, reply.Index = m.info.ID, callers[i], e.Index
+			v.answer(reply)
 		}
 	}
 	m.table.Settle(e.Index)
@@ -98,8 +100,7 @@ func (m *Machine) applyCommands(e *raft.Entry, callers []codec.Caller, a *Applie
 	return nil
 }
 
-func (m *Machine) replyTo(caller codec.Caller, index uint64, v verdict) codec.Reply {
-	reply := codec.Reply{Shard: m.info.ID, Caller: caller, Index: index}
+func (v *verdict) answer(reply *codec.Reply) {
 	switch v.Verdict {
 	case results.Expired:
 		reply.Code = codec.CodeExpired
@@ -107,9 +108,8 @@ func (m *Machine) replyTo(caller codec.Caller, index uint64, v verdict) codec.Re
 		reply.Code = codec.CodeOutOfOrder
 	case results.Run, results.Repeat:
 		reply.Data = v.slot.Result()
-		limitResult(&reply)
+		limitResult(reply)
 	}
-	return reply
 }
 
 // takeQuery answers a query, unless the machine has failed or a view will answer later.

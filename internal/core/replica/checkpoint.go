@@ -67,7 +67,7 @@ func (c *checkpoints) store() {
 	case w.Reset:
 		c.storeCheckpoint(c.snapshot(), w.Entries, w.Seq)
 	default:
-		c.r.worker.Store(codec.Record{Shard: c.r.id, Replica: c.r.Raft().Self.Replica, State: w.State, Entries: w.Entries}, w.Seq, nil)
+		c.r.worker.Store(codec.Record{Shard: c.r.id, Replica: c.r.Self(), State: w.State, Entries: w.Entries}, w.Seq, nil)
 	}
 }
 
@@ -86,7 +86,7 @@ func (c *checkpoints) storeCheckpoint(snapshot codec.Snapshot, entries []raft.En
 
 func (c *checkpoints) record(snapshot codec.Snapshot, entries []raft.Entry) codec.Record {
 	record := codec.Record{
-		Shard: c.r.id, Replica: c.r.Raft().Self.Replica, Kind: codec.RecordCheckpoint,
+		Shard: c.r.id, Replica: c.r.Self(), Kind: codec.RecordCheckpoint,
 		State: c.r.node.HardState(), Snapshot: &snapshot, Entries: entries,
 	}
 	if c.r.shared.Level() >= codec.SplitsLevel {

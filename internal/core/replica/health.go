@@ -139,7 +139,7 @@ func (hs *health) WhereStuck() string {
 // checkFitToLead refuses to hand leadership to a member that could not use it.
 func (hs *health) checkFitToLead(h shard.HostID) error {
 	switch health := hs.Health(h); {
-	case !hs.r.Raft().Leading || h == hs.r.shared.Host:
+	case !hs.r.Leading() || h == hs.r.shared.Host:
 	case health == codec.Stuck:
 		return fmt.Errorf("%w on %s", shard.ErrStuck, hs.r.shared.NameHosts(h))
 	case health == codec.Failed:
@@ -151,7 +151,7 @@ func (hs *health) checkFitToLead(h shard.HostID) error {
 // MissingQuorum says which voters the shard lacks for a quorum, as this replica sees
 // it. It is empty if the shard has a leader, or enough voters to elect one.
 func (hs *health) MissingQuorum() string {
-	if hs.r.Raft().Leader != 0 || len(hs.r.Log().Config().Members) == 0 {
+	if hs.r.Leader() != 0 || len(hs.r.Log().Config().Members) == 0 {
 		return ""
 	}
 	s := hs.r.Status()

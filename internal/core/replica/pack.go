@@ -198,7 +198,7 @@ func (p *Packed) unpack(shared *Shared, w Worker, id shard.ID) (*Replica, *Store
 	}
 	m := r.machine
 	r.pack(packing.Unpacker(p.data[p.recordBytes:]))
-	r.queued, r.seen.leader = r.Log().Last(), r.Raft().Leader
+	r.queued, r.seen.leader = r.Log().Last(), r.Leader()
 	m.setState(p.state)
 	m.link.Store(p.link)
 	m.moveTo(s.Snapshot.Meta)

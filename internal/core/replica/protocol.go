@@ -36,6 +36,21 @@ func (e nodeEnv) Leaving(h shard.HostID) bool {
 // The methods below are those of [raft.Node] that the engine needs. After any that
 // changes the node, it must call Flush.
 
+// Leading reports whether the replica leads its shard.
+func (r *Replica) Leading() bool { return r.node.Leading() }
+
+// Leader returns the leader's host, or zero when none is known.
+func (r *Replica) Leader() shard.HostID { return r.node.Leader() }
+
+// Term returns the replica's current term.
+func (r *Replica) Term() uint64 { return r.node.Term() }
+
+// Asleep reports whether the replica needs no ticks.
+func (r *Replica) Asleep() bool { return r.node.Asleep() }
+
+// Self returns the replica's ID.
+func (r *Replica) Self() raft.ReplicaID { return r.self }
+
 // CheckLeader wakes the replica, and has it make sure that the shard has a leader.
 func (r *Replica) CheckLeader() {
 	if r.opening != nil {

@@ -46,7 +46,7 @@ func (rs *reads) add(q *codec.Request) (err error) {
 func (rs *reads) addLocal(q *codec.Request) error {
 	rd := read{ReadTicket: raft.ReadTicket{Index: q.Index}, caller: q.Caller, query: q.Data}
 	switch {
-	case !rs.r.Serving() || rd.Index > rs.r.queued && rs.r.Raft().Leader == 0:
+	case !rs.r.Serving() || rd.Index > rs.r.queued && rs.r.Leader() == 0:
 		return raft.ErrNotLeader
 	case rd.Index > rs.r.queued:
 		return rs.push(&rs.confirmed, rd)

@@ -15,6 +15,7 @@ type Replica struct {
 	id     shard.ID
 	shared *Shared
 	worker Worker
+	self   raft.ReplicaID
 	node   raft.Node
 
 	// spec and machine are unset while the replica has no log.
@@ -70,7 +71,7 @@ func New(shared *Shared, w Worker, id shard.ID, self raft.ReplicaID) *Replica {
 
 // init gives a replica its node, and its parts their replica.
 func (r *Replica) init(n *raft.Node) {
-	r.node = *n
+	r.node, r.self = *n, n.Status().Self.Replica
 	r.writes.r, r.reads.r, r.checkpoints.r, r.retention.r, r.health.r = r, r, r, r, r
 	r.seen.config, r.seen.committed = n.Log().Config(), n.Log().Config().Index <= n.Log().Commit()
 }
@@ -90,7 +91,7 @@ func (r *Replica) Bootstrap(spec codec.ShardSpec, first *raft.Config) {
 func (r *Replica) createMachine(spec codec.ShardSpec) {
 	if r.machine == nil {
 		r.spec = spec
-		r.machine = newMachine(r.shared, r.worker, r.id, r.Raft().Self.Replica, spec)
+		r.machine = newMachine(r.shared, r.worker, r.id, r.Self(), spec)
 		r.machine.onFailure = r.fail
 	}
 }
@@ -169,7 +170,7 @@ func (r *Replica) Tick() bool {
 	if r.optional != nil {
 		r.optional.sender.tick()
 	}
-	return r.Raft().Leading || r.Raft().Leader == 0
+	return r.Leading() || r.Leader() == 0
 }
 
 // Flush carries out whatever the turn has made due. The order is that of a
@@ -205,8 +206,8 @@ func (r *Replica) answerCommitted() {
 // noteLeadership gives back the requests of a term that this replica no longer leads.
 func (r *Replica) noteLeadership() {
 	var term uint64
-	if r.Raft().Leading {
-		term = r.Raft().Term
+	if r.Leading() {
+		term = r.Term()
 	}
 	if term == r.leadTerm {
 		return
@@ -257,8 +258,8 @@ func (r *Replica) queueEntries(entries []raft.Entry) {
 
 func (r *Replica) report() {
 	n := &r.node
-	if leader := n.Status().Leader; leader != r.seen.leader || leader != 0 && n.Status().Term != r.seen.term {
-		r.seen.leader, r.seen.term = leader, n.Status().Term
+	if leader := n.Leader(); leader != r.seen.leader || leader != 0 && n.Term() != r.seen.term {
+		r.seen.leader, r.seen.term = leader, n.Term()
 		r.reads.abandon(&r.reads.confirmed)
 		r.notify(Event{Kind: LeaderChanged})
 	}
@@ -270,7 +271,7 @@ func (r *Replica) report() {
 
 func (r *Replica) notify(e Event) {
 	n := &r.node
-	e.Shard, e.Leader, e.Term, e.Config = r.id, n.Status().Leader, n.Status().Term, n.Log().Config()
+	e.Shard, e.Leader, e.Term, e.Config = r.id, n.Leader(), n.Term(), n.Log().Config()
 	if e.Commit == 0 {
 		e.Commit = n.Log().Commit()
 	}

@@ -17,7 +17,7 @@ func (r *Replica) Handle(q *codec.Request) {
 		return
 	}
 	r.noteLeadership()
-	if r.Blocked() && r.Raft().Leading && q.Op.NeedsMachine() {
+	if r.Blocked() && r.Leading() && q.Op.NeedsMachine() {
 		r.worker.Reply(codec.Reply{Shard: r.id, Caller: q.Caller, Code: codec.CodeNotYet, Index: r.Log().Commit(), Data: []byte(r.WhereStuck())})
 		return
 	}
@@ -71,7 +71,7 @@ func (r *Replica) refuse(to codec.Caller, err error) {
 	default:
 		reply = codec.Refusal(err)
 	}
-	reply.Shard, reply.Caller, reply.Index, reply.Leader = r.id, to, r.Log().Commit(), r.Raft().Leader
+	reply.Shard, reply.Caller, reply.Index, reply.Leader = r.id, to, r.Log().Commit(), r.Leader()
 	r.worker.Reply(reply)
 }
 
@@ -80,11 +80,11 @@ func (r *Replica) answer(to codec.Caller, index uint64, data []byte) {
 }
 
 func (r *Replica) status(q *codec.Request) error {
-	if q.Index != codec.StatusOfAnyReplica && !r.Raft().Leading {
+	if q.Index != codec.StatusOfAnyReplica && !r.Leading() {
 		return raft.ErrNotLeader
 	}
 	if r.spec.Kind == "" { // it has yet to get a snapshot
-		r.worker.Reply(codec.Reply{Shard: r.id, Caller: q.Caller, Code: codec.CodeNotHere, Leader: r.Raft().Leader})
+		r.worker.Reply(codec.Reply{Shard: r.id, Caller: q.Caller, Code: codec.CodeNotHere, Leader: r.Leader()})
 		return nil
 	}
 	r.answer(q.Caller, r.Log().Commit(), r.EncodeStatus())

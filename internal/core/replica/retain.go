@@ -39,7 +39,7 @@ func (k *retention) trim() {
 	}
 	k.compact(floor)
 	var uncommitted int64
-	if n.Status().Leading {
+	if n.Leading() {
 		uncommitted = n.Log().BytesAfter(k.r.queued)
 	}
 	k.account(n.Log().BytesAfter(0)+k.index.memoryBytes(), uncommitted)

@@ -60,7 +60,7 @@ func (ss *snapshotSender) send(to raft.Addr) {
 	s := &sending{to: to, recorder: ss.r.shared.Recorder}
 	s.ctx, s.cancel = context.WithCancel(ss.r.shared.Context)
 	ss.sendings = append(ss.sendings, s)
-	m := codec.Message{Shard: ss.r.id, Message: raft.Message{Kind: raft.MsgSnapshot, From: ss.r.Raft().Self, To: to, Term: ss.r.Raft().Term}}
+	m := codec.Message{Shard: ss.r.id, Message: raft.Message{Kind: raft.MsgSnapshot, From: ss.r.Raft().Self, To: to, Term: ss.r.Term()}}
 	ss.r.worker.WhenSendSlot(to.Host, func(free func()) {
 		if s.ctx.Err() != nil {
 			free()
@@ -130,7 +130,7 @@ func (ss *snapshotSender) cancel(giveUp func(*sending) bool) {
 			return false
 		}
 		s.cancel()
-		if ss.r.Raft().Term == ss.r.leadTerm {
+		if ss.r.Term() == ss.r.leadTerm {
 			ss.r.node.SnapshotSent(s.to, 0, s.bytes.Load())
 		}
 		return true

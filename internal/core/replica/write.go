@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"github.com/rafthost/raft-host/internal/base/inplace"
 	"github.com/rafthost/raft-host/internal/base/numbering"
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/core/codec"
@@ -11,6 +12,9 @@ import (
 const (
 	// entryBytes is where a run of commands is cut into an entry of its own.
 	entryBytes = 256 << 10
+	// entryCommands is where it is cut by number, so that what is made for each command on
+	// its way through the state machine stays in the processor's cache.
+	entryCommands = 512
 	// commandOverhead is about what a command's header takes in an entry.
 	commandOverhead = 8
 	// entryHeadBytes is room for an entry's time and its first command's identity.
@@ -18,7 +22,7 @@ const (
 )
 
 // This does not compile if an entry could hold more commands than can be numbered.
-const _ uint = numbering.MaxCommands - entryBytes/commandOverhead
+const _ uint = numbering.MaxCommands - entryCommands
 
 // writes are a leader's commands on their way to the state machine. All that
 // arrive in one turn share an entry, so the protocol's cost is paid once for them.
@@ -54,11 +58,12 @@ func (w *writes) add(q *codec.Request) error {
 		!s.Unapplied.Admits(w.r.unapplied(), size) || !s.Unsynced.Admits(0, size) {
 		return shard.ErrBusy
 	}
-	w.gathered = append(w.gathered, q.Command)
+	c := inplace.Append(&w.gathered)
+	c.ID.Client, c.ID.Seq, c.ID.Floor, c.ID.Since, c.After, c.Trace, c.Data = q.ID.Client, q.ID.Seq, q.ID.Floor, q.ID.Since, q.After, q.Trace, q.Data
 	w.callers.Push(q.Caller)
 	// The caller may have heard of a rise before this host.
 	w.versions.App = max(w.versions.App, uint32(q.Index))
-	if w.gatheredBytes += size; w.gatheredBytes >= entryBytes {
+	if w.gatheredBytes += size; w.gatheredBytes >= entryBytes || len(w.gathered) == entryCommands {
 		w.propose()
 	}
 	return nil

@@ -69,7 +69,7 @@ func (t *Table) Replay(journal []byte) error {
 		t.readTime(&in)
 		for n := in.Uint(); n > 0 && in.Err() == nil; n-- {
 			id := shard.RequestID{Client: in.Fixed(), Seq: in.Uint(), Floor: in.Uint()}
-			t.Save(t.reserve(t.client(id.Client), id, index), bytes.Clone(in.Bytes()))
+			t.Save(t.reserve(t.client(id.Client), &id, index), bytes.Clone(in.Bytes()))
 		}
 		t.Settle(index)
 	}

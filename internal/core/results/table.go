@@ -12,6 +12,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/rafthost/raft-host/internal/base/inplace"
 	"github.com/rafthost/raft-host/internal/base/prefetch"
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/shard"
@@ -130,7 +131,7 @@ func (s Slot) Result() []byte { return s.result().data }
 // Admit judges a command of the entry at an index. With Run and Repeat comes a
 // slot, valid until Settle.
 func (t *Table) Admit(cmd *codec.Command, index uint64) (Verdict, Slot) {
-	id := cmd.ID
+	id := &cmd.ID
 	c := t.client(id.Client)
 	if c != nil {
 		if at, ok := c.find(id.Seq); ok {
@@ -147,7 +148,7 @@ func (t *Table) Admit(cmd *codec.Command, index uint64) (Verdict, Slot) {
 }
 
 // reserve makes room for a result. The client is nil if it is new.
-func (t *Table) reserve(c *client, id shard.RequestID, index uint64) Slot {
+func (t *Table) reserve(c *client, id *shard.RequestID, index uint64) Slot {
 	if c == nil {
 		c = t.add(id.Client)
 	} else if c != t.newest {
@@ -155,7 +156,11 @@ func (t *Table) reserve(c *client, id shard.RequestID, index uint64) Slot {
 		t.link(c)
 	}
 	at, _ := c.find(id.Seq)
-	c.results = slices.Insert(c.results, at, result{seq: id.Seq})
+	if at == len(c.results) {
+		inplace.Append(&c.results).seq = id.Seq
+	} else {
+		c.results = slices.Insert(c.results, at, result{seq: id.Seq})
+	}
 	c.index, c.floor, c.highest = index, max(c.floor, id.Floor), max(c.highest, id.Seq)
 	t.bytes += resultOverhead
 	return Slot{c, id.Seq, at}
@@ -171,8 +176,9 @@ func (t *Table) Save(s Slot, data []byte) {
 // awaited, and then evicts clients until the table is within its bounds.
 func (t *Table) Settle(index uint64) {
 	for c := t.newest; c != nil && c.index == index; c = c.older {
-		n, _ := c.find(c.floor)
-		t.forget(c, n)
+		if n, _ := c.find(c.floor); n > 0 {
+			t.forget(c, n)
+		}
 	}
 	for t.oldest != nil && (uint64(len(t.clients)) > t.maxClients || t.bytes > t.maxBytes) {
 		c := t.oldest
