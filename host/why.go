@@ -57,8 +57,7 @@ func (h *Host) Why(ctx context.Context, since time.Duration) (Explanation, error
 	if since <= 0 {
 		return Explanation{}, errors.New("the time to look back over must be positive")
 	}
-	now := time.Now().UnixNano()
-	window := journal.Interval{Start: now - journal.Instant(min(since, 2*journal.Retention)), End: now}
+	window := explain.Last(since)
 	hosts := h.gatherJournals(ctx, explain.Query{Window: window})
 	if err := cmp.Or(ctx.Err(), h.engine.Err()); err != nil {
 		return Explanation{}, err

@@ -21,7 +21,7 @@ import (
 func All() []*cobra.Command {
 	return []*cobra.Command{
 		statusCommand(), shardCommand(), hostCommand(), balanceCommand(), replicasCommand(), upgradeCommand(),
-		verifyCommand(), traceCommand(), topCommand(), backupCommand(), restoreCommand(),
+		verifyCommand(), traceCommand(), topCommand(), whyCommand(), backupCommand(), restoreCommand(),
 	}
 }
 

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/internal/base/backoff"
+	"github.com/rafthost/raft-host/internal/base/units"
 	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/operator/insight"
 )
@@ -65,7 +67,7 @@ func printTop(out io.Writer, o *insight.Overview, limit int) error {
 		if d == 0 {
 			return ""
 		}
-		return insight.FormatDuration(d)
+		return units.Duration(d)
 	}
 	fmt.Fprintf(out, "%s: %s, %s, %s under way; hosts show p99\n\n", o.Time.Local().Format(time.TimeOnly),
 		cmdline.Count(len(o.Hosts), "host"), cmdline.Count(len(o.Shards), "shard"), cmdline.Count(len(o.Changes), "change"))
@@ -75,14 +77,22 @@ func printTop(out io.Writer, o *insight.Overview, limit int) error {
 		for _, stage := range []string{"write", "read", "queue", "log.sync", "send", "quorum", "apply"} {
 			row = append(row, duration(h.Latency[stage].P99))
 		}
-		if row = append(row, ""); !h.Answered {
-			row[1], row[2], row[len(row)-1] = "", "", "not answering"
+		var notes []string
+		if !h.Answered {
+			row[1], row[2], notes = "", "", append(notes, "not answering")
 		}
-		hosts = append(hosts, row)
+		if h.Draining {
+			notes = append(notes, "draining")
+		}
+		if h.LowDisk {
+			notes = append(notes, "low on disk")
+		}
+		hosts = append(hosts, append(row, strings.Join(notes, ", ")))
 	}
 	if err := cmdline.PrintTable(out, "HOST LEADS REQ/S WRITE READ QUEUE SYNC SEND QUORUM APPLY NOTE", hosts); err != nil {
 		return err
 	}
+	printTroubles(out, o.Shards)
 	active := slices.DeleteFunc(o.Shards, func(s insight.Shard) bool { return s.Latency == 0 })
 	if len(active) == 0 {
 		_, err := fmt.Fprintln(out, "\nNo shard has served a request in the last minute.")
@@ -104,4 +114,18 @@ func printTop(out io.Writer, o *insight.Overview, limit int) error {
 		return err
 	}
 	return list("BUSIEST", func(a, b insight.Shard) int { return cmp.Compare(b.Rate, a.Rate) })
+}
+
+func printTroubles(out io.Writer, shards []insight.Shard) {
+	var noQuorum, degraded int
+	for _, s := range shards {
+		if s.NoQuorum {
+			noQuorum++
+		} else if len(s.Down) > 0 {
+			degraded++
+		}
+	}
+	if noQuorum+degraded > 0 {
+		fmt.Fprintf(out, "\n%s without a quorum, and %d more with a member down. 'status' lists them.\n", cmdline.Count(noQuorum, "shard"), degraded)
+	}
 }

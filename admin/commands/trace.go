@@ -15,8 +15,10 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rafthost/raft-host/internal/base/backoff"
+	"github.com/rafthost/raft-host/internal/base/units"
 	"github.com/rafthost/raft-host/internal/client/cmdline"
 	"github.com/rafthost/raft-host/internal/client/remote"
+	"github.com/rafthost/raft-host/internal/core/explain"
 	"github.com/rafthost/raft-host/internal/operator/insight"
 )
 
@@ -26,14 +28,18 @@ const (
 )
 
 func traceCommand() *cobra.Command {
-	show := &cobra.Command{Use: "show TRACE-ID", Short: "Show a recent trace, named in a log, an exemplar or a traceparent", Args: cobra.ExactArgs(1)}
+	show := &cobra.Command{Use: "show TRACE-ID", Short: "Show a recent trace, named by 'why', a log, an exemplar or a traceparent", Args: cobra.ExactArgs(1)}
 	asJSON := cmdline.JSONFlag(show)
 	withOperator(show, func(ctx context.Context, o operator, args []string) error {
 		id, err := trace.TraceIDFromHex(strings.ToLower(args[0]))
 		if err != nil {
 			return cmdline.Usagef("a trace's ID is 32 hexadecimal digits")
 		}
-		w, err := fetch[insight.Waterfall](ctx, o, insight.TracePath+id.String())
+		get := fetch[insight.Waterfall]
+		if _, slow := explain.TraceWindow(id); slow {
+			get = fetchFromUpgraded
+		}
+		w, err := get(ctx, o, insight.TracePath+id.String())
 		if err != nil {
 			return err
 		}
@@ -73,7 +79,7 @@ func Traced(cmd *cobra.Command, op string, send func(ctx context.Context, to Con
 		_, _ = rand.Read(caller.SpanID[:])
 		to := Connection{o.client.Endpoints, o.client.Token, o.client.TLS, o.timeout}
 		requests, failure := send(trace.ContextWithSpanContext(ctx, trace.NewSpanContext(caller)), to, args)
-		w, err := awaitTrace(ctx, o, insight.TracePath+caller.TraceID.String()+"?only="+op, requests, *wait)
+		w, err := awaitTrace(ctx, o, insight.TracePath+caller.TraceID.String(), op, requests, *wait)
 		if failure != nil && len(w.Rows) == 0 {
 			return failure
 		}
@@ -85,7 +91,7 @@ func Traced(cmd *cobra.Command, op string, send func(ctx context.Context, to Con
 }
 
 // awaitTrace asks until a trace has all its requests and followers and has stopped growing.
-func awaitTrace(ctx context.Context, o operator, path string, requests int, wait time.Duration) (w insight.Waterfall, err error) {
+func awaitTrace(ctx context.Context, o operator, path, op string, requests int, wait time.Duration) (w insight.Waterfall, err error) {
 	for deadline := time.Now().Add(wait); ; {
 		if !backoff.Sleep(ctx, tracePoll) {
 			return w, ctx.Err()
@@ -95,7 +101,7 @@ func awaitTrace(ctx context.Context, o operator, path string, requests int, wait
 			return w, err
 		}
 		for _, r := range w.Rows {
-			if r.Depth == 0 {
+			if r.Depth == 0 && r.Name == op {
 				missing--
 			}
 		}
@@ -116,9 +122,9 @@ func printWaterfall(cmd *cobra.Command, w insight.Waterfall, asJSON bool) error 
 }
 
 func drawWaterfall(out io.Writer, w insight.Waterfall) error {
-	fmt.Fprintf(out, "trace %s: %s; * marks the critical path\n\n", w.Trace, insight.FormatDuration(w.Latency))
+	fmt.Fprintf(out, "trace %s: %s; * marks the critical path\n\n", w.Trace, units.Duration(w.Latency))
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "  SPAN\tHOST\t%8s\t0%*s\n", "TIME", barCells-1, insight.FormatDuration(w.Extent))
+	fmt.Fprintf(table, "  SPAN\tHOST\t%8s\t0%*s\n", "TIME", barCells-1, units.Duration(w.Extent))
 	cell := func(d time.Duration) int { return int(float64(d)/float64(max(w.Extent, 1))*barCells + .5) }
 	for _, r := range w.Rows {
 		mark, ink, name := " ", "░", strings.Repeat("  ", r.Depth)+cmdline.Printable(r.Name)
@@ -137,7 +143,7 @@ func drawWaterfall(out io.Writer, w insight.Waterfall) error {
 		if r.Note != "" {
 			bar = fmt.Sprintf("%-*s  %s", barCells, bar, cmdline.Printable(r.Note))
 		}
-		fmt.Fprintf(table, "%s %s\t%s\t%8s\t%s\n", mark, name, cmdline.Printable(r.Host), insight.FormatDuration(r.Duration), bar)
+		fmt.Fprintf(table, "%s %s\t%s\t%8s\t%s\n", mark, name, cmdline.Printable(r.Host), units.Duration(r.Duration), bar)
 	}
 	fmt.Fprintln(table)
 	for _, finding := range w.Findings {

@@ -37,6 +37,7 @@ func addDaemonFlags(cmd *cobra.Command, logLevel slog.Level) *daemonFlags {
 	flags.Int64Var(&f.splitMiB, "split-mib", 1024, "MiB on disk past which a shard is split; -1 is never")
 	flags.IntVar(&f.cfg.Replicas, "replicas", 3, "voters of each shard in a new cluster")
 	flags.DurationVar(&f.cfg.Host.ElectionTimeout, "election-timeout", time.Second, "how long a silent leader is waited for")
+	flags.DurationVar(&f.cfg.Host.SlowRequest, "slow-request", 25*time.Millisecond, "latency from which a request is kept for 'why'; -1s keeps no records")
 	flags.Int64Var(&f.logMiB, "raft-log-mib", 256, "MiB of Raft log on disk before it is collected")
 	flags.Int64Var(&f.catchUpMiB, "catch-up-mib", 1024, "MiB more of Raft log on disk for replicas that lag; -1 is none")
 	flags.Int64Var(&f.watchHistoryMiB, "watch-history-mib", 64, "MiB of its latest changes that a watched shard keeps for cursors")

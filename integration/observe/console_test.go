@@ -1,118 +1,25 @@
-// The browser's driver is slow to compile, so these tests need a tag.
-
 //go:build browser
 
 package observe
 
 import (
-	"context"
 	"encoding/base64"
-	"errors"
-	"flag"
+	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/chromedp/chromedp"
-	"go.opentelemetry.io/otel/trace"
 
-	"github.com/rafthost/raft-host/internal/operator/console"
+	"github.com/rafthost/raft-host/internal/base/units"
 	"github.com/rafthost/raft-host/internal/operator/insight"
 	"github.com/rafthost/raft-host/internal/testing/harness"
 )
-
-var screenshots = flag.String("screenshots", "", "save the console's pages in `DIR`")
-
-// A page is a tab of headless Chromium.
-type page struct {
-	t   *testing.T
-	ctx context.Context
-}
-
-// browse starts a browser that can reach only loopback.
-func browse(t *testing.T) page {
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.NoSandbox, chromedp.DisableGPU,
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-proxy-server", true))
-	ctx, cancel := context.WithTimeout(context.Background(), 3*harness.Patience)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewContext(ctx)
-	t.Cleanup(cancel)
-	p := page{t, ctx}
-	p.do(chromedp.EmulateViewport(1440, 900))
-	return p
-}
-
-func (p page) do(steps ...chromedp.Action[chromedp.Void]) {
-	p.t.Helper()
-	check(p.t, chromedp.Do(p.ctx, steps...))
-}
-
-// open loads the console. From then on an exception, or anything that the page's
-// policy has to block, fails the test.
-func (p page) open(url string) {
-	messages, read := chromedp.Console(p.ctx), make(chan struct{})
-	var over atomic.Bool
-	go func() {
-		defer close(read)
-		for m, err := range messages {
-			if err != nil || over.Load() {
-				return
-			}
-			if m.IsException() || m.Source == "security" {
-				p.t.Errorf("the page says %v", m)
-			}
-		}
-	}()
-	p.t.Cleanup(func() {
-		over.Store(true)
-		_ = chromedp.Cancel(p.ctx) // the browser is killed next
-		<-read
-	})
-	p.do(chromedp.Navigate(url))
-}
-
-func evaluate[T any](p page, script string) T {
-	p.t.Helper()
-	result, err := chromedp.Run(p.ctx, chromedp.Evaluate[T](script))
-	check(p.t, err)
-	return result
-}
-
-// expect waits until an element's text has all the parts.
-func (p page) expect(selector string, parts ...string) {
-	p.t.Helper()
-	harness.Eventually(p.t, func() error {
-		text := evaluate[string](p, fmt.Sprintf(`document.querySelector(%q)?.textContent ?? ""`, selector))
-		for _, part := range parts {
-			if !strings.Contains(text, part) {
-				return fmt.Errorf("%s has no %q in %q", selector, part, text)
-			}
-		}
-		return nil
-	})
-}
-
-func (p page) expectNoOverflow() {
-	p.t.Helper()
-	if extra := evaluate[int](p, `document.documentElement.scrollWidth - innerWidth`); extra > 0 {
-		p.t.Errorf("the page is %d pixels too wide", extra)
-	}
-}
-
-func (p page) save(name string) {
-	if *screenshots != "" {
-		png, err := chromedp.Run(p.ctx, chromedp.FullScreenshot(100))
-		check(p.t, errors.Join(err, os.WriteFile(filepath.Join(*screenshots, name+".png"), png, 0o644)))
-	}
-}
 
 func TestConsoleShowsALiveClusterWhoseHostIsNamedInMarkup(t *testing.T) {
 	t.Parallel()
@@ -130,7 +37,7 @@ func TestConsoleShowsALiveClusterWhoseHostIsNamedInMarkup(t *testing.T) {
 	p.open("http://" + c.Host("a").API)
 	p.expect("#health", "every shard has a quorum")
 	p.expect("#hosts", markup, "<u>zone</u>", c.Host("b").Peer)
-	p.expect("#hosts tr:last-child td.peers", markup)
+	p.expect("#peers .peers:last-child .chip", markup)
 	p.expect("#changes", "Shard "+id, "joint, held", "Old voters2 of 2 answer, 2 neededmajority", "New voters2 of 2 answer, 2 neededmajority", markup)
 
 	// The Go client would read first, and the list has only a trace's slowest request.
@@ -150,7 +57,8 @@ func TestConsoleShowsALiveClusterWhoseHostIsNamedInMarkup(t *testing.T) {
 	p.save("markup")
 
 	c.Host(markup).Kill()
-	p.expect("#hosts", "not answering", "silent")
+	p.expect("#hosts", "not answering")
+	p.expect("#peers", "silent")
 	p.expect("#changes", "New voters1 of 2 answer, 2 neededno majority")
 	p.expect("#health", "without a quorum")
 	p.save("degraded")
@@ -158,53 +66,142 @@ func TestConsoleShowsALiveClusterWhoseHostIsNamedInMarkup(t *testing.T) {
 	p.expect("#health", "this host is not answering")
 }
 
-// crowd is an overview of many shards, of which one is slow.
-type crowd struct{ shards, slow int }
-
-func (c crowd) Overview(context.Context) (*insight.Overview, error) {
-	o := &insight.Overview{Cluster: "1", From: "a", Hosts: []insight.Host{{Name: "a", Answered: true}}}
-	for id := 1; id <= c.shards; id++ {
-		s := insight.Shard{ID: uint64(id), Leader: "a", Rate: 1, Latency: time.Duration(200+id*id%997) * time.Microsecond}
-		if id == c.slow {
-			s.Latency = 2 * time.Second
-		}
-		o.Shards = append(o.Shards, s)
-	}
-	return o, nil
-}
-
-func (crowd) Trace(context.Context, trace.TraceID, string) (insight.Waterfall, error) {
-	return insight.Waterfall{}, nil
-}
-
-func TestConsoleFindsOneSlowShardInTenThousand(t *testing.T) {
+func TestConsoleShowsWhatALostHostAffectsAndCountsAsStatusDoes(t *testing.T) {
 	t.Parallel()
 	p := browse(t)
-	server := httptest.NewServer(console.Handler(crowd{shards: 10_000, slow: 7321}, func() error { return nil }))
-	t.Cleanup(server.Close)
-	p.open(server.URL)
-	p.expect("#totals", "10,000")
-	p.expect("#ranking tr:nth-child(2)", "7321", "2.00 s")
-	if n := evaluate[int](p, `document.querySelectorAll("*").length`); n > 500 {
-		t.Errorf("the page has %d elements", n)
+	c := harness.New(t, "quic", "--shards", "12")
+	c.Env = []string{"OTEL_SDK_DISABLED=true"}
+	c.Found("a", "b", "c", "d")
+	c.Must("balance", "off")
+	p.open("http://" + c.Host("a").API)
+
+	harness.Eventually(t, func() error { // leaders may still be spreading
+		var status struct {
+			Hosts []struct{ Replicas, Leaders int64 }
+		}
+		var top insight.Overview
+		check(t, json.Unmarshal([]byte(c.Must("status", "--json")), &status))
+		check(t, json.Unmarshal([]byte(c.Must("top", "--json")), &top))
+		cells := evaluate[[]string](p, `[...document.querySelectorAll("#hosts td:nth-child(2)")].map(td => td.textContent)`)
+		for i, h := range status.Hosts {
+			if want := fmt.Sprint(h.Leaders, " / ", h.Replicas); len(cells) != 4 || cells[i] != want || top.Hosts[i].Leading != h.Leaders || top.Hosts[i].Replicas != h.Replicas {
+				return fmt.Errorf("status says %s, the console %q and top %+v", want, cells, top.Hosts[i])
+			}
+		}
+		return nil
+	})
+	shards := c.Shards()
+	onD := slices.DeleteFunc(slices.Clone(shards), func(s harness.Shard) bool { return !slices.Contains(s.Voters, "d") })
+	doomed := onD[slices.IndexFunc(onD, func(s harness.Shard) bool { return slices.Contains(s.Voters, "c") })]
+	c.Must("shard", "lead", fmt.Sprint(doomed.ID), "--to", "d")
+	if n := p.pixels("placement", 0xff, 0x4d, 0x6a); n > 0 || p.pixels("placement", 0x7d, 0xb7, 0xff) == 0 {
+		t.Errorf("the map of a healthy cluster has no leaders, or %d red pixels", n)
 	}
 
-	// The one cell in the colour of the scale's top is the slow shard's.
-	cell := evaluate[[]float64](p, `(() => {
-		const heat = document.getElementById("heat"), box = heat.getBoundingClientRect(), hits = [];
-		const { data } = heat.getContext("2d").getImageData(0, 0, heat.width, heat.height);
-		for (let i = 0; i < data.length; i += 4) if (data[i] === 255 && data[i + 1] === 236 && data[i + 2] === 200) hits.push(i / 4);
-		const mean = of => hits.reduce((sum, i) => sum + of(i), 0) / hits.length + 0.5;
-		return [box.x + mean(i => i % heat.width), box.y + mean(i => Math.floor(i / heat.width)), hits.length];
-	})()`)
-	if cell[2] < 9 {
-		t.Errorf("the slow shard has %v pixels", cell[2])
+	c.Host("d").Kill()
+	c.Must("put", keyIn(doomed, "k"), "v")
+	p.expect("#health", "1 host not answering", fmt.Sprint(len(onD), " shards with a member down"), "every shard has a quorum")
+	p.expect("#troubles", "a member is down", strings.Join(doomed.Voters, "")+"down")
+	p.await(fmt.Sprintf(`document.querySelectorAll("#troubles [data-shard]").length === %d`, len(onD)))
+	p.do(chromedp.Click(fmt.Sprintf(`#troubles [data-shard="%d"]`, doomed.ID)))
+	p.expect("#shard", fmt.Sprint("Shard ", doomed.ID), "a member is down", "ddown")
+	if p.pixels("placement", 0xff, 0x4d, 0x6a) == 0 || p.pixels("heat", 0xff, 0x4d, 0x6a) == 0 {
+		t.Error("the maps do not show the member that is down")
 	}
-	p.do(chromedp.MouseClickXY(cell[0], cell[1]))
-	p.expect("#shard", "Shard 7321", "2.00 s")
-	p.save("crowd")
+	p.await(`document.querySelector("#history .mark.elections")?.getAttribute("d") && document.querySelector("#history .tail").getAttribute("d")`)
+	p.await(`document.querySelector("#totals div:nth-child(3) dd").textContent !== "0"`)
+	p.expect("#why", "Host d fell silent", "Host d is down")
+	p.do(chromedp.Click("#why a"))
+	p.expect("#waterfall", "Host d fell silent", "election")
+	p.save("voter-down")
 
-	p.do(chromedp.EmulateViewport(420, 900))
-	p.expectNoOverflow()
-	p.save("narrow")
+	c.Host("c").Kill()
+	p.expect("#health", "without a quorum")
+	p.await(fmt.Sprintf(`[...document.querySelectorAll("#troubles .trouble")].some(row => row.querySelector('[data-shard="%d"]') && row.querySelector("b.bad"))`, doomed.ID))
+	p.await(`/no (leader|quorum)/.test(document.querySelector("#ranking tr:nth-child(2)").textContent) && !document.querySelector("#ranking tr:nth-child(2) .swatch")`)
+	p.await(`!/ms|µs/.test(document.querySelector("#shard").textContent)`)
+	p.save("no-quorum")
+}
+
+func TestConsoleShowsLowDisksDrainsAndMovesAndAgreesWithTheCommandOnATrace(t *testing.T) {
+	t.Parallel()
+	p := browse(t)
+	c := harness.New(t, "quic", "--shards", "4")
+	c.Found("a", "b", "c", "d")
+	var w insight.Waterfall
+	check(t, json.Unmarshal([]byte(c.Must("trace", "put", "k", "v", "--json")), &w))
+	p.open("http://" + c.Host("a").API + "/#" + w.Trace)
+	p.expect("#waterfall", "The caller waited "+units.Duration(w.Latency)+".")
+	p.await(fmt.Sprintf(`document.querySelectorAll("#waterfall tbody tr").length === %d`, len(w.Rows)))
+
+	c.Must("host", "drain", "d", "--no-wait")
+	c.Start(c.Add("e", "--join", c.Host("a").Peer, "--min-free-mib", "1000000000"))
+	p.expect("#hosts tbody tr:nth-child(4)", "draining")
+	p.expect("#hosts tbody tr:nth-child(5)", "low on disk")
+	p.expect("#health", "1 host low on disk", "1 host draining")
+	p.await(`document.querySelector("#history .mark.moves")?.getAttribute("d")`)
+	if text := c.Must("top"); !strings.Contains(text, "draining") || !strings.Contains(text, "low on disk") {
+		t.Errorf("top printed\n%s", text)
+	}
+	p.save("draining")
+}
+
+func TestConsoleTellsARevokedTokenFromADeadHost(t *testing.T) {
+	t.Parallel()
+	const token, other = "0123456789abcdef0123456789abcdef", "fedcba9876543210fedcba9876543210"
+	p, tokens := browse(t), filepath.Join(t.TempDir(), "tokens")
+	check(t, os.WriteFile(tokens, []byte("read "+token+"\n"), 0o600))
+	c := harness.New(t, "quic", "--shards", "1", "--api-tokens", tokens)
+	c.Found("a")
+	p.open("http://operator:" + token + "@" + c.Host("a").API)
+	p.expect("#health", "every shard has a quorum")
+
+	check(t, os.WriteFile(tokens, []byte("# changed\nread "+other+"\n"), 0o600))
+	p.expect("#health", "the token is no longer accepted")
+
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+c.Host("a").API, nil)
+	check(t, err)
+	req.Header.Set("Accept", "text/html,application/xhtml+xml")
+	res, err := http.DefaultClient.Do(req)
+	check(t, err)
+	defer res.Body.Close()
+	if res.StatusCode != http.StatusUnauthorized || !strings.HasPrefix(res.Header.Get("Content-Type"), "text/plain") || len(res.Header.Values("WWW-Authenticate")) != 2 {
+		t.Errorf("a page without a token gets %s, %v", res.Status, res.Header)
+	}
+}
+
+// TestConsolePicture makes the picture of the manual.
+func TestConsolePicture(t *testing.T) {
+	if *screenshots == "" {
+		t.Skip("it needs -screenshots")
+	}
+	p := browse(t)
+	c := harness.New(t, "quic", "--shards", "96")
+	c.Found("a", "b", "c", "d")
+	c.Must("balance", "off")
+	kv, shards := c.Client(), c.Shards()
+	load := func(d time.Duration) {
+		for i, began := 0, time.Now(); time.Since(began) < d; i++ {
+			_, err := kv.Put(t.Context(), fmt.Append(nil, i), nil)
+			check(t, err)
+			_, err = kv.Get(t.Context(), fmt.Append(nil, i))
+			check(t, err)
+		}
+	}
+	load(20 * time.Second)
+	for _, s := range slices.DeleteFunc(shards, func(s harness.Shard) bool { return slices.Contains(s.Voters, "d") })[:2] {
+		c.Must("shard", "move", fmt.Sprint(s.ID), "--to", "a,b,d", "--hold")
+	}
+	load(12 * time.Second)
+	slowDown(t, c.Host("d"), 40*time.Millisecond)
+	for _, s := range slices.DeleteFunc(c.Shards(), func(s harness.Shard) bool { return !slices.Contains(s.Voters, "d") })[:20] {
+		c.Must("shard", "lead", fmt.Sprint(s.ID), "--to", "d")
+	}
+	load(15 * time.Second)
+	p.open("http://" + c.Host("a").API)
+	load(8 * time.Second)
+	p.expect("#why li", "The disk of host d is slow")
+	p.do(chromedp.Click("#why a"))
+	p.expect("#waterfall", "The disk of host d is slow")
+	p.save("console")
 }

@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -33,6 +34,10 @@ const slowHostVariable = "OBSERVE_TEST_SLOW_HOST"
 func TestMain(m *testing.M) {
 	if settings := os.Getenv(slowHostVariable); settings != "" {
 		fmt.Fprintln(os.Stderr, serveSlowly(settings))
+		os.Exit(1)
+	}
+	if settings := os.Getenv(faultyAppVariable); settings != "" {
+		fmt.Fprintln(os.Stderr, serveFaultyApp(settings))
 		os.Exit(1)
 	}
 	os.Exit(harness.Main(m))
@@ -74,7 +79,7 @@ func serveSlowly(settings string) error {
 	if err != nil {
 		return err
 	}
-	defer vfs.Mount(h.Dir, slowFS{vfs.OS, h.Delay})()
+	defer vfs.Mount(h.Dir, slowFS{vfs.OS, func(int64) time.Duration { return h.Delay }})()
 	s, err := daemon.Start(daemon.Config{
 		Host: host.Config{
 			Name: h.Name, Dir: h.Dir, Logger: slog.New(slog.NewJSONHandler(os.Stderr, nil)),
@@ -90,26 +95,33 @@ func serveSlowly(settings string) error {
 
 type slowFS struct {
 	vfs.FS
-	delay time.Duration
+	// delay is what a sync takes after so many bytes were written.
+	delay func(bytes int64) time.Duration
 }
 
 func (fs slowFS) Create(name string) (vfs.File, error) {
 	f, err := fs.FS.Create(name)
-	return slowFile{f, fs.delay}, err
+	return &slowFile{File: f, delay: fs.delay}, err
 }
 
 func (fs slowFS) Open(name string) (vfs.File, error) {
 	f, err := fs.FS.Open(name)
-	return slowFile{f, fs.delay}, err
+	return &slowFile{File: f, delay: fs.delay}, err
 }
 
 type slowFile struct {
 	vfs.File
-	delay time.Duration
+	delay    func(bytes int64) time.Duration
+	unsynced atomic.Int64
 }
 
-func (f slowFile) Sync() error {
-	time.Sleep(f.delay)
+func (f *slowFile) WriteAt(p []byte, offset int64) (int, error) {
+	f.unsynced.Add(int64(len(p)))
+	return f.File.WriteAt(p, offset)
+}
+
+func (f *slowFile) Sync() error {
+	time.Sleep(f.delay(f.unsynced.Swap(0)))
 	return f.File.Sync()
 }
 

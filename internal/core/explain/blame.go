@@ -146,7 +146,9 @@ func (q *inquiry) machine(stage string, h *witness, id shard.ID, i journal.Inter
 	covers -= h.paused(i)
 	if c.Method == "Snapshot" || c.Method == "Restore" {
 		if _, copied := h.copies.cover(c.Widen(time.Second), func(c *journal.Copy) bool { return c.Shard == id }); copied != nil {
-			return suspect{q.blameCopy(stage, h, copied), covers}
+			b := q.blameCopy(stage, h, copied)
+			b.evidence = c.Interval
+			return suspect{b, covers}
 		}
 	}
 	b, l := blame{cause: StateMachine, stage: stage, host: h, culprit: id, evidence: c.Interval, method: c.Method}, q.load(i)

@@ -61,6 +61,12 @@ const (
 	Causes                 // all but the requests
 )
 
+// Last returns the window that ends now. One that is far longer than records last is shortened.
+func Last(d time.Duration) journal.Interval {
+	now := time.Now().UnixNano()
+	return journal.Interval{Start: now - journal.Instant(min(d, 2*journal.Retention)), End: now}
+}
+
 // Gather asks the live hosts for their records, and fills them in.
 func Gather(ctx context.Context, call Caller, hosts []Host, q Query) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

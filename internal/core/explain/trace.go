@@ -111,7 +111,7 @@ func (q *inquiry) trace(origin *witness, r journal.Request) Trace {
 	}
 	t.Spans = append(t.Spans, top)
 	at := r.Start
-	for _, s := range w.stages {
+	for _, s := range joined(w.stages) {
 		span := Span{Interval: journal.Interval{Start: at, End: at + journal.Instant(s.duration)}, Name: s.name, Host: s.host.Name}
 		if s.name == "quorum" {
 			span.Decider = s.peer.name()
@@ -130,4 +130,20 @@ func (q *inquiry) trace(origin *witness, r journal.Request) Trace {
 		t.Spans = append(t.Spans, cause)
 	}
 	return t
+}
+
+// joined makes one stage of two in a row that are the same, with the blame of the longer.
+func joined(stages []stage) (list []stage) {
+	for _, s := range stages {
+		if len(list) == 0 || list[len(list)-1].name != s.name || list[len(list)-1].host != s.host {
+			list = append(list, s)
+			continue
+		}
+		last := &list[len(list)-1]
+		if s.duration > last.duration {
+			last.blame = s.blame
+		}
+		last.duration += s.duration
+	}
+	return list
 }

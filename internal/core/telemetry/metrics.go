@@ -19,7 +19,6 @@ const (
 	MetricStageDuration   = "raft_host.stage.duration"
 	MetricSyncDuration    = "raft_host.log.sync.duration"
 	MetricRequests        = "raft_host.requests"
-	MetricReplicas        = "raft_host.replicas"
 	MetricRoundTrip       = "raft_host.peer.round_trip"
 	MetricFramesLost      = "raft_host.peer.frames.lost"
 	MetricPeerLive        = "raft_host.peer.live"
@@ -172,7 +171,7 @@ func (r *Recorder) Observe(read func(context.Context) (Reading, error)) (stop fu
 		leaders   = counter("raft_host.leader.changes", "{change}", "Times that a replica here has learnt of a new leader.")
 		snapshots = counter("raft_host.snapshot.transferred", "By", "Bytes of snapshots sent to peers and received from them.")
 		dropped   = counter("raft_host.telemetry.dropped", "{timing}", "Timings dropped because their queue was full.")
-		replicas  = gauge(MetricReplicas, "{replica}", "This host's replicas, by states that overlap.")
+		replicas  = gauge("raft_host.replicas", "{replica}", "This host's replicas, by states that overlap.")
 		queues    = gauge("raft_host.queue.size", "By", "Bytes held against each of the host's bounds.")
 		logSize   = gauge("raft_host.log.size", "By", "The live part of the log on disk.")
 		diskFree  = gauge("raft_host.disk.free", "By", "Free space on the data directory's file system.")

@@ -3,6 +3,7 @@ package access
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -60,16 +61,32 @@ func Require(role Role, next http.Handler) http.Handler {
 			return
 		}
 		c, _ := r.Context().Value(callerKey{}).(caller)
-		err := c.refusal
+		err, status := c.refusal, http.StatusForbidden
 		if err == nil && RoleOf(r.Context()) == None {
-			err = connect.NewError(connect.CodeUnauthenticated, "a valid bearer token is required")
+			err, status = connect.NewError(connect.CodeUnauthenticated, "a valid bearer token is required"), http.StatusUnauthorized
 			w.Header().Add("WWW-Authenticate", `Bearer realm="raft-host"`)
-			w.Header().Add("WWW-Authenticate", `Basic realm="raft-host"`)
+			// A browser would hold a script's request up to ask for a password, and the
+			// console would take that for a dead host.
+			if r.Header.Get("X-Requested-With") == "" {
+				w.Header().Add("WWW-Authenticate", `Basic realm="raft-host"`)
+			}
 		} else if err == nil {
 			err = connect.NewError(connect.CodePermissionDenied, denial.Error())
 		}
+		if refusal, ok := errors.AsType[*connect.Error](err); ok && strings.HasPrefix(r.Header.Get("Accept"), "text/html") {
+			http.Error(w, pageText(refusal.Message(), status), status)
+			return
+		}
 		_ = refusals.Write(w, r, err) // the caller has gone
 	})
+}
+
+// pageText is a refusal for a person who opened a page.
+func pageText(message string, status int) string {
+	if status == http.StatusUnauthorized {
+		return "This page needs a valid token. Reload it, and give the token as the password, with any user name."
+	}
+	return "The host has refused: " + message + "."
 }
 
 // checkListener stands in for [Policy.Listen] on a listener that the application opened itself.

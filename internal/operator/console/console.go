@@ -1,16 +1,20 @@
 // Package console serves the read-only web console, and the JSON behind it and
-// behind "raft-host trace" and "top". The page has no build step.
+// behind "raft-host trace", "top" and "why". The page has no build step.
 package console
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"encoding/json"
+	"io/fs"
 	"net/http"
+	"path"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/rafthost/raft-host/internal/core/explain"
 	"github.com/rafthost/raft-host/internal/operator/insight"
 )
 
@@ -27,7 +31,9 @@ const gatherTimeout = 8 * time.Second
 // A Source gathers what the console shows.
 type Source interface {
 	Overview(ctx context.Context) (*insight.Overview, error)
-	Trace(ctx context.Context, id trace.TraceID, only string) (insight.Waterfall, error)
+	History(ctx context.Context) (*insight.History, error)
+	Why(ctx context.Context, since time.Time, over time.Duration) (explain.Report, error)
+	Trace(ctx context.Context, id trace.TraceID) (insight.Waterfall, error)
 }
 
 // Patterns match every request that is for the console.
@@ -36,8 +42,8 @@ var Patterns = []string{"/{$}", "/console/"}
 // Handler serves the console. Serving returns why the host cannot answer now, or nil.
 func Handler(source Source, serving func() error) http.Handler {
 	mux := http.NewServeMux()
-	get := func(path string, serve http.HandlerFunc) {
-		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+	get := func(route string, serve http.HandlerFunc) {
+		mux.HandleFunc("GET "+route, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Security-Policy", policy)
 			w.Header().Set("X-Content-Type-Options", "nosniff")
 			w.Header().Set("Cache-Control", "no-store")
@@ -47,19 +53,36 @@ func Handler(source Source, serving func() error) http.Handler {
 		})
 	}
 	// The types are given here because Windows would take them from its registry.
-	file := func(path, name, contentType string) {
-		get(path, func(w http.ResponseWriter, r *http.Request) {
+	file := func(route, name, contentType string) {
+		get(route, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", contentType+"; charset=utf-8")
 			http.ServeFileFS(w, r, static, "static/"+name)
 		})
 	}
 	file("/{$}", "console.html", "text/html")
 	file("/console/console.css", "console.css", "text/css")
-	for _, script := range []string{"console.js", "dom.js", "heat.js", "waterfall.js"} {
-		file("/console/"+script, script, "text/javascript")
+	scripts, _ := fs.Glob(static, "static/*.js") // the pattern is well formed
+	for _, script := range scripts {
+		file("/console/"+path.Base(script), path.Base(script), "text/javascript")
 	}
 	get(insight.OverviewPath, func(w http.ResponseWriter, r *http.Request) {
 		answer(w, serving, func() (*insight.Overview, error) { return source.Overview(r.Context()) })
+	})
+	get(insight.HistoryPath, func(w http.ResponseWriter, r *http.Request) {
+		answer(w, serving, func() (*insight.History, error) { return source.History(r.Context()) })
+	})
+	get(insight.WhyPath, func(w http.ResponseWriter, r *http.Request) {
+		since, err := insight.ParseSince(cmp.Or(r.URL.Query().Get("since"), insight.WhySince), time.Now())
+		if err != nil {
+			http.Error(w, "since: "+err.Error(), http.StatusBadRequest)
+			return
+		}
+		over, err := time.ParseDuration(cmp.Or(r.URL.Query().Get("over"), "0"))
+		if err != nil || over < 0 {
+			http.Error(w, "over must be a length of time, such as 100ms", http.StatusBadRequest)
+			return
+		}
+		answer(w, serving, func() (explain.Report, error) { return source.Why(r.Context(), since, over) })
 	})
 	get(insight.TracePath+"{id}", func(w http.ResponseWriter, r *http.Request) {
 		id, err := trace.TraceIDFromHex(r.PathValue("id"))
@@ -67,7 +90,7 @@ func Handler(source Source, serving func() error) http.Handler {
 			http.Error(w, "a trace's ID is 32 hexadecimal digits in lower case", http.StatusBadRequest)
 			return
 		}
-		answer(w, serving, func() (insight.Waterfall, error) { return source.Trace(r.Context(), id, r.URL.Query().Get("only")) })
+		answer(w, serving, func() (insight.Waterfall, error) { return source.Trace(r.Context(), id) })
 	})
 	return mux
 }

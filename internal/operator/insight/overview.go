@@ -1,15 +1,21 @@
 // Package insight is what a host tells the console and the command line
-// about latency: an overview of the cluster, and the waterfall of one trace.
+// about latency: an overview of the cluster, its history, and the waterfall of one trace.
 // Durations are in nanoseconds in JSON.
 package insight
 
 import "time"
 
-// The routes that serve an [Overview] and, with a trace's ID added, a [Waterfall].
+// The routes that serve an [Overview], a [History], the causes of slow requests and, with a
+// trace's ID added, a [Waterfall].
 const (
 	OverviewPath = "/console/overview"
+	HistoryPath  = "/console/history"
+	WhyPath      = "/console/why"
 	TracePath    = "/console/trace/"
 )
+
+// WhySince is how far back slow requests are explained, unless the caller says.
+const WhySince = "5m"
 
 // An Overview is the cluster as one host has just gathered it.
 type Overview struct {
@@ -25,7 +31,7 @@ type Overview struct {
 	Slow []Request `json:"slow"`
 }
 
-// A Host is one host's own account of its last few seconds.
+// A Host is a member of the cluster, with its own account of its last few seconds.
 type Host struct {
 	Name    string `json:"name"`
 	Address string `json:"address"`
@@ -33,11 +39,14 @@ type Host struct {
 	// Version is empty for the first release.
 	Version  string `json:"version"`
 	MaxLevel uint32 `json:"max_level"`
+	Draining bool   `json:"draining"`
+	LowDisk  bool   `json:"low_disk"`
+	// The counts are by the shards' own accounts, and leave the directory out.
+	Replicas int64 `json:"replicas"`
+	Leading  int64 `json:"leading"`
+	Asleep   int64 `json:"asleep"`
 	// Answered is false if what follows could not be had.
 	Answered bool    `json:"answered"`
-	Replicas int64   `json:"replicas"`
-	Leading  int64   `json:"leading"`
-	Asleep   int64   `json:"asleep"`
 	Rate     float64 `json:"rate"`
 	// Latency is by operation and by stage, and for "log.sync".
 	Latency map[string]Quantiles `json:"latency"`
@@ -58,12 +67,17 @@ type Peer struct {
 	FramesLost int64         `json:"frames_lost"`
 }
 
-// A Shard has no latency unless it has served a request in the last minute.
+// A Shard has no latency unless it has a quorum, and has served a request in the last minute.
 type Shard struct {
-	ID       uint64        `json:"id"`
-	Name     string        `json:"name,omitempty"`
-	Leader   string        `json:"leader,omitempty"`
-	NoQuorum bool          `json:"no_quorum,omitempty"`
+	ID       uint64 `json:"id"`
+	Name     string `json:"name,omitempty"`
+	Leader   string `json:"leader,omitempty"`
+	NoQuorum bool   `json:"no_quorum,omitempty"`
+	// Voters are those of both sides of a change. Down are the members that do not answer,
+	// or whose replicas have stopped or are stuck.
+	Voters   []string      `json:"voters,omitempty"`
+	Learners []string      `json:"learners,omitempty"`
+	Down     []string      `json:"down,omitempty"`
 	Rate     float64       `json:"rate,omitempty"`
 	Latency  time.Duration `json:"latency,omitempty"`
 	Queue    time.Duration `json:"queue,omitempty"`

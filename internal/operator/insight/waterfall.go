@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/rafthost/raft-host/internal/base/units"
 )
 
 // A Span is what a waterfall needs of one.
@@ -26,6 +28,8 @@ type Span struct {
 	Bytes          int64  `json:"bytes,omitempty"`
 	Neighbour      uint64 `json:"neighbour,omitempty"`
 	NeighbourBytes int64  `json:"neighbour_bytes,omitempty"`
+	// Repeats, unless zero, is how many spans of earlier attempts this one stands for.
+	Repeats int `json:"repeats,omitempty"`
 }
 
 func (s *Span) end() time.Time { return s.Start.Add(s.Duration) }
@@ -56,8 +60,8 @@ type Waterfall struct {
 }
 
 // Build lays out a trace's spans, which may repeat. Those whose parent is not
-// among them are at the top. Only, unless empty, is the name of those to keep.
-func Build(trace string, spans []Span, only string) Waterfall {
+// among them are at the top.
+func Build(trace string, spans []Span) Waterfall {
 	spans = slices.Clone(spans)
 	slices.SortFunc(spans, func(a, b Span) int { return cmp.Compare(a.ID, b.ID) })
 	spans = slices.CompactFunc(spans, func(a, b Span) bool { return a.ID == b.ID })
@@ -68,7 +72,7 @@ func Build(trace string, spans []Span, only string) Waterfall {
 	for _, s := range spans {
 		if known[s.Parent] {
 			children[s.Parent] = append(children[s.Parent], s)
-		} else if only == "" || s.Name == only {
+		} else {
 			children[""] = append(children[""], s)
 		}
 	}
@@ -93,7 +97,7 @@ func Build(trace string, spans []Span, only string) Waterfall {
 
 // add appends the rows under a span, and returns the time of the critical ones.
 func (w *Waterfall) add(children map[string][]Span, parent string, depth int, critical bool) (covered time.Duration) {
-	siblings := children[parent]
+	siblings := foldRepeats(children[parent])
 	slices.SortFunc(siblings, inOrder)
 	onPath, replication := criticalAmong(siblings), time.Duration(0)
 	for _, s := range siblings {
@@ -156,6 +160,7 @@ func criticalAmong(siblings []Span) map[string]bool {
 	var branches []Span
 	for _, s := range siblings {
 		switch {
+		case s.Repeats > 0 && isStage(&s): // the time of earlier attempts counts as routing
 		case s.Name == "send":
 			onPath[s.ID] = s.Peer == decider
 		case replicates(&s):
@@ -185,6 +190,9 @@ func dominatedByOthers(s *Span) bool {
 
 func note(s *Span) string {
 	var parts []string
+	if s.Repeats > 0 {
+		parts = append(parts, units.Count(int64(s.Repeats), "earlier attempt"))
+	}
 	if s.Shard != 0 && s.Name != "queue" {
 		parts = append(parts, fmt.Sprint("shard ", s.Shard))
 	}
@@ -192,11 +200,13 @@ func note(s *Span) string {
 		parts = append(parts, "completed by "+s.Decider)
 	}
 	if s.Neighbour != 0 {
-		parts = append(parts, fmt.Sprintf("%s, %d%% of it shard %d", FormatBytes(s.Bytes), 100*s.NeighbourBytes/max(s.Bytes, 1), s.Neighbour))
+		parts = append(parts, fmt.Sprintf("%s, %d%% of it shard %d", units.Bytes(s.Bytes), 100*s.NeighbourBytes/max(s.Bytes, 1), s.Neighbour))
 	} else if s.Bytes != 0 {
-		parts = append(parts, FormatBytes(s.Bytes))
+		parts = append(parts, units.Bytes(s.Bytes))
 	}
-	if s.Error != "" {
+	if s.Error == "waiting" {
+		parts = append(parts, "still waiting")
+	} else if s.Error != "" {
 		parts = append(parts, "failed: "+s.Error)
 	}
 	return strings.Join(parts, ", ")
@@ -212,12 +222,12 @@ func (w *Waterfall) explain() {
 	case "write", "read", "read.stale":
 		step += " (between its stages: on the network, or in an attempt that got no answer)"
 	}
-	say("Longest on the critical path: %s, %s of %s.", step, FormatDuration(longest.own), FormatDuration(w.Latency))
+	say("Longest on the critical path: %s, %s of %s.", step, units.Duration(longest.own), units.Duration(w.Latency))
 
 	var straggler, crowd *Row
 	for i := range w.Rows {
 		r := &w.Rows[i]
-		if !r.Critical && r.Name == "follower.sync" && r.Duration > 2*w.Latency && (straggler == nil || r.Duration > straggler.Duration) {
+		if !r.Critical && r.Name == "follower.sync" && r.Repeats == 0 && r.Duration > 2*w.Latency && (straggler == nil || r.Duration > straggler.Duration) {
 			straggler = r
 		}
 		if r.Critical && dominatedByOthers(&r.Span) && (crowd == nil || r.Duration > crowd.Duration) {
@@ -225,34 +235,12 @@ func (w *Waterfall) explain() {
 		}
 	}
 	if crowd != nil {
-		say("Shard %d filled %s of the %s for which %s on %s waited.", crowd.Neighbour, FormatBytes(crowd.NeighbourBytes), FormatBytes(crowd.Bytes), crowd.Name, crowd.Host)
+		say("Shard %d filled %s of the %s for which %s on %s waited.", crowd.Neighbour, units.Bytes(crowd.NeighbourBytes), units.Bytes(crowd.Bytes), crowd.Name, crowd.Host)
 	}
 	if straggler != nil {
-		say("Slowest replica: follower.sync on %s took %s. The quorum did not wait for it.", straggler.Host, FormatDuration(straggler.Duration))
+		say("Slowest replica: follower.sync on %s took %s. The quorum did not wait for it.", straggler.Host, units.Duration(straggler.Duration))
 	}
 	for _, host := range w.Awaited {
 		say("No sync has been seen from %s.", host)
 	}
-}
-
-// FormatDuration gives about three digits.
-func FormatDuration(d time.Duration) string {
-	switch {
-	case d < 999500*time.Nanosecond:
-		return fmt.Sprintf("%.0f µs", d.Seconds()*1e6)
-	case d < 999500*time.Microsecond:
-		return fmt.Sprintf("%.3g ms", d.Seconds()*1e3)
-	}
-	return fmt.Sprintf("%.2f s", d.Seconds())
-}
-
-// FormatBytes gives a size in binary units.
-func FormatBytes(n int64) string {
-	switch {
-	case n < 1<<10:
-		return fmt.Sprint(n, " B")
-	case n < 1<<20:
-		return fmt.Sprintf("%.1f KiB", float64(n)/(1<<10))
-	}
-	return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20))
 }

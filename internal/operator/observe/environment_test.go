@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"go.opentelemetry.io/otel/trace"
 )
 
@@ -77,5 +79,11 @@ func TestTheSamplersVariablesDecideWhatIsTraced(t *testing.T) {
 				t.Errorf("got %+v, want %+v", got, want)
 			}
 		})
+	}
+}
+
+func TestTheJournalKnowsTheDirectory(t *testing.T) {
+	if telemetry.Directory != cluster.DirectoryID {
+		t.Errorf("it leaves out shard %d, and the directory is %d", telemetry.Directory, cluster.DirectoryID)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/base/backoff"
+	"github.com/rafthost/raft-host/internal/core/explain"
 	"github.com/rafthost/raft-host/internal/operator/insight"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -31,14 +32,15 @@ type Gatherer struct {
 	cluster   *cluster.Cluster
 	host      *host.Host
 
-	// gathering admits one overview at a time, and guards latest.
-	gathering chan struct{}
-	latest    *insight.Overview
+	overview   recent[insight.Overview]
+	history    recent[insight.History]
+	explaining turnstile
 }
 
 // Attach has a host answer its peers' gatherers, and returns its own.
 func (t *Telemetry) Attach(c *cluster.Cluster) *Gatherer {
-	g := &Gatherer{telemetry: t, cluster: c, host: c.Host(), gathering: make(chan struct{}, 1)}
+	g := &Gatherer{telemetry: t, cluster: c, host: c.Host(), explaining: newTurnstile()}
+	g.overview.turnstile, g.history.turnstile = newTurnstile(), newTurnstile()
 	handle(g.host, callReport, g.report)
 	handle(g.host, callSpans, func(_ context.Context, ids []trace.TraceID) (spansReply, error) {
 		return spansReply{t.spans.find(ids), time.Now()}, nil
@@ -110,7 +112,7 @@ type spansReply struct {
 func (g *Gatherer) gather(ctx context.Context, ids ...trace.TraceID) (traces, error) {
 	all, asked := traces{}, time.Now()
 	err := askAll(ctx, g.host, callSpans, ids, func(_ shard.HostID, reply spansReply, answered time.Time) {
-		skew := clockSkew(asked, reply.Now, answered)
+		skew := explain.ClockSkew(asked.UnixNano(), reply.Now.UnixNano(), answered.UnixNano())
 		for id, spans := range reply.Traces {
 			for _, s := range spans {
 				s.Start = s.Start.Add(-skew)
@@ -121,19 +123,13 @@ func (g *Gatherer) gather(ctx context.Context, ids ...trace.TraceID) (traces, er
 	return all, err
 }
 
-// clockSkew returns how far a peer's clock is ahead. It is zero unless the peer
-// is provably off, since the estimate's error is up to half of the call's time.
-func clockSkew(asked, theirs, answered time.Time) time.Duration {
-	if !theirs.Before(asked) && !theirs.After(answered) {
-		return 0
+// Trace lays out what the hosts still have of a trace.
+func (g *Gatherer) Trace(ctx context.Context, id trace.TraceID) (insight.Waterfall, error) {
+	if w, err := g.slowTrace(ctx, id); err != nil || len(w.Rows) > 0 {
+		return w, err
 	}
-	return theirs.Sub(asked.Add(answered.Sub(asked) / 2))
-}
-
-// Trace lays out what the hosts still have of a trace. Only is as in [insight.Build].
-func (g *Gatherer) Trace(ctx context.Context, id trace.TraceID, only string) (insight.Waterfall, error) {
 	found, err := g.gather(ctx, id)
-	return insight.Build(id.String(), found[id], only), err
+	return insight.Build(id.String(), found[id]), err
 }
 
 // SaveSlowTraces gathers the spans of this host's slowest requests until ctx ends.

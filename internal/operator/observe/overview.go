@@ -15,10 +15,6 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// overviewAge is how long an overview is served again, which bounds what any
-// number of viewers can cost.
-const overviewAge = 500 * time.Millisecond
-
 // A report is one host's part of an overview.
 type report struct {
 	Host     insight.Host
@@ -31,22 +27,28 @@ func (g *Gatherer) report(ctx context.Context, _ bool) (r report, err error) {
 		return r, err
 	}
 	r.Slow = g.telemetry.spans.slowest()
-	r.Host, err = g.telemetry.window.read(ctx)
-	return r, err
+	if r.Host, err = g.telemetry.window.read(ctx); err != nil {
+		return r, err
+	}
+	// The rest needs no SDK.
+	if rate, known := g.rate(ctx); known {
+		r.Host.Rate = rate
+	}
+	for _, m := range g.host.Members() {
+		if _, measured := r.Host.Peers[m.Name]; !measured && !m.Removed && m.ID != g.host.ID() {
+			r.Host.Peers[m.Name] = insight.Peer{Live: m.Live}
+		}
+	}
+	return r, nil
 }
 
 // Overview gathers the state of the cluster. It needs no quorum and wakes no
 // shard. The result must not be changed.
 func (g *Gatherer) Overview(ctx context.Context) (*insight.Overview, error) {
-	select {
-	case g.gathering <- struct{}{}:
-		defer func() { <-g.gathering }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	if g.latest != nil && time.Since(g.latest.Time) < overviewAge {
-		return g.latest, nil
-	}
+	return g.overview.get(ctx, func() (*insight.Overview, error) { return g.gatherOverview(ctx) })
+}
+
+func (g *Gatherer) gatherOverview(ctx context.Context) (*insight.Overview, error) {
 	reports := map[shard.HostID]report{}
 	var shards []cluster.ShardStatus
 	var asking errgroup.Group
@@ -60,8 +62,7 @@ func (g *Gatherer) Overview(ctx context.Context) (*insight.Overview, error) {
 	if err := asking.Wait(); err != nil {
 		return nil, err
 	}
-	g.latest = g.assemble(reports, shards)
-	return g.latest, nil
+	return g.assemble(reports, shards), nil
 }
 
 func (g *Gatherer) assemble(reports map[shard.HostID]report, shards []cluster.ShardStatus) *insight.Overview {
@@ -70,10 +71,14 @@ func (g *Gatherer) assemble(reports map[shard.HostID]report, shards []cluster.Sh
 	// Followers serve some reads, but the replica with the most requests sees the writes.
 	activity := map[shard.ID]host.Activity{}
 	for _, m := range g.host.Members() {
-		if names[m.ID] = m.Name; m.Removed {
-			continue
+		if names[m.ID] = m.Name; m.Removed { // another host may have the name now
+			names[m.ID] += "~" + m.ID.String()[:4]
 		}
+	}
+	for _, m := range g.cluster.Hosts() {
 		r := reports[m.ID]
+		r.Host.Draining, r.Host.LowDisk = m.Draining, m.LowDisk
+		r.Host.Replicas, r.Host.Leading, r.Host.Asleep = 0, 0, 0 // the first release sends counts of its own
 		r.Host.Name, r.Host.Address, r.Host.Zone = m.Name, m.Addr, m.Labels[cluster.ZoneLabel]
 		r.Host.Version, r.Host.MaxLevel = m.Version, m.MaxLevel
 		o.Hosts, o.Slow = append(o.Hosts, r.Host), append(o.Slow, r.Slow...)
@@ -91,17 +96,61 @@ func (g *Gatherer) assemble(reports map[shard.HostID]report, shards []cluster.Sh
 		listed[r.Trace] = true
 		return repeat || len(listed) > slowRequests
 	})
+	hosts := map[string]*insight.Host{}
+	for i := range o.Hosts {
+		hosts[o.Hosts[i].Name] = &o.Hosts[i]
+	}
 	for _, s := range shards {
-		a := activity[s.Range.Shard]
-		o.Shards = append(o.Shards, insight.Shard{
-			ID: uint64(s.Range.Shard), Name: s.Name, Leader: names[s.Status.Leader], NoQuorum: !s.HasQuorum(),
-			Rate: a.Rate, Latency: a.Queue + a.Quorum + a.Apply, Queue: a.Queue, Sync: a.Sync, Quorum: a.Quorum, Apply: a.Apply,
-		})
+		o.Shards = append(o.Shards, describeShard(&s, activity[s.Range.Shard], names, reports))
 		if s.Status.Membership.Phase != shard.Stable {
 			o.Changes = append(o.Changes, describeChange(&s.Status, names))
 		}
+		for _, p := range s.Status.Members {
+			if h := hosts[names[p.Host]]; h != nil {
+				countReplica(h, &s.Status, p.Host)
+			}
+		}
 	}
 	return o
+}
+
+func countReplica(h *insight.Host, s *shard.Status, id shard.HostID) {
+	if h.Replicas++; s.Leader == id {
+		h.Leading++
+	}
+	if s.Asleep {
+		h.Asleep++
+	}
+}
+
+func describeShard(s *cluster.ShardStatus, a host.Activity, names map[shard.HostID]string, reports map[shard.HostID]report) insight.Shard {
+	described := insight.Shard{ID: uint64(s.Range.Shard), Name: s.Name, Leader: names[s.Status.Leader], NoQuorum: !s.HasQuorum()}
+	if !described.NoQuorum { // or else the figures are of requests that it can no longer serve
+		described.Rate, described.Latency = a.Rate, a.Queue+a.Quorum+a.Apply
+		described.Queue, described.Sync, described.Quorum, described.Apply = a.Queue, a.Sync, a.Quorum, a.Apply
+	}
+	members := s.Status.Members
+	if s.Status.Host == 0 { // no replica answered
+		for _, id := range s.Range.Hosts {
+			members = append(members, shard.Progress{Host: id})
+		}
+	}
+	for _, p := range members {
+		if slices.Contains(s.Status.Membership.Learners, p.Host) {
+			described.Learners = append(described.Learners, names[p.Host])
+		} else {
+			described.Voters = append(described.Voters, names[p.Host])
+		}
+		// A follower takes a leader that has just died to be reachable for a while yet.
+		lost := s.Status.Leader == 0 && !reports[p.Host].Host.Answered
+		if lost || !p.Reachable || p.Stuck || s.Failures[p.Host] != "" {
+			described.Down = append(described.Down, names[p.Host])
+		}
+	}
+	for _, list := range [][]string{described.Voters, described.Learners, described.Down} {
+		slices.Sort(list)
+	}
+	return described
 }
 
 func describeChange(s *shard.Status, names map[shard.HostID]string) insight.Change {

@@ -101,15 +101,9 @@ func readPoints(h *insight.Host, now *totals, m metricdata.Metrics) {
 	note := func(labels attribute.Set, value float64) {
 		name := labelOf(labels, "peer")
 		peer := h.Peers[name]
-		switch m.Name + labelOf(labels, "state") {
+		switch m.Name {
 		case telemetry.MetricRequests:
 			now.requests = int64(value)
-		case telemetry.MetricReplicas + "all":
-			h.Replicas = int64(value)
-		case telemetry.MetricReplicas + "leading":
-			h.Leading = int64(value)
-		case telemetry.MetricReplicas + "asleep":
-			h.Asleep = int64(value)
 		case telemetry.MetricPeerLive:
 			peer.Live = value == 1
 		case telemetry.MetricFramesLost:

@@ -1,25 +1,20 @@
 // The heat map is one canvas, so 16,384 shards cost no more elements than one.
-import { $, el, styled, duration, number } from "./dom.js";
+import { $, el, onClick, penFor, show } from "./dom.js";
+import { colour, count, duration, ink, number, scale, swatch } from "./format.js";
+import { members, trouble } from "./shards.js";
 
-// The scale is logarithmic and fixed, so that a colour always means the same.
-// It rises in lightness too, for readers who cannot tell the hues apart.
-const stops = [[28, 58, 94], [37, 112, 140], [72, 168, 140], [238, 196, 80], [255, 236, 200]];
-const fastest = 1e5, decades = stops.length - 1;
-const idle = "#1b212c", noQuorum = "#ff4d6a", changing = "#c9a2ff";
+const usualHeight = 288, leastBand = 30, bandGap = 6;
 
-export function colour(ns) {
-  const at = Math.min(Math.max(Math.log10(ns / fastest), 0), decades - 1e-9), i = Math.floor(at);
-  return `rgb(${stops[i].map((from, c) => Math.round(from + (stops[i + 1][c] - from) * (at - i))).join(" ")})`;
-}
-
+// Each order divides the shards into bands.
 const orders = {
-  keys: () => 0,
-  leader: (a, b) => (a.leader ?? "").localeCompare(b.leader ?? ""),
-  latency: (a, b) => (b.no_quorum ?? 0) - (a.no_quorum ?? 0) || (b.latency ?? 0) - (a.latency ?? 0),
+  keys: shards => [{ shards }],
+  latency: shards => [{ shards: shards.toSorted((a, b) => (b.no_quorum ?? 0) - (a.no_quorum ?? 0) || (b.latency ?? 0) - (a.latency ?? 0)) }],
+  leader: shards => [...Map.groupBy(shards, s => s.leader ?? "")].sort(([a], [b]) => a.localeCompare(b))
+    .map(([leader, shards]) => ({ title: leader ? el("b.host", leader) : el("b.bad", "no leader"), shards })),
 };
 
 const canvas = $("heat");
-let shards = [], ordered = [], moving = new Set(), grid, hovered;
+let shards = [], bands = [], moving = new Set(), pointer;
 
 export function showHeat(overview) {
   shards = overview.shards;
@@ -32,86 +27,98 @@ export function findShard(id) {
   draw();
 }
 
-// layout finds the largest square cells with which all shards fit.
-function layout(n, width, height) {
+const isFound = shard => [String(shard.id), shard.name].includes($("find").value.trim());
+
+// grid finds the largest square cells with which n shards fit.
+function grid(n, width, height) {
   let columns = Math.max(1, Math.floor(Math.sqrt(n * width / height)));
-  while (Math.ceil(n / columns) * (width / columns) > height) columns++;
+  while (Math.ceil(n / columns) * (width / columns) > height && columns < n) columns++;
   const rows = Math.ceil(n / columns);
   columns = Math.ceil(n / rows);
   return { columns, w: width / columns, h: height / rows };
 }
 
 function draw() {
-  const { width, height } = canvas.getBoundingClientRect(), scale = devicePixelRatio;
-  if (!shards.length || !width) return;
-  canvas.width = width * scale;
-  canvas.height = height * scale;
-  ordered = shards.toSorted(orders[$("order").value]);
-  grid = layout(ordered.length, width, height);
-  const pen = canvas.getContext("2d"), side = Math.min(grid.w, grid.h), gap = side > 16 ? 3 : side > 3.5 ? 1 : 0;
+  bands = shards.length ? orders[$("order").value](shards) : [];
+  let top = 0;
+  for (const band of bands) {
+    Object.assign(band, { top, height: Math.max(leastBand, Math.floor((usualHeight + bandGap) * band.shards.length / shards.length) - bandGap) });
+    top += band.height + bandGap;
+  }
+  canvas.style.height = `${Math.max(usualHeight, top - bandGap)}px`;
+  show("bands", bands.filter(b => b.title).map(b => el("div", { style: { height: `${b.height + bandGap}px` } }, b.title, el("span.dim", count(b.shards.length, "shard")))));
+  const { pen, width } = penFor(canvas);
+  Object.assign(pen, { textAlign: "center", textBaseline: "middle", font: "500 12px Inter, system-ui, sans-serif" });
+  if (width) for (const band of bands) drawBand(pen, Object.assign(band, grid(band.shards.length, width, band.height)));
+  describe();
+}
+
+function drawBand(pen, band) {
+  const side = Math.min(band.w, band.h), gap = side > 16 ? 3 : side > 3.5 ? 1 : 0;
+  const snap = v => Math.round(v * devicePixelRatio) / devicePixelRatio;
   const cell = i => {
-    const x = i % grid.columns, y = Math.floor(i / grid.columns), snap = v => Math.round(v * scale) / scale;
-    const left = snap(x * grid.w), top = snap(y * grid.h);
-    return [left, top, snap((x + 1) * grid.w) - left - gap, snap((y + 1) * grid.h) - top - gap];
+    const x = i % band.columns, y = Math.floor(i / band.columns), left = snap(x * band.w), top = snap(y * band.h);
+    return [left, band.top + top, snap((x + 1) * band.w) - left - gap, snap((y + 1) * band.h) - top - gap];
   };
-  pen.scale(scale, scale);
-  pen.textAlign = "center";
-  pen.textBaseline = "middle";
-  pen.font = "500 12px Inter, system-ui, sans-serif";
-  ordered.forEach((shard, i) => {
-    const [x, y, w, h] = cell(i);
-    pen.fillStyle = shard.no_quorum ? noQuorum : shard.latency ? colour(shard.latency) : idle;
-    pen.fillRect(x, y, w, h);
-    if (side < 30) return;
-    const roomy = side > 56 && shard.latency;
-    pen.fillStyle = shard.no_quorum || shard.latency > 2e6 ? "#10141b" : shard.latency ? "#f2f6fb" : "#8793a6";
-    pen.fillText(shard.name ?? shard.id, x + w / 2, y + h / 2 - (roomy ? 8 : 0), w - 4);
-    if (roomy) pen.fillText(duration(shard.latency), x + w / 2, y + h / 2 + 9, w - 4);
-  });
+  band.shards.forEach((shard, i) => drawCell(pen, shard, side, ...cell(i)));
   // Outlines grow around small cells, so that one in thousands can be seen.
   const outline = (i, style, least) => {
     const [x, y, w, h] = cell(i), grow = Math.max(-1, (least - side) / 2);
     // A dark edge sets the line off from a light cell.
-    for (const [ink, width] of side > 16 ? [[idle, 6], [style, 2]] : [[style, 1.5]]) {
-      pen.strokeStyle = ink;
-      pen.lineWidth = width;
-      pen.strokeRect(x - grow, y - grow, w + 2 * grow, h + 2 * grow);
+    for (const [strokeStyle, lineWidth] of side > 16 ? [[ink.idle, 6], [style, 2]] : [[style, 1.5]]) {
+      Object.assign(pen, { strokeStyle, lineWidth }).strokeRect(x - grow, y - grow, w + 2 * grow, h + 2 * grow);
     }
   };
-  ordered.forEach((shard, i) => moving.has(shard.id) && outline(i, changing, 0));
-  const found = foundIndex();
+  band.shards.forEach((shard, i) => moving.has(shard.id) && outline(i, ink.changing, 0));
+  const found = band.shards.findIndex(isFound);
   if (found >= 0) outline(found, "#fff", 14);
-  describe();
 }
 
-const foundIndex = () => ordered.findIndex(shard => [String(shard.id), shard.name].includes($("find").value.trim()));
+function drawCell(pen, shard, side, x, y, w, h) {
+  pen.fillStyle = shard.no_quorum ? ink.bad : shard.latency ? colour(shard.latency) : ink.idle;
+  pen.fillRect(x, y, w, h);
+  if (shard.down && !shard.no_quorum) {
+    pen.fillStyle = ink.bad;
+    const corner = side > 8 ? Math.min(side * .42, 22) : side;
+    pen.fill(new Path2D(`M${x + w} ${y}h${-Math.min(corner, w)}L${x + w} ${y + Math.min(corner, h)}z`));
+  }
+  if (side < 26) return;
+  const detail = side > 56 && (shard.no_quorum ? trouble(shard) : shard.latency && duration(shard.latency));
+  pen.fillStyle = shard.no_quorum || shard.latency > 2e6 ? "#10141b" : shard.latency ? "#f2f6fb" : "#8793a6";
+  pen.fillText(shard.name ?? shard.id, x + w / 2, y + h / 2 - (detail ? 8 : 0), w - 4);
+  if (detail) pen.fillText(detail, x + w / 2, y + h / 2 + 9, w - 4);
+}
+
+function shardAt({ x, y }) {
+  const band = bands.findLast(b => b.top <= y);
+  return band?.shards[Math.floor((y - band.top) / band.h) * band.columns + Math.min(Math.floor(x / band.w), band.columns - 1)];
+}
+
+export function describeShard(shard) {
+  const facts = [shard.name, shard.leader && `led by ${shard.leader}`,
+    ...(shard.latency ? [duration(shard.latency), `${number(shard.rate ?? 0)}/s`] : [!shard.no_quorum && "idle"]),
+    ...["queue", "sync", "quorum", "apply"].map(stage => shard[stage] && `${stage} ${duration(shard[stage])}`)];
+  return [el("b", `Shard ${shard.id}`), trouble(shard) && el("span.bad", ` · ${trouble(shard)}`),
+    facts.filter(Boolean).map(fact => ` · ${fact}`).join(""), " ", members(shard)];
+}
 
 function describe() {
-  const shard = ordered[hovered ?? foundIndex()];
-  if (!shard) {
-    $("shard").replaceChildren(el("span.dim", $("find").value.trim() && hovered === undefined ? "No such shard" : "Point at a shard, or click to keep it"));
-    return;
-  }
-  const facts = [shard.name, shard.leader ? `led by ${shard.leader}` : "no leader", shard.no_quorum && "no quorum",
-    ...(shard.latency ? [duration(shard.latency), `${number(shard.rate ?? 0)}/s`] : ["idle"]),
-    ...["queue", "sync", "quorum", "apply"].map(stage => shard[stage] && `${stage} ${duration(shard[stage])}`)];
-  $("shard").replaceChildren(el("b", `Shard ${shard.id}`), ` · ${facts.filter(Boolean).join(" · ")}`);
+  const shard = pointer ? shardAt(pointer) : shards.find(isFound);
+  show("shard", shard ? describeShard(shard) : el("span.dim", $("find").value.trim() && !pointer ? "No such shard" : "Point at a shard, or click to keep it"));
 }
 
-function indexAt(event) {
-  return grid && Math.floor(event.offsetY / grid.h) * grid.columns + Math.min(Math.floor(event.offsetX / grid.w), grid.columns - 1);
-}
-
-canvas.addEventListener("mousemove", event => { hovered = indexAt(event); describe(); });
-canvas.addEventListener("mouseleave", () => { hovered = undefined; describe(); });
-canvas.addEventListener("click", event => findShard(ordered[indexAt(event)]?.id ?? ""));
+const place = event => ({ x: event.offsetX, y: event.offsetY });
+canvas.addEventListener("mousemove", event => { pointer = place(event); describe(); });
+canvas.addEventListener("mouseleave", () => { pointer = undefined; describe(); });
+canvas.addEventListener("click", event => findShard(shardAt(place(event))?.id ?? ""));
+onClick("[data-shard]", link => {
+  findShard(link.dataset.shard);
+  $("shard").scrollIntoView({ block: "nearest" });
+});
 $("find").addEventListener("input", draw);
 $("order").addEventListener("change", draw);
-new ResizeObserver(draw).observe(canvas);
+addEventListener("resize", draw);
 
-const swatch = (style, text) => [styled(el("i.swatch"), style), text];
-$("legend").append(
-  ...swatch({ background: idle, boxShadow: "inset 0 0 0 1px #465268" }, "idle"), ...swatch({ background: noQuorum }, "no quorum"),
-  ...swatch({ boxShadow: `inset 0 0 0 1.5px ${changing}` }, "changing"),
-  el("span.scale", duration(fastest),
-    styled(el("i.ramp"), { background: `linear-gradient(to right, ${stops.map(s => `rgb(${s.join(" ")})`).join()})` }), "1 s"));
+show("legend", swatch({ background: ink.idle, boxShadow: "inset 0 0 0 1px #465268" }, "idle"), swatch({ background: ink.bad }, "no quorum"),
+  swatch({ background: `linear-gradient(225deg, ${ink.bad} 40%, #465268 0)` }, "member down"),
+  swatch({ boxShadow: `inset 0 0 0 1.5px ${ink.changing}` }, "changing"), scale());
