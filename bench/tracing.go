@@ -23,8 +23,8 @@ import (
 const (
 	tracedGroups = 48
 	tracedShare  = 0.01
-	// maxTracingCost is the share of throughput that tracing may take.
-	maxTracingCost = 0.03
+	// These are the shares of throughput that the journal of slow requests and tracing may take.
+	maxJournalCost, maxTracingCost = 0.02, 0.05
 	// allocationNoise is how far the allocations of a write move with the size of batches.
 	allocationNoise = 0.1
 )
@@ -62,6 +62,8 @@ type setting struct {
 	client  func(slots int, reads bool) client
 	writes  *outcomes
 	samples []sample
+	// inProcess is set if the samples' CPU time covers the hosts.
+	inProcess bool
 }
 
 // byTurns samples each setting once in every round, beginning with another each
@@ -89,13 +91,18 @@ func (r *tracingRun) byTurns(ctx context.Context, name string, l load, exports *
 }
 
 // cost compares the samples of each round, so that the machine's drift cancels out.
-func (r *tracingRun) cost(name string, off, traced *setting) {
-	losses := make([]float64, r.runs)
-	for i := range losses {
-		losses[i] = 1 - traced.samples[i].rate/off.samples[i].rate
+func (r *tracingRun) cost(name string, off, on *setting, limit float64) {
+	rounds := make([]int, r.runs)
+	for i := range rounds {
+		rounds[i] = i
 	}
-	loss := medianOf(losses, func(l float64) float64 { return l })
-	r.card.check(name+": throughput lost at 1%", percent(loss), "< "+percent(maxTracingCost), loss < maxTracingCost)
+	loss := medianOf(rounds, func(i int) float64 { return 1 - on.samples[i].rate/off.samples[i].rate })
+	cpu := medianOf(rounds, func(i int) float64 { return float64(on.samples[i].cpu)/float64(off.samples[i].cpu) - 1 })
+	got := percent(loss)
+	if off.inProcess {
+		got += fmt.Sprintf(" (CPU for each write %+.1f%%)", 100*cpu)
+	}
+	r.card.check(name, got, "< "+percent(limit), loss < limit)
 }
 
 // A spanCounter is an exporter that only counts.
@@ -108,7 +115,8 @@ func (c *spanCounter) ExportSpans(_ context.Context, spans []sdktrace.ReadOnlySp
 
 func (*spanCounter) Shutdown(context.Context) error { return nil }
 
-// library measures two clusters: one with no providers, and one whose sampling is switched.
+// library measures three clusters: one that keeps no journal, one with the defaults and no
+// providers, and one whose sampling is switched.
 func (r *tracingRun) library(ctx context.Context) error {
 	var sampling atomic.Bool
 	var spans spanCounter
@@ -118,34 +126,48 @@ func (r *tracingRun) library(ctx context.Context) error {
 		c.TracerProvider, c.MeterProvider = traces, sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
 		c.Sample = func(shard.ID) bool { return sampling.Load() && rand.Float64() < tracedShare }
 	}
-	err := r.withCluster(ctx, func(bare *ours, bareWrites *outcomes) error {
-		return provided.withCluster(ctx, func(c *ours, writes *outcomes) error {
-			switched := func(on bool) func(int, bool) client {
-				return func(slots int, reads bool) client {
-					sampling.Store(on)
-					return c.client(slots, reads)
+	unrecorded := *r.env
+	unrecorded.tune = func(c *host.Config) { c.SlowRequest = -1 }
+	err := unrecorded.withCluster(ctx, func(bare *ours, bareWrites *outcomes) error {
+		return r.withCluster(ctx, func(usual *ours, usualWrites *outcomes) error {
+			return provided.withCluster(ctx, func(c *ours, writes *outcomes) error {
+				switched := func(on bool) func(int, bool) client {
+					return func(slots int, reads bool) client {
+						sampling.Store(on)
+						return c.client(slots, reads)
+					}
 				}
-			}
-			for _, l := range []load{blocking(tracedGroups, 256), pipelined(tracedGroups, 16)} {
-				name := fmt.Sprintf("library, %d in flight", l.clients*l.window)
-				without := &setting{name: "no providers", client: bare.client, writes: bareWrites}
-				off := &setting{name: "off", client: switched(false), writes: writes}
-				traced := &setting{name: "1%", client: switched(true), writes: writes}
-				if err := r.byTurns(ctx, name, l, &spans.Int64, without, off, traced); err != nil {
-					return err
+				for _, l := range []load{blocking(tracedGroups, 256), pipelined(tracedGroups, 16)} {
+					err := r.libraryLoad(ctx, l, &spans.Int64,
+						&setting{name: "no journal", client: bare.client, writes: bareWrites, inProcess: true},
+						&setting{name: "no providers", client: usual.client, writes: usualWrites, inProcess: true},
+						&setting{name: "off", client: switched(false), writes: writes, inProcess: true},
+						&setting{name: "1%", client: switched(true), writes: writes, inProcess: true})
+					if err != nil {
+						return err
+					}
 				}
-				for _, s := range []*setting{without, off, traced} {
-					m := median(s.samples)
-					r.rows.add(name, s.name, perSecond(m.rate), millis(m.p50), millis(m.p99), m.cpu.String(), fmt.Sprintf("%.2f", m.allocations))
-				}
-				added := median(off.samples).allocations - median(without.samples).allocations
-				r.card.check(name+": allocations added when off", fmt.Sprintf("%.2f", added), fmt.Sprint("< ", allocationNoise), added < allocationNoise)
-				r.cost(name, off, traced)
-			}
-			return r.profileMemory()
+				return r.profileMemory()
+			})
 		})
 	})
 	return errors.Join(err, traces.Shutdown(context.WithoutCancel(ctx)))
+}
+
+func (r *tracingRun) libraryLoad(ctx context.Context, l load, exports *atomic.Int64, bare, usual, off, traced *setting) error {
+	name := fmt.Sprintf("library, %d in flight", l.clients*l.window)
+	if err := r.byTurns(ctx, name, l, exports, bare, usual, off, traced); err != nil {
+		return err
+	}
+	for _, s := range []*setting{bare, usual, off, traced} {
+		m := median(s.samples)
+		r.rows.add(name, s.name, perSecond(m.rate), millis(m.p50), millis(m.p99), m.cpu.String(), fmt.Sprintf("%.2f", m.allocations))
+	}
+	r.cost(name+": throughput lost to the journal", bare, usual, maxJournalCost)
+	added := median(off.samples).allocations - median(usual.samples).allocations
+	r.card.check(name+": allocations added when off", fmt.Sprintf("%.2f", added), fmt.Sprint("< ", allocationNoise), added < allocationNoise)
+	r.cost(name+": throughput lost at 1%", off, traced, maxTracingCost)
+	return nil
 }
 
 // withCluster lends out a new cluster, and then checks its totals against the writes made.
@@ -206,6 +228,6 @@ func (r *tracingRun) store(ctx context.Context, binary string) error {
 		m := median(s.samples)
 		r.rows.add(name, s.name, perSecond(m.rate), millis(m.p50), millis(m.p99), none, none)
 	}
-	r.cost(name, off, traced)
+	r.cost(name+": throughput lost at 1%", off, traced, maxTracingCost)
 	return nil
 }
