@@ -53,7 +53,7 @@ func devCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 		cores := float64(readings[1].cpu-readings[0].cpu) / float64(*window)
 		card := newScorecard()
 		card.within(fmt.Sprint("ready, with ", *shards, " shards on 3 hosts"), ready, 30*time.Second)
-		card.check("idle share of a core", percent(cores), "< 3%", cores < 0.03)
+		card.check("idle share of a core", percent(cores), "< 2%", cores < 0.02)
 		card.check("idle resident memory", mebibytes(readings[1].resident), "< 600 MiB", readings[1].resident < 600<<20)
 		return card.print(e.out)
 	}

@@ -22,7 +22,9 @@ const (
 func namesCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 	counts := sizes{1000, 10_000, 100_000}
 	flags.Var(&counts, "names", "the `NUMBERS` of named shards to measure at, in rising order")
+	idle := flags.Duration("idle", 15*time.Second, "how long the shards are left alone at the end, before their cost is measured for as long again")
 	return func(ctx context.Context, e *env) (err error) {
+		heap := collectedHeap()
 		n, err := openNamed(ctx, e)
 		if err != nil {
 			return err
@@ -44,6 +46,9 @@ func namesCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 		card.note("creating one", times(last.alone.Seconds()/first.alone.Seconds()))
 		card.note("finding one", times(last.found.Seconds()/first.found.Seconds()))
 		card.note("finding one of the first 1,000", times(last.foundHot.Seconds()/first.foundHot.Seconds()))
+		if err := n.watchIdle(ctx, *idle, heap, card); err != nil {
+			return err
+		}
 		return errors.Join(card.printAfter(e.out, rows), e.profileMemory())
 	}
 }
@@ -132,6 +137,21 @@ func (n *namedShards) growTo(ctx context.Context, count int) (c nameCosts, _ err
 	c.found, errAll = n.find(ctx, n.names)
 	c.foundHot, errHot = n.find(ctx, n.names[:min(len(n.names), 1000)])
 	return c, errors.Join(errAll, errHot)
+}
+
+// watchIdle measures what the shards cost while nobody uses them. The heap was so large without them.
+func (n *namedShards) watchIdle(ctx context.Context, d time.Duration, heap int64, card *scorecard) error {
+	replicas := int64(len(n.names) * hostCount)
+	n.names = nil
+	if err := pause(ctx, d); err != nil {
+		return err
+	}
+	each := (collectedHeap() - heap) / replicas
+	cpu, err := cpuTime(), pause(ctx, d)
+	cores := float64(cpuTime()-cpu) / float64(d)
+	card.check("idle: heap a replica, with its name", fmt.Sprint(each, " B"), "<= 512 B", each <= 512)
+	card.check("idle: share of a core", percent(cores), "< 2%", cores < 0.02)
+	return err
 }
 
 // find returns the time to look up one of some names, on another host than created them.

@@ -36,7 +36,7 @@ var (
 // and need level 2. [BindNames] gives it types.
 //
 // A name is 1 to 255 bytes of UTF-8 without control characters, and each kind has names of
-// its own. A cluster has at most 250,000 named shards.
+// its own. A cluster has at most 1,000,000 named shards.
 //
 // Every host stores all the names, so those that it knows work without the directory's quorum.
 type Names struct {
@@ -104,8 +104,8 @@ func (n *Names) Find(ctx context.Context, name string) (shard.ID, error) {
 
 // findOrCreate is Find, but creates a shard that does not exist.
 func (n *Names) findOrCreate(ctx context.Context, name string) (shard.ID, error) {
-	if r := n.cluster.directory.Names.ByName(n.kind, name); r.GetState() == directory.Ready && n.cluster.nameable[n.kind] {
-		return shard.ID(r.Id), nil
+	if id := n.cluster.directory.Names.ReadyID(n.kind, name); id != 0 && n.cluster.nameable[n.kind] {
+		return id, nil
 	}
 	ids, err := n.Create(ctx, name)
 	if err != nil {

@@ -172,7 +172,7 @@ func TestBadNamesAndKindsAreRefused(t *testing.T) {
 			f.is(err, cluster.ErrInvalidName)
 			f.is(f.rooms('a').Delete(f.ctx, name), cluster.ErrInvalidName)
 		}
-		_, err := f.rooms('a').Create(f.ctx, make([]string, 250_001)...)
+		_, err := f.rooms('a').Create(f.ctx, make([]string, 1_000_001)...)
 		f.is(err, shard.ErrTooLarge)
 		for _, kind := range []string{"hall", "cluster.directory"} {
 			if _, err := f.hosts['a'].Names(kind).Create(f.ctx, "x"); err == nil || !strings.Contains(err.Error(), kind) {

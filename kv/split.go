@@ -122,7 +122,7 @@ func (s *Store) LocalShard(slot int) shard.ID {
 // slot that is too large by itself is thus alone after two splits.
 func (db *DB) oversized(ctx context.Context, _ host.Shard, keys router.Range) (string, error) {
 	slots, held := db.slotOwners.of(keys.Shard)
-	if !held || db.splitBytes < 0 || slots.first == slots.last {
+	if !held || db.splitBytes < 0 || slots.first == slots.last || db.disk.AllBytes() <= uint64(db.splitBytes) {
 		return "", nil
 	}
 	size, err := db.disk.DiskBytes(dataRegion(slots.first, slots.last).KeyRange)

@@ -11,8 +11,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -58,6 +60,7 @@ type DB struct {
 	flushes   flushes
 	compactor *compactor
 	meters    meters
+	size      atomic.Pointer[recentSize]
 
 	failOnce sync.Once
 	failed   chan struct{}
@@ -98,6 +101,8 @@ func (db *DB) options(dir string, cfg Config) *pebble.Options {
 		L0StopWritesThreshold: 64,
 		LBaseMaxBytes:         256 << 20,
 	}
+	// Pebble runs more than one compaction only once it is falling behind.
+	options.CompactionConcurrencyRange = func() (lower, upper int) { return 1, max(2, runtime.GOMAXPROCS(0)/4) }
 	options.EventListener.TableStatsLoaded = func(pebble.TableStatsInfo) { statsLoaded() }
 	options.EventListener.WriteStallBegin = func(pebble.WriteStallBeginInfo) { db.meters.beginStall() }
 	options.EventListener.WriteStallEnd = db.meters.endStall

@@ -2,6 +2,7 @@ package pebbledb
 
 import (
 	"errors"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 )
@@ -47,4 +48,21 @@ func Iterate(r pebble.Reader, opts *pebble.IterOptions, use func(*pebble.Iterato
 // DiskBytes returns about what a range takes on disk, with its deleted data.
 func (db *DB) DiskBytes(r KeyRange) (uint64, error) {
 	return db.Pebble.EstimateDiskUsage([]byte(r.Start), []byte(r.End))
+}
+
+// A recentSize is what the whole database took on disk a moment ago.
+type recentSize struct {
+	bytes, flushes uint64
+	at             time.Time
+}
+
+// AllBytes returns at least what all ranges took on disk within the last second. It is
+// cheap enough to ask for each of thousands of shards, before DiskBytes.
+func (db *DB) AllBytes() uint64 {
+	size, flushes := db.size.Load(), db.flushes.started.Load()
+	if size == nil || size.flushes != flushes || time.Since(size.at) > time.Second {
+		size = &recentSize{db.Pebble.Metrics().DiskSpaceUsage(), flushes, time.Now()}
+		db.size.Store(size)
+	}
+	return size.bytes
 }

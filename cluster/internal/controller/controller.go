@@ -54,6 +54,8 @@ const (
 	maxRetryTicks = 32
 	// restPerSurvey keeps surveys to a fifth of the time, however much is changing.
 	restPerSurvey = 4
+	// restPerRecheck keeps them to a five-hundredth while nothing is.
+	restPerRecheck = 500
 )
 
 // Run acts as the controller whenever this host leads the directory.
@@ -118,7 +120,8 @@ func (c *Controller) lead(ctx context.Context) {
 		if err == nil {
 			todo = decide(l, c.Directory.Policy().GetManual(), previous)
 		}
-		pause = max(c.Tick, restPerSurvey*time.Since(began))
+		took := time.Since(began)
+		pause = max(c.Tick, restPerSurvey*took)
 		if err == nil {
 			p := &pass{Controller: c, actions: todo, conditions: now, end: time.Now().Add(passTicks * c.Tick)}
 			err, previous = p.run(ctx), todo.misplaced
@@ -127,7 +130,7 @@ func (c *Controller) lead(ctx context.Context) {
 			c.Directory.Announce(ctx)
 		}
 		if err == nil {
-			due, retries = time.Now().Add(recheckInterval), 0
+			due, retries = time.Now().Add(max(recheckInterval, restPerRecheck*took)), 0
 			continue
 		}
 		c.Log.Debug("Placement is left to another round", "error", err)

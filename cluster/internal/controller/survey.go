@@ -1,11 +1,9 @@
 package controller
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
-	"encoding/gob"
 	"hash/maphash"
 	"maps"
 	"slices"
@@ -19,6 +17,7 @@ import (
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
 	"github.com/rafthost/raft-host/cluster/internal/peers"
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/internal/base/level"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -104,8 +103,9 @@ func (sv *Surveyor) Survey(ctx context.Context, only ...shard.ID) (directory.Lis
 	if len(only) == 0 {
 		v = sv.directory.List()
 	}
-	var request bytes.Buffer
-	if err := gob.NewEncoder(&request).Encode(only); err != nil {
+	q := listQuery{only: only, compressed: sv.host.Level() > level.First}
+	request, err := q.encode()
+	if err != nil {
 		return v, Survey{}, err
 	}
 	timeout := peers.CallTimeout + time.Duration(int(v.State.NextShard)+sv.directory.Names.Len())*listTimeOfShard
@@ -121,14 +121,14 @@ func (sv *Surveyor) Survey(ctx context.Context, only ...shard.ID) (directory.Lis
 		g.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, timeout)
 			defer cancel()
-			reply, err := sv.host.Call(ctx, m.ID, CallReplicas, request.Bytes())
+			reply, err := sv.host.Call(ctx, m.ID, CallReplicas, request)
 			if err != nil && m.ID != sv.host.ID() {
 				return nil // its replicas show as unreachable in the others' views
 			} else if err != nil {
 				return err
 			}
-			var views []shard.Status
-			if err := gob.NewDecoder(bytes.NewReader(reply)).Decode(&views); err != nil {
+			views, err := q.decodeReply(reply)
+			if err != nil {
 				return err
 			}
 			mu.Lock()
@@ -145,20 +145,18 @@ func (sv *Surveyor) Survey(ctx context.Context, only ...shard.ID) (directory.Lis
 
 // ServeReplicas answers a peer's survey.
 func (sv *Surveyor) ServeReplicas(ctx context.Context, _ shard.HostID, request []byte) ([]byte, error) {
-	var only []shard.ID
-	if err := gob.NewDecoder(bytes.NewReader(request)).Decode(&only); err != nil {
+	q, err := decodeListQuery(request)
+	if err != nil {
 		return nil, err
 	}
 	views, err := sv.host.Replicas(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if len(only) > 0 {
-		views = slices.DeleteFunc(views, func(s shard.Status) bool { return !slices.Contains(only, s.ID) })
+	if len(q.only) > 0 {
+		views = slices.DeleteFunc(views, func(s shard.Status) bool { return !slices.Contains(q.only, s.ID) })
 	}
-	var reply bytes.Buffer
-	err = gob.NewEncoder(&reply).Encode(views)
-	return reply.Bytes(), err
+	return q.encodeReply(views)
 }
 
 // CountChanges counts what happens to this host's replicas, for the controller.

@@ -156,16 +156,22 @@ func (d *machine) setPolicy(change *directorypb.PolicyChange) error {
 func (d *machine) Query(query []byte) ([]byte, error) { return answer(d.state, d.names.changes, query) }
 
 func (d *machine) Snapshot() (shard.Snapshot, error) {
-	s := snapshot{proto.CloneOf(d.state)}
+	s := snapshot{state: proto.CloneOf(d.state)}
 	if d.names.version > 0 {
-		s.state.Names = d.names.whole()
+		s.names = d.names.wholeLater()
 	}
 	return s, nil
 }
 
-type snapshot struct{ state *directorypb.Directory }
+type snapshot struct {
+	state *directorypb.Directory
+	names func() *directorypb.Names // nil if there never were any
+}
 
 func (s snapshot) WriteTo(w io.Writer) (int64, error) {
+	if s.names != nil {
+		s.state.Names = s.names()
+	}
 	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(s.state)
 	if err != nil {
 		return 0, err

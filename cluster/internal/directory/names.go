@@ -11,8 +11,7 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// Names is one host's stored copy of the records. It is safe for concurrent use, and its
-// callers must not change a record.
+// Names is one host's stored copy of the records. It is safe for concurrent use.
 type Names struct {
 	log *slog.Logger
 	// writing admits one change at a time, and guards file. It is no mutex, since waiting
@@ -80,21 +79,31 @@ func (n *Names) Version() uint64 { return read(n, func(t *table) uint64 { return
 func (n *Names) NextShard() uint64 { return read(n, func(t *table) uint64 { return t.nextShard }) }
 
 // Len returns how many names are held.
-func (n *Names) Len() int { return read(n, func(t *table) int { return len(t.byName) }) }
+func (n *Names) Len() int { return read(n, func(t *table) int { return t.named }) }
 
 // ByName returns the record that holds a name, or nil.
 func (n *Names) ByName(kind, name string) *directorypb.Record {
-	return read(n, func(t *table) *directorypb.Record { return t.byName[fullName{kind, name}] })
+	return read(n, func(t *table) *directorypb.Record { return t.byName(kind, name) })
+}
+
+// ReadyID returns the shard that has a name and is ready, or zero. It allocates nothing.
+func (n *Names) ReadyID(kind, name string) shard.ID {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	if e := n.table.entryAt(n.table.nameSlot(kind, name)); e != nil && e.template.State == Ready {
+		return shard.ID(e.id)
+	}
+	return 0
 }
 
 // ByID returns a shard's record, or nil.
 func (n *Names) ByID(id shard.ID) *directorypb.Record {
-	return read(n, func(t *table) *directorypb.Record { return t.byID[uint64(id)] })
+	return read(n, func(t *table) *directorypb.Record { return t.byID(uint64(id)) })
 }
 
 // All returns the records of the shards that are not forgotten, by ID.
 func (n *Names) All() []*directorypb.Record {
-	all := slices.DeleteFunc(read(n, (*table).whole).List, func(r *directorypb.Record) bool { return r.State == Forgotten })
+	all := slices.DeleteFunc(read(n, (*table).wholeLater)().List, func(r *directorypb.Record) bool { return r.State == Forgotten })
 	slices.SortFunc(all, compareIDs)
 	return all
 }

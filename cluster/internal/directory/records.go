@@ -49,7 +49,7 @@ func (d *machine) reserve(q *directorypb.Reservation) *directorypb.Records {
 		if r.Name != "" && !d.hasRoomFor(r, q.Limit) {
 			continue
 		}
-		for d.names.byID[d.names.nextShard] != nil {
+		for d.names.byID(d.names.nextShard) != nil {
 			d.names.nextShard++ // An adopted shard has it.
 		}
 		r.Id = d.names.nextShard
@@ -61,7 +61,7 @@ func (d *machine) reserve(q *directorypb.Reservation) *directorypb.Records {
 }
 
 func (d *machine) hasRoomFor(r *directorypb.Record, limit uint64) bool {
-	return d.names.byName[nameOf(r)] == nil && uint64(len(d.names.byName)) < limit
+	return d.names.byName(r.Kind, r.Name) == nil && uint64(d.names.named) < limit
 }
 
 // beingAdded returns the shards that are reserved for a key space, in key order.
@@ -74,7 +74,7 @@ func (d *machine) beingAdded(kind string) []*directorypb.Record {
 func (d *machine) adopt(q *directorypb.Reservation) *directorypb.Records {
 	made := &directorypb.Records{}
 	for _, r := range q.List {
-		if d.hasRoomFor(r, q.Limit) && d.names.byID[r.Id].GetState() == Forgotten && SpaceOf(d.state, r.Kind) == nil && !Restoring(d.state) {
+		if d.hasRoomFor(r, q.Limit) && d.names.byID(r.Id).GetState() == Forgotten && SpaceOf(d.state, r.Kind) == nil && !Restoring(d.state) {
 			d.add(r, Ready)
 			made.List = append(made.List, r)
 		}
@@ -88,7 +88,7 @@ func (d *machine) delete(q *directorypb.Records) *directorypb.Records {
 		return doomed // The restore would bring the shards back.
 	}
 	for _, named := range q.List {
-		switch r := d.names.byName[nameOf(named)]; r.GetState() {
+		switch r := d.names.byName(named.Kind, named.Name); r.GetState() {
 		case Creating:
 			d.setState(r, Abandoned)
 		case Ready:
@@ -103,7 +103,7 @@ func (d *machine) delete(q *directorypb.Records) *directorypb.Records {
 
 func (d *machine) transition(t *directorypb.Transition) {
 	for _, id := range t.Shards {
-		switch r := d.names.byID[id]; {
+		switch r := d.names.byID(id); {
 		case r == nil || r.State != t.From:
 		case r.Name == "" && t.To == Ready:
 			d.addSpace(r.Kind, len(t.Shards))
@@ -137,7 +137,7 @@ func (d *machine) addSpace(kind string, made int) {
 
 // assignNamed reports whether an assignment is for a named shard, and if so carries it out.
 func (d *machine) assignNamed(a *directorypb.Assignment, undo *directorypb.Assignments) bool {
-	old := d.names.byID[a.Shard]
+	old := d.names.byID(a.Shard)
 	if old.GetState() != Ready {
 		return false
 	}

@@ -50,11 +50,11 @@ func TestARestoreBeginsOnlyIfEveryShardInItsWayWasChecked(t *testing.T) {
 		d.restore(&directorypb.RestoreStep{Restore: &directorypb.Restore{Digest: []byte{1}, Spaces: []string{"k"}}, Empty: checked})
 		return Restoring(d.state)
 	}
-	if begin(1) || begin(room) || d.names.byID[room].State != Ready {
+	if begin(1) || begin(room) || d.names.byID(room).State != Ready {
 		t.Fatal("a restore began over a shard that it had not checked")
 	}
-	if !begin(room, 1) || d.names.byID[room].State != Deleting {
-		t.Errorf("the restore is %v, and the room %v", d.state.Restore, d.names.byID[room])
+	if !begin(room, 1) || d.names.byID(room).State != Deleting {
+		t.Errorf("the restore is %v, and the room %v", d.state.Restore, d.names.byID(room))
 	}
 }
 
@@ -70,7 +70,7 @@ func TestOnlyARestoreCreatesOrDeletesWhileItLasts(t *testing.T) {
 		t.Fatal("the name did not go to the restore")
 	}
 	d.delete(&directorypb.Records{List: named("hall")})
-	if r := d.names.byID[FirstRecordID]; r.State != Creating {
+	if r := d.names.byID(FirstRecordID); r.State != Creating {
 		t.Errorf("a deletion during the restore left %v", r)
 	}
 	d.restore(&directorypb.RestoreStep{Restore: &directorypb.Restore{Digest: []byte{1}, Finished: true}})
@@ -93,8 +93,8 @@ func follow(t *testing.T, held, source *table) (_ *table, pages int) {
 	inUse := func(t *table) []*directorypb.Record {
 		return slices.DeleteFunc(t.whole().List, func(r *directorypb.Record) bool { return r.State == Forgotten })
 	}
-	if got, want := inUse(held), inUse(source); !slices.Equal(got, want) || len(held.byName) != len(source.byName) {
-		t.Fatalf("the copy has %d records and %d names, want %d and %d", len(got), len(held.byName), len(want), len(source.byName))
+	if got, want := inUse(held), inUse(source); !slices.EqualFunc(got, want, func(a, b *directorypb.Record) bool { return proto.Equal(a, b) }) || held.named != source.named {
+		t.Fatalf("the copy has %d records and %d names, want %d and %d", len(got), held.named, len(want), source.named)
 	}
 	return held, pages
 }
@@ -120,7 +120,7 @@ func TestACopyDropsANameWhoseDeletionIsNoLongerKept(t *testing.T) {
 	id := d.create("goes")
 	held, _ := follow(t, newTable(), d.names)
 	d.remove("goes")
-	for d.names.byID[id] != nil {
+	for d.names.byID(id) != nil {
 		d.create("brief")
 		d.remove("brief")
 	}

@@ -2,6 +2,8 @@ package directory
 
 import (
 	"cmp"
+	"hash/maphash"
+	"iter"
 	"maps"
 	"slices"
 	"sort"
@@ -34,81 +36,169 @@ const (
 )
 
 // A table holds the records, in the state machine and in each host's copy. No step costs
-// more for there being more records, on average. A record never changes once it is put.
+// more for there being more records, on average. It keeps each in about a hundred bytes,
+// and makes a new Record for whoever asks.
 //
 // A copy is right about every shard whose last change is not after the copy's version.
 // So it can go on from any other table, whether the state machine's or a copy.
 type table struct {
 	version, floor, nextShard uint64
 
-	byID   map[uint64]*directorypb.Record
-	byName map[fullName]*directorypb.Record
-	// unsettled are the records that are neither ready nor forgotten.
-	unsettled map[uint64]*directorypb.Record
-	// log is in the order of versions. It includes some records that were since replaced.
-	log       []*directorypb.Record
-	forgotten int
-	load      map[shard.HostID]int
+	// log is in the order of versions. It includes some entries that were since replaced.
+	log []entry
+	// ids leads to each shard's latest entry, and names to the latest that took each name.
+	ids, names index
+	// templates are those of the latest entries, by their encoding.
+	templates map[string]*directorypb.Record
+	// unsettled are the shards that are neither ready nor forgotten.
+	unsettled map[uint64]bool
+	// shards counts the entries that are not replaced. Of those, named hold a name.
+	shards, named, forgotten int
+	load                     map[shard.HostID]int
 }
 
-type fullName struct{ kind, name string }
+// An entry is a record, as what is its own and a template for the rest.
+type entry struct {
+	id, version, placementVersion uint64
+	name                          string
+	// template is shared and never changes. It is nil once the entry is replaced.
+	template *directorypb.Record
+}
 
-func nameOf(r *directorypb.Record) fullName { return fullName{r.Kind, r.Name} }
+func (e *entry) holdsName() bool {
+	return e.template != nil && e.name != "" && e.template.State != Abandoned
+}
+
+// record returns nil for a nil entry.
+func (e *entry) record() *directorypb.Record {
+	if e == nil {
+		return nil
+	}
+	r := proto.CloneOf(e.template)
+	if r.Id, r.Version, r.Name = e.id, e.version, e.name; r.Placement != nil {
+		r.Placement.Version = e.placementVersion
+	}
+	return r
+}
 
 func newTable() *table {
-	return &table{
-		nextShard: FirstRecordID, byID: map[uint64]*directorypb.Record{}, byName: map[fullName]*directorypb.Record{},
-		unsettled: map[uint64]*directorypb.Record{}, load: map[shard.HostID]int{},
+	t := &table{nextShard: FirstRecordID, unsettled: map[uint64]bool{}, load: map[shard.HostID]int{}}
+	t.compact()
+	return t
+}
+
+func (t *table) idSlot(id uint64) *int32 {
+	return t.ids.slot(maphash.Comparable(indexSeed, id), func(place int32) bool { return t.log[place].id == id })
+}
+
+// nameSlot passes over the entries that have given the name up.
+func (t *table) nameSlot(kind, name string) *int32 {
+	return t.names.slot(maphash.String(indexSeed, name), func(place int32) bool {
+		e := &t.log[place]
+		return e.name == name && e.holdsName() && e.template.Kind == kind
+	})
+}
+
+func (t *table) entryAt(slot *int32) *entry {
+	if *slot == freeSlot || t.log[*slot].template == nil {
+		return nil
 	}
+	return &t.log[*slot]
+}
+
+// byID returns a shard's record, or nil.
+func (t *table) byID(id uint64) *directorypb.Record { return t.entryAt(t.idSlot(id)).record() }
+
+// byName returns the record that holds a name, or nil.
+func (t *table) byName(kind, name string) *directorypb.Record {
+	return t.entryAt(t.nameSlot(kind, name)).record()
 }
 
 // put adds a record that is newer than all the others.
 func (t *table) put(r *directorypb.Record) {
-	if old := t.byID[r.Id]; old != nil {
-		t.count(old, -1)
-		delete(t.unsettled, old.Id)
-		if t.byName[nameOf(old)] == old {
-			delete(t.byName, nameOf(old))
-		}
+	if len(t.log) == cap(t.log) {
+		t.compact()
 	}
-	t.count(r, +1)
-	t.version, t.byID[r.Id], t.log = r.Version, r, append(t.log, r)
-	if r.Name != "" && r.State != Abandoned {
-		t.byName[nameOf(r)] = r
+	if old := t.entryAt(t.idSlot(r.Id)); old != nil {
+		t.drop(old)
 	}
+	t.version, t.log = r.Version, append(t.log, entry{r.Id, r.Version, r.Placement.GetVersion(), r.Name, t.templateOf(r)})
+	t.enter(len(t.log) - 1)
+	t.count(&t.log[len(t.log)-1], +1)
 	if r.State != Ready && r.State != Forgotten {
-		t.unsettled[r.Id] = r
-	}
-	if len(t.log) > 2*len(t.byID) {
-		t.log = slices.DeleteFunc(t.log, t.replaced)
+		t.unsettled[r.Id] = true
 	}
 }
 
-func (t *table) count(r *directorypb.Record, n int) {
-	if r.State == Forgotten {
+func (t *table) templateOf(r *directorypb.Record) *directorypb.Record {
+	template := proto.CloneOf(r)
+	if template.Id, template.Version, template.Name = 0, 0, ""; template.Placement != nil {
+		template.Placement.Version = 0
+	}
+	encoded, _ := proto.Marshal(template) // The record came in a message, so it encodes.
+	if known := t.templates[string(encoded)]; known != nil {
+		return known
+	}
+	t.templates[string(encoded)] = template
+	return template
+}
+
+// enter has the indexes lead to an entry.
+func (t *table) enter(place int) {
+	e := &t.log[place]
+	*t.idSlot(e.id) = int32(place)
+	if e.holdsName() {
+		*t.nameSlot(e.template.Kind, e.name) = int32(place)
+	}
+}
+
+func (t *table) drop(e *entry) {
+	t.count(e, -1)
+	delete(t.unsettled, e.id)
+	e.name, e.template = "", nil
+}
+
+func (t *table) count(e *entry, n int) {
+	t.shards += n
+	if e.holdsName() {
+		t.named += n
+	}
+	if e.template.State == Forgotten {
 		t.forgotten += n
 	}
-	for _, voter := range r.Placement.GetVoters() {
+	for _, voter := range e.template.Placement.GetVoters() {
 		t.load[shard.HostID(voter)] += n
 	}
 }
 
-func (t *table) replaced(r *directorypb.Record) bool { return t.byID[r.Id] != r }
+// compact takes the replaced entries out of the log, and makes room for a quarter more than are left.
+func (t *table) compact() {
+	const leastRoom = 64
+	log := make([]entry, 0, t.shards+t.shards/4+leastRoom)
+	for _, e := range t.log {
+		if e.template != nil {
+			log = append(log, e)
+		}
+	}
+	t.log, t.ids, t.names, t.templates = log, newIndex(cap(log)), newIndex(cap(log)), map[string]*directorypb.Record{}
+	for place := range log {
+		t.enter(place)
+	}
+}
 
 // trim drops the oldest records of forgotten shards, once a copy that needs them would do
 // better to start from nothing.
 func (t *table) trim() {
-	keep := max(minForgotten, (len(t.byID)-t.forgotten)/2)
+	keep := max(minForgotten, (t.shards-t.forgotten)/2)
 	if t.forgotten <= 2*keep {
 		return
 	}
-	t.log = slices.DeleteFunc(t.log, func(r *directorypb.Record) bool {
-		if !t.replaced(r) && r.State == Forgotten && t.forgotten > keep {
-			delete(t.byID, r.Id)
-			t.floor, t.forgotten = max(t.floor, r.Version), t.forgotten-1
+	for i := 0; t.forgotten > keep; i++ {
+		if e := &t.log[i]; e.template != nil && e.template.State == Forgotten {
+			t.floor = max(t.floor, e.version)
+			t.drop(e)
 		}
-		return t.replaced(r)
-	})
+	}
 }
 
 func (t *table) position() *directorypb.NamesQuery {
@@ -126,10 +216,7 @@ func (t *table) changes(q *directorypb.NamesQuery) *directorypb.Names {
 		page.Whole, page.Floor, since = true, t.floor, 0
 	}
 	size := 0
-	for _, r := range t.log[sort.Search(len(t.log), func(i int) bool { return t.log[i].Version > since }):] {
-		if t.replaced(r) {
-			continue
-		}
+	for r := range records(t.log[sort.Search(len(t.log), func(i int) bool { return t.log[i].version > since }):]) {
 		if size >= pageBytes {
 			page.More, page.Version, page.NextShard = true, page.List[len(page.List)-1].Version, 0
 			break
@@ -141,8 +228,27 @@ func (t *table) changes(q *directorypb.NamesQuery) *directorypb.Names {
 
 // whole returns the table as one page.
 func (t *table) whole() *directorypb.Names {
-	list := slices.DeleteFunc(slices.Clone(t.log), t.replaced)
-	return &directorypb.Names{List: list, Version: t.version, Floor: t.floor, NextShard: t.nextShard, Whole: true}
+	return t.wholeLater()()
+}
+
+// wholeLater quickly takes the table as it is, and returns a function that makes the page from that.
+func (t *table) wholeLater() func() *directorypb.Names {
+	log, page := slices.Clone(t.log), &directorypb.Names{Version: t.version, Floor: t.floor, NextShard: t.nextShard, Whole: true}
+	return func() *directorypb.Names {
+		page.List = slices.Collect(records(log))
+		return page
+	}
+}
+
+// records yields those of the entries that are not replaced.
+func records(log []entry) iter.Seq[*directorypb.Record] {
+	return func(yield func(*directorypb.Record) bool) {
+		for i := range log {
+			if log[i].template != nil && !yield(log[i].record()) {
+				return
+			}
+		}
+	}
 }
 
 // merge takes in a page that was asked for at this version or an earlier one.
@@ -158,8 +264,11 @@ func (t *table) merge(page *directorypb.Names) {
 	t.version, t.floor, t.nextShard = page.Version, max(t.floor, page.Floor), max(t.nextShard, page.NextShard)
 }
 
-func (t *table) unsettledByID() []*directorypb.Record {
-	return slices.SortedFunc(maps.Values(t.unsettled), compareIDs)
+func (t *table) unsettledByID() (list []*directorypb.Record) {
+	for _, id := range slices.Sorted(maps.Keys(t.unsettled)) {
+		list = append(list, t.byID(id))
+	}
+	return list
 }
 
 func compareIDs(a, b *directorypb.Record) int { return cmp.Compare(a.Id, b.Id) }

@@ -31,7 +31,7 @@ import (
 
 // MaxNames is how many named shards a cluster may have. It keeps a host's list of its
 // replicas within the size of one call.
-const MaxNames = 250_000
+const MaxNames = 1_000_000
 
 // Package cluster exports and describes these.
 var (
@@ -75,17 +75,16 @@ func (m *Manager) Ready(ctx context.Context) error {
 
 // Find returns the shard that has a name. It asks the directory only if this host knows of none.
 func (m *Manager) Find(ctx context.Context, kind, name string) (shard.ID, error) {
-	r := m.directory.Names.ByName(kind, name)
-	if r.GetState() != directory.Ready {
-		if err := m.Ready(ctx); err != nil {
-			return 0, err
-		}
-		if err := m.directory.Sync(ctx); err != nil {
-			return 0, err
-		}
-		r = m.directory.Names.ByName(kind, name)
+	if id := m.directory.Names.ReadyID(kind, name); id != 0 {
+		return id, nil
 	}
-	switch r.GetState() {
+	if err := m.Ready(ctx); err != nil {
+		return 0, err
+	}
+	if err := m.directory.Sync(ctx); err != nil {
+		return 0, err
+	}
+	switch r := m.directory.Names.ByName(kind, name); r.GetState() {
 	case directory.Ready:
 		return shard.ID(r.Id), nil
 	case directory.Deleting:

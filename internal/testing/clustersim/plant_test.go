@@ -54,7 +54,7 @@ var bugs = []bug{
 		[]string{"	wg.Go(func() { m.finishAll(ctx, directory.Creating, m.finishCreating) })\n", ""}, "calm:",
 	}, {
 		"a name is reserved twice", "cluster/internal/directory/records.go",
-		[]string{"d.names.byName[nameOf(r)] == nil && ", ""}, "(names|linearizability|calm):",
+		[]string{"d.names.byName(r.Kind, r.Name) == nil && ", ""}, "(names|linearizability|calm):",
 	}, {
 		"a name is freed before its shard is removed", "cluster/internal/lifecycle/lifecycle.go",
 		[]string{"m.Host.Remove(ctx, ids...)", "m.Host.Remove(ctx, ids[:0]...)"}, "(linearizability|calm):",
