@@ -27,6 +27,7 @@ type store struct {
 	get  func(ctx context.Context, key []byte) ([]byte, error)
 	// scan reads up to so many records from a key on, and returns the first one's value.
 	scan      func(ctx context.Context, from []byte, limit int) ([]byte, error)
+	watch     watchFunc
 	close     func() error
 	processes []*process
 	// variables are added to the processes' environment.
@@ -227,7 +228,7 @@ func (s *store) startOurs(ctx context.Context, e *env, program string) error {
 	if err != nil {
 		return err
 	}
-	s.close = c.Close
+	s.close, s.watch = c.Close, watchOurs(c)
 	s.put = func(ctx context.Context, key, value []byte) error {
 		_, err := c.Put(ctx, key, value)
 		return err
@@ -278,7 +279,7 @@ func (s *store) startEtcd(ctx context.Context, e *env, given string) error {
 	if err != nil {
 		return err
 	}
-	s.close = c.Close
+	s.close, s.watch = c.Close, watchEtcd(c)
 	s.put = func(ctx context.Context, key, value []byte) error {
 		_, err := c.Put(ctx, string(key), string(value))
 		return err
