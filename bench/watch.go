@@ -107,12 +107,13 @@ func watchCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 			run  func(context.Context) error
 		}{
 			{"idle", func(ctx context.Context) error { return b.idle(ctx, program, 5**watchers) }},
-			{"latency", b.latency},
+			{"latency", func(ctx context.Context) error { return errors.Join(b.latency(ctx, "key"), b.latency(ctx, "prefix")) }},
 			{"fanout", func(ctx context.Context) error { return b.fanOut(ctx, max(*watchers/10, 1)) }},
 			{"writes", func(ctx context.Context) error { return b.writes(ctx, program, *baseline, *watchers) }},
 			{"stalled", b.stalled},
 		} {
 			if err == nil && slices.Contains(strings.Split(*only, ","), part.name) {
+				e.progress("%s", part.name)
 				watching, stop := context.WithCancel(ctx)
 				err = part.run(watching)
 				stop()
@@ -125,45 +126,44 @@ func watchCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 	}
 }
 
-func (s *store) resident() (bytes int64, err error) {
+// usage sums that of the store's processes.
+func (s *store) usage() (sum processUsage, err error) {
 	for _, p := range s.processes {
 		u, failure := usageOf(p.Process.Pid)
-		bytes, err = bytes+u.resident, errors.Join(err, failure)
+		sum.cpu, sum.resident, err = sum.cpu+u.cpu, sum.resident+u.resident, errors.Join(err, failure)
 	}
-	return bytes, err
+	return sum, err
 }
 
-// idle divides the growth of the servers' resident memory, garbage included, among idle watchers.
+// idle divides the growth of new hosts' resident memory, garbage included, among idle watchers.
 func (b *watchBench) idle(ctx context.Context, program string, n int) error {
-	for i, s := range b.stores {
-		before, err := s.resident()
-		if err == nil {
-			err = s.watchAll(ctx, n, func(i int) string { return fmt.Sprint("idle-", i) }, false, nil)
-		}
-		after, failure := s.resident()
-		if err := errors.Join(err, failure); err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
-		}
-		each := float64(after-before) / float64(n) / (1 << 10)
-		if b.details.add("memory of an idle watcher", s.name, fmt.Sprintf("%.1f KiB", each)); i == 0 {
-			b.card.check("memory of an idle watcher", fmt.Sprintf("%.1f KiB", each), "< 8 KiB", each < 8)
-		}
+	s, err := b.another(ctx, "idle", program)
+	defer s.stop()
+	before, failure := s.usage()
+	if err = errors.Join(err, failure); err == nil {
+		err = s.watchAll(ctx, n, func(i int) string { return fmt.Sprint("idle-", i) }, false, nil)
 	}
+	after, failure := s.usage()
+	if err := errors.Join(err, failure); err != nil {
+		return err
+	}
+	each := float64(after.resident-before.resident) / float64(n) / (1 << 10)
+	b.card.check("memory of an idle watcher", fmt.Sprintf("%.1f KiB", each), "< 8 KiB", each < 8)
 	if err := pause(ctx, 2*b.duration); err != nil {
 		return err
 	}
-	list, err := exec.CommandContext(ctx, program, "shard", "list", "--json", "--endpoints", b.stores[0].api()).Output()
+	list, err := exec.CommandContext(ctx, program, "shard", "list", "--json", "--endpoints", s.api()).Output()
 	b.card.zero("watched shards that are awake", uint64(strings.Count(string(list), `"leader"`)-strings.Count(string(list), `"asleep": true`)))
 	return err
 }
 
 // latency times one write after another, from its acknowledgement to its event. An event that
 // comes first counts as no wait.
-func (b *watchBench) latency(ctx context.Context) error {
+func (b *watchBench) latency(ctx context.Context, watched string) error {
 	type figures struct{ p50, p99, total time.Duration }
 	samples, arrivals := make([][]figures, len(b.stores)), make(chan time.Time, 1)
 	for _, s := range b.stores {
-		if err := s.watch(ctx, "latency/", true, func([]byte) { arrivals <- time.Now() }); err != nil {
+		if err := s.watch(ctx, watched, watched == "prefix", func([]byte) { arrivals <- time.Now() }); err != nil {
 			return err
 		}
 	}
@@ -171,8 +171,12 @@ func (b *watchBench) latency(ctx context.Context) error {
 		for i, s := range b.stores {
 			var waits, totals []time.Duration
 			for end := time.Now().Add(b.duration); len(waits) == 0 || time.Now().Before(end); {
+				key := []byte(watched)
+				if watched == "prefix" {
+					key = fmt.Append(key, len(waits))
+				}
 				sent := time.Now()
-				if err := s.put(ctx, fmt.Append(nil, "latency/", len(waits)), payload(256)); err != nil {
+				if err := s.put(ctx, key, payload(256)); err != nil {
 					return err
 				}
 				acknowledged := time.Now()
@@ -191,11 +195,11 @@ func (b *watchBench) latency(ctx context.Context) error {
 	var p99 []time.Duration
 	for i, s := range b.stores {
 		p99 = append(p99, medianOf(samples[i], func(f figures) time.Duration { return f.p99 }))
-		b.details.add("acknowledgement to event, p50 and p99", s.name, millis(medianOf(samples[i], func(f figures) time.Duration { return f.p50 }))+", "+millis(p99[i]))
-		b.details.add("start of the write to event, p99", s.name, millis(medianOf(samples[i], func(f figures) time.Duration { return f.total })))
+		b.details.add(watched+": acknowledgement to event, p50 and p99", s.name, millis(medianOf(samples[i], func(f figures) time.Duration { return f.p50 }))+", "+millis(p99[i]))
+		b.details.add(watched+": start of the write to event, p99", s.name, millis(medianOf(samples[i], func(f figures) time.Duration { return f.total })))
 	}
 	if len(p99) > 1 {
-		b.card.atMost("acknowledgement to event, p99, against etcd", p99[0].Seconds()/p99[1].Seconds(), 1)
+		b.card.atMost(watched+": acknowledgement to event, p99, against etcd", p99[0].Seconds()/p99[1].Seconds(), 1)
 	}
 	return nil
 }
@@ -272,9 +276,11 @@ func (b *watchBench) rate(ctx context.Context, s *store, keys int, watched bool)
 	if l.bytes = 256; !watched {
 		target.put = func(ctx context.Context, key, value []byte) error { key[0] = 'K'; return s.put(ctx, key, value) }
 	}
+	before, failure := s.usage()
 	got, o, err := sampleLoad(ctx, l, func(int, bool) client { return &storeClient{store: &target, ctx: ctx} }, b.duration)
-	b.progress("%s: %s", s.name, perSecond(got.rate))
-	return got.rate, errors.Join(err, o.failure)
+	after, late := s.usage()
+	b.progress("%s: %s, and %v of the hosts' CPU for each", s.name, perSecond(got.rate), (after.cpu-before.cpu)/time.Duration(max(o.succeeded, 1)))
+	return got.rate, errors.Join(err, o.failure, failure, late)
 }
 
 // writes has new clusters take turns, since a shard goes on recording for a while after its watchers.
@@ -352,11 +358,11 @@ func (b *watchBench) stalled(ctx context.Context) error {
 		}
 		for range b.runs {
 			rate, err := b.rate(ctx, s, 10000, false)
-			bytes, failure := s.resident()
+			used, failure := s.usage()
 			if err := errors.Join(err, failure); err != nil {
 				return err
 			}
-			rates[i], resident[i] = append(rates[i], rate), bytes
+			rates[i], resident[i] = append(rates[i], rate), used.resident
 		}
 	}
 	same := func(r float64) float64 { return r }

@@ -173,7 +173,7 @@ func TestOldCursorIsRefusedAndIdleOneMovesUp(t *testing.T) {
 		for i := range 90 {
 			f.write("a", fmt.Sprint("x", i, strings.Repeat(".", 400<<10)))
 			synctest.Wait()
-			time.Sleep(10 * time.Millisecond) // of the bubble's clock, for the pause between pushes
+			time.Sleep(50 * time.Millisecond) // of the bubble's clock, for the pause between pushes
 			for ok := true; ok; {
 				var err error
 				_, ok, err = idle.Poll()

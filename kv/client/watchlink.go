@@ -168,7 +168,12 @@ func (l *watchLink) nextRequest() *pb.WatchManyRequest {
 func (l *watchLink) deliver(updates []*pb.WatchManyResponse_Update) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, u := range updates {
+	for i, u := range updates {
+		if same := int(u.GetSameEvents()); same > i {
+			u.Error = &pb.Error{Message: "the host's update refers to a later one"}
+		} else if same > 0 {
+			u.Events = updates[same-1].GetEvents()
+		}
 		switch in := l.inboxes[u.GetId()]; {
 		case in == nil:
 		case u.GetError() != nil:

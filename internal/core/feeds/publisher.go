@@ -18,9 +18,10 @@ const (
 	maxQueueBytes = 4 << 20
 	// A subscriber that is silent for so many election timeouts is forgotten.
 	silentTimeouts = 6
-	// After a push of busyBytes or more, the next waits for busyPause. Under load that makes
-	// the pushes few and large, and a lone event still leaves at once.
-	busyBytes, busyPause = 1 << 10, time.Millisecond
+	// A push weighs one for each page and for each KiB. After one of over lightWeight, the next
+	// waits in proportion. So under load the pushes are few and large, and a lone event leaves at once.
+	lightWeight              = 4
+	pausePerWeight, maxPause = 500 * time.Microsecond, 15 * time.Millisecond
 )
 
 // A Publisher pushes the new events of the shards that this host leads to the hosts that watch them.
@@ -49,6 +50,7 @@ type subscriber struct {
 	shards map[shard.ID]bool
 	expiry *time.Timer
 	queue  []byte
+	pages  int
 	// missed are the shards whose pages did not fit in the queue.
 	missed map[shard.ID]bool
 	// failed reports that a push may have been lost since the subscriber was last told so.
@@ -205,7 +207,7 @@ func (p *Publisher) enqueue(to *subscriber, id shard.ID, page []byte) {
 	if page == nil || len(to.queue)+len(page) > maxQueueBytes {
 		to.missed[id] = true
 	} else {
-		to.queue = appendPage(to.queue, id, page)
+		to.queue, to.pages = appendPage(to.queue, id, page), to.pages+1
 	}
 	if !to.sending {
 		to.sending = true
@@ -220,26 +222,26 @@ func appendPage(b []byte, id shard.ID, page []byte) []byte {
 // send pushes until the queue is empty, one call at a time.
 func (p *Publisher) send(to *subscriber) {
 	for failed := false; ; {
-		push := p.takeQueue(to, failed)
+		push, weight := p.takeQueue(to, failed)
 		if push == nil {
 			return
 		}
 		if failed = p.hub.call(to.host, PushCall, push, nil) != nil; failed {
 			backoff.Sleep(p.hub.life, p.hub.config.ElectionTimeout/10)
-		} else if len(push) >= busyBytes {
-			backoff.Sleep(p.hub.life, busyPause)
+		} else if weight > lightWeight && len(push) < maxQueueBytes/4 {
+			backoff.Sleep(p.hub.life, min(time.Duration(weight)*pausePerWeight, maxPause))
 		}
 	}
 }
 
-func (p *Publisher) takeQueue(to *subscriber, lastFailed bool) []byte {
+func (p *Publisher) takeQueue(to *subscriber, lastFailed bool) (push []byte, weight int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	push := to.queue
+	push, weight = to.queue, to.pages+len(to.queue)>>10
 	for id := range to.missed {
 		push = appendPage(push, id, nil)
 	}
 	clear(to.missed)
-	to.queue, to.sending, to.failed = nil, push != nil, to.failed || lastFailed
-	return push
+	to.queue, to.pages, to.sending, to.failed = nil, 0, push != nil, to.failed || lastFailed
+	return push, weight
 }

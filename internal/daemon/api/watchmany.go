@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/rafthost/raft-host/admin"
+	"github.com/rafthost/raft-host/feed"
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
@@ -42,7 +43,9 @@ type watchStream struct {
 	response          pb.WatchManyResponse
 	encoded           []byte
 	events            []ops.Event
-	err               error
+	// sent has the numbers of the response's updates, so that it holds the same events only once.
+	sent map[eventRun]uint32
+	err  error
 
 	// mu guards woken, and the watches' flags of that name.
 	mu     sync.Mutex
@@ -58,6 +61,15 @@ type servedWatch struct {
 	woken   bool
 	// away is set while it is a helper's, or waits for one.
 	away, ended bool
+}
+
+// An eventRun names the events of some keys in a part of a shard's history.
+type eventRun struct {
+	key             string
+	exact, keysOnly bool
+	first           feed.Position
+	end             feed.Place
+	more            bool
 }
 
 // A helperQueue has the watches that need a goroutine, because they must wait for a shard.
@@ -79,6 +91,7 @@ func (s *kvService) WatchMany(ctx context.Context, stream rpc.WatchServiceWatchM
 	ws := &watchStream{
 		kvService: s, ctx: ctx, client: meter.client, stream: stream, inbox: make(chan func()), watches: map[uint64]*servedWatch{},
 		starting: helperQueue{free: maxStarting}, reading: helperQueue{free: maxReading}, signal: runq.NewSignal(),
+		sent: map[eventRun]uint32{},
 	}
 	ws.helpers.Go(func() { ws.receive(meter) })
 	err := ws.run()
@@ -278,8 +291,18 @@ func (ws *watchStream) help(q *helperQueue, w *servedWatch) {
 }
 
 func (ws *watchStream) addChanges(w *servedWatch, changes *ops.Changes) {
+	unsent, same := *changes, uint32(0)
+	if n, r := len(changes.Events), &w.request; n > 1 && changes.Step.End.Shard != 0 {
+		run := eventRun{string(r.Key), r.Exact, r.KeysOnly, changes.Events[0].Position, changes.Step.End, changes.Events[n-1].More}
+		if same = ws.sent[run]; same != 0 {
+			unsent.Events = nil
+		} else {
+			ws.sent[run] = uint32(len(ws.response.Updates) + 1)
+		}
+	}
 	var update *pb.WatchManyResponse_Update
-	ws.encoded, update = apiconv.ChangesToProto(ws.encoded, w.id, changes)
+	ws.encoded, update = apiconv.ChangesToProto(ws.encoded, w.id, &unsent)
+	update.SameEvents = same
 	ws.add(update)
 }
 
@@ -301,6 +324,7 @@ func (ws *watchStream) flush() {
 		ws.client.Memory.Add(-held)
 	}
 	clear(ws.response.Updates)
+	clear(ws.sent)
 	if ws.response.Updates, ws.encoded = ws.response.Updates[:0], ws.encoded[:0]; cap(ws.encoded) > 2*updatesBytes {
 		ws.encoded, ws.events = nil, nil
 	}

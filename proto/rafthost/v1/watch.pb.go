@@ -497,8 +497,11 @@ type WatchManyResponse_Update struct {
 	// A shard that was split off at that position, and is watched from there on.
 	Child uint64 `protobuf:"varint,8,opt,name=child,proto3" json:"child,omitempty"`
 	// The shard is no longer watched.
-	Last          bool `protobuf:"varint,9,opt,name=last,proto3" json:"last,omitempty"`
-	Synced        bool `protobuf:"varint,10,opt,name=synced,proto3" json:"synced,omitempty"`
+	Last   bool `protobuf:"varint,9,opt,name=last,proto3" json:"last,omitempty"`
+	Synced bool `protobuf:"varint,10,opt,name=synced,proto3" json:"synced,omitempty"`
+	// Unless zero, the events are those of this response's update of that number,
+	// counted from 1.
+	SameEvents    uint32 `protobuf:"varint,11,opt,name=same_events,json=sameEvents,proto3" json:"same_events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -603,6 +606,13 @@ func (x *WatchManyResponse_Update) GetSynced() bool {
 	return false
 }
 
+func (x *WatchManyResponse_Update) GetSameEvents() uint32 {
+	if x != nil {
+		return x.SameEvents
+	}
+	return 0
+}
+
 var File_rafthost_v1_watch_proto protoreflect.FileDescriptor
 
 const file_rafthost_v1_watch_proto_rawDesc = "" +
@@ -641,9 +651,9 @@ const file_rafthost_v1_watch_proto_rawDesc = "" +
 	"\x06cancel\x18\x02 \x03(\x04R\x06cancel\x1aH\n" +
 	"\x05Start\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12/\n" +
-	"\x05watch\x18\x02 \x01(\v2\x19.rafthost.v1.WatchRequestR\x05watch\"\xcf\x02\n" +
+	"\x05watch\x18\x02 \x01(\v2\x19.rafthost.v1.WatchRequestR\x05watch\"\xf0\x02\n" +
 	"\x11WatchManyResponse\x12?\n" +
-	"\aupdates\x18\x01 \x03(\v2%.rafthost.v1.WatchManyResponse.UpdateR\aupdates\x1a\xf8\x01\n" +
+	"\aupdates\x18\x01 \x03(\v2%.rafthost.v1.WatchManyResponse.UpdateR\aupdates\x1a\x99\x02\n" +
 	"\x06Update\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12(\n" +
@@ -655,7 +665,9 @@ const file_rafthost_v1_watch_proto_rawDesc = "" +
 	"\x05child\x18\b \x01(\x04R\x05child\x12\x12\n" +
 	"\x04last\x18\t \x01(\bR\x04last\x12\x16\n" +
 	"\x06synced\x18\n" +
-	" \x01(\bR\x06synced2\xa0\x01\n" +
+	" \x01(\bR\x06synced\x12\x1f\n" +
+	"\vsame_events\x18\v \x01(\rR\n" +
+	"sameEvents2\xa0\x01\n" +
 	"\fWatchService\x12@\n" +
 	"\x05Watch\x12\x19.rafthost.v1.WatchRequest\x1a\x1a.rafthost.v1.WatchResponse0\x01\x12N\n" +
 	"\tWatchMany\x12\x1d.rafthost.v1.WatchManyRequest\x1a\x1e.rafthost.v1.WatchManyResponse(\x010\x01BAZ?github.com/rafthost/raft-host/proto/rafthost/v1;rafthostv1b\x06proto3"
