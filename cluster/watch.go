@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/rafthost/raft-host/feed"
 	"github.com/rafthost/raft-host/host"
@@ -53,7 +54,19 @@ func (k *Keys) Watch(ctx context.Context, o feed.Options) (feed.Watcher, error) 
 			o.After.Set(head.Place)
 		}
 	}
+	if other := k.otherSpaceWith(o.After.Places[0].Shard); other != "" && o.After.Cluster == h.ClusterID() {
+		return nil, fmt.Errorf("%w: it is of the key space %q", feed.ErrBadCursor, other)
+	}
 	return h.Watch(ctx, o)
+}
+
+func (k *Keys) otherSpaceWith(id shard.ID) (kind string) {
+	for kind, space := range k.cluster.spaces {
+		if m := space.Map(); space != k && m != nil && slices.ContainsFunc(m.Ranges("", ""), func(r router.Range) bool { return r.Shard == id }) {
+			return kind
+		}
+	}
+	return ""
 }
 
 // Watch follows the events of the shard that has a name, as [host.Shard.Watch] does, or returns

@@ -138,6 +138,9 @@ func (l *Log) Unsaved() []byte {
 	return data
 }
 
+// UnsavedBytes returns the size of what Unsaved would return.
+func (l *Log) UnsavedBytes() int { return len(l.fresh) - l.saved }
+
 // Take is [shard.Feed.TakeFeed].
 func (l *Log) Take(wanted bool, state State) (page []byte) {
 	if wanted && (len(l.fresh) > 0 || l.interrupted) {

@@ -13,6 +13,7 @@ import (
 	"github.com/rafthost/raft-host/feed"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/host/hosttest"
+	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -25,6 +26,10 @@ func (j *newsletter) Apply(line string, at shard.Stamp) (struct{}, error) {
 }
 func (j *newsletter) Query(struct{}) (struct{}, error) { return struct{}{}, nil }
 func (j *newsletter) Feed() shard.Feed                 { return &j.Events }
+
+func (j *newsletter) Split(child shard.Info) (*newsletter, error) {
+	return &newsletter{j.Events.Split(router.Range{Shard: child.ID, Start: string(child.Params)})}, nil
+}
 
 var newsletterKind = shard.InMemory("newsletter", &newsletter{})
 
@@ -125,7 +130,7 @@ func TestFeedOutlastsElectionsMovesAndCrashes(t *testing.T) {
 func TestWatchedShardSleeps(t *testing.T) {
 	withFeed(t, 0, func(f feedFixture) {
 		local, remote := f.watch("b", feed.Options{}), f.watch("f", feed.Options{})
-		time.Sleep(5 * time.Second) // of the bubble's clock
+		time.Sleep(20 * time.Second) // of the bubble's clock
 		for range 100 {
 			time.Sleep(100 * time.Millisecond)
 			if replicas, err := f.Host("a").Replicas(f.t.Context()); err != nil || !replicas[0].Asleep {
@@ -152,7 +157,7 @@ func TestWatcherThatIsCutOffIsTold(t *testing.T) {
 					name = "f"
 				}
 				w := f.watch(name, feed.Options{})
-				time.Sleep(5 * time.Second) // of the bubble's clock, so that the shard sleeps
+				time.Sleep(20 * time.Second) // of the bubble's clock, so that the shard sleeps and is unloaded
 				f.Partition(name)
 				cut := time.Now()
 				if _, err := f.read(w, 1); err == nil || time.Since(cut) > 8*time.Second {
@@ -204,6 +209,37 @@ func TestCursorFromLostWritesIsRefused(t *testing.T) {
 		f.write("c", "x3", "x4", "x5")
 		if _, err := f.Host("e").Shard(1).Watch(f.t.Context(), feed.Options{After: w.Cursor()}); !errors.Is(err, feed.ErrCursorLost) {
 			f.t.Fatal(err)
+		}
+	})
+}
+
+// The push that is lost is of the last event, so no later one shows the gap.
+func TestLostPushIsMadeUpFor(t *testing.T) {
+	withFeed(t, 0, func(f feedFixture) {
+		w, leader := f.watch("f", feed.Options{}), f.Leader(1)
+		for i, cut := range [][2]string{{leader, "f"}, {"f", leader}} {
+			time.Sleep(5 * time.Second) // of the bubble's clock
+			f.Cut(cut[0], cut[1])
+			f.write(leader, fmt.Sprint("x", i))
+			time.Sleep(200 * time.Millisecond)
+			f.HealAll()
+			f.expect(w, fmt.Sprint("x", i))
+		}
+	})
+}
+
+func TestHistoryInMemoryIsSplit(t *testing.T) {
+	withFeed(t, 0, func(f feedFixture) {
+		w := f.watch("e", feed.Options{Keys: feed.Range{From: "m"}})
+		start := w.Cursor()
+		f.write("a", "x1")
+		f.must(f.Host("a").Shard(1).Split(f.t.Context(), 2, []byte("k")))
+		_, err := host.Bind(newsletterKind, f.Host("a").Shard(2)).Write(f.t.Context(), "x2")
+		f.must(err)
+		f.expect(w, "x1", "x2")
+		f.expect(f.watch("f", feed.Options{Keys: feed.Range{From: "m"}, After: start}), "x1", "x2")
+		if places := w.Cursor().Places; len(places) != 1 || places[0].Shard != 2 {
+			f.t.Fatalf("the watcher follows %v", places)
 		}
 	})
 }

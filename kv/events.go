@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/rafthost/raft-host/feed"
+	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -72,15 +73,15 @@ func decodeEvents(events []ops.Event, b *feed.Batch, keysOnly bool) ([]ops.Event
 		}
 		events = append(events, e)
 	}
-	markTransactions(events, b.Partial)
-	return events, nil
-}
-
-// markTransactions sets More. The expiries of one sweep count as a transaction.
-func markTransactions(events []ops.Event, partial bool) {
+	// The events of one command have the same check. So the expiries of one sweep count as a transaction.
 	for i := range events {
-		events[i].More = i+1 < len(events) && events[i+1].Position.Check == events[i].Position.Check || i+1 == len(events) && partial
+		if check := events[i].Position.Check; i+1 < len(events) {
+			events[i].More = check == events[i+1].Position.Check
+		} else {
+			events[i].More = b.Partial && check == b.End.Check
+		}
 	}
+	return events, nil
 }
 
 var _ shard.Emitter = (*machine)(nil)
@@ -112,9 +113,7 @@ func (m *machine) QueryFeed(query []byte) ([]byte, error) {
 	if m.history != nil {
 		log = &m.history.Log
 	}
-	page, err := log.Query(query, m.feedState(), func(b []byte, from, to uint64) ([]byte, error) {
-		return readHistory(m.pebble, m.id, b, from, to)
-	})
+	page, err := log.Query(query, m.feedState(), pebbledb.ReadHistory(m.pebble, historyPrefix(m.id)))
 	return page, errors.Join(err, m.db.Err())
 }
 

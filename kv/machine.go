@@ -214,6 +214,14 @@ func (m *machine) Commit(mark shard.Mark) error {
 	return m.db.Err()
 }
 
+// Staged counts the events too, which join the batch only at Commit.
+func (m *machine) Staged() int {
+	if m.history == nil {
+		return m.staged.Staged()
+	}
+	return m.staged.Staged() + m.history.UnsavedBytes()
+}
+
 func (m *machine) Marks() (marks [][]byte, err error) {
 	err = iterate(m.pebble, m.ownKeys(partMarks, partEnd), func(it *pebble.Iterator) error {
 		for ok := it.First(); ok; ok = it.Next() {

@@ -67,8 +67,8 @@ func (m *machine) Split(child shard.Info) (shard.Snapshot, error) {
 	m.last, m.generation, m.childSlots = first-1, r.Generation, &childSlots{child.ID, state.span}
 	var childHistory *history
 	if m.recording() {
-		childHistory = &history{Log: m.history.Split(r), since: m.history.since}
-		childHistory.trimmed, _ = childHistory.Bounds()
+		childHistory = &history{since: m.history.since}
+		childHistory.Log = m.history.Split(r)
 		m.history.sweepSlot, m.sweep.inPass = 0, false
 	}
 	return childSnapshotOf(state), errors.Join(m.stageState(child.ID, &state, childHistory, 0), m.keyIndex.drop())

@@ -64,7 +64,8 @@ func (s *Store) WatchWith(ctx context.Context, request ops.WatchRequest, wake fu
 			return nil, err
 		}
 	}
-	if len(w.cursor.Cursor.Note) > 0 {
+	var description []byte
+	if description, _, w.syncing = w.cursor.Listing(); len(description) > 0 {
 		err = w.beginListing(ctx, request.After != "")
 	} else {
 		err = w.follow(ctx)
@@ -114,7 +115,7 @@ func (w *Watch) beginListing(ctx context.Context, resumed bool) error {
 	for d.More() {
 		l.versions = append(l.versions, slotVersion{d.slot(), d.Uint()})
 	}
-	if d.finish() != nil || len(l.versions) == 0 {
+	if d.finish() != nil {
 		return fmt.Errorf("%w: it is not one of the store", feed.ErrBadCursor)
 	}
 	if resumed { // a cursor that is of no use is refused before any key is listed
@@ -124,7 +125,7 @@ func (w *Watch) beginListing(ctx context.Context, resumed bool) error {
 		w.watcher.Close()
 		w.watcher = nil
 	}
-	w.listing, w.syncing = l, true
+	w.listing = l
 	page, err := w.readPage(ctx)
 	l.first = &page
 	return err

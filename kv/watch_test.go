@@ -16,6 +16,7 @@ import (
 
 	"github.com/rafthost/raft-host/feed"
 	"github.com/rafthost/raft-host/internal/base/feedfmt"
+	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -216,10 +217,8 @@ func TestInitialKeysHaveNoGapAndNoRepeat(t *testing.T) {
 	w := startWatch(ctx, t, nodes[1], ops.WatchRequest{Initial: true})
 	seen.follow(ctx, t, w, func(ops.Event) bool { n++; return n == 50 })
 	w = startWatch(ctx, t, nodes[2], ops.WatchRequest{After: w.Cursor(), Initial: true})
-	if len(w.cursor.Cursor.Note) > 0 {
-		if seen.follow(ctx, t, w, func(e ops.Event) bool { return e.Type == ops.EventSynced }); len(seen) != keys {
-			t.Fatalf("%d keys are known when the watch is in sync", len(seen))
-		}
+	if seen.follow(ctx, t, w, func(e ops.Event) bool { return e.Type == ops.EventSynced }); len(seen) != keys {
+		t.Fatalf("%d keys are known when the watch is in sync", len(seen))
 	}
 	writer.Wait()
 	pipeline(ctx, t, nodes[0].Store, increments(keys))
@@ -291,7 +290,7 @@ func TestReplicasEmitTheSameExpiries(t *testing.T) {
 		replicas[2].commit()
 	}
 	oldest, head := replicas[2].history.Bounds()
-	data, err := readHistory(replicas[2].pebble, 1, nil, oldest+feedfmt.CheckBytes, head)
+	data, err := pebbledb.ReadHistory(replicas[2].pebble, historyPrefix(1))(nil, oldest+feedfmt.CheckBytes, head)
 	must(t, err)
 	expired, page := map[string]int{}, feedfmt.Page{Records: data}
 	for r := range page.All {
@@ -318,7 +317,7 @@ func TestHistoryIsBoundedAndEndsWithoutWatchers(t *testing.T) {
 		r.do(put("k", value))
 		r.commit()
 		r.TakeFeed(false)
-		if n := stored(t, r.db, prefixHistory); n*len(value) > 2<<20+trimBytes || r.index > 200 {
+		if n := stored(t, r.db, prefixHistory); n*len(value) > 6<<20 || r.index > 200 {
 			t.Fatalf("after %d writes, the history has %d pieces", r.index, n)
 		}
 	}

@@ -52,6 +52,7 @@ func (bank) Apply(tx *statedb.Tx, d deposit, _ shard.Stamp) (balance int, err er
 	for _, entry := range history.ScanBackward(tx, entries) {
 		balance += entry.Amount
 	}
+	tx.Emit(d.Account, fmt.Append(nil, balance))
 	if balances.Set(tx, d.Account, balance); balance < 0 {
 		return 0, errBroke
 	}

@@ -16,6 +16,8 @@ import (
 // follows its length, unless it ends the key or is a table's name.
 //
 //	'F'                             format
+//	'H' shard:8                     the state of its history of events, if it was ever watched
+//	'H' shard:8 end:8               the piece of that history that ends at an offset
 //	'M' shard:8 slot:4              the host's mark
 //	'N' shard:8 table 0x00 key      a value of a shard that has its keys to itself
 //	'R' kind table 0x00 key         a value of a key space
@@ -28,11 +30,12 @@ import (
 // other first byte is kept for the library's own tables, which snapshots, splits and
 // Destroy already treat as they do the application's.
 const (
-	prefixFormat = 'F'
-	prefixMark   = 'M'
-	prefixOwn    = 'N'
-	prefixSpace  = 'R'
-	prefixRecord = 'S'
+	prefixFormat  = 'F'
+	prefixHistory = 'H'
+	prefixMark    = 'M'
+	prefixOwn     = 'N'
+	prefixSpace   = 'R'
+	prefixRecord  = 'S'
 
 	format             = "1"
 	tableOfApplication = "a"
@@ -64,7 +67,7 @@ func storedRange(prefix string, keys Range) pebbledb.KeyRange {
 // garbageLayout has one counter for each prefix, since nothing is known of how the
 // application's keys are spread.
 func garbageLayout() pebbledb.Layout {
-	prefixes := []byte{prefixMark, prefixOwn, prefixSpace, prefixRecord}
+	prefixes := []byte{prefixHistory, prefixMark, prefixOwn, prefixSpace, prefixRecord}
 	layout := pebbledb.Layout{
 		Counter: func(key []byte) (int, bool) {
 			i := bytes.IndexByte(prefixes, key[0])

@@ -74,7 +74,7 @@ func (m machine[C, R, Q, A]) Apply(command C, at shard.Stamp) (result R, err err
 	if err := m.usable(); err != nil {
 		return result, err
 	}
-	tx := m.begin(at.Index)
+	tx := m.begin(at)
 	err = tx.run(func() (err error) {
 		result, err = m.logic.Apply(tx, command, at)
 		return err

@@ -25,6 +25,8 @@ type replica struct {
 	holding bool
 	// staged is nil unless something awaits Commit.
 	staged *staged
+	// history is nil unless the shard was ever watched.
+	history *pebbledb.History
 }
 
 // staged is a replica's changes since its last commit.
@@ -57,7 +59,7 @@ func (db *DB) openReplica(info shard.Info, initial extent) (*replica, error) {
 		return nil, fmt.Errorf("shard %d was stored by another kind: a kind cannot change between NewKind and NewRangeKind", info.ID)
 	}
 	r.extent, r.partial = stored.extent, stored.phase == phaseRestoring
-	return r, nil
+	return r, r.loadHistory()
 }
 
 // space returns the name of the replica's key space, if it is in one.
@@ -95,6 +97,9 @@ func (r *replica) Staged() int {
 	if r.staged == nil {
 		return 0
 	}
+	if r.history != nil {
+		return r.staged.Len() + r.history.UnsavedBytes()
+	}
 	return r.staged.Len()
 }
 
@@ -112,6 +117,7 @@ func (r *replica) Commit(mark shard.Mark) error {
 	}
 	s := r.stage()
 	err := errors.Join(
+		s.stageHistory(r.info.ID, r.history),
 		r.setRecord(s.batch, r.info.ID, phaseCommitted, mark.Index, r.extent),
 		s.Set(binary.BigEndian.AppendUint32(shardKey(prefixMark, r.info.ID), mark.Slot), mark.Data, nil))
 	if err == nil {
@@ -184,6 +190,7 @@ func (r *replica) Destroy() error {
 	defer b.discard()
 	err := errors.Join(
 		b.clear(under(shardKey(prefixRecord, r.info.ID))),
+		b.clear(under(shardKey(prefixHistory, r.info.ID))),
 		b.clear(under(shardKey(prefixMark, r.info.ID))),
 		held.eachRange(r.db.disk.Pebble, b.clear))
 	if err != nil {

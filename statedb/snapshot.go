@@ -17,12 +17,15 @@ import (
 //
 //	snapshotMagic, extent
 //	table 0x00 key, value    for each value, in order
+//	0x00, history            if the shard was ever watched
+//	0x00 end:8, bytes        for each piece of its history
 //
 // It names neither the shard nor the host, so equal states have equal bytes. A child's
 // first snapshot is only the pair inheritMagic, extent: its values are in place already.
 const (
 	snapshotMagic = "RHDB\x01"
 	inheritMagic  = "RHDS\x01"
+	historyTable  = "\x00"
 
 	maxSnapshotKey = len(tableOfApplication) + maxTableNameBytes + len(tableEnd) + MaxKeyBytes
 )
@@ -30,13 +33,19 @@ const (
 type snapshot struct {
 	*pebble.Snapshot
 	location
+	id      shard.ID
+	history *pebbledb.History
 }
 
 func (r *replica) Snapshot() (shard.Snapshot, error) {
 	if err := r.usable(); err != nil {
 		return nil, err
 	}
-	return snapshot{r.db.disk.Pebble.NewSnapshot(), r.location}, nil
+	s := snapshot{Snapshot: r.db.disk.Pebble.NewSnapshot(), location: r.location, id: r.info.ID}
+	if r.history != nil {
+		s.history = new(*r.history)
+	}
+	return s, nil
 }
 
 func (s snapshot) WriteTo(w io.Writer) (int64, error) {
@@ -44,7 +53,10 @@ func (s snapshot) WriteTo(w io.Writer) (int64, error) {
 		if err := pair([]byte(snapshotMagic), s.appendTo(nil)); err != nil {
 			return err
 		}
-		return s.eachPair(s.Snapshot, pair)
+		if err := s.eachPair(s.Snapshot, pair); err != nil {
+			return err
+		}
+		return s.writeHistory(pair)
 	})
 }
 
@@ -100,8 +112,12 @@ func (r *replica) reset(b *batch, e extent) error {
 		return errHeld
 	}
 	held, _ := r.held()
-	r.extent, r.partial = e, true
-	if err := errors.Join(held.eachRange(r.db.disk.Pebble, b.clear), r.setRecord(b, r.info.ID, phaseRestoring, 0, e)); err != nil {
+	r.extent, r.partial, r.history = e, true, nil
+	err := errors.Join(
+		held.eachRange(r.db.disk.Pebble, b.clear),
+		b.clear(under(shardKey(prefixHistory, r.info.ID))),
+		r.setRecord(b, r.info.ID, phaseRestoring, 0, e))
+	if err != nil {
 		return err
 	}
 	if err := b.write(); err != nil || held.extent == e {
@@ -119,13 +135,18 @@ func (r *replica) load(b *batch, p *pebbledb.PairReader) error {
 		if len(p.Key) == 0 {
 			return b.write()
 		}
-		if table, key, ok := bytes.Cut(p.Key, []byte(tableEnd)); !ok || len(table) == 0 || len(p.Value) == 0 {
+		var err error
+		switch table, key, ok := bytes.Cut(p.Key, []byte(tableEnd)); {
+		case !ok || len(p.Value) == 0:
 			return pebbledb.ErrMalformed
-		} else if !r.contains(string(key)) {
+		case len(table) == 0:
+			err = r.restoreHistory(b, key, p.Value)
+		case !r.contains(string(key)):
 			return errors.New("the snapshot has a key outside the shard's range")
+		default:
+			stored = append(stored[:len(r.prefix)], p.Key...)
+			err = b.Set(stored, p.Value, nil)
 		}
-		stored = append(stored[:len(r.prefix)], p.Key...)
-		err := b.Set(stored, p.Value, nil)
 		if err == nil && b.Len() >= pebbledb.RestoreBatchBytes {
 			err = b.write()
 		}
@@ -145,5 +166,5 @@ func (r *replica) inherit(e extent) error {
 		return errors.New("the keys that its parent left it are gone")
 	}
 	r.extent = e
-	return nil
+	return r.loadHistory()
 }

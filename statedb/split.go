@@ -3,6 +3,7 @@ package statedb
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -66,7 +67,7 @@ func (s splitter) Split(child shard.Info) (shard.Snapshot, error) {
 	}
 	r.End, r.generation = e.Start, e.generation
 	r.stage().child = &holding{id: child.ID, kind: r.info.Kind, extent: e}
-	return inheritance{e}, r.setRecord(r.staged.batch, child.ID, phaseInherited, 0, e)
+	return inheritance{e}, errors.Join(r.splitHistory(child.ID, e), r.setRecord(r.staged.batch, child.ID, phaseInherited, 0, e))
 }
 
 func (s splitter) Claim() []byte { return s.r.appendTo(nil) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -19,6 +20,7 @@ const (
 	maxCommandWriteBytes = 64 << 20
 	maxEntryWriteBytes   = 256 << 20
 	changeOverheadBytes  = 64
+	maxEventBytes        = 8 << 20
 )
 
 const (
@@ -41,6 +43,10 @@ type Tx struct {
 	// before is set once a scan has needed some changes to be in the batch.
 	before *savepoint
 	bytes  int
+
+	at      shard.Stamp
+	history *pebbledb.History
+	events  []event
 }
 
 // A change sets a key, or with a nil value deletes one that has deletedBytes.
@@ -49,12 +55,12 @@ type change struct {
 	deletedBytes int
 }
 
-func (r *replica) begin(index uint64) *Tx {
+func (r *replica) begin(at shard.Stamp) *Tx {
 	s := r.stage()
-	if s.entryIndex != index {
-		s.entryIndex, s.entryBytes = index, 0
+	if s.entryIndex != at.Index {
+		s.entryIndex, s.entryBytes = at.Index, 0
 	}
-	tx := &Tx{staged: s}
+	tx := &Tx{staged: s, at: at, history: r.history}
 	tx.View = View{ctx: context.Background(), info: &r.info, location: r.location, from: s.Batch, tx: tx}
 	return tx
 }
@@ -73,15 +79,25 @@ func (tx *Tx) change(stored string, c change) {
 	switch {
 	case len(c.value) > MaxValueBytes:
 		tx.fail(fmt.Errorf("%w: a value has %d bytes, and the limit is 9 MiB", ErrTooLarge, len(c.value)))
-	case tx.bytes > maxCommandWriteBytes:
-		tx.fail(fmt.Errorf("%w: the command writes more than 64 MiB", ErrTooLarge))
-	case tx.staged.entryBytes+tx.bytes > maxEntryWriteBytes:
-		tx.fail(ErrEntryFull)
+	case !tx.checkSize():
 	case tx.changes == nil:
 		tx.changes = map[string]change{stored: c}
 	default:
 		tx.changes[stored] = c
 	}
+}
+
+// checkSize fails the command if it has written too much.
+func (tx *Tx) checkSize() (ok bool) {
+	switch {
+	case tx.bytes > maxCommandWriteBytes:
+		tx.fail(fmt.Errorf("%w: the command writes more than 64 MiB", ErrTooLarge))
+	case tx.staged.entryBytes+tx.bytes > maxEntryWriteBytes:
+		tx.fail(ErrEntryFull)
+	default:
+		return true
+	}
+	return false
 }
 
 func (tx *Tx) showToScans() error {
@@ -110,6 +126,9 @@ func (tx *Tx) stageChanges() (err error) {
 func (tx *Tx) finish(outcome error) error {
 	if outcome == nil {
 		tx.staged.entryBytes += tx.bytes
+		for _, e := range tx.events {
+			tx.history.Emit(tx.at, []byte(e.key), e.value, nil)
+		}
 		return tx.stageChanges()
 	}
 	if tx.before != nil {

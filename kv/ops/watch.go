@@ -89,7 +89,8 @@ type Changes struct {
 // A WatchCursor is a watch's place, which moves as [WatchCursor.Next] takes events.
 //
 // While keys are listed, the cursor's note is the length of a description of the listing, the
-// description, and the key at which to go on. Only the store reads the description.
+// description, and the key at which to go on. Only the store reads the description. From the end
+// of the listing until [EventSynced], both are empty.
 type WatchCursor struct {
 	// Cursor is after the last event that was taken.
 	Cursor feed.Cursor
@@ -119,14 +120,14 @@ func (c *WatchCursor) Next(e *Event, progress bool) bool {
 	case len(p.Events) > 0:
 		*e, p.Events = p.Events[0], p.Events[1:]
 		if p.Step.End.Shard != 0 {
-			c.Cursor.Note = nil
+			c.endListing()
 			c.Cursor.Set(feed.Place{Shard: p.Step.End.Shard, Position: e.Position})
 		} else if description, _, ok := c.Listing(); ok {
 			c.SetListing(description, append(e.Key[:len(e.Key):len(e.Key)], 0))
 		}
 		c.settle()
 	case p.Synced:
-		*e, p.Synced, c.moved = Event{Type: EventSynced}, false, false
+		*e, p.Synced, c.moved, c.Cursor.Note = Event{Type: EventSynced}, false, false, nil
 	case c.moved && progress:
 		*e, c.moved = Event{Type: EventProgress}, false
 	default:
@@ -137,13 +138,19 @@ func (c *WatchCursor) Next(e *Event, progress bool) bool {
 
 func (c *WatchCursor) settle() {
 	if p := &c.pending; len(p.Events) == 0 && p.Step.End.Shard != 0 {
-		c.Cursor.Note = nil
+		c.endListing()
 		c.Cursor.Advance(&p.Step)
 		p.Events, p.Step = nil, feed.Batch{}
 	}
 }
 
-// Listing returns the parts of the note, unless the keys are not being listed.
+func (c *WatchCursor) endListing() {
+	if len(c.Cursor.Note) > 1 {
+		c.SetListing(nil, nil)
+	}
+}
+
+// Listing returns the parts of the note, if there is one.
 func (c *WatchCursor) Listing() (description, from []byte, ok bool) {
 	length, n := binary.Uvarint(c.Cursor.Note)
 	if n <= 0 || length > uint64(len(c.Cursor.Note)-n) {

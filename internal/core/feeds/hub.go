@@ -108,12 +108,16 @@ func (h *Hub) query(ctx context.Context, id shard.ID, q feedfmt.Query) (feedfmt.
 
 // Head returns the end of a shard's history, and first has the shard record one if it does not.
 func (h *Hub) Head(ctx context.Context, id shard.ID) (feed.Head, error) {
-	for {
+	const attempts = 5 // a state machine may stop its history at any time
+	for attempt := 0; ; attempt++ {
 		p, err := h.query(ctx, id, feedfmt.Query{})
-		if err == nil && !needsRenewal(p.Status) {
+		switch {
+		case err != nil:
+		case !needsRenewal(p.Status) || attempt > 0 && p.Limit != 0:
 			return feed.Head{Place: placeOf(id, p.Head), State: feed.State{Generation: p.Generation, Version: p.Version}}, nil
-		}
-		if err == nil {
+		case attempt == attempts:
+			err = fmt.Errorf("%w: the state machine does not keep its history, as during a restore", shard.ErrBusy)
+		default:
 			err = h.renew(ctx, id)
 		}
 		if err != nil {

@@ -87,7 +87,8 @@ type span struct {
 }
 
 // read returns what follows a position, which is from start up to but not including at.
-func (r *recent) read(from, at feedfmt.Position) span {
+// It ends within a command only before an event of the keys.
+func (r *recent) read(from, at feedfmt.Position, keys feed.Range) span {
 	s := span{events: r.events[r.after(from.Offset):], end: at}
 	if i := slices.IndexFunc(r.splits, func(s feedfmt.Record) bool { return s.End.Offset > from.Offset }); i >= 0 {
 		s.split = new(r.splits[i])
@@ -95,7 +96,7 @@ func (r *recent) read(from, at feedfmt.Position) span {
 	}
 	for n := max(r.after(from.Offset+batchBytes)-r.after(from.Offset), 1); n < len(s.events); n++ {
 		last, next := s.events[n-1].Place, s.events[n].Place
-		if last.Check != next.Check || next.Offset-from.Offset > maxBatchBytes {
+		if last.Check != next.Check || next.Offset-from.Offset > maxBatchBytes && isOf(&s.events[n], keys) {
 			return span{events: s.events[:n], end: feedfmt.Position(last.Position), partial: last.Check == next.Check}
 		}
 	}

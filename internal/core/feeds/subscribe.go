@@ -21,10 +21,12 @@ type subscriptions struct {
 	added runq.Signal
 	// calling has the hosts with a call in flight, and whether they are due another.
 	calling map[shard.HostID]bool
+	// unheard has the hosts whose last reply was lost, which may have told of a lost push.
+	unheard map[shard.HostID]bool
 }
 
 func (s *subscriptions) init(h *Hub) {
-	s.hub, s.added, s.calling = h, runq.NewSignal(), map[shard.HostID]bool{}
+	s.hub, s.added, s.calling, s.unheard = h, runq.NewSignal(), map[shard.HostID]bool{}, map[shard.HostID]bool{}
 }
 
 // noteTail is called, with the hub's lock, for each new tail.
@@ -86,7 +88,10 @@ func (s *subscriptions) call(host shard.HostID) {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		if err == nil && len(reply) > 0 {
-			s.confirm(reply)
+			s.confirm(reply[1:], reply[0] != 0 || s.unheard[host])
+			delete(s.unheard, host)
+		} else {
+			s.unheard[host] = true
 		}
 		again := s.calling[host]
 		if delete(s.calling, host); again {
@@ -95,9 +100,9 @@ func (s *subscriptions) call(host shard.HostID) {
 	})
 }
 
-func (s *subscriptions) confirm(reply []byte) {
-	led, _ := decodeIDs(reply[1:]) // a shard that is not confirmed is read
-	now, missed := time.Now(), reply[0] != 0
+func (s *subscriptions) confirm(shards []byte, missed bool) {
+	led, _ := decodeIDs(shards) // a shard that is not confirmed is read
+	now := time.Now()
 	for _, id := range led {
 		if t := s.hub.tails[id]; t != nil {
 			if t.confirmed = now; missed {

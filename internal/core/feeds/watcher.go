@@ -175,7 +175,7 @@ func (w *watcher) takeRecent() (b feed.Batch, ok bool, err error) {
 		p := *w.due.Front()
 		s := span{end: p.next}
 		if p.next.Offset < p.tail.at.Offset {
-			s = p.tail.recent.read(p.next, p.tail.at)
+			s = p.tail.recent.read(p.next, p.tail.at, w.keys)
 		}
 		moved := s.end != p.reported
 		if b = w.advance(p, s); moved || b.CaughtUp {
@@ -185,16 +185,19 @@ func (w *watcher) takeRecent() (b feed.Batch, ok bool, err error) {
 	return feed.Batch{}, false, w.err
 }
 
+func isOf(e *feed.Event, keys feed.Range) bool {
+	return e.ToAll || feedfmt.InRange(e.Key, keys.From, keys.End)
+}
+
 // within shares its input if that has no other events.
 func within(events []feed.Event, keys feed.Range) []feed.Event {
-	other := func(e *feed.Event) bool { return !e.ToAll && !feedfmt.InRange(e.Key, keys.From, keys.End) }
 	n := 0
-	for n < len(events) && !other(&events[n]) {
+	for n < len(events) && isOf(&events[n], keys) {
 		n++
 	}
 	kept := events[:n:n]
 	for ; n < len(events); n++ {
-		if !other(&events[n]) {
+		if isOf(&events[n], keys) {
 			kept = append(kept, events[n])
 		}
 	}

@@ -49,7 +49,8 @@ func (s *kvService) watchCost(r *ops.WatchRequest) int {
 	if !r.Exact && ops.Tag(r.Key) == nil {
 		shards = len(s.keys.Map().Ranges("", ""))
 	}
-	return watchBytes + 4*len(r.Key) + len(r.After) + shards*watchedShardBytes
+	const cursorBytesPerShard = 8 // at least
+	return watchBytes + 4*len(r.Key) + max(shards, len(r.After)/cursorBytesPerShard-4)*watchedShardBytes
 }
 
 // startWatch has a watch that lists keys take its turn among the scans.
