@@ -168,14 +168,22 @@ func (sp *splitter) splitOversized(ctx context.Context, space Space) error {
 	if space.Oversized == nil || keys.Map() == nil {
 		return nil
 	}
+	// A timer for each of thousands of shards would cost an idle host more than the looks do.
+	// So they share one, for as long as at least half of its time is left.
+	looking, stop := context.WithTimeout(ctx, splitTimeout)
+	defer func() { stop() }()
 	check := func(r router.Range) error {
-		ctx, cancel := context.WithTimeout(ctx, splitTimeout)
-		defer cancel()
+		if deadline, _ := looking.Deadline(); time.Until(deadline) < splitTimeout/2 {
+			stop()
+			looking, stop = context.WithTimeout(ctx, splitTimeout) //nolint:fatcontext // It replaces the last, and is not made from it.
+		}
 		s := sp.host.Shard(r.Shard)
-		key, err := space.Oversized(ctx, s, r)
+		key, err := space.Oversized(looking, s, r)
 		if err != nil || key == "" {
 			return err
 		}
+		ctx, cancel := context.WithTimeout(ctx, splitTimeout)
+		defer cancel()
 		status, err := s.Status(ctx)
 		if err != nil || status.Leader != sp.host.ID() || status.Membership.Phase != shard.Stable {
 			return err
