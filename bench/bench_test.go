@@ -89,6 +89,23 @@ func TestCommandsReachTheirLastFigure(t *testing.T) {
 	}
 }
 
+func TestApartRunsEachHostByItsOwnCommand(t *testing.T) {
+	t.Parallel()
+	self, err := os.Executable()
+	ports, portErr := freeAddrs(1)
+	if err := errors.Join(err, portErr); err != nil {
+		t.Fatal(err)
+	}
+	_, port, _ := strings.Cut(ports[0], ":")
+	line := "apart --ours --only g48-sync --duration 50ms --port " + port
+	for _, ip := range []string{"127.0.0.2", "127.0.0.3", "127.0.0.4"} {
+		line += " --machine " + ip + "=" + self
+	}
+	if out := bench(t, line); !strings.Contains(out, "k/s") || strings.Contains(out, " 0.0 k/s") {
+		t.Errorf("no rate in:\n%s", out)
+	}
+}
+
 // claimed is a system that reports whatever totals it is given.
 type claimed struct {
 	system

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"time"
 )
 
 // childArgument makes this program one host of a cluster, for a measurement that
@@ -20,6 +22,7 @@ const (
 	counterRole    role = "counter"
 	dragonboatRole role = "dragonboat"
 	storeRole      role = "store"
+	memberRole     role = "member"
 )
 
 type childSpec struct {
@@ -29,6 +32,10 @@ type childSpec struct {
 	Groups int
 	// Bytes is the size of the large shard.
 	Bytes int64
+	// These say what a member runs.
+	Row        string
+	Duration   time.Duration
+	Dragonboat bool
 }
 
 type order string
@@ -37,10 +44,16 @@ type childReport struct {
 	HeapRise, ResidentRise int64
 	BulkBytes              int64
 	Corrupted, Cut         bool
+
+	// These are a member's.
+	Rate                       float64
+	P50, P99                   time.Duration
+	Succeeded, Failed, Applied uint64
 }
 
 type child struct {
 	*process
+	in      io.Closer
 	orders  *json.Encoder
 	reports *json.Decoder
 }
@@ -51,7 +64,12 @@ func startChild(ctx context.Context, spec childSpec) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := prepare(ctx, self, childArgument)
+	return startChildWith(ctx, spec, []string{self})
+}
+
+// startChildWith takes a command that runs this program, perhaps on another machine.
+func startChildWith(ctx context.Context, spec childSpec, command []string) (*child, error) {
+	p := prepare(ctx, command[0], slices.Concat(command[1:], []string{childArgument})...)
 	p.Stderr = os.Stderr
 	in, inErr := p.StdinPipe()
 	out, outErr := p.StdoutPipe()
@@ -61,7 +79,7 @@ func startChild(ctx context.Context, spec childSpec) (*child, error) {
 	if err := p.Start(); err != nil {
 		return nil, err
 	}
-	c := &child{p, json.NewEncoder(in), json.NewDecoder(out)}
+	c := &child{p, in, json.NewEncoder(in), json.NewDecoder(out)}
 	if err := c.orders.Encode(spec); err != nil {
 		c.kill()
 		return nil, err
@@ -97,6 +115,8 @@ func serveChild(ctx context.Context, in io.Reader, out io.Writer) error {
 		_, err = spec.Plan.openHost(spec.Index, new(tally), nil)
 	case dragonboatRole:
 		_, err = spec.Plan.openDragon(ctx, spec.Index, spec.Groups, new(tally), dragonTuning{Failover: true})
+	case memberRole:
+		return serveMember(ctx, spec, orders, reports)
 	case storeRole:
 		store, err = openStoreHost(spec, new(tally))
 	}

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/rafthost/raft-host/host"
 )
@@ -26,6 +27,7 @@ type command struct {
 
 var commands = []command{
 	{"compare", "throughput and latency beside dragonboat and hashicorp/raft", compareCommand},
+	{"apart", "the same loads with each host on a machine of its own", apartCommand},
 	{"scale", "throughput against the number of busy groups", scaleCommand},
 	{"idle", "the cost of idle groups, and of creating and restarting them", idleCommand},
 	{"names", "the cost of creating and finding a named shard, against their number", namesCommand},
@@ -82,6 +84,7 @@ func run(ctx context.Context, args []string, out, log io.Writer) (err error) {
 	parent := flags.String("dir", ".", "make the data directory in `DIR`, which must be on a real disk")
 	cpuProfile := flags.String("cpuprofile", "", "write a CPU profile to `FILE`; implies --ours")
 	flags.StringVar(&e.memProfile, "memprofile", "", "write a memory profile to `FILE`; implies --ours")
+	waits := flags.String("waitprofile", "", "write profiles of the waits for locks and channels to `PREFIX`.mutex and PREFIX.block; implies --ours")
 	flags.StringVar(&e.transport, "transport", "quic", "raft-host's transport: quic or tcp")
 	flags.BoolVar(&e.oursOnly, "ours", false, "run raft-host alone")
 	body := commands[i].declare(flags)
@@ -91,7 +94,7 @@ func run(ctx context.Context, args []string, out, log io.Writer) (err error) {
 	if flags.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	}
-	e.profiled = *cpuProfile != "" || e.memProfile != ""
+	e.profiled = *cpuProfile != "" || e.memProfile != "" || *waits != ""
 	e.oursOnly = e.oursOnly || e.profiled
 
 	if e.dir, err = makeDataDir(*parent); err != nil {
@@ -109,7 +112,22 @@ func run(ctx context.Context, args []string, out, log io.Writer) (err error) {
 		}
 		defer pprof.StopCPUProfile()
 	}
+	if *waits != "" {
+		runtime.SetMutexProfileFraction(1)
+		runtime.SetBlockProfileRate(int(10 * time.Microsecond))
+		defer func() {
+			err = errors.Join(err, writeProfile("mutex", *waits+".mutex"), writeProfile("block", *waits+".block"))
+		}()
+	}
 	return body(ctx, e)
+}
+
+func writeProfile(name, path string) error {
+	f, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(pprof.Lookup(name).WriteTo(f, 0), f.Close())
 }
 
 func usage() error {
@@ -126,12 +144,8 @@ func (e *env) profileMemory() error {
 	if e.memProfile == "" {
 		return nil
 	}
-	f, err := os.Create(e.memProfile)
-	if err != nil {
-		return err
-	}
 	runtime.GC()
-	return errors.Join(pprof.Lookup("allocs").WriteTo(f, 0), f.Close())
+	return writeProfile("allocs", e.memProfile)
 }
 
 // progress reports on the way, apart from the results.

@@ -160,6 +160,10 @@ func outline(record []byte) (r RecordOutline) {
 			r.Shard = shard.ID(v)
 		case 3:
 			r.Kind = RecordKind(min(v, math.MaxUint8))
+		case 4:
+			if r.Kind == RecordUpdate {
+				return r // Fields are written in order, and an update has no snapshot.
+			}
 		case 7:
 			const imageField, fileField = 5, 2
 			r.NamesFile = len(nested(nested(b, imageField), fileField)) > 0

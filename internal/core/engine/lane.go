@@ -62,13 +62,13 @@ func (l *lane) init(e *Engine, to shard.HostID) {
 // add queues a frame, as part of the last one if it fits, and returns an empty
 // frame in exchange.
 func (l *lane) add(frame []byte, timed ...telemetry.WaitingRequest) []byte {
+	defer l.signal.Notify() // Waking a thread is slow, so it comes after the lock is free for other workers.
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed || l.bytes.Load() > laneLimitBytes {
 		return frame[:frameStart]
 	}
 	l.count(len(frame) - frameStart)
-	l.signal.Notify()
 	if all := l.frames.All(); len(all) > 0 && len(all[len(all)-1])+len(frame) <= frameBytes {
 		all[len(all)-1] = append(all[len(all)-1], frame[frameStart:]...)
 		l.trace(timed)
