@@ -40,13 +40,24 @@ type tracingRun struct {
 
 func tracingCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 	runs := positiveFlag(flags, "runs", 15, "take the median of `N` rounds")
-	duration := flags.Duration("duration", 500*time.Millisecond, "how long each setting is measured in a round")
+	duration := flags.Duration("duration", time.Second, "how long each setting is measured in a round")
 	binary := flags.String("binary", "", binaryUsage)
 	library := flags.Bool("library", false, "measure the library alone, and not the store")
+	journal := flags.Bool("journal", false, "measure only what the journal of slow requests costs")
+	sampling := flags.Bool("sampling", false, "measure only what sampling costs")
 	return func(ctx context.Context, e *env) error {
+		if *journal && *sampling {
+			return errors.New("give --journal or --sampling, or neither for both")
+		}
 		r := &tracingRun{e, *runs, *duration, table{{"load", "tracing", "rate", "p50", "p99", "CPU", "allocations"}}, newScorecard()}
-		err := r.library(ctx)
-		if err == nil && !*library && !e.profiled {
+		var err error
+		if !*sampling {
+			err = r.journal(ctx)
+		}
+		if err == nil && !*journal {
+			err = r.library(ctx)
+		}
+		if err == nil && !*library && !*journal && !e.profiled {
 			err = r.store(ctx, *binary)
 		}
 		if err != nil {
@@ -66,13 +77,12 @@ type setting struct {
 	inProcess bool
 }
 
-// byTurns samples each setting once in every round, beginning with another each
-// time. It fails unless something is exported meanwhile.
-func (r *tracingRun) byTurns(ctx context.Context, name string, l load, exports *atomic.Int64, settings ...*setting) error {
-	before := exports.Load()
-	for round := range r.runs {
-		for i := range settings {
-			s := settings[(round+i)%len(settings)]
+// byTurns samples each setting once in every round. The order is random, since a setting
+// leaves work behind for the next.
+func (r *tracingRun) byTurns(ctx context.Context, name string, l load, settings ...*setting) error {
+	for range r.runs {
+		for _, i := range rand.Perm(len(settings)) {
+			s := settings[i]
 			got, o, err := sampleLoad(ctx, l, s.client, r.duration)
 			if err := errors.Join(err, o.failure); err != nil {
 				return fmt.Errorf("%s, %s: %w", name, s.name, err)
@@ -81,6 +91,22 @@ func (r *tracingRun) byTurns(ctx context.Context, name string, l load, exports *
 			s.writes.add(o)
 			s.samples = append(s.samples, got)
 		}
+	}
+	for _, s := range settings {
+		m, cpu, allocations := median(s.samples), none, none
+		if s.inProcess {
+			cpu, allocations = m.cpu.String(), fmt.Sprintf("%.2f", m.allocations)
+		}
+		r.rows.add(name, s.name, perSecond(m.rate), millis(m.p50), millis(m.p99), cpu, allocations)
+	}
+	return nil
+}
+
+// exportingByTurns is byTurns, and fails unless something is exported meanwhile.
+func (r *tracingRun) exportingByTurns(ctx context.Context, name string, l load, exports *atomic.Int64, settings ...*setting) error {
+	before := exports.Load()
+	if err := r.byTurns(ctx, name, l, settings...); err != nil {
+		return err
 	}
 	return until(ctx, 50*time.Millisecond, func() error {
 		if exports.Load() == before {
@@ -92,7 +118,7 @@ func (r *tracingRun) byTurns(ctx context.Context, name string, l load, exports *
 
 // cost compares the samples of each round, so that the machine's drift cancels out.
 func (r *tracingRun) cost(name string, off, on *setting, limit float64) {
-	rounds := make([]int, r.runs)
+	rounds := make([]int, len(on.samples))
 	for i := range rounds {
 		rounds[i] = i
 	}
@@ -115,59 +141,83 @@ func (c *spanCounter) ExportSpans(_ context.Context, spans []sdktrace.ReadOnlySp
 
 func (*spanCounter) Shutdown(context.Context) error { return nil }
 
-// library measures three clusters: one that keeps no journal, one with the defaults and no
-// providers, and one whose sampling is switched.
+// libraryLoads are those of the rows g48-sync and g48-async of compare.
+var libraryLoads = []load{blocking(tracedGroups, 256), pipelined(tracedGroups, 16)}
+
+func libraryName(l load) string { return fmt.Sprintf("library, %d in flight", l.clients*l.window) }
+
+// journal measures a cluster with the defaults against one that keeps no journal. The
+// difference is far below the machine's noise, so the rounds are many and short.
+func (r *tracingRun) journal(ctx context.Context) error {
+	const shorter = 10
+	brisk := *r
+	brisk.runs, brisk.duration = r.runs*shorter, r.duration/shorter
+	defer func() { r.rows = brisk.rows }()
+	return r.withClusters(ctx, []func(*host.Config){func(c *host.Config) { c.SlowRequest = -1 }, nil}, nil, func(clusters []lent) error {
+		for _, l := range libraryLoads {
+			without := &setting{name: "no journal", client: clusters[0].client, writes: clusters[0].writes, inProcess: true}
+			with := &setting{name: "journal", client: clusters[1].client, writes: clusters[1].writes, inProcess: true}
+			if err := brisk.byTurns(ctx, libraryName(l), l, without, with); err != nil {
+				return err
+			}
+			r.cost(libraryName(l)+": throughput lost to the journal", without, with, maxJournalCost)
+		}
+		return nil
+	})
+}
+
+// library measures three clusters: one with no providers, and two whose sampling is
+// switched, of which one gives every trace its stages.
 func (r *tracingRun) library(ctx context.Context) error {
 	var sampling atomic.Bool
 	var spans spanCounter
 	traces := sdktrace.NewTracerProvider(sdktrace.WithBatcher(&spans, sdktrace.WithBatchTimeout(100*time.Millisecond)))
-	provided := *r.env
-	provided.tune = func(c *host.Config) {
-		c.TracerProvider, c.MeterProvider = traces, sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
-		c.Sample = func(shard.ID) bool { return sampling.Load() && rand.Float64() < tracedShare }
+	provided := func(detailed int) func(*host.Config) {
+		return func(c *host.Config) {
+			c.TracerProvider, c.MeterProvider = traces, sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
+			c.Sample, c.DetailedTraces = func(shard.ID) bool { return sampling.Load() && rand.Float64() < tracedShare }, detailed
+		}
 	}
-	unrecorded := *r.env
-	unrecorded.tune = func(c *host.Config) { c.SlowRequest = -1 }
-	err := unrecorded.withCluster(ctx, func(bare *ours, bareWrites *outcomes) error {
-		return r.withCluster(ctx, func(usual *ours, usualWrites *outcomes) error {
-			return provided.withCluster(ctx, func(c *ours, writes *outcomes) error {
-				switched := func(on bool) func(int, bool) client {
-					return func(slots int, reads bool) client {
-						sampling.Store(on)
-						return c.client(slots, reads)
-					}
-				}
-				for _, l := range []load{blocking(tracedGroups, 256), pipelined(tracedGroups, 16)} {
-					err := r.libraryLoad(ctx, l, &spans.Int64,
-						&setting{name: "no journal", client: bare.client, writes: bareWrites, inProcess: true},
-						&setting{name: "no providers", client: usual.client, writes: usualWrites, inProcess: true},
-						&setting{name: "off", client: switched(false), writes: writes, inProcess: true},
-						&setting{name: "1%", client: switched(true), writes: writes, inProcess: true})
-					if err != nil {
-						return err
-					}
-				}
-				return r.profileMemory()
-			})
-		})
+	tunes := []func(*host.Config){nil, provided(0), provided(-1)}
+	err := r.withClusters(ctx, tunes, nil, func(clusters []lent) error {
+		on := func(cluster int, name string, sampled bool) *setting {
+			return &setting{name: name, writes: clusters[cluster].writes, inProcess: true, client: func(slots int, reads bool) client {
+				sampling.Store(sampled)
+				return clusters[cluster].client(slots, reads)
+			}}
+		}
+		for _, l := range libraryLoads {
+			name := libraryName(l)
+			usual, off, traced, detailed := on(0, "no providers", false), on(1, "off", false), on(1, "1%", true), on(2, "1%, all in detail", true)
+			if err := r.exportingByTurns(ctx, name, l, &spans.Int64, usual, off, traced, detailed); err != nil {
+				return err
+			}
+			added := median(off.samples).allocations - median(usual.samples).allocations
+			r.card.check(name+": allocations added when off", fmt.Sprintf("%.2f", added), fmt.Sprint("< ", allocationNoise), added < allocationNoise)
+			r.cost(name+": throughput lost at 1%", off, traced, maxTracingCost)
+			r.cost(name+": the same, all in detail", off, detailed, maxTracingCost)
+		}
+		return r.profileMemory()
 	})
 	return errors.Join(err, traces.Shutdown(context.WithoutCancel(ctx)))
 }
 
-func (r *tracingRun) libraryLoad(ctx context.Context, l load, exports *atomic.Int64, bare, usual, off, traced *setting) error {
-	name := fmt.Sprintf("library, %d in flight", l.clients*l.window)
-	if err := r.byTurns(ctx, name, l, exports, bare, usual, off, traced); err != nil {
-		return err
+// A lent cluster comes with the count of the writes made on it.
+type lent struct {
+	*ours
+	writes *outcomes
+}
+
+// withClusters adds to those that are lent a cluster for each way to tune its hosts.
+func (r *tracingRun) withClusters(ctx context.Context, tunes []func(*host.Config), clusters []lent, use func([]lent) error) error {
+	if len(tunes) == 0 {
+		return use(clusters)
 	}
-	for _, s := range []*setting{bare, usual, off, traced} {
-		m := median(s.samples)
-		r.rows.add(name, s.name, perSecond(m.rate), millis(m.p50), millis(m.p99), m.cpu.String(), fmt.Sprintf("%.2f", m.allocations))
-	}
-	r.cost(name+": throughput lost to the journal", bare, usual, maxJournalCost)
-	added := median(off.samples).allocations - median(usual.samples).allocations
-	r.card.check(name+": allocations added when off", fmt.Sprintf("%.2f", added), fmt.Sprint("< ", allocationNoise), added < allocationNoise)
-	r.cost(name+": throughput lost at 1%", off, traced, maxTracingCost)
-	return nil
+	e := *r.env
+	e.tune = tunes[0]
+	return e.withCluster(ctx, func(c *ours, writes *outcomes) error {
+		return r.withClusters(ctx, tunes[1:], append(clusters, lent{c, writes}), use)
+	})
 }
 
 // withCluster lends out a new cluster, and then checks its totals against the writes made.
@@ -221,12 +271,8 @@ func (r *tracingRun) store(ctx context.Context, binary string) error {
 		s.client, s.writes = func(int, bool) client { return &storeClient{store: daemons, ctx: ctx} }, new(outcomes)
 	}
 	name := fmt.Sprintf("store, %d in flight", l.clients)
-	if err := r.byTurns(ctx, name, l, &exports, off, traced); err != nil {
+	if err := r.exportingByTurns(ctx, name, l, &exports, off, traced); err != nil {
 		return err
-	}
-	for _, s := range []*setting{off, traced} {
-		m := median(s.samples)
-		r.rows.add(name, s.name, perSecond(m.rate), millis(m.p50), millis(m.p99), none, none)
 	}
 	r.cost(name+": throughput lost at 1%", off, traced, maxTracingCost)
 	return nil

@@ -116,8 +116,11 @@ func (h *Host) engineConfig() engine.Config {
 	e := engine.Config{
 		Host: h.mesh.ID(), Epoch: h.mesh.Epoch(), FS: h.dir.fs, Dir: c.Dir, Now: time.Now,
 		Factories: maps.Clone(c.Machines), Logger: c.Logger,
-		Telemetry: telemetry.Config{Traces: c.TracerProvider, Metrics: c.MeterProvider, Sample: c.Sample, Name: h.nameOf, Slow: c.SlowRequest, Heartbeat: h.heartbeat()},
-		Level:     h.Level, AppVersion: h.AppVersion,
+		Telemetry: telemetry.Config{
+			Traces: c.TracerProvider, Metrics: c.MeterProvider, Sample: c.Sample, Detailed: c.DetailedTraces, Name: h.nameOf,
+			Slow: c.SlowRequest, Heartbeat: h.heartbeat(),
+		},
+		Level: h.Level, AppVersion: h.AppVersion,
 		OpenStream: h.openStream, Redial: h.mesh.Redial, Observe: h.observe, HostName: h.mesh.Name, Publish: h.feeds.Publish,
 		// The transport, the log and the state machines need the other cores.
 		Workers: max(1, cores/2), Appliers: max(4, cores), Readers: max(1, cores/2), Senders: c.SnapshotConcurrency,

@@ -93,6 +93,14 @@ func (q *inquiry) pause(stage string, h *witness, i journal.Interval) suspect {
 	return suspect{b, covers}
 }
 
+// starved blames a host that was found paused for a tenth of the seconds around an interval.
+// The samples miss most short waits for a processor, so there will have been many more.
+func (q *inquiry) starved(stage string, h *witness, i journal.Interval) (blame, bool) {
+	l := q.load(i)
+	s := q.pause(stage, h, l.Interval)
+	return s.blame, s.cause != "" && 10*s.covers >= l.active && s.covers >= 3*s.evidence.Duration()
+}
+
 // floodBatch is the size from which a sync may be slow for its size alone.
 const floodBatch = 256 << 10
 
@@ -117,6 +125,8 @@ func (q *inquiry) disk(stage string, h *witness, i journal.Interval) suspect {
 		b.share, b.rate = float64(s.HeaviestBytes)/float64(s.Bytes), l.bytesPerSecond(s.Heaviest)
 	} else if c := q.copying(stage, i, h); c.cause != "" && !slowBefore(c.evidence.Start) {
 		b = c
+	} else if starved, found := q.starved(stage, h, i); found && s.Duration() < min(h.Records.Slow, 2*starved.evidence.Duration()) {
+		b = starved // the log's goroutine waits for a processor like any other
 	}
 	return suspect{b, covers}
 }
@@ -152,12 +162,14 @@ func (q *inquiry) machine(stage string, h *witness, id shard.ID, i journal.Inter
 		}
 	}
 	b, l := blame{cause: StateMachine, stage: stage, host: h, culprit: id, evidence: c.Interval, method: c.Method}, q.load(i)
-	if heavy, found := l.flood(stage); found && heavy.culprit == id {
+	if heavy, found := l.flood(stage, floodRate); found && heavy.culprit == id {
 		return suspect{heavy, covers}
 	}
 	// A machine that is seldom at rest, and quick with each request, has too many.
 	busy, _ := h.calls.cover(l.Interval, own)
 	if hot, found := l.hot(stage, 0); found && hot.culprit == id && 2*busy >= l.active && busy < quickRequest*time.Duration(l.shards[id].Requests) {
+		b = hot
+	} else if hot, found := l.hot(stage, hotRate); found && hot.culprit == id && c.Duration() < longPause {
 		b = hot
 	}
 	return suspect{b, covers}
@@ -187,6 +199,9 @@ func (q *inquiry) blameHost(stage string, h *witness, id shard.ID, i journal.Int
 
 func (q *inquiry) lastResort(stage string, h *witness, i journal.Interval) blame {
 	if b, found := q.load(i).blame(stage); found {
+		return b
+	}
+	if b, found := q.starved(stage, h, i); found {
 		return b
 	}
 	return blame{cause: Unknown, stage: stage, host: h}

@@ -70,15 +70,13 @@ func (q *inquiry) blameWire(stage string, h *witness, peers []*witness, i journa
 			peer, trips = p, t
 		}
 	}
-	// A link that is slow all the time is so whatever it carries.
+	// A link that was slow before a copy, or is slow all the time, is so whatever it carries.
+	if b := q.copying(stage, i, append([]*witness{h}, peers...)...); b.cause != "" && (peer == nil || !q.slowBefore(h, peer, b.evidence.Start, wait)) {
+		return b
+	}
 	isSteady := steady(trips, wait)
-	if !isSteady {
-		if b := q.copying(stage, i, append([]*witness{h}, peers...)...); b.cause != "" {
-			return b
-		}
-		if b, found := q.load(i).flood(stage); found {
-			return b
-		}
+	if b, found := q.load(i).flood(stage, linkFloodRate); found && !isSteady && len(trips) >= 2 {
+		return b
 	}
 	if len(trips) < 2 {
 		if len(peers) == 1 {
@@ -92,6 +90,16 @@ func (q *inquiry) blameWire(stage string, h *witness, peers []*witness, i journa
 		b.host, b.peer = h, peer
 	}
 	return b
+}
+
+func (q *inquiry) slowBefore(a, b *witness, t journal.Instant, wait time.Duration) bool {
+	n := 0
+	for _, trip := range q.link(a, b, journal.Interval{Start: t, End: t}).explaining(wait) {
+		if trip.End < t {
+			n++
+		}
+	}
+	return n >= steadyTrips
 }
 
 func (q *inquiry) slowTrips(h *witness, i journal.Interval, wait time.Duration) (n int) {

@@ -9,7 +9,8 @@ import (
 
 const (
 	// A shard floods the log if it has most of the bytes, and so many in a second.
-	floodRate = 4 << 20
+	// Fewer are enough to fill a link that is congested.
+	floodRate, linkFloodRate = 4 << 20, 1 << 20
 	// A shard is blamed for a wait outside its state machine if it has most of the requests,
 	// and so many in a second.
 	hotRate = 1000
@@ -78,10 +79,10 @@ func (l *load) bytesPerSecond(id shard.ID) float64 {
 	return float64(l.shards[id].Bytes) / l.active.Seconds()
 }
 
-func (l *load) flood(stage string) (blame, bool) {
+func (l *load) flood(stage string, leastRate float64) (blame, bool) {
 	s := l.heaviest
 	b := blame{cause: Flood, stage: stage, host: s.host, culprit: s.Shard, share: float64(s.Bytes) / float64(max(1, l.total.Bytes)), rate: l.bytesPerSecond(s.Shard)}
-	return b, b.share > .5 && b.rate >= floodRate
+	return b, b.share > .5 && b.rate >= leastRate
 }
 
 func (l *load) hot(stage string, leastRate float64) (blame, bool) {
@@ -94,7 +95,7 @@ func (l *load) hot(stage string, leastRate float64) (blame, bool) {
 
 // blame finds a shard whose load may have made everything slow.
 func (l *load) blame(stage string) (blame, bool) {
-	if b, found := l.flood(stage); found {
+	if b, found := l.flood(stage, floodRate); found {
 		return b, true
 	}
 	return l.hot(stage, hotRate)

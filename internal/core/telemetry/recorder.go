@@ -44,6 +44,9 @@ type Config struct {
 	Metrics metric.MeterProvider
 	// Sample, unless nil, says whether a request without a span begins a trace.
 	Sample func(shard.ID) bool
+	// Detailed, if positive, is how many of the traces that Sample begins in a second get
+	// spans for their stages.
+	Detailed int
 	// Name returns a host's name. It is needed with either provider.
 	Name func(shard.HostID) string
 	// Slow, if positive, is the latency from which the journal keeps a request. Then
@@ -80,6 +83,7 @@ type Recorder struct {
 	syncing atomic.Int64
 
 	events, slowLogs *rate.Limiter
+	detailed         *rate.Limiter // nil when there is no limit
 	pace             pace
 
 	// SnapshotsSent and SnapshotsReceived count bytes.
@@ -98,6 +102,9 @@ func New(c Config, self shard.HostID, clock func() time.Time, logger *slog.Logge
 		config: c, self: self, clock: clock, logger: logger,
 		events: rate.NewLimiter(eventsPerSecond, eventsPerSecond), slowLogs: rate.NewLimiter(1, 5),
 		signal: runq.NewSignal(), names: make(map[shard.HostID]string),
+	}
+	if c.Detailed > 0 {
+		r.detailed = rate.NewLimiter(rate.Limit(c.Detailed), c.Detailed)
 	}
 	if c.Slow > 0 {
 		r.journal = journal.New(c.Slow, silentTicks*c.Heartbeat)

@@ -16,7 +16,7 @@ const Directory shard.ID = 1 << 52
 
 const (
 	// A worker follows this many requests in a tick as they come. After those a shard rests
-	// between two, for the time that the journal finds notable.
+	// between two, for half the time of a slow request.
 	freeStopwatches = 64
 	// maxStopwatchesPerTick bounds what following costs a worker with many busy shards.
 	maxStopwatchesPerTick = 1024
@@ -126,7 +126,7 @@ func (o *ShardObserver) describe(c SlowCall) journal.Request {
 	r := journal.Request{
 		Interval: journal.Interval{Start: o.now>>stampShift<<stampShift - Instant(o.age(c.Made)), End: o.now},
 		Shard:    c.Shard, Leader: c.Leader, Count: 1, Read: c.Op != codec.OpWrite, Outcome: c.Outcome,
-		Traced: c.Timing != nil && c.Timing.span != nil,
+		Traced: c.Timing != nil && sampled(c.Timing.trace),
 	}
 	if r.Routing = between(r.Start, o.retried[c.Shard]); c.Blocked {
 		r.Routing = r.Duration()
@@ -146,12 +146,12 @@ func (o *ShardObserver) countLoad(p *ShardStats, q *codec.Request) {
 // wantsStopwatch reports whether a request that is not timed should be followed, and sets
 // the time before which the shard's next one is not.
 func (o *ShardObserver) wantsStopwatch(p *ShardStats) bool {
-	switch j := o.recorder.journal; {
-	case j == nil || o.followed >= maxStopwatchesPerTick:
+	switch r := o.recorder; {
+	case r.journal == nil || o.followed >= maxStopwatchesPerTick:
 		p.due = math.MaxInt64
 		return p.sampled != o.window
 	case o.followed >= freeStopwatches:
-		p.due = o.now + Instant(j.Notable())
+		p.due = o.now + Instant(r.config.Slow/2)
 	default:
 		p.due = 0
 	}

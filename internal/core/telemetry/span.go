@@ -52,6 +52,8 @@ const (
 	KeyOutcome  = attribute.Key("raft.outcome")
 	KeyVoters   = attribute.Key("raft.voters")
 	KeyTarget   = attribute.Key("raft.target")
+	// KeyBrief marks a request's span whose stages have none.
+	KeyBrief = attribute.Key("raft.brief")
 	// KeyCause marks a trace that was put together from the journals, and says why it was slow.
 	KeyCause = attribute.Key("raft.cause")
 	// KeyDecider is the host whose sync or answer completed a quorum.

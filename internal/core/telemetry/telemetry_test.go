@@ -178,3 +178,30 @@ func TestTheRoundTripNeedsNoAgreementOfClocksAndGapsAreLosses(t *testing.T) {
 type idleReplica struct{ Replica }
 
 func (idleReplica) Raft() raft.Status { return raft.Status{} }
+
+func TestPastTheLimitASampledRequestHasOnlyItsOwnSpanButACallersTraceIsWhole(t *testing.T) {
+	spans := tracetest.NewSpanRecorder()
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
+	r := newRecorder(t, Config{Traces: provider, Sample: func(shard.ID) bool { return true }, Detailed: 3})
+	r.clock = func() time.Time { return time.Unix(1, 0) }
+	stop := r.Start(nil)
+	caller, _ := provider.Tracer("test").Start(t.Context(), "caller")
+	travelled := 0
+	for _, ctx := range append(slices.Repeat([]context.Context{t.Context()}, 10), caller) {
+		timing, q := r.Begin(ctx, codec.OpWrite, 1, 0), new(codec.Request)
+		if timing.Launch(q); sampled(q.Trace) {
+			travelled++
+		}
+		timing.End(nil)
+	}
+	stop()
+	counts := map[string]int{}
+	for _, s := range spans.Ended() {
+		if counts[s.Name()]++; slices.Contains(s.Attributes(), KeyBrief.Bool(true)) {
+			counts["brief"]++
+		}
+	}
+	if counts["write"] != 11 || counts["brief"] != 7 || counts["route"] != 4 || travelled != 4 {
+		t.Errorf("%d contexts went with their requests, and the spans are %v", travelled, counts)
+	}
+}

@@ -45,11 +45,12 @@ func (r *Recorder) Tick() {
 // request that is not timed, and its methods then do nothing.
 type Timing struct {
 	recorder *Recorder
-	trace    *codec.Trace
-	span     trace.Span // nil unless traced
-	op       codec.Op
-	shard    shard.ID
-	began    Instant
+	// trace is what travels with the request. It is nil if only the request's own span is wanted.
+	trace *codec.Trace
+	span  trace.Span // nil unless traced
+	op    codec.Op
+	shard shard.ID
+	began Instant
 	// The caller may give up while the worker is making an attempt.
 	launched, attempts atomic.Int64
 }
@@ -72,7 +73,13 @@ func (r *Recorder) Begin(ctx context.Context, op codec.Op, id shard.ID, bytes in
 		return nil
 	}
 	t := &Timing{recorder: r, trace: untraced, op: op, shard: id, began: r.Now()}
-	if traced {
+	switch {
+	case traced && r.brief(ctx):
+		_, t.span = r.start(ctx, opNames[op], t.began, nil, shardAttr(id), KeyBytes.Int(bytes), KeyBrief.Bool(true))
+		if r.meters == nil || !r.pace.pick() {
+			t.trace = nil
+		}
+	case traced:
 		// The other hosts need the span's ID, so this one span cannot be put off.
 		_, span := r.start(ctx, opNames[op], t.began, nil, shardAttr(id), KeyBytes.Int(bytes))
 		if sc := span.SpanContext(); sc.IsSampled() {
@@ -80,6 +87,12 @@ func (r *Recorder) Begin(ctx context.Context, op codec.Op, id shard.ID, bytes in
 		}
 	}
 	return t
+}
+
+// brief reports whether a request that begins a trace is past those that get their stages.
+// Each span costs the SDK as much as a whole write costs the host, and a write has ten.
+func (r *Recorder) brief(ctx context.Context) bool {
+	return r.detailed != nil && !trace.SpanContextFromContext(ctx).HasTraceID() && !r.detailed.AllowN(r.clock(), 1)
 }
 
 func (r *Recorder) wanted(ctx context.Context, op codec.Op, id shard.ID) bool {
@@ -106,7 +119,7 @@ func (r *Recorder) Group(ctx context.Context, name string) (_ context.Context, e
 
 // Launch notes an attempt, and gives it the request's context.
 func (t *Timing) Launch(q *codec.Request) {
-	if t == nil {
+	if t == nil || t.trace == nil {
 		return
 	}
 	q.Trace, q.Arrived = t.trace, t.recorder.Now()
@@ -131,7 +144,8 @@ func (t *Timing) end(err error) {
 	}
 	r.later(func() {
 		ctx, latency := within(t.trace), between(t.began, ended)
-		if isMetered(t.op) {
+		metered := isMetered(t.op) && t.trace != nil
+		if metered {
 			r.stage(ctx, Route, t.began, launched, nil, KeyAttempts.Int64(attempts))
 		}
 		if t.span != nil {
@@ -140,7 +154,7 @@ func (t *Timing) end(err error) {
 				r.log(ctx, slog.LevelWarn, "slow request", slog.String("op", opNames[t.op]), slog.Uint64("shard", uint64(t.shard)), slog.Duration("latency", latency))
 			}
 		}
-		if m := r.meters; m != nil && isMetered(t.op) {
+		if m := r.meters; m != nil && metered {
 			labels := m.byOp[t.op]
 			if err != nil {
 				labels = []metric.RecordOption{metric.WithAttributes(attribute.String("op", opNames[t.op]), KeyError.String(errorType(err)))}

@@ -17,6 +17,8 @@ const (
 	watchPeriod = 10 * time.Millisecond
 	// idleLooks is how many looks without a request or a sync send it to sleep.
 	idleLooks = 100
+	// looksPerUsage is how many looks share one system call for the process's use of processors.
+	looksPerUsage = 10
 	// longestCall is where the record of a state machine that never rests is cut.
 	longestCall = time.Second
 	// maxCalls bounds the state machines that it follows at once.
@@ -91,28 +93,42 @@ func (w *watcher) run(machines iter.Seq[MachineCall], stop <-chan struct{}) {
 // watch makes idleLooks looks, and reports false if it was stopped.
 func (w *watcher) watch(machines iter.Seq[MachineCall], stop <-chan struct{}) bool {
 	r := w.recorder
-	last, used := r.clock(), processTime()
+	last := r.clock()
+	usage := usageSince{last, processTime()}
 	timer := time.NewTimer(watchPeriod)
 	defer timer.Stop()
-	for range idleLooks {
+	for look := range idleLooks {
 		select {
 		case <-timer.C:
 		case <-stop:
 			return false
 		}
 		timer.Reset(watchPeriod)
-		now, nowUsed := r.clock(), processTime()
-		if gap := now.Sub(last); gap-watchPeriod >= r.journal.Notable() {
-			p := journal.Pause{Interval: journal.Interval{Start: now.UnixNano() - Instant(gap-watchPeriod), End: now.UnixNano()}, Load: -1}
-			if used >= 0 {
-				p.Load = float32(nowUsed-used) / float32(gap) / float32(runtime.GOMAXPROCS(0))
-			}
-			r.journal.AddPause(p)
+		now := r.clock()
+		if late := now.Sub(last) - watchPeriod; late >= r.journal.Notable() {
+			r.journal.AddPause(journal.Pause{Interval: journal.Interval{Start: now.UnixNano() - Instant(late), End: now.UnixNano()}, Load: usage.load(now)})
+		} else if look%looksPerUsage == looksPerUsage-1 {
+			usage.load(now)
 		}
-		last, used = now, nowUsed
+		last = now
 		w.look(machines, now.UnixNano())
 	}
 	return true
+}
+
+// A usageSince is the processor time that the process had used at some moment.
+type usageSince struct {
+	at   time.Time
+	used time.Duration
+}
+
+// load returns a [journal.Pause]'s Load since that moment, and moves the moment to now.
+func (u *usageSince) load(now time.Time) float32 {
+	before := *u
+	if *u = (usageSince{now, processTime()}); u.used < 0 {
+		return -1
+	}
+	return float32(u.used-before.used) / float32(max(1, now.Sub(before.at))) / float32(runtime.GOMAXPROCS(0))
 }
 
 func (w *watcher) look(machines iter.Seq[MachineCall], now Instant) {

@@ -4,6 +4,7 @@
 package observe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -58,7 +59,8 @@ func Open(cfg *host.Config, service string, log *slog.Logger) (*Telemetry, error
 	}
 	if cfg.MeterProvider = t.metrics; t.traces != nil {
 		if cfg.TracerProvider = t.traces; cfg.Sample == nil {
-			cfg.Sample = t.sampler.begins
+			// The variables have said how many traces are wanted.
+			cfg.Sample, cfg.DetailedTraces = t.sampler.begins, cmp.Or(cfg.DetailedTraces, -1)
 		}
 	}
 	return t, nil
