@@ -88,6 +88,7 @@ func open(cfg Config) (*Cluster, error) {
 	for _, s := range cfg.Spaces {
 		c.spaces[s.Kind] = newKeys(c, s)
 	}
+	h.Handle(doubtsCall, c.serveDoubts)
 	c.nameable = map[string]bool{}
 	for kind := range cfg.Host.Machines {
 		c.nameable[kind] = kind != directory.Kind && c.spaces[kind] == nil
@@ -119,6 +120,11 @@ func (c *Cluster) run(ctx context.Context, cfg Config) {
 	}
 	tasks.Go(func() { c.splitter.run(ctx, cfg.Spaces) })
 	tasks.Go(func() { c.controller.Run(ctx) })
+	for _, k := range c.spaces {
+		if k.coordinator != nil {
+			tasks.Go(func() { k.coordinator.Run(ctx) })
+		}
+	}
 	for peers.Sleep(ctx, c.host, refreshInterval) {
 		if err := c.directory.Refresh(ctx); err != nil {
 			c.log.Debug("The map of shards was not refreshed", "error", err)
@@ -161,5 +167,14 @@ func (c *Cluster) Replicas() int {
 func (c *Cluster) Close() error {
 	c.stop()
 	<-c.stopped
+	return c.closeHost()
+}
+
+func (c *Cluster) closeHost() error {
+	for _, k := range c.spaces {
+		if k.coordinator != nil {
+			k.coordinator.Close()
+		}
+	}
 	return c.host.Close()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/rafthost/raft-host/cluster/internal/directory"
 	"github.com/rafthost/raft-host/cluster/internal/directorypb"
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -74,6 +75,10 @@ type Space struct {
 	// of a key that it has split off, so that [Keys] can turn to the shard that has it.
 	// If Kind is the name of a [shard.Kind], the default knows [router.ErrWrongRange].
 	WrongRange func(result []byte) bool
+	// Transactions, unless nil, lets the shards take part in [Keys.Transact]. The state machine must
+	// keep the contract of package multishard, and report to this tracker. For package statedb, it is
+	// what DB.Transactions returns.
+	Transactions *multishard.Tracker
 }
 
 // RangeOf returns the range that a space's shard was created with.

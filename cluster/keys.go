@@ -9,9 +9,11 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/rafthost/raft-host/cluster/internal/coordinator"
 	"github.com/rafthost/raft-host/cluster/internal/directory"
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/base/kinds"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -23,11 +25,16 @@ type Keys struct {
 	kind    string
 	router  *router.Router
 	space   *Space
+	// coordinator is nil unless the space has transactions.
+	coordinator *coordinator.Coordinator
 }
 
 func newKeys(c *Cluster, s Space) *Keys {
 	k := &Keys{cluster: c, kind: s.Kind, space: &s}
 	k.router = router.New(k)
+	if s.Transactions != nil {
+		k.coordinator = coordinator.New(coordinator.Config{Host: c.host, Log: c.log, Directory: k, Tracker: s.Transactions, Patience: 2 * c.controller.Tick})
+	}
 	return k
 }
 
@@ -90,27 +97,30 @@ func (k *Keys) ready(ctx context.Context) error {
 	return errNoSpace(k.kind)
 }
 
-// checked turns a result that refuses a key into [router.ErrWrongRange].
+// checked turns a result that refuses a key into [router.ErrWrongRange] or [multishard.ErrLocked].
 func (k *Keys) checked(result []byte, err error) ([]byte, error) {
 	refuses := k.space.WrongRange
 	if refuses == nil {
-		refuses = k.typedWrongRange
+		refuses = func(result []byte) bool { return k.isTyped(result, router.ErrWrongRange) }
 	}
 	if err == nil && refuses(result) {
 		return nil, router.ErrWrongRange
 	}
+	if err == nil && k.coordinator != nil && k.isTyped(result, multishard.ErrLocked) {
+		return nil, multishard.ErrLocked
+	}
 	return result, err
 }
 
-// typedWrongRange leaves the results of a state machine over raw bytes alone. They may
+// isTyped leaves the results of a state machine over raw bytes alone. They may
 // be users' data that looks like a refusal, and a write would then run twice.
-func (k *Keys) typedWrongRange(result []byte) bool {
+func (k *Keys) isTyped(result []byte, reason shard.Rejection) bool {
 	const searched = 64 // A rejection begins with its reason.
-	if !bytes.Contains(result[:min(len(result), searched)], []byte(router.ErrWrongRange)) || !kinds.Declared(k.kind) {
+	if !bytes.Contains(result[:min(len(result), searched)], []byte(reason)) || !kinds.Declared(k.kind) {
 		return false
 	}
 	_, err := shard.Kind[struct{}, struct{}, struct{}, struct{}]{}.DecodeAnswer(result)
-	return errors.Is(err, router.ErrWrongRange)
+	return errors.Is(err, reason)
 }
 
 // Write applies a command, exactly once, on the shard that owns the key.
@@ -119,7 +129,9 @@ func (k *Keys) typedWrongRange(result []byte) bool {
 // given up in a way that [Space.WrongRange] knows.
 func (k *Keys) Write(ctx context.Context, key string, command []byte) (result []byte, err error) {
 	err = k.Do(ctx, key, func(ctx context.Context, s host.Shard, _ router.Target) (err error) {
-		result, err = k.checked(s.Write(ctx, command))
+		if result, err = k.checked(s.Write(ctx, command)); errors.Is(err, multishard.ErrLocked) {
+			result, err = k.checked(k.writeInTurn(ctx, key, command))
+		}
 		return err
 	})
 	return result, err
@@ -127,9 +139,11 @@ func (k *Keys) Write(ctx context.Context, key string, command []byte) (result []
 
 // Read runs a linearizable query on the shard that owns the key.
 func (k *Keys) Read(ctx context.Context, key string, query []byte) (result []byte, err error) {
-	err = k.Do(ctx, key, func(ctx context.Context, s host.Shard, _ router.Target) (err error) {
-		result, err = k.checked(s.Read(ctx, query))
-		return err
+	err = k.Do(ctx, key, func(ctx context.Context, s host.Shard, to router.Target) error {
+		return k.readInTurn(ctx, to.Shard, multishard.Lock{Key: key}, func(ctx context.Context) (err error) {
+			result, err = k.checked(s.Read(ctx, query))
+			return err
+		})
 	})
 	return result, err
 }
@@ -171,6 +185,7 @@ func gather[T any](ctx context.Context, k *Keys, start, end string, read func(co
 
 // A Request is any work on one shard. If the shard's answer is that it does not
 // own the keys, return [router.ErrWrongRange] to be run again on the one that does.
+// After [multishard.ErrLocked] it is run again on the same shard.
 type Request func(ctx context.Context, s host.Shard, to router.Target) error
 
 // Do runs a request on the shard that owns the key.
@@ -194,6 +209,11 @@ func (k *Keys) Each(ctx context.Context, start, end string, request Request) err
 
 func (k *Keys) send(request Request) router.Send {
 	return func(ctx context.Context, to router.Target) error {
-		return request(ctx, k.cluster.host.Shard(to.Shard), to)
+		s := k.cluster.host.Shard(to.Shard)
+		err := request(ctx, s, to)
+		if k.coordinator != nil && errors.Is(err, multishard.ErrLocked) {
+			return k.WhileLocked(ctx, to.Shard, func() error { return request(ctx, s, to) })
+		}
+		return err
 	}
 }

@@ -40,6 +40,9 @@ type Recovery struct {
 	// LostNames lists, by kind, the names of shards of which the host had no replica.
 	// They are free to be created again.
 	LostNames map[string][]string
+	// Settled lists the transactions that were in doubt, once for each shard that had voted. One is
+	// committed if the host had all its votes, or a shard that had committed it.
+	Settled []Doubt
 }
 
 // Recover is [Open] for a data directory that [host.Recover] has just written,
@@ -63,8 +66,11 @@ func Recover(ctx context.Context, cfg Config, held func(kind string) []router.Ra
 	if r.Failed, err = b.awaitApplied(ctx, held); err == nil {
 		err = b.recreateDirectory(ctx, held, collector.take(), &r)
 	}
+	if err == nil {
+		r.Settled, err = c.settleAll(ctx)
+	}
 	if err != nil {
-		return nil, Recovery{}, errors.Join(err, c.host.Close())
+		return nil, Recovery{}, errors.Join(err, c.closeHost())
 	}
 	c.start(cfg)
 	return c, r, nil

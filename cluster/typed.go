@@ -2,8 +2,10 @@ package cluster
 
 import (
 	"context"
+	"errors"
 
 	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -61,7 +63,16 @@ func BindKeys[C, R, Q, A any](kind shard.Kind[C, R, Q, A], c *Cluster) TypedKeys
 // Write has the shard that owns the key apply a command, once.
 func (t TypedKeys[C, R, Q, A]) Write(ctx context.Context, key string, command C) (result R, err error) {
 	err = t.keys.Do(ctx, key, func(ctx context.Context, s host.Shard, _ router.Target) (err error) {
-		result, err = host.Bind(t.kind, s).Write(ctx, command)
+		if result, err = host.Bind(t.kind, s).Write(ctx, command); !errors.Is(err, multishard.ErrLocked) {
+			return err
+		}
+		data, err := t.kind.EncodeCommand(command)
+		if err == nil {
+			data, err = t.keys.writeInTurn(ctx, key, data)
+		}
+		if err == nil {
+			result, err = t.kind.DecodeResult(data)
+		}
 		return err
 	})
 	return result, err
@@ -69,9 +80,11 @@ func (t TypedKeys[C, R, Q, A]) Write(ctx context.Context, key string, command C)
 
 // Read runs a linearizable query on the shard that owns the key.
 func (t TypedKeys[C, R, Q, A]) Read(ctx context.Context, key string, query Q) (answer A, err error) {
-	err = t.keys.Do(ctx, key, func(ctx context.Context, s host.Shard, _ router.Target) (err error) {
-		answer, err = host.Bind(t.kind, s).Read(ctx, query)
-		return err
+	err = t.keys.Do(ctx, key, func(ctx context.Context, s host.Shard, to router.Target) error {
+		return t.keys.readInTurn(ctx, to.Shard, multishard.Lock{Key: key}, func(ctx context.Context) (err error) {
+			answer, err = host.Bind(t.kind, s).Read(ctx, query)
+			return err
+		})
 	})
 	return answer, err
 }
@@ -80,7 +93,11 @@ func (t TypedKeys[C, R, Q, A]) Read(ctx context.Context, key string, query Q) (a
 // them all during a split, the query must name its part, and a state machine that no longer
 // has all of it must refuse.
 func (t TypedKeys[C, R, Q, A]) ReadAll(ctx context.Context, start, end string, query func(from, to string) Q) ([]A, error) {
-	return gather(ctx, t.keys, start, end, func(ctx context.Context, s host.Shard, to router.Target) (A, error) {
-		return host.Bind(t.kind, s).Read(ctx, query(to.From, to.To))
+	return gather(ctx, t.keys, start, end, func(ctx context.Context, s host.Shard, to router.Target) (answer A, err error) {
+		err = t.keys.readInTurn(ctx, to.Shard, multishard.Lock{Key: to.From, End: to.To, Range: true}, func(ctx context.Context) (err error) {
+			answer, err = host.Bind(t.kind, s).Read(ctx, query(to.From, to.To))
+			return err
+		})
+		return answer, err
 	})
 }

@@ -52,6 +52,9 @@ func (l *Log) Recording() bool { return l.limit != 0 }
 // Bounds returns the offsets at which the history starts and ends. The bytes before may be deleted.
 func (l *Log) Bounds() (oldest, head uint64) { return l.oldest, l.head.Offset }
 
+// Head returns the position after the last event.
+func (l *Log) Head() Position { return Position(l.head) }
+
 // checkOf hashes a command's place and time. The time tells apart two commands that have the
 // same place, as they can after writes were lost with a quorum.
 func checkOf(at shard.Stamp) uint32 {

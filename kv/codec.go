@@ -27,6 +27,7 @@ import (
 //
 //	typeScanRange   as typeScan, then end, reverse, detail, share
 //	typeCountRange  as typeCount, then prefix, from, end
+//	typeProgress    view, span, wait
 const (
 	typeTxn byte = iota + 1
 	typeTick
@@ -35,23 +36,29 @@ const (
 	typeScan
 	typeCount
 	typeLoad
+	// These are only parts of transactions across slots: see part.go.
+	typeFetch
+	typeStore
 )
 
 const (
 	typeScanRange byte = iota + 64
 	typeCountRange
+	typeProgress
 )
 
 // A reply starts with its status. That of a transaction goes on:
 //
 //	statusOK       time, n × (refusal, found, changed, version, N, expiry, value)
 //	statusRefused  refusal, guard, version
+//	statusLocked   the number of a lockedError
 const (
 	statusOK byte = iota
 	statusRefused
 	statusWrongRange
 	statusOverdue
 	statusNoRoom
+	statusLocked
 )
 
 var (
@@ -134,15 +141,35 @@ type view struct {
 	stale bool
 	// room, unless zero, limits a transaction's reply to 1<<room bytes.
 	room byte
+	// These need level 2. A query passes the locks whose numbers are above passes, unless that is
+	// zero. A command belongs to a sequence, unless that is zero.
+	passes, sequence uint64
 }
 
+// A view's flags are its room, between these.
+const flagStale, flagPasses, flagSequence = 1, 1 << 6, 1 << 7
+
 func (v view) appendTo(b []byte) []byte {
-	return append(appendNumbers(b, uint64(v.now)), v.room<<1|bit(v.stale))
+	b = append(appendNumbers(b, uint64(v.now)), v.room<<1|bit(v.stale)|bit(v.passes != 0)*flagPasses|bit(v.sequence != 0)*flagSequence)
+	if v.passes != 0 {
+		b = appendNumbers(b, v.passes)
+	}
+	if v.sequence != 0 {
+		b = appendNumbers(b, v.sequence)
+	}
+	return b
 }
 
 func (d *decoder) view() view {
 	now, flags := d.time(), d.byte()
-	return view{now: now, stale: flags&1 != 0, room: flags >> 1}
+	v := view{now: now, stale: flags&flagStale != 0, room: flags % flagPasses >> 1}
+	if flags&flagPasses != 0 {
+		v.passes = d.Uint()
+	}
+	if flags&flagSequence != 0 {
+		v.sequence = d.Uint()
+	}
+	return v
 }
 
 // expiryCutoff returns the time by which keys are absent.
@@ -154,7 +181,7 @@ func (v view) expiryCutoff(clock int64) int64 {
 }
 
 func encodeTxn(t *ops.Txn, v view) []byte {
-	size := 16
+	size := 24
 	for i := range t.Guards {
 		size += 16 + len(t.Guards[i].Key)
 	}
@@ -218,6 +245,8 @@ func (d *decoder) status() error {
 		return errOverdue
 	case statusNoRoom:
 		return errNoRoom
+	case statusLocked:
+		return lockedError{d.Uint()}
 	case statusRefused:
 		refusal, guard, version := ops.Refusal(d.byte()), d.upTo(ops.MaxOps), d.Uint()
 		if err := d.finish(); err != nil {

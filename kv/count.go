@@ -7,9 +7,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/shard"
 )
 
 // countKeys and countBytes bound one count query, which holds up its shard.
@@ -49,10 +49,10 @@ func (s *Store) count(ctx context.Context, slots span, keys ops.Range) (int64, e
 		}
 	}
 	var total atomic.Int64
-	err := s.each(ctx, slots, func(ctx context.Context, s host.Shard, slots span) error {
+	err := s.each(ctx, slots, func(ctx context.Context, id shard.ID, slots span) error {
 		var sum uint64
 		for q, more := (countQuery{span: slots, keys: keys}), true; more; {
-			d, err := query(ctx, s, false, func(v view) []byte { return q.encode(kind, v) })
+			d, err := s.query(ctx, id, false, func(v view) []byte { return q.encode(kind, v) })
 			if err != nil {
 				return err
 			}
@@ -149,6 +149,9 @@ func (m *machine) count(d *decoder, kind byte, v view) ([]byte, error) {
 	q := d.countQuery(kind)
 	if err := d.finish(); err != nil || !m.covers(q.span) {
 		return []byte{statusWrongRange}, err
+	}
+	if m.hasLocks() && m.blocksRead(intervalOf(q.keys).lock(), v) {
+		return m.lockedRead(), nil
 	}
 	var t countReply
 	var err error

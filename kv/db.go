@@ -12,6 +12,7 @@ import (
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/multishard"
 )
 
 // Kind names the store's key space and state machine.
@@ -34,6 +35,8 @@ type DB struct {
 	disk   *pebbledb.DB
 	pebble *pebble.DB
 	sweeps schedule
+	// transactions has the replicas that take part in one across slots.
+	transactions multishard.Tracker
 
 	indexing indexing
 	sizes    sizeHints
@@ -82,7 +85,7 @@ func (db *DB) Space(shards int) (cluster.Space, error) {
 	if shards < 1 || shards > ops.Slots {
 		return cluster.Space{}, fmt.Errorf("the store has from 1 to %d shards, not %d", ops.Slots, shards)
 	}
-	space := cluster.Space{Kind: Kind, Machine: db.openMachine, Oversized: db.oversized}
+	space := cluster.Space{Kind: Kind, Machine: db.openMachine, Oversized: db.oversized, Transactions: &db.transactions}
 	for i := 1; i < shards; i++ {
 		space.Splits = append(space.Splits, ops.SlotKey(i*ops.Slots/shards))
 	}

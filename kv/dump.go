@@ -13,6 +13,7 @@ import (
 	"github.com/rafthost/raft-host/internal/base/backoff"
 	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -40,6 +41,11 @@ func (s *Store) Dump(ctx context.Context, id shard.ID, w io.Writer) (index uint6
 			return 0, fmt.Errorf("%w: this host has no replica of shard %d", shard.ErrNotFound, id)
 		}
 		if barrier == nil {
+			if s.host.Level() >= acrossLevel {
+				if _, _, err := s.progressOf(ctx, id, span{}, true); err != nil {
+					return 0, err
+				}
+			}
 			barrier = s.host.Shard(id).Submit(ctx, []byte{typeTick})
 			if _, err := barrier.Wait(); err != nil {
 				return 0, err
@@ -200,14 +206,14 @@ func (s *Store) Load(ctx context.Context, part []byte) error {
 		return fmt.Errorf("%w: not a part of a dump: %w", ops.ErrInvalid, err)
 	}
 	pairs = append(pairs, pair{start: len(body)})
-	return s.each(ctx, d.state.span, func(ctx context.Context, to host.Shard, slots span) error {
+	return s.each(ctx, d.state.span, func(ctx context.Context, id shard.ID, slots span) error {
 		command := appendNumbers(slots.appendTo([]byte{typeLoad}), d.state.version+versionGap)
 		for i, p := range pairs[:len(pairs)-1] {
 			if slots.holds(p.slot) {
 				command = append(command, body[p.start:pairs[i+1].start]...)
 			}
 		}
-		_, err := replyOf(to.Write(ctx, command))
+		_, err := replyOf(s.host.Shard(id).Write(ctx, command))
 		return err
 	})
 }
@@ -216,6 +222,12 @@ func (m *machine) load(d *decoder) ([]byte, error) {
 	part, version := d.span(), d.Uint()
 	if d.err() != nil || !m.covers(part) {
 		return []byte{statusWrongRange}, d.err()
+	}
+	for pairs := *d; m.hasLocks() && pairs.More(); pairs.Bytes() {
+		key := pairs.Bytes()
+		if len(key) >= slotKeyBytes && key[0] == prefixData && m.participant.Blocks(multishard.Lock{Key: string(key[slotKeyBytes:]), Write: true}) {
+			return m.lockedWrite(0), nil
+		}
 	}
 	m.version = max(m.version, version)
 	if m.history != nil {

@@ -21,7 +21,7 @@ func (m *machine) recording() bool { return m.history != nil && m.history.Record
 
 // emitChange records what a transaction does to a key, before that is staged.
 func (m *machine) emitChange(stored []byte, c *change) error {
-	if due := m.sweep.due; due != 0 && due <= m.clock {
+	if due := m.sweep.due; due != 0 && due <= m.clock && !c.alive {
 		// The key may have expired with no sweep since, and that comes first.
 		if err := m.getRecord(stored, func(r record) { m.emitIfExpired(c.key, r) }); err != nil {
 			return err
@@ -31,6 +31,9 @@ func (m *machine) emitChange(stored []byte, c *change) error {
 		m.emit(ops.EventDelete, c.op, c.key, record{version: m.version})
 	} else {
 		m.emit(ops.EventPut, c.op, c.key, c.record)
+	}
+	if c.version != 0 && c.expiredBy(m.history.since) { // it was prepared before the history began, so no sweep will
+		m.emit(ops.EventExpire, 0, c.key, record{version: c.version, expires: c.expires})
 	}
 	return nil
 }

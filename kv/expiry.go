@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -117,6 +118,11 @@ func (m *machine) sweepSlots(x *execution, recording bool) error {
 			}
 			// An entry that no longer holds leaves its key to the one that does.
 			holds := stored.expires == expires
+			if holds && m.hasLocks() && m.participant.Blocks(multishard.Lock{Key: string(x.key[slotKeyBytes:])}) {
+				// A transaction may yet renew the key, so it is left for a later sweep.
+				s.passDue, ok = earliest(s.passDue, expires), it.Next()
+				continue
+			}
 			if !recording || holds && m.owesEvent(stored) {
 				if budget--; budget < 0 {
 					return nil

@@ -16,6 +16,7 @@ import (
 //	'h' shard:8 end:8          the piece of the shard's history of events that ends at that offset
 //	's' shard:8 0x00           shardState, applied index, earliest expiry, history if it has one
 //	's' shard:8 0x01 slot:4    the host's mark
+//	't' shard:8 name           a pair of the shard's multishard.Participant
 //	'w' slot:2 bucket:1        last version at which a key of the bucket was deleted or given an expiry
 //	'x' slot:2 expiry:8 key    (empty)
 //	'y' shard:8                the 'd' key at which building the shard's index goes on; empty once it is whole
@@ -35,6 +36,8 @@ const (
 	prefixExpiry  = 'x'
 	prefixBuild   = 'y'
 	prefixIndex   = 'z'
+
+	prefixParticipant = 't'
 
 	formatPlain   = "1"
 	formatIndexed = "2"
@@ -67,8 +70,10 @@ const (
 	partEnd
 )
 
+func appendShardID(b []byte, id shard.ID) []byte { return binary.BigEndian.AppendUint64(b, uint64(id)) }
+
 func appendShardKey(b []byte, id shard.ID, part byte) []byte {
-	return append(binary.BigEndian.AppendUint64(append(b, prefixShard), uint64(id)), part)
+	return append(appendShardID(append(b, prefixShard), id), part)
 }
 
 // A span is a run of slots, as one generation of a shard owns them.

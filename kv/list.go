@@ -94,6 +94,17 @@ func (l *listing) stopAt(key []byte, reverse bool) {
 	}
 }
 
+// covered returns the keys that the listing says are present or absent.
+func (l *listing) covered(q *listQuery) interval {
+	keys := intervalOf(q.keys)
+	if len(l.next) > 0 && q.reverse {
+		keys.from = l.next
+	} else if len(l.next) > 0 {
+		keys.end = l.next
+	}
+	return keys
+}
+
 func (l *listing) encode() []byte {
 	b := appendNumbers(appendBytes([]byte{statusOK}, l.next), uint64(len(l.entries)))
 	for _, e := range l.entries {
@@ -149,6 +160,9 @@ func (m *machine) scan(d *decoder, kind byte, v view) ([]byte, error) {
 		l, err = m.listByIndex(&q, v)
 	default:
 		l, err = m.listBySlots(&q, v)
+	}
+	if err == nil && m.hasLocks() && m.blocksRead(l.covered(&q).lock(), v) {
+		return m.lockedRead(), nil
 	}
 	if err != nil || slices.ContainsFunc(l.entries, func(e listed) bool { return e.Expires != 0 && e.Expires <= v.now }) {
 		return []byte{statusOverdue}, err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -23,6 +24,9 @@ type machine struct {
 	sweep    sweepState
 	keyIndex keyIndex
 	history  *history
+	// participant is nil until the shard has had a transaction across slots. A readView has frozenLocks in its place.
+	participant *multishard.Participant
+	frozenLocks *multishard.Frozen
 	// childSlots is set from a split until its commit.
 	childSlots *childSlots
 	// holding is set once the replica is known to hold its slots.
@@ -49,6 +53,9 @@ func (db *DB) open(id shard.ID, initial span) (*machine, error) {
 	}
 	if c.found {
 		m.shardState, m.sweep.due, m.history = c.shardState, c.due, c.history
+		if err := m.loadParticipant(); err != nil {
+			return nil, err
+		}
 	}
 	if m.sweep.due != 0 {
 		m.scheduleSweep()
@@ -138,8 +145,7 @@ func (m *machine) apply(x *execution, c *shard.Command) ([]byte, error) {
 	d := newDecoder(c.Data)
 	switch d.byte() {
 	case typeTxn:
-		d.view()
-		return x.run(&d, view{}, true)
+		return x.run(&d, view{sequence: d.view().sequence}, true)
 	case typeTick:
 		return []byte{statusOK}, d.finish()
 	case typeSweep:
@@ -152,10 +158,13 @@ func (m *machine) apply(x *execution, c *shard.Command) ([]byte, error) {
 		if err := d.finish(); err != nil || !m.covers(part) {
 			return []byte{statusWrongRange}, err
 		}
-		m.version++
-		m.flushed = m.version
-		m.emitFlush(part)
-		return []byte{statusOK}, errors.Join(m.clear(part), m.keyIndex.drop())
+		if m.participant.Blocks(allKeys) {
+			return m.lockedWrite(0), nil
+		}
+		return []byte{statusOK}, m.flush(part)
+	}
+	if multishard.IsRequest(c.Data) {
+		return m.ensureParticipant().Apply(partMachine{x}, c.Data, stampOf(c))
 	}
 	if ok, err := m.ApplyFeed(c.Data, stampOf(c)); ok {
 		return nil, err
@@ -163,9 +172,19 @@ func (m *machine) apply(x *execution, c *shard.Command) ([]byte, error) {
 	return nil, errMalformed
 }
 
+func (m *machine) flush(part span) error {
+	m.version++
+	m.flushed = m.version
+	m.emitFlush(part)
+	return errors.Join(m.clear(part), m.keyIndex.drop())
+}
+
 func (m *machine) Query(query []byte) ([]byte, error) {
 	if err := m.db.Err(); err != nil {
 		return nil, err
+	}
+	if multishard.IsRequest(query) {
+		return m.participant.Query(partMachine{&execution{m: m}}, query), nil
 	}
 	d := newDecoder(query)
 	switch kind, v := d.byte(), d.view(); kind {
@@ -181,6 +200,8 @@ func (m *machine) Query(query []byte) ([]byte, error) {
 		return m.scan(&d, kind, v)
 	case typeCount, typeCountRange:
 		return m.count(&d, kind, v)
+	case typeProgress:
+		return m.progress(&d, v)
 	}
 	return nil, errMalformed
 }
@@ -194,6 +215,7 @@ func (m *machine) Commit(mark shard.Mark) error {
 	}
 	var key [16]byte
 	err := errors.Join(
+		m.stageParticipant(m.id, m.participant),
 		m.stageState(m.id, &m.shardState, m.history, mark.Index),
 		m.set(binary.BigEndian.AppendUint32(appendShardKey(key[:0], m.id, partMarks), mark.Slot), mark.Data, nil))
 	if err != nil {
@@ -247,9 +269,10 @@ func (m *machine) Sync(index uint64) error {
 func (m *machine) Destroy() error {
 	m.discard()
 	m.cancelSweeps()
+	m.dropParticipant()
 	// A parent may be handing over slots right now. Its host then destroys them anew.
 	held, ok := m.db.slotOwners.of(m.id)
-	err := errors.Join(m.deleteRange(m.ownKeys(partState, partEnd)), m.deleteRange(historyBounds(m.id)), m.keyIndex.drop())
+	err := errors.Join(m.deleteRange(m.ownKeys(partState, partEnd)), m.deleteRange(historyBounds(m.id)), m.deleteRange(participantBounds(m.id)), m.keyIndex.drop())
 	if ok {
 		err = errors.Join(err, m.clear(held))
 	}

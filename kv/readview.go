@@ -3,6 +3,7 @@ package kv
 import (
 	"context"
 
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -20,7 +21,11 @@ func (v view) isShort() bool { return v.room != 0 && v.room <= shortRoom }
 // IsLong sends scans, counts, and reads of many keys or of large values to a view.
 func (m *machine) IsLong(query []byte) bool {
 	d := newDecoder(query)
-	return d.byte() != typeTxn || !d.view().isShort() || len(query) > shortQueryBytes
+	kind := d.byte()
+	if kind == typeProgress || multishard.IsRequest(query) {
+		return false
+	}
+	return kind != typeTxn || !d.view().isShort() || len(query) > shortQueryBytes
 }
 
 // A readView is a copy of a machine that reads from a snapshot of the database.
@@ -30,7 +35,7 @@ func (m *machine) View() (shard.View, error) {
 	if err := m.db.Err(); err != nil {
 		return nil, err
 	}
-	v := &readView{machine{db: m.db, id: m.id, shardState: m.shardState, keyIndex: m.keyIndex}}
+	v := &readView{machine{db: m.db, id: m.id, shardState: m.shardState, keyIndex: m.keyIndex, frozenLocks: m.participant.Freeze()}}
 	v.machine.frozen = m.pebble.NewSnapshot()
 	v.machine.keyIndex.staged = &v.machine.staged
 	return v, nil

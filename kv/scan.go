@@ -15,6 +15,7 @@ import (
 
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -30,8 +31,8 @@ const (
 	pageBytes = ops.MaxPageBytes - ops.MaxKeyBytes - 1<<10
 )
 
-// Scan returns one page of keys in bytewise order, or its reverse. Each shard's part is
-// linearizable, but the page is not of one instant. For an End or Reverse the cluster
+// Scan returns one page of keys in bytewise order, or its reverse. Each key is read
+// linearizably, but the page is not of one instant. For an End or Reverse the cluster
 // must be at level 2, or the error is [shard.ErrNeedsUpgrade].
 func (s *Store) Scan(ctx context.Context, scan ops.Scan) (_ ops.Page, err error) {
 	ctx, end := s.host.Span(ctx, "scan")
@@ -144,10 +145,10 @@ func (p *part) rest(entries, bytes int) listQuery {
 
 func (g *merge) list(ctx context.Context, all listQuery) error {
 	var mu sync.Mutex
-	return g.store.each(ctx, all.span, func(ctx context.Context, s host.Shard, slots span) error {
+	return g.store.each(ctx, all.span, func(ctx context.Context, id shard.ID, slots span) error {
 		q := all
 		q.span = slots
-		d, err := query(ctx, s, g.scan.Stale, func(v view) []byte { return q.encode(g.kind, v) })
+		d, err := g.store.query(ctx, id, g.scan.Stale, func(v view) []byte { return q.encode(g.kind, v) })
 		if err != nil {
 			return err
 		}
@@ -238,9 +239,16 @@ func (g *merge) fetch(ctx context.Context, e *listed) error {
 // Flush deletes every key, atomically in each shard but not across them.
 func (s *Store) Flush(ctx context.Context) error {
 	var begun atomic.Bool
-	err := s.each(ctx, span{last: ops.Slots - 1}, func(ctx context.Context, s host.Shard, slots span) error {
+	err := s.each(ctx, span{last: ops.Slots - 1}, func(ctx context.Context, id shard.ID, slots span) error {
 		begun.Store(true)
-		_, err := replyOf(s.Write(ctx, slots.appendTo([]byte{typeFlush})))
+		command := slots.appendTo([]byte{typeFlush})
+		if _, err := replyOf(s.host.Shard(id).Write(ctx, command)); !errors.Is(err, multishard.ErrLocked) {
+			return err
+		}
+		outcome, err := s.keys.Transact(ctx, multishard.Transaction{Parts: []multishard.Part{{Key: ops.SlotKey(slots.first), Command: command}}})
+		if err == nil {
+			_, err = replyOf(outcome.Results[0], nil)
+		}
 		return err
 	})
 	if err != nil && begun.Load() && !errors.Is(err, shard.ErrOutcomeUnknown) {
@@ -250,28 +258,36 @@ func (s *Store) Flush(ctx context.Context) error {
 }
 
 // each runs a request on every shard that owns some of the slots.
-func (s *Store) each(ctx context.Context, slots span, request func(context.Context, host.Shard, span) error) error {
-	return s.keys.Each(ctx, ops.SlotKey(slots.first), ops.SlotKey(slots.last+1), func(ctx context.Context, s host.Shard, to router.Target) error {
+func (s *Store) each(ctx context.Context, slots span, request func(context.Context, shard.ID, span) error) error {
+	return s.keys.Each(ctx, ops.SlotKey(slots.first), ops.SlotKey(slots.last+1), func(ctx context.Context, _ host.Shard, to router.Target) error {
 		first, last := ops.SlotSpan(to.From, to.To)
-		return request(ctx, s, span{first, last, to.Generation})
+		return request(ctx, to.Shard, span{first, last, to.Generation})
 	})
 }
 
-// query reads from a shard. If it meets an overdue key, it commits the time and
-// reads by the shard's clock alone.
-func query(ctx context.Context, s host.Shard, stale bool, encode func(view) []byte) (*decoder, error) {
-	read := s.Read
+// query reads from a shard. If it meets an overdue key, it commits the time and reads by the
+// shard's clock alone. If it meets a lock, it waits for those that the shard had then.
+func (s *Store) query(ctx context.Context, id shard.ID, stale bool, encode func(view) []byte) (d *decoder, err error) {
+	from, v := s.host.Shard(id), view{now: time.Now().UnixMilli(), stale: stale}
 	if stale {
-		read = s.ReadStale
+		return replyOf(from.ReadStale(ctx, encode(v)))
 	}
-	d, err := replyOf(read(ctx, encode(view{now: time.Now().UnixMilli(), stale: stale})))
-	if !errors.Is(err, errOverdue) {
-		return d, err
+	read := func() (err error) {
+		if d, err = replyOf(from.Read(ctx, encode(v))); !errors.Is(err, errOverdue) {
+			return err
+		}
+		if _, err = from.Write(ctx, []byte{typeTick}); err == nil {
+			v.now = 0
+			d, err = replyOf(from.Read(ctx, encode(v)))
+		}
+		return err
 	}
-	if _, err := s.Write(ctx, []byte{typeTick}); err != nil {
-		return nil, err
+	err = read()
+	if locked, ok := isLocked(err); ok {
+		v.passes = locked.number
+		err = s.keys.WhileLocked(ctx, id, read)
 	}
-	return replyOf(s.Read(ctx, encode(view{})))
+	return d, err
 }
 
 func replyOf(reply []byte, err error) (*decoder, error) {

@@ -10,12 +10,14 @@ import (
 
 	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/shard"
 )
 
 // A snapshot is a list of pairs, each part after its length as a uvarint:
 //
 //	snapshotMagic, shardState
+//	't' name, value             for each pair of the participant, in order
 //	stored key, stored value    for each 'd' key that is live or owes an event, and each 'w' key, in order
 //	'h', history                if the shard was ever watched
 //	'h' end:8, bytes            for each piece of its history
@@ -49,6 +51,9 @@ func (m *machine) Snapshot() (shard.Snapshot, error) {
 func (s *snapshot) WriteTo(w io.Writer) (int64, error) {
 	return pebbledb.WritePairs(w, func(pair func(key, value []byte) error) error {
 		err := pair([]byte(snapshotMagic), s.state.appendTo(nil))
+		if err == nil && s.id != 0 {
+			err = eachParticipantPair(s.Snapshot, s.id, func(name, value []byte) error { return pair(append([]byte{prefixParticipant}, name...), value) })
+		}
 		for _, prefix := range []byte{prefixData, prefixStamp} {
 			if err == nil {
 				err = s.each(prefix, pair)
@@ -87,7 +92,7 @@ func (s *snapshot) each(prefix byte, pair func(key, value []byte) error) error {
 // Restore leaves its last batch, and the shard's index, to the Commit that follows.
 func (m *machine) Restore(r io.Reader) error {
 	m.discard()
-	if err := m.restore(newPairReader(r)); err != nil {
+	if err := m.restore(newSnapshotReader(r)); err != nil {
 		return fmt.Errorf("restoring shard %d: %w", m.id, err)
 	}
 	return nil
@@ -113,8 +118,11 @@ func (m *machine) restore(p *pebbledb.PairReader) error {
 			return err
 		}
 		restore := m.restorePair
-		if p.Key[0] == prefixHistory {
+		switch p.Key[0] {
+		case prefixHistory:
 			restore = m.restoreHistory
+		case prefixParticipant:
+			restore = m.restoreParticipant
 		}
 		if err := restore(p.Key, p.Value); err != nil {
 			return err
@@ -136,8 +144,11 @@ func (m *machine) reset(state shardState) error {
 	}
 	held, _ := m.db.slotOwners.of(m.id)
 	m.shardState, m.sweep, m.history = state, sweepState{changed: true}, nil
+	m.dropParticipant()
 	// Written by itself, because clearing makes the batch an indexed one.
-	if err := errors.Join(m.clear(held), m.deleteRange(historyBounds(m.id)), m.keyIndex.reset(), m.stageState(m.id, &state, nil, 0)); err != nil {
+	err := errors.Join(
+		m.clear(held), m.deleteRange(historyBounds(m.id)), m.deleteRange(participantBounds(m.id)), m.keyIndex.reset(), m.stageState(m.id, &state, nil, 0))
+	if err != nil {
 		return err
 	}
 	if err := m.write(); err != nil || held == state.span {
@@ -151,6 +162,9 @@ func (m *machine) reset(state shardState) error {
 }
 
 func (m *machine) restorePair(key, value []byte) error {
+	if len(value) > maxStoredValue {
+		return errMalformed
+	}
 	if len(key) < slotKeyBytes || key[0] != prefixData && key[0] != prefixStamp || !m.holds(slotOf(key)) {
 		return errors.New("the snapshot has a key outside the shard's range")
 	}
@@ -170,4 +184,9 @@ func (m *machine) restorePair(key, value []byte) error {
 
 func newPairReader(r io.Reader) *pebbledb.PairReader {
 	return pebbledb.NewPairReader(r, maxStoredKey, maxStoredValue)
+}
+
+// newSnapshotReader leaves room for the participant's pairs, which a dump does not have.
+func newSnapshotReader(r io.Reader) *pebbledb.PairReader {
+	return pebbledb.NewPairReader(r, maxStoredKey, multishard.MaxRecordBytes)
 }

@@ -71,6 +71,11 @@ func (m *machine) Split(child shard.Info) (shard.Snapshot, error) {
 		childHistory.Log = m.history.Split(r)
 		m.history.sweepSlot, m.sweep.inPass = 0, false
 	}
+	if m.participant != nil {
+		if err := m.stageParticipant(child.ID, m.participant.Split(r.Start)); err != nil {
+			return nil, err
+		}
+	}
 	return childSnapshotOf(state), errors.Join(m.stageState(child.ID, &state, childHistory, 0), m.keyIndex.drop())
 }
 
@@ -94,7 +99,7 @@ func (m *machine) inherit(state shardState) error {
 		return errors.New("the keys that its parent left it are gone")
 	}
 	m.shardState, m.sweep, m.history = state, sweepState{due: c.due, changed: true}, c.history
-	return m.keyIndex.drop()
+	return errors.Join(m.loadParticipant(), m.keyIndex.drop())
 }
 
 // Split makes a slot the first of its shard, as [cluster.Keys.Split] does, and

@@ -1,11 +1,13 @@
 package kv
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rafthost/raft-host/cluster"
@@ -27,6 +29,8 @@ type Store struct {
 	stop    context.CancelFunc
 	sweeper sync.WaitGroup
 	room    readBudget
+	// sequence is the number of the last [Sequence].
+	sequence atomic.Uint64
 }
 
 // NewStore returns the store of a cluster that was opened with db's [DB.Space].
@@ -58,10 +62,15 @@ type Pending struct {
 	sinceOf shard.ID
 	logged  bool
 	local   bool // this host should have a replica of the shard
-	view    view // of a read that is not logged
+	writes  bool
+	oneKey  bool
+	waiting bool // for a lock
+	view    view // of a read that is not logged, or else only a sequence
 	first   *host.Pending
 	outcome ops.Outcome
 	err     error
+	// across, for a transaction on several slots, is closed once it has its outcome.
+	across chan struct{}
 }
 
 // Submit starts a transaction, and once the cluster is ready does not block. It
@@ -69,17 +78,31 @@ type Pending struct {
 // must call [Pending.Wait].
 //
 // Writes and [ops.Ordered] reads that are submitted on one host to one shard,
-// without an ID, take effect in that order, unless the shard is split meanwhile:
-// for that there is [Store.SubmitBy]. Past the host's bounds on requests in flight,
+// without an ID, take effect in that order, unless the shard is split meanwhile, or
+// a transaction across slots has locked a key: for that there is [Sequence]. Past the host's bounds on requests in flight,
 // the error is [shard.ErrBusy].
 func (s *Store) Submit(ctx context.Context, txn ops.Txn) *Pending { return s.SubmitBy(ctx, nil, txn) }
 
 // SubmitBy is Submit with the first attempt routed by m, a map of the store's
 // key space, or by the newest if m is nil. Transactions that share a map, and are
-// waited for in order, keep that order in a slot even if the slot changes shard.
+// waited for in order, keep that order in a slot even if the slot changes shard,
+// though not past a lock.
 func (s *Store) SubmitBy(ctx context.Context, m *router.Map, txn ops.Txn) *Pending {
+	return s.submit(ctx, m, 0, &txn)
+}
+
+func (s *Store) submit(ctx context.Context, m *router.Map, sequence uint64, txn *ops.Txn) *Pending {
+	slot, several, err := txn.FirstSlot()
+	if err != nil {
+		return &Pending{err: err}
+	} else if several {
+		return s.submitAcross(ctx, txn)
+	}
 	p := &Pending{}
-	if p.err = s.prepare(ctx, m, p, &txn); p.err == nil && !p.view.stale {
+	if txn.ID == (shard.RequestID{}) {
+		p.view.sequence = sequence
+	}
+	if p.err = s.prepare(ctx, m, p, txn, slot); p.err == nil && !p.view.stale {
 		p.first = p.submit(s.host.Shard(p.outcome.Shard))
 	}
 	return p
@@ -87,8 +110,14 @@ func (s *Store) SubmitBy(ctx context.Context, m *router.Map, txn ops.Txn) *Pendi
 
 // Do runs a transaction. It waits out [shard.ErrBusy].
 func (s *Store) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
+	slot, several, err := txn.FirstSlot()
+	if err != nil {
+		return ops.Outcome{}, err
+	} else if several {
+		return s.doAcross(ctx, new(txn))
+	}
 	var p Pending
-	if err := s.prepare(ctx, nil, &p, &txn); err != nil {
+	if err := s.prepare(ctx, nil, &p, &txn, slot); err != nil {
 		return ops.Outcome{}, err
 	}
 	defer p.end()
@@ -103,11 +132,7 @@ func (s *Store) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
 	}
 }
 
-func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops.Txn) error {
-	slot, err := txn.Check()
-	if err != nil {
-		return err
-	}
+func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops.Txn, slot int) (err error) {
 	if m == nil {
 		if m, err = s.currentMap(ctx); err != nil {
 			return err
@@ -117,7 +142,8 @@ func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops
 		return err
 	}
 	p.store, p.ctx, p.key = s, ctx, ops.SlotKey(slot)
-	p.logged = txn.Consistency == ops.Ordered || txn.Writes()
+	p.writes = txn.Writes()
+	p.logged = txn.Consistency == ops.Ordered || p.writes
 	owner := m.Find(p.key)
 	if !s.cluster.HasRoom(owner.Hosts...) && slices.ContainsFunc(txn.Ops, grows) {
 		return ops.ErrLowDisk
@@ -126,6 +152,7 @@ func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops
 	if p.logged {
 		p.id, p.sinceOf = txn.ID, txn.SinceShard
 	} else {
+		p.oneKey = hasOneKey(txn)
 		p.view = view{now: time.Now().UnixMilli(), stale: txn.Consistency == ops.Stale, room: s.room.enter(s.Cost(txn))}
 	}
 	if p.request = encodeTxn(txn, p.view); len(p.request) > shard.MaxCommandBytes {
@@ -133,6 +160,19 @@ func (s *Store) prepare(ctx context.Context, m *router.Map, p *Pending, txn *ops
 		return fmt.Errorf("%w: it has %d bytes, and the limit is 9 MiB", ops.ErrTxnTooLarge, len(p.request))
 	}
 	return nil
+}
+
+func hasOneKey(txn *ops.Txn) bool {
+	var first []byte
+	n := 0
+	for key := range eachLock(txn) {
+		if n++; n == 1 {
+			first = key
+		} else if !bytes.Equal(key, first) {
+			return false
+		}
+	}
+	return true
 }
 
 func grows(o ops.Op) bool {
@@ -155,7 +195,9 @@ func (s *Store) currentMap(ctx context.Context) (*router.Map, error) {
 // Wait returns the transaction's outcome. One goroutine at a time may call it.
 // The results' values must not be changed.
 func (p *Pending) Wait() (ops.Outcome, error) {
-	if p.err == nil && p.request != nil {
+	if p.across != nil {
+		<-p.across
+	} else if p.err == nil && p.request != nil {
 		p.err = p.complete()
 		p.end()
 	}
@@ -209,9 +251,16 @@ func (p *Pending) attempt(s host.Shard) error {
 		return p.attempt(s)
 	} else if errors.Is(err, errNoRoom) {
 		return p.attemptLarge(s)
+	} else if locked, ok := isLocked(err); ok && (!p.waiting || p.logged) {
+		return p.attemptLocked(s, locked)
 	} else if err != nil {
 		return err
 	}
+	return p.decode(&d)
+}
+
+// decode reads a reply after its status.
+func (p *Pending) decode(d *decoder) error {
 	p.outcome.Time = d.time()
 	p.outcome.Results = make([]ops.Result, d.upTo(ops.MaxOps))
 	for i := range p.outcome.Results {
@@ -226,12 +275,21 @@ func (p *Pending) attempt(s host.Shard) error {
 // attemptLarge repeats a read with no limit on its reply.
 func (p *Pending) attemptLarge(s host.Shard) error {
 	large := *p
-	large.view.room = 0
-	header := large.view.appendTo([]byte{typeTxn})
-	large.request = append(header, p.request[len(header):]...)
+	large.setView(func(v *view) { v.room = 0 })
+	large.waiting = true // a wait for a lock must not take the turn of a large read
 	err := p.store.room.runUnbounded(p.ctx, func() error { return large.attempt(s) })
+	if locked, ok := isLocked(err); ok && !p.waiting {
+		return p.attemptLocked(s, locked)
+	}
 	p.outcome = large.outcome
 	return err
+}
+
+func (p *Pending) setView(change func(*view)) {
+	d := newDecoder(p.request[1:])
+	d.view()
+	change(&p.view)
+	p.request = append(p.view.appendTo([]byte{typeTxn}), d.Unread()...)
 }
 
 func (p *Pending) exchange(s host.Shard) ([]byte, error) {

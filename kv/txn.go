@@ -40,6 +40,8 @@ type execution struct {
 	key       []byte
 	reply     []byte
 	entry     entryLoad
+	// fetched, unless nil, has every key that the transaction uses, in place of the machine.
+	fetched map[string]fetchedKey
 }
 
 // entryLoad is what one log entry has produced. It takes no account of commits,
@@ -99,6 +101,9 @@ type change struct {
 	txnRecord
 	// op is the last operation that changed the key, leaving out a Renew unless there was no other.
 	op ops.Kind
+	// alive reports that a transaction across slots found the key present, so it does not count as
+	// expired when that commits.
+	alive bool
 }
 
 var executions = sync.Pool{New: func() any { return new(execution) }}
@@ -133,9 +138,15 @@ func (x *execution) run(d *decoder, v view, mayWrite bool) (reply []byte, err er
 	if !x.m.holds(x.slot) {
 		return []byte{statusWrongRange}, nil
 	}
-	x.time, x.now, x.version = v.expiryCutoff(x.m.clock), v.now, x.m.version
-	x.short = v.isShort()
-	x.touched, x.broken, x.changes, x.byKey = 0, false, x.changes[:0], nil
+	if x.m.participant.Stalled(v.sequence) {
+		return x.m.lockedWrite(v.sequence), nil
+	}
+	if x.m.hasLocks() {
+		if reply := x.m.blocked(&x.txn, v, mayWrite); reply != nil {
+			return reply, nil
+		}
+	}
+	x.begin(v)
 	if err := x.evaluate(); err != nil {
 		return x.refuse(err)
 	}
@@ -143,6 +154,12 @@ func (x *execution) run(d *decoder, v view, mayWrite bool) (reply []byte, err er
 		return x.refuse(err)
 	}
 	return x.reply, x.stage()
+}
+
+func (x *execution) begin(v view) {
+	x.time, x.now, x.version = v.expiryCutoff(x.m.clock), v.now, x.m.version
+	x.short = v.isShort()
+	x.touched, x.broken, x.changes, x.byKey = 0, false, x.changes[:0], nil
 }
 
 func (x *execution) refuse(err error) ([]byte, error) {
@@ -220,6 +237,14 @@ func (x *execution) token(key []byte, c *txnRecord) (uint64, error) {
 	if i, ok := x.byKey[string(key)]; ok && x.changes[i].version == 0 {
 		return x.version << 1, nil
 	}
+	return x.absentToken(key)
+}
+
+// absentToken is the token of a key that was absent before the transaction.
+func (x *execution) absentToken(key []byte) (uint64, error) {
+	if x.fetched != nil {
+		return x.fetched[string(key)].absentToken, nil
+	}
 	stamp := x.m.flushed
 	x.key = appendStampKey(x.key[:0], x.slot, key)
 	err := x.m.get(x.key, func(value []byte) error {
@@ -234,6 +259,9 @@ func (x *execution) token(key []byte, c *txnRecord) (uint64, error) {
 func (x *execution) load(key []byte, withValue bool) (c txnRecord, err error) {
 	if i, ok := x.byKey[string(key)]; ok {
 		return x.changes[i].txnRecord, nil
+	}
+	if x.fetched != nil {
+		return x.fetched[string(key)].txnRecord, nil
 	}
 	if x.short && (x.touched>>shortRoom != 0 || x.m.db.sizes.of(key)>>shortRoom != 0) {
 		return c, errNoRoom
@@ -301,7 +329,7 @@ func (x *execution) store(o *ops.Op, c *txnRecord, exists bool) {
 		}
 		x.byKey[string(key)] = len(x.changes)
 	}
-	x.changes = append(x.changes, change{key, *c, op})
+	x.changes = append(x.changes, change{key: key, txnRecord: *c, op: op})
 }
 
 // stage is the one place where transactions change keys, so it also emits their events.

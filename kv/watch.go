@@ -5,10 +5,13 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 	"sort"
+	"sync"
 
 	"github.com/rafthost/raft-host/feed"
 	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/shard"
 )
 
 // A Watch follows the changes of some keys. It has no goroutine and no queue, so one that is
@@ -30,16 +33,11 @@ type Watch struct {
 // initialKeys lists the keys that have not changed since a watch's first cursor. The others
 // come as events, so none is missed or repeated, and the listing need not be of one instant.
 type initialKeys struct {
-	// versions has each shard's last version at that cursor, in the order of their slots.
-	versions []slotVersion
+	// versions has each shard's progress at that cursor, in the order of their slots.
+	versions []progress
 	scan     ops.Scan
 	// first is the page that was read before the watch was returned.
 	first *ops.Page
-}
-
-type slotVersion struct {
-	firstSlot int
-	version   uint64
 }
 
 // Watch starts a watch, which gets every change that commits after it returns. The context bounds
@@ -90,21 +88,42 @@ func feedOptions(r *ops.WatchRequest) feed.Options {
 
 // begin makes the cursor of the present.
 func (w *Watch) begin(ctx context.Context) error {
-	heads, ranges, err := w.store.keys.FeedHeads(ctx, *w.options.Routes)
+	heads, _, err := w.store.keys.FeedHeads(ctx, *w.options.Routes)
 	if err != nil {
 		return err
 	}
 	w.cursor.Cursor = w.options.NewCursor(w.store.host.ClusterID())
-	var versions []byte
-	for i, head := range heads {
-		w.cursor.Cursor.Set(head.Place)
-		first, _ := ops.SlotSpan(ranges[i].Start, ranges[i].End)
-		versions = appendNumbers(versions, uint64(first), head.State.Version)
-	}
 	if w.request.Initial {
-		w.cursor.SetListing(versions, nil)
+		return w.beginInitial(ctx)
+	}
+	for _, head := range heads {
+		w.cursor.Cursor.Set(head.Place)
 	}
 	return nil
+}
+
+// beginInitial asks each shard, which now records, for its place and its versions at one instant.
+func (w *Watch) beginInitial(ctx context.Context) error {
+	var mu sync.Mutex
+	var all []progress
+	first, last := ops.SlotSpan(w.options.Routes.From, w.options.Routes.End)
+	err := w.store.each(ctx, span{first: first, last: last}, func(ctx context.Context, id shard.ID, slots span) error {
+		p, head, err := w.store.progressOf(ctx, id, slots, false)
+		if err == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			all = append(all, p)
+			w.cursor.Cursor.Set(feed.Place{Shard: id, Position: head})
+		}
+		return err
+	})
+	slices.SortFunc(all, func(a, b progress) int { return a.firstSlot - b.firstSlot })
+	var versions []byte
+	for i := range all {
+		versions = all[i].appendTo(versions)
+	}
+	w.cursor.SetListing(versions, nil)
+	return err
 }
 
 // beginListing reads the first page at once, so that a short list is of the time of the call.
@@ -113,7 +132,7 @@ func (w *Watch) beginListing(ctx context.Context, resumed bool) error {
 	l := &initialKeys{scan: ops.Scan{Prefix: w.request.Key, From: bytes.Clone(from), KeysOnly: w.request.KeysOnly, Limit: ops.MaxPageEntries}}
 	d := newDecoder(description)
 	for d.More() {
-		l.versions = append(l.versions, slotVersion{d.slot(), d.Uint()})
+		l.versions = append(l.versions, d.progress())
 	}
 	if d.finish() != nil {
 		return fmt.Errorf("%w: it is not one of the store", feed.ErrBadCursor)
@@ -172,7 +191,7 @@ func (w *Watch) list(ctx context.Context, events []ops.Event) (ops.Changes, erro
 	for _, e := range page.Entries {
 		slot := ops.Slot(e.Key)
 		i := sort.Search(len(l.versions), func(i int) bool { return l.versions[i].firstSlot > slot })
-		if i > 0 && e.Version <= l.versions[i-1].version {
+		if i > 0 && l.versions[i-1].had(e.Version) {
 			events = append(events, ops.Event{Type: ops.EventPut, Entry: e})
 		}
 	}

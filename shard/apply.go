@@ -18,6 +18,13 @@ func (m *typed[C, R, Q, A]) Apply(commands []Command) error {
 	}
 	for i := range commands {
 		c := &commands[i]
+		if t := m.transactorFor(c.Data); t != nil {
+			var err error
+			if c.Result, err = t.ApplyTransaction(c.Data, m.stampOf(c), m.runPart); err != nil {
+				return err
+			}
+			continue
+		}
 		var command C
 		if rejection, fault := m.commands.read(c.Data, &command); fault != nil {
 			return fault

@@ -217,6 +217,9 @@ func (m typedDurable[C, R, Q, A]) ClosesWhileAsleep() bool {
 }
 
 func (m *typed[C, R, Q, A]) Query(data []byte) ([]byte, error) {
+	if t := m.transactorFor(data); t != nil {
+		return t.QueryTransaction(data)
+	}
 	query, rejection := decodeQuery[Q](data)
 	if rejection != nil {
 		return rejection, nil

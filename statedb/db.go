@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"sync"
 
 	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/router"
@@ -27,6 +28,8 @@ type DB struct {
 	disk       *pebbledb.DB
 	owners     owners
 	splitBytes uint64
+	// trackers has a *multishard.Tracker for each kind.
+	trackers sync.Map
 }
 
 // Open opens or creates the database in a folder of its own, which may be inside the host's.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rafthost/raft-host/feed"
 	"github.com/rafthost/raft-host/internal/pebbledb"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -23,12 +24,15 @@ type event struct {
 func (tx *Tx) Emit(key string, value []byte) {
 	size := len(key) + len(value)
 	tx.bytes += size + changeOverheadBytes
+	if tx.guard != nil { // so that a key's events are in the order of their commands
+		tx.fail(tx.guard(multishard.Lock{Key: firstPart(key), Write: true}))
+	}
 	switch {
 	case !tx.contains(key):
 		tx.fail(router.ErrWrongRange)
 	case size > maxEventBytes:
 		tx.fail(fmt.Errorf("%w: an event has %d bytes, and the limit is 8 MiB", ErrTooLarge, size))
-	case tx.checkSize() && tx.history != nil && tx.history.Recording():
+	case tx.checkSize() && (tx.written != nil || tx.history != nil && tx.history.Recording()): // a watch may begin before a prepared command commits
 		tx.events = append(tx.events, event{key, bytes.Clone(value)})
 	}
 }

@@ -22,6 +22,7 @@ import (
 //	'N' shard:8 table 0x00 key      a value of a shard that has its keys to itself
 //	'R' kind table 0x00 key         a value of a key space
 //	'S' shard:8                     record
+//	'T' shard:8 name                a pair of the shard's multishard.Participant
 //
 // A key space's values are not under their shard, so that it can be split without
 // copying. The prefixes are capitals so that no key is also one of package kv's.
@@ -37,9 +38,13 @@ const (
 	prefixSpace   = 'R'
 	prefixRecord  = 'S'
 
+	prefixParticipant = 'T'
+
 	format             = "1"
 	tableOfApplication = "a"
 	tableEnd           = "\x00"
+	// tableOfParticipant holds those pairs in a snapshot.
+	tableOfParticipant = "t" + tableEnd
 )
 
 func shardKey(prefix byte, id shard.ID) []byte {
@@ -48,8 +53,10 @@ func shardKey(prefix byte, id shard.ID) []byte {
 
 func spaceKey(kind string) []byte { return appendString([]byte{prefixSpace}, kind) }
 
+func appendCount(b []byte, n int) []byte { return binary.AppendUvarint(b, uint64(n)) }
+
 func appendString(b []byte, s string) []byte {
-	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
+	return append(appendCount(b, len(s)), s...)
 }
 
 func under(prefix []byte) pebbledb.KeyRange {

@@ -34,6 +34,8 @@ func NewKind[C, R, Q, A any](db *DB, name string, logic Logic[C, R, Q, A]) shard
 // of keys in all tables, and can be split at any key that has no zero byte. A command or
 // query that touches another key is rejected with router.ErrWrongRange, on which
 // cluster.Keys sends it to the owner. A shard with no parameters owns every key.
+//
+// With [DB.Transactions], its shards take part in atomic writes.
 func NewRangeKind[C, R, Q, A any](db *DB, name string, logic Logic[C, R, Q, A]) shard.Kind[C, R, Q, A] {
 	return shard.OnDisk(name, func(info shard.Info) (m rangeMachine[C, R, Q, A], err error) {
 		e, err := extentOf(info)
@@ -59,6 +61,7 @@ type rangeMachine[C, R, Q, A any] struct {
 var (
 	_ shard.TypedViewer[int, int] = machine[int, int, int, int]{}
 	_ shard.Splitter              = rangeMachine[int, int, int, int]{}
+	_ shard.Transactor[int, int]  = rangeMachine[int, int, int, int]{}
 	_ shard.Reserver              = rangeMachine[int, int, int, int]{}
 )
 
@@ -75,6 +78,7 @@ func (m machine[C, R, Q, A]) Apply(command C, at shard.Stamp) (result R, err err
 		return result, err
 	}
 	tx := m.begin(at)
+	tx.guard = m.guardOfPlain()
 	err = tx.run(func() (err error) {
 		result, err = m.logic.Apply(tx, command, at)
 		return err
@@ -87,7 +91,7 @@ func (m machine[C, R, Q, A]) Query(query Q) (answer A, err error) {
 		return answer, err
 	}
 	// Nothing writes to the shard during the call, so this needs no snapshot.
-	return m.query(&View{ctx: context.Background(), info: &m.info, location: m.location, from: m.db.disk.Pebble}, query)
+	return m.query(&View{ctx: context.Background(), info: &m.info, location: m.location, from: m.db.disk.Pebble, guard: m.guardOfPlain()}, query)
 }
 
 func (m machine[C, R, Q, A]) query(v *View, query Q) (answer A, err error) {
@@ -107,7 +111,7 @@ func (m machine[C, R, Q, A]) View() (shard.TypedView[Q, A], error) {
 	if err := m.usable(); err != nil {
 		return nil, err
 	}
-	return frozen[C, R, Q, A]{m, m.location, m.db.disk.Pebble.NewSnapshot()}, nil
+	return frozen[C, R, Q, A]{m, m.location, m.db.disk.Pebble.NewSnapshot(), guardOfFrozen(m.participant.Freeze())}, nil
 }
 
 // frozen answers queries beside Apply, so it uses only those fields of its machine that
@@ -116,10 +120,11 @@ type frozen[C, R, Q, A any] struct {
 	machine  machine[C, R, Q, A]
 	location location
 	snapshot *pebble.Snapshot
+	guard    guard
 }
 
 func (f frozen[C, R, Q, A]) Query(ctx context.Context, query Q) (A, error) {
-	return f.machine.query(&View{ctx: ctx, info: &f.machine.info, location: f.location, from: f.snapshot}, query)
+	return f.machine.query(&View{ctx: ctx, info: &f.machine.info, location: f.location, from: f.snapshot, guard: f.guard}, query)
 }
 
 func (f frozen[C, R, Q, A]) Close() error { return f.snapshot.Close() }

@@ -10,6 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rafthost/raft-host/internal/pebbledb"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -27,6 +28,8 @@ type replica struct {
 	staged *staged
 	// history is nil unless the shard was ever watched.
 	history *pebbledb.History
+	// participant is nil until the shard has had a transaction.
+	participant *multishard.Participant
 }
 
 // staged is a replica's changes since its last commit.
@@ -59,7 +62,7 @@ func (db *DB) openReplica(info shard.Info, initial extent) (*replica, error) {
 		return nil, fmt.Errorf("shard %d was stored by another kind: a kind cannot change between NewKind and NewRangeKind", info.ID)
 	}
 	r.extent, r.partial = stored.extent, stored.phase == phaseRestoring
-	return r, r.loadHistory()
+	return r, errors.Join(r.loadHistory(), r.loadParticipant())
 }
 
 // space returns the name of the replica's key space, if it is in one.
@@ -118,6 +121,7 @@ func (r *replica) Commit(mark shard.Mark) error {
 	s := r.stage()
 	err := errors.Join(
 		s.stageHistory(r.info.ID, r.history),
+		stageParticipant(s.batch, r.info.ID, r.participant),
 		r.setRecord(s.batch, r.info.ID, phaseCommitted, mark.Index, r.extent),
 		s.Set(binary.BigEndian.AppendUint32(shardKey(prefixMark, r.info.ID), mark.Slot), mark.Data, nil))
 	if err == nil {
@@ -192,6 +196,7 @@ func (r *replica) Destroy() error {
 		b.clear(under(shardKey(prefixRecord, r.info.ID))),
 		b.clear(under(shardKey(prefixHistory, r.info.ID))),
 		b.clear(under(shardKey(prefixMark, r.info.ID))),
+		b.clear(under(shardKey(prefixParticipant, r.info.ID))),
 		held.eachRange(r.db.disk.Pebble, b.clear))
 	if err != nil {
 		return cmp.Or(r.db.Err(), err) // a fault is the cause of whatever a read says after it
@@ -201,7 +206,7 @@ func (r *replica) Destroy() error {
 	}
 	r.db.owners.release(r.info.ID)
 	r.holding = false
-	return nil
+	return r.loadParticipant()
 }
 
 // ClosesWhileAsleep is true since the database, and not the replica, holds its commits and its keys.

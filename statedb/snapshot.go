@@ -10,12 +10,14 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rafthost/raft-host/internal/pebbledb"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/shard"
 )
 
 // A snapshot is a list of pairs, which [pebbledb.WritePairs] encodes:
 //
 //	snapshotMagic, extent
+//	"t" 0x00 name, value     for each pair of the participant, in order
 //	table 0x00 key, value    for each value, in order
 //	0x00, history            if the shard was ever watched
 //	0x00 end:8, bytes        for each piece of its history
@@ -53,6 +55,11 @@ func (s snapshot) WriteTo(w io.Writer) (int64, error) {
 		if err := pair([]byte(snapshotMagic), s.appendTo(nil)); err != nil {
 			return err
 		}
+		participant := location{prefix: string(shardKey(prefixParticipant, s.id))}
+		err := participant.eachPair(s.Snapshot, func(name, value []byte) error { return pair(append([]byte(tableOfParticipant), name...), value) })
+		if err != nil {
+			return err
+		}
 		if err := s.eachPair(s.Snapshot, pair); err != nil {
 			return err
 		}
@@ -74,7 +81,7 @@ func (inheritance) Close() error { return nil }
 // Restore writes as it reads, so it needs little memory.
 func (r *replica) Restore(from io.Reader) error {
 	r.discard()
-	if err := r.restore(pebbledb.NewPairReader(from, uint64(maxSnapshotKey), MaxValueBytes)); err != nil {
+	if err := r.restore(pebbledb.NewPairReader(from, uint64(maxSnapshotKey), multishard.MaxRecordBytes)); err != nil {
 		return fmt.Errorf("restoring shard %d: %w", r.info.ID, cmp.Or(r.db.Err(), err))
 	}
 	return nil
@@ -102,7 +109,7 @@ func (r *replica) restore(p *pebbledb.PairReader) error {
 		return err
 	}
 	r.partial = false
-	return nil
+	return r.loadParticipant()
 }
 
 // reset empties all that the replica holds, and gives up the keys that it has lost in
@@ -116,6 +123,7 @@ func (r *replica) reset(b *batch, e extent) error {
 	err := errors.Join(
 		held.eachRange(r.db.disk.Pebble, b.clear),
 		b.clear(under(shardKey(prefixHistory, r.info.ID))),
+		b.clear(under(shardKey(prefixParticipant, r.info.ID))),
 		r.setRecord(b, r.info.ID, phaseRestoring, 0, e))
 	if err != nil {
 		return err
@@ -141,6 +149,10 @@ func (r *replica) load(b *batch, p *pebbledb.PairReader) error {
 			return pebbledb.ErrMalformed
 		case len(table) == 0:
 			err = r.restoreHistory(b, key, p.Value)
+		case bytes.HasPrefix(p.Key, []byte(tableOfParticipant)):
+			err = b.Set(append(shardKey(prefixParticipant, r.info.ID), key...), p.Value, nil)
+		case len(p.Value) > MaxValueBytes:
+			return pebbledb.ErrMalformed
 		case !r.contains(string(key)):
 			return errors.New("the snapshot has a key outside the shard's range")
 		default:
@@ -166,5 +178,5 @@ func (r *replica) inherit(e extent) error {
 		return errors.New("the keys that its parent left it are gone")
 	}
 	r.extent = e
-	return r.loadHistory()
+	return errors.Join(r.loadHistory(), r.loadParticipant())
 }

@@ -67,6 +67,11 @@ func (s splitter) Split(child shard.Info) (shard.Snapshot, error) {
 	}
 	r.End, r.generation = e.Start, e.generation
 	r.stage().child = &holding{id: child.ID, kind: r.info.Kind, extent: e}
+	if r.participant != nil {
+		if err := stageParticipant(r.staged.batch, child.ID, r.participant.Split(e.Start)); err != nil {
+			return nil, err
+		}
+	}
 	return inheritance{e}, errors.Join(r.splitHistory(child.ID, e), r.setRecord(r.staged.batch, child.ID, phaseInherited, 0, e))
 }
 

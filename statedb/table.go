@@ -78,7 +78,7 @@ func (t Table[V]) Set(tx *Tx, key string, value V) {
 		tx.fail(rejectedError{fmt.Errorf("a value for table %q cannot be encoded: %w", t.name, err)})
 		return
 	}
-	tx.change(stored, change{value: data})
+	tx.change(key, stored, change{value: data})
 }
 
 // Delete removes a key, and reports whether it had a value.
@@ -86,7 +86,7 @@ func (t Table[V]) Delete(tx *Tx, key string) (found bool) {
 	var c change
 	stored, ok := t.open(tx).storedKey(t.stored, key)
 	if found = ok && tx.get(stored, func(data []byte) error { c.deletedBytes = len(data); return nil }); found {
-		tx.change(stored, c)
+		tx.change(key, stored, c)
 	}
 	return found
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/rafthost/raft-host/internal/pebbledb"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -43,6 +44,8 @@ type Tx struct {
 	// before is set once a scan has needed some changes to be in the batch.
 	before *savepoint
 	bytes  int
+	// written, unless nil, gathers all the changes of a command that is being prepared.
+	written map[string]change
 
 	at      shard.Stamp
 	history *pebbledb.History
@@ -73,7 +76,13 @@ func (tx *Tx) changeOf(stored string) (c change, ok bool) {
 	return c, ok
 }
 
-func (tx *Tx) change(stored string, c change) {
+func (tx *Tx) change(key, stored string, c change) {
+	if tx.guard != nil {
+		tx.fail(tx.guard(multishard.Lock{Key: firstPart(key), Write: true}))
+	}
+	if tx.written != nil {
+		tx.written[stored] = c
+	}
 	// The prefix is left out, so that the limits do not depend on how a shard is stored.
 	tx.bytes += len(stored) - len(tx.prefix) + len(c.value) + changeOverheadBytes
 	switch {

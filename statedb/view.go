@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/rafthost/raft-host/internal/pebbledb"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -36,8 +37,10 @@ type View struct {
 	location
 	from pebble.Reader
 	// tx is nil in a query.
-	tx  *Tx
-	err error
+	tx *Tx
+	// guard is nil if the request need not care for locks.
+	guard guard
+	err   error
 }
 
 // Info describes the shard. The caller must not change its Params.
@@ -85,7 +88,11 @@ func (e rejectedError) Unwrap() []error { return []error{e.error, shard.ErrRejec
 func (v *View) storedKey(table, key string) (stored string, ok bool) {
 	if len(key) > MaxKeyBytes {
 		v.fail(fmt.Errorf("%w: a key has %d bytes, and the limit is 16 KiB", ErrTooLarge, len(key)))
-	} else if !v.contains(key) {
+	}
+	if v.guard != nil && v.err == nil {
+		v.fail(v.guard(multishard.Lock{Key: firstPart(key)}))
+	}
+	if !v.contains(key) {
 		v.fail(fmt.Errorf("%w: %.80q", router.ErrWrongRange, key))
 	}
 	return v.prefix + table + key, v.err == nil
@@ -107,6 +114,9 @@ func (v *View) get(stored string, use func(value []byte) error) (found bool) {
 func (v *View) scan(table string, keys Range, backward bool, use func(key, value []byte) bool) {
 	if keys.isEmpty() {
 		return
+	}
+	if v.guard != nil && v.err == nil {
+		v.fail(v.guard(lockOfRange(keys)))
 	}
 	if !v.covers(keys) {
 		v.fail(fmt.Errorf("%w: a scan from %.80q to %.80q", router.ErrWrongRange, keys.Start, keys.End))

@@ -1,13 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"path/filepath"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/host"
@@ -16,19 +13,17 @@ import (
 	"github.com/rafthost/raft-host/statedb"
 )
 
-type bookKind = shard.Kind[step, receipt, question, statement]
+const kindName = "ledger"
 
-func newKind(db *statedb.DB) bookKind { return statedb.NewRangeKind(db, "ledger", book{}) }
+func newKind(db *statedb.DB) shard.Kind[step, receipt, question, int64] {
+	return statedb.NewRangeKind(db, kindName, book{})
+}
 
 // A bank is one host of the ledger.
 type bank struct {
-	db       *statedb.DB
-	cluster  *cluster.Cluster
-	accounts *cluster.Keys
-	kind     bookKind
-
-	stop    context.CancelFunc
-	sweeper sync.WaitGroup
+	db      *statedb.DB
+	cluster *cluster.Cluster
+	books   cluster.TypedKeys[step, receipt, question, int64]
 }
 
 func openBank(config host.Config) (*bank, error) {
@@ -37,108 +32,53 @@ func openBank(config host.Config) (*bank, error) {
 		return nil, err
 	}
 	kind := newKind(db)
-	c, err := cluster.Open(cluster.Config{
-		Host:   config,
-		Spaces: []cluster.Space{{Kind: kind.Name(), Machine: kind.Open, Splits: []string{"i", "r"}, Oversized: db.Oversized}},
-	})
+	c, err := cluster.Open(cluster.Config{Host: config, Spaces: []cluster.Space{{
+		Kind: kindName, Machine: kind.Open, Splits: []string{"i", "r"}, Oversized: db.Oversized, Transactions: db.Transactions(kindName),
+	}}})
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	b := &bank{db: db, cluster: c, accounts: c.Keys(kind.Name()), kind: kind, stop: stop}
-	b.sweeper.Go(func() { b.sweep(ctx, config.Logger) })
-	return b, nil
+	return &bank{db, c, cluster.BindKeys(kind, c)}, nil
 }
 
-func (b *bank) Close() error {
-	b.stop()
-	b.sweeper.Wait()
-	return errors.Join(b.cluster.Close(), b.db.Close())
-}
-
-func (b *bank) do(ctx context.Context, account, op string, t transfer) (r receipt, err error) {
-	err = b.accounts.Do(ctx, account, func(ctx context.Context, s host.Shard, _ router.Target) (err error) {
-		r, err = host.Bind(b.kind, s).Write(ctx, step{op, t})
-		return err
-	})
-	return r, err
-}
-
-var errFunds = errors.New("insufficient funds")
+func (b *bank) Close() error { return errors.Join(b.cluster.Close(), b.db.Close()) }
 
 // transfer may be run any number of times, on any hosts, and counts once.
 func (b *bank) transfer(ctx context.Context, t transfer) error {
-	if t.From == "" {
-		_, err := b.do(ctx, t.To, credit, t)
-		return err
+	steps := map[string]step{t.To: {credit, t}}
+	if t.From != "" {
+		steps[t.From] = step{debit, t}
 	}
-	r, err := b.do(ctx, t.From, debit, t)
-	if err != nil {
-		return err
-	} else if r.Refused {
-		return errFunds
+	_, err := b.books.WriteAtomic(ctx, steps)
+	if errors.Is(err, errFunds) {
+		// A rejection leaves no trace, so without this a late copy of the transfer could still succeed.
+		_, err = b.books.Write(ctx, t.From, step{refuse, t})
+		err = cmp.Or[error](err, errRefused)
 	}
-	return b.deliver(ctx, t)
-}
-
-func (b *bank) deliver(ctx context.Context, t transfer) error {
-	if _, err := b.do(ctx, t.To, credit, t); err != nil {
-		return err
+	if errors.Is(err, errDone) {
+		return nil
 	}
-	_, err := b.do(ctx, t.From, settle, t)
 	return err
 }
 
-// sweep delivers what was debited by a host and a client that both gave up.
-func (b *bank) sweep(ctx context.Context, log *slog.Logger) {
-	for tick := time.Tick(time.Second); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
-		if err := b.deliverOwed(ctx); err != nil && ctx.Err() == nil {
-			log.Warn("some transfers are not yet delivered", "error", err)
-		}
+func (b *bank) balance(ctx context.Context, account string) (int64, error) {
+	return b.books.Read(ctx, account, question{Account: account})
+}
+
+// total is exact, however many transfers are under way.
+func (b *bank) total(ctx context.Context) (sum int64, err error) {
+	parts, err := b.books.ReadAllAtomic(ctx, "", "", func(from, to string) question {
+		return question{Accounts: statedb.Range{Start: from, End: to}}
+	})
+	for _, part := range parts {
+		sum += part
 	}
-}
-
-func (b *bank) deliverOwed(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	return b.accounts.Each(ctx, "", "", func(ctx context.Context, s host.Shard, to router.Target) error {
-		// A stale answer does no harm, since every step can be repeated.
-		answer, err := host.Bind(b.kind, s).ReadStale(ctx, question{Accounts: statedb.Range{Start: to.From, End: to.To}, Owed: true})
-		for _, t := range answer.Owed {
-			err = errors.Join(err, b.deliver(ctx, t))
-		}
-		return err
-	})
-}
-
-func (b *bank) balance(ctx context.Context, account string) (sum int64, err error) {
-	err = b.accounts.Do(ctx, account, func(ctx context.Context, s host.Shard, _ router.Target) error {
-		answer, err := host.Bind(b.kind, s).Read(ctx, question{Account: account})
-		sum = answer.Sum
-		return err
-	})
 	return sum, err
-}
-
-// total asks all shards at once. It is exact only while no transfer is under way.
-func (b *bank) total(ctx context.Context) (int64, error) {
-	var sum atomic.Int64
-	err := b.accounts.Each(ctx, "", "", func(ctx context.Context, s host.Shard, to router.Target) error {
-		answer, err := host.Bind(b.kind, s).Read(ctx, question{Accounts: statedb.Range{Start: to.From, End: to.To}})
-		sum.Add(answer.Sum)
-		return err
-	})
-	return sum.Load(), err
 }
 
 // move puts the shard that holds an account on other hosts.
 func (b *bank) move(ctx context.Context, account string, hosts []string) error {
-	return b.accounts.Do(ctx, account, func(ctx context.Context, _ host.Shard, to router.Target) error {
+	return b.cluster.Keys(kindName).Do(ctx, account, func(ctx context.Context, _ host.Shard, to router.Target) error {
 		var change shard.Change
 		for _, name := range hosts {
 			member, err := b.cluster.Host().Lookup(name)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/rafthost/raft-host/shard"
@@ -16,107 +17,103 @@ type transfer struct {
 	Amount int64  `json:"amount"`
 }
 
-// A step is the part of a transfer that one shard does. Each can be repeated
-// without effect, by any host, at any later time.
+// A step is the part of a transfer that one account's shard does.
 type step struct {
 	Op       string
 	Transfer transfer
 }
 
 const (
-	debit  = "debit"  // on From's shard: take the money, and note that it is owed
+	debit  = "debit"  // on From's shard: take the money
 	credit = "credit" // on To's shard: add the money
-	settle = "settle" // on From's shard: drop the note
+	refuse = "refuse" // on From's shard: note that the money was lacking
 )
 
-// A receipt is a step's result. Lack of funds is recorded, not rejected, so that
-// a late copy of a refused transfer cannot succeed.
-type receipt struct{ Refused bool }
+// A receipt is a step's result.
+type receipt struct{ Balance int64 }
 
-// A question asks for the balance of one Account. With none, it asks for the sum of the
-// balances of some Accounts, or for what they owe.
+// A question asks for the balance of one Account, or with none for the sum of those of some Accounts.
 type question struct {
 	Account  string
 	Accounts statedb.Range
-	Owed     bool
 }
 
-type statement struct {
-	Sum  int64
-	Owed []transfer
-}
+const (
+	errFunds   = shard.Rejection("the account lacks the money")
+	errDone    = shard.Rejection("the transfer has been made")
+	errRefused = shard.Rejection("insufficient funds")
+	errReused  = shard.Rejection("the id was used for another transfer")
+)
 
-const errReused = shard.Rejection("the id was used for another transfer")
-
-// A record is kept for good for each debit and credit.
+// A record is kept for good for each transfer, with the account that pays, or for a deposit with
+// the one that is paid.
 type record struct {
 	Transfer transfer
-	Receipt  receipt
+	Refused  bool
 }
 
 // Each key starts with an account, so that a split keeps the account's keys together.
 var (
 	balances = statedb.NewTable[int64]("balances")
-	debits   = statedb.NewTable[record]("debits")
-	credits  = statedb.NewTable[record]("credits")
-	owed     = statedb.NewTable[transfer]("owed")
+	records  = statedb.NewTable[record]("records")
 )
 
-// A book is the logic of each shard of accounts.
+// A book is the logic of each shard of accounts. A step that it rejects stops the whole transfer.
 type book struct{}
 
 func (book) Apply(tx *statedb.Tx, s step, _ shard.Stamp) (receipt, error) {
 	t := s.Transfer
+	if s.Op != credit || t.From == "" {
+		if err := recordOnce(tx, record{t, s.Op == refuse}); err != nil {
+			return receipt{}, err
+		}
+	}
 	switch s.Op {
 	case debit:
-		return once(tx, debits, statedb.Key(t.From, t.ID), t, t.From, -t.Amount)
+		return add(tx, t.From, -t.Amount)
 	case credit:
-		return once(tx, credits, statedb.Key(t.To, t.From, t.ID), t, t.To, t.Amount)
-	case settle:
-		owed.Delete(tx, statedb.Key(t.From, t.ID))
+		return add(tx, t.To, t.Amount)
+	case refuse:
 		return receipt{}, nil
 	}
 	return receipt{}, fmt.Errorf("unknown step %q", s.Op)
 }
 
-// once changes a balance, unless the record under key says that it has been tried.
-func once(tx *statedb.Tx, records statedb.Table[record], key string, t transfer, account string, change int64) (receipt, error) {
-	if r, tried := records.Get(tx, key); tried && r.Transfer != t {
-		return receipt{}, errReused
-	} else if tried {
-		return r.Receipt, nil
+// recordOnce rejects a transfer that has a record, and says how that ended.
+func recordOnce(tx *statedb.Tx, r record) error {
+	t := r.Transfer
+	key := statedb.Key(cmp.Or(t.From, t.To), t.From, t.ID)
+	switch old, found := records.Get(tx, key); {
+	case !found:
+		records.Set(tx, key, r)
+		return nil
+	case old.Transfer != t:
+		return errReused
+	case old.Refused:
+		return errRefused
 	}
+	return errDone
+}
+
+func add(tx *statedb.Tx, account string, amount int64) (receipt, error) {
 	balance, _ := balances.Get(tx, account)
-	r := receipt{Refused: balance+change < 0}
-	if records.Set(tx, key, record{t, r}); r.Refused {
-		return r, nil
+	if balance += amount; balance < 0 {
+		return receipt{}, errFunds
 	}
-	if balances.Set(tx, account, balance+change); change < 0 {
-		owed.Set(tx, key, t)
-	}
-	return r, nil
+	balances.Set(tx, account, balance)
+	return receipt{balance}, nil
 }
 
-// maxOwed keeps an answer small. The rest is found once these are settled.
-const maxOwed = 1000
-
-func (book) Query(view *statedb.View, q question) (s statement, err error) {
-	switch {
-	case q.Account != "":
-		s.Sum, _ = balances.Get(view, q.Account)
-	case q.Owed:
-		for _, t := range owed.Scan(view, q.Accounts) {
-			if s.Owed = append(s.Owed, t); len(s.Owed) == maxOwed {
-				break
-			}
-		}
-	default:
-		for _, balance := range balances.Scan(view, q.Accounts) {
-			s.Sum += balance
-		}
+func (book) Query(view *statedb.View, q question) (sum int64, err error) {
+	if q.Account != "" {
+		sum, _ = balances.Get(view, q.Account)
+		return sum, nil
 	}
-	return s, nil
+	for _, balance := range balances.Scan(view, q.Accounts) {
+		sum += balance
+	}
+	return sum, nil
 }
 
-// IsLong keeps the scans from holding up transfers.
+// IsLong lets a scan run beside the shard's commands.
 func (book) IsLong(q question) bool { return q.Account == "" }

@@ -39,6 +39,9 @@ func (t transfer) check() error {
 	if t.From == "" {
 		return checkNames(t.ID, t.To)
 	}
+	if t.From == t.To {
+		return fmt.Errorf("%w: a transfer needs two accounts", errInvalid)
+	}
 	return checkNames(t.ID, t.From, t.To)
 }
 
@@ -89,7 +92,7 @@ func endpoint[T any](serve func(*http.Request) (T, error)) http.HandlerFunc {
 			_ = json.NewEncoder(w).Encode(reply) // a client that has gone will retry
 		case errors.Is(err, errInvalid), errors.Is(err, shard.ErrUnknownHost), errors.Is(err, shard.ErrNoVoters), errors.Is(err, shard.ErrInvalidChange):
 			http.Error(w, err.Error(), http.StatusBadRequest)
-		case errors.Is(err, errFunds), errors.Is(err, errReused):
+		case errors.Is(err, errRefused), errors.Is(err, errReused):
 			http.Error(w, err.Error(), http.StatusConflict)
 		default:
 			http.Error(w, "send the same request again: "+err.Error(), http.StatusServiceUnavailable)

@@ -26,11 +26,11 @@ func TestBookKeepsTheContract(t *testing.T) {
 	account := func(r *rand.Rand) string { return fmt.Sprint(r.IntN(3)) }
 	err := statedbtest.Check(open, shardtest.Config{
 		Command: func(r *rand.Rand) ([]byte, error) {
-			op := []string{debit, credit, settle}[r.IntN(3)]
+			op := []string{debit, credit, refuse}[r.IntN(3)]
 			return kind.EncodeCommand(step{op, transfer{fmt.Sprint(r.IntN(10)), account(r), account(r), 1 + r.Int64N(3)}})
 		},
 		Query: func(r *rand.Rand) ([]byte, error) {
-			return kind.EncodeQuery(question{Account: account(r)[:r.IntN(2)], Owed: r.IntN(2) == 0})
+			return kind.EncodeQuery(question{Account: account(r)[:r.IntN(2)]})
 		},
 	})
 	if err != nil {
@@ -89,12 +89,12 @@ func TestR13RetriedTransfersCountOnceAcrossACrashAndAMove(t *testing.T) {
 	const (
 		deposit = `{"id":"1","to":"alice","amount":100}`
 		whole   = `{"id":"2","from":"alice","to":"zoe","amount":30}`
-		torn    = `{"id":"3","from":"alice","to":"zoe","amount":5}`
+		last    = `{"id":"3","from":"alice","to":"zoe","amount":5}`
 		refused = `{"id":"4","from":"zoe","to":"alice","amount":31}`
 	)
 	retryAll := func(name string) {
 		t.Helper()
-		for _, body := range []string{deposit, whole, torn} {
+		for _, body := range []string{deposit, whole, last} {
 			expect(t, urls[name]+"/transfers", body, "200")
 		}
 		expect(t, urls[name]+"/transfers", refused, "409 insufficient funds")
@@ -106,22 +106,18 @@ func TestR13RetriedTransfersCountOnceAcrossACrashAndAMove(t *testing.T) {
 	expect(t, urls["b"]+"/transfers", whole, "200")
 	expect(t, urls["c"]+"/transfers", refused, "409")
 
-	// The leader dies between a debit and its credit, and no client retries.
+	// The host dies as soon as it has answered, when the shards may not have heard the outcome.
 	leader := c.Leader(1)
-	if _, err := banks[leader].do(t.Context(), "alice", debit, transfer{"3", "alice", "zoe", 5}); err != nil {
+	if err := banks[leader].transfer(t.Context(), transfer{"3", "alice", "zoe", 5}); err != nil {
 		t.Fatal(err)
 	}
 	c.Crash(leader)
 	survivor := c.Leader(1)
-	for deadline := time.Now().Add(time.Minute); call(t, urls[survivor]+"/accounts/zoe", "") != "200 35\n"; time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("no host has finished the transfer")
-		}
-	}
+	expect(t, urls[survivor]+"/accounts/zoe", "", "200 35\n")
 	retryAll(survivor)
 	c.Restart(leader)
 
-	if _, err := banks[survivor].accounts.Split(t.Context(), "b"); err != nil {
+	if _, err := banks[survivor].cluster.Keys(kindName).Split(t.Context(), "b"); err != nil {
 		t.Fatal(err)
 	}
 	c.Add("d")

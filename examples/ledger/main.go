@@ -6,10 +6,8 @@
 // A transfer carries an id of the client's choice, and counts once however often
 // it is sent, through whichever hosts. Ids are remembered for good.
 //
-// A transfer is not atomic, since its accounts may be on different shards. The
-// debit commits first, with a note of what is owed, and then the credit. In between
-// the money is in neither balance. If the host dies there, the client's retry or
-// any other host finishes the transfer.
+// A transfer is one atomic write, although its accounts may be on different shards,
+// and the total is read at one instant.
 package main
 
 import (

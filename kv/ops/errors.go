@@ -44,7 +44,7 @@ const (
 	// request or results are over 9 MiB, or that reads and writes over 64 MiB
 	// of values.
 	ErrTxnTooLarge
-	// ErrCrossSlot refuses a transaction whose keys are in several slots.
+	// ErrCrossSlot refuses a transaction whose keys are in several slots, while the cluster is at level 1.
 	ErrCrossSlot
 	// ErrNotInteger refuses to increment a value that is not a 64-bit integer
 	// in its shortest decimal form.

@@ -36,8 +36,8 @@ const (
 	// The kinds from here on need a cluster at level 2. Below that, the error is
 	// shard.ErrNeedsUpgrade.
 
-	// Copy gives the key the value and the expiry of the key that Value names,
-	// which must be in the same slot. If that key is absent, it does nothing.
+	// Copy gives the key the value and the expiry of the key that Value names.
+	// If that key is absent, it does nothing.
 	Copy
 	// SetBit sets bit N, counted from the highest of the first byte, after filling
 	// any gap with zeros. It returns in N what the bit was.

@@ -6,8 +6,8 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A Txn is a list of operations on the keys of one slot. They run in order, at
-// one instant, if every guard holds.
+// A Txn is a list of operations on any keys. They run in order, at one instant, if every
+// guard holds. Keys of several slots need a cluster at level 2, and cost more than those of one.
 type Txn struct {
 	// Guards are tested first. If one fails, the error is a [GuardError].
 	Guards []Guard
@@ -32,7 +32,8 @@ type Consistency uint8
 const (
 	// Linearizable reads see every write that ended before they began.
 	Linearizable Consistency = iota
-	// Stale reads use the nearest replica as it is, and need no quorum.
+	// Stale reads use the nearest replica as it is, and need no quorum. Keys of
+	// several slots are then not read at one instant.
 	Stale
 	// Ordered reads go through the log as writes do, so they also keep their
 	// place among the writes of a pipeline.
@@ -69,7 +70,7 @@ type Outcome struct {
 	Results []Result
 	// Time is when the transaction ran, in Unix milliseconds.
 	Time int64
-	// Shard is where it ran. Index, unless zero, is a committed index of that
+	// Shard is where it ran, or has its first key. Index, unless zero, is a committed index of that
 	// shard, for a later RequestID.Since. Both are set with a Refusal too.
 	Shard shard.ID
 	Index uint64
@@ -85,52 +86,77 @@ func (t *Txn) Writes() bool {
 	return false
 }
 
-// Check returns the transaction's slot, or the [Refusal] that the store would
-// give it whatever its keys hold.
+// Check is [Txn.FirstSlot] for a transaction that must stay in one slot, or else is an [ErrCrossSlot].
 func (t *Txn) Check() (slot int, err error) {
+	slot, several, err := t.FirstSlot()
+	if several {
+		return 0, ErrCrossSlot
+	}
+	return slot, err
+}
+
+// FirstSlot returns the slot of the transaction's first key, and whether it has keys of others too.
+// An error is the [Refusal] that the store would give it whatever its keys hold.
+func (t *Txn) FirstSlot() (slot int, several bool, err error) {
+	keys := slotSet{first: -1}
+	if err := t.check(&keys); err != nil {
+		return 0, false, err
+	}
+	return keys.first, keys.several, nil
+}
+
+func (t *Txn) check(keys *slotSet) error {
 	switch n := len(t.Guards) + len(t.Ops); {
 	case n == 0:
-		return 0, fmt.Errorf("%w: the transaction is empty", ErrInvalid)
+		return fmt.Errorf("%w: the transaction is empty", ErrInvalid)
 	case n > MaxOps:
-		return 0, fmt.Errorf("%w: it has %d guards and operations, and the limit is %d", ErrTxnTooLarge, n, MaxOps)
+		return fmt.Errorf("%w: it has %d guards and operations, and the limit is %d", ErrTxnTooLarge, n, MaxOps)
 	case t.Consistency > Ordered:
-		return 0, fmt.Errorf("%w: unknown consistency %d", ErrInvalid, t.Consistency)
+		return fmt.Errorf("%w: unknown consistency %d", ErrInvalid, t.Consistency)
 	case t.Consistency == Stale && t.Writes():
-		return 0, fmt.Errorf("%w: a write cannot be stale", ErrInvalid)
+		return fmt.Errorf("%w: a write cannot be stale", ErrInvalid)
 	case t.ID.Since != 0 && t.SinceShard == 0:
-		return 0, fmt.Errorf("%w: a request's since needs the shard that gave it", ErrInvalid)
+		return fmt.Errorf("%w: a request's since needs the shard that gave it", ErrInvalid)
 	}
-	slot = -1
 	for _, g := range t.Guards {
 		if g.Test > Unchanged {
-			return 0, fmt.Errorf("%w: unknown test %d", ErrInvalid, g.Test)
+			return fmt.Errorf("%w: unknown test %d", ErrInvalid, g.Test)
 		}
-		if slot, err = sameSlot(slot, g.Key); err != nil {
-			return 0, err
+		if err := keys.add(g.Key); err != nil {
+			return err
 		}
 	}
 	for i := range t.Ops {
-		if err := t.Ops[i].check(); err != nil {
-			return 0, err
+		o := &t.Ops[i]
+		err := o.check()
+		if err == nil {
+			err = keys.add(o.Key)
 		}
-		if slot, err = sameSlot(slot, t.Ops[i].Key); err == nil && t.Ops[i].Kind == Copy {
-			slot, err = sameSlot(slot, t.Ops[i].Value)
+		if err == nil && o.Kind == Copy {
+			err = keys.add(o.Value)
 		}
 		if err != nil {
-			return 0, err
+			return err
 		}
 	}
-	return slot, nil
+	return nil
 }
 
-func sameSlot(slot int, key []byte) (int, error) {
-	if len(key) > MaxKeyBytes {
-		return 0, fmt.Errorf("%w: it has %d bytes", ErrKeyTooLarge, len(key))
+type slotSet struct {
+	first   int
+	several bool
+}
+
+func (s *slotSet) add(key []byte) error {
+	switch {
+	case len(key) > MaxKeyBytes:
+		return fmt.Errorf("%w: it has %d bytes", ErrKeyTooLarge, len(key))
+	case s.first < 0:
+		s.first = Slot(key)
+	case !s.several:
+		s.several = Slot(key) != s.first
 	}
-	if s := Slot(key); slot < 0 || s == slot {
-		return s, nil
-	}
-	return 0, ErrCrossSlot
+	return nil
 }
 
 func (o *Op) check() error {

@@ -1,0 +1,240 @@
+package multishard
+
+import (
+	"bytes"
+	"iter"
+
+	"github.com/rafthost/raft-host/internal/base/txnfmt"
+	"github.com/rafthost/raft-host/shard"
+)
+
+// These bounds are part of the replicated rules.
+const (
+	// maxBytes bounds a shard's records. A transaction that finds no room waits.
+	maxBytes = 64 << 20
+	// maxWaiting is how many transactions have a place in a shard's queues. Others try again without one.
+	maxWaiting = 4096
+)
+
+// A Participant is one replica's locks and votes. It is part of the replicated state: store it with
+// the data, put it in snapshots, and split it with the shard. The zero value serves a state
+// machine in memory, and the methods that only read may be called on a nil one. Like its state machine it is not safe for
+// concurrent use.
+type Participant struct {
+	// floor is the highest time of any attempt that was asked about and had not voted. No attempt
+	// up to that time may vote yes, so a "no" stands for good and needs no record of its own.
+	floor   uint64
+	records map[txnfmt.ID]*record
+	receipts
+	sequences
+
+	// These follow from the records.
+	locks          lockTable
+	byCaller       map[request]*record
+	bytes, waiting int
+
+	unsaved unsaved
+	tracking
+}
+
+// IsRequest reports whether a command or a query is for a [Participant].
+func IsRequest(data []byte) bool { return txnfmt.Is(data) }
+
+// Idle reports whether the shard has no transaction, so that nothing is blocked.
+func (p *Participant) Idle() bool { return p == nil || len(p.records) == 0 }
+
+// put adds a record, in place of any other of its transaction.
+func (p *Participant) put(r *record) {
+	p.remove(r.ID)
+	if p.records == nil {
+		p.records, p.byCaller = map[txnfmt.ID]*record{}, map[request]*record{}
+	}
+	p.records[r.ID], p.bytes = r, p.bytes+r.size()
+	p.locks.add(r)
+	if r.state == txnfmt.Waiting {
+		p.waiting++
+	} else if r.hasLocks() && r.caller.Client != 0 {
+		p.byCaller[requestOf(r.caller)] = r
+	}
+	p.unsaved.note(recordName(r.ID))
+}
+
+func (p *Participant) remove(id txnfmt.ID) {
+	r := p.records[id]
+	if r == nil {
+		return
+	}
+	delete(p.records, id)
+	p.bytes -= r.size()
+	p.locks.remove(r)
+	if r.state == txnfmt.Waiting {
+		p.waiting--
+	} else if r.hasLocks() {
+		delete(p.byCaller, requestOf(r.caller))
+	}
+	p.unsaved.note(recordName(id))
+}
+
+// Apply runs a command for which [IsRequest] holds, and returns its result. An error is the machine's.
+func (p *Participant) Apply(m Machine, command []byte, at shard.Stamp) ([]byte, error) {
+	defer p.report()
+	in, result := txnfmt.NewReader(command), txnfmt.Begin(64)
+	for in.More() {
+		q := in.Request()
+		if in.Err() != nil {
+			break
+		}
+		reply, err := p.apply(m, &q, at)
+		if err != nil {
+			return nil, err
+		}
+		result = reply.Append(result)
+	}
+	return result, nil
+}
+
+func status(s txnfmt.Status) txnfmt.Reply { return txnfmt.Reply{Status: s} }
+
+func owns(m Machine, q *txnfmt.Request) bool {
+	keys := m.Keys()
+	if q.Proposal != nil {
+		for _, part := range q.Proposal.Parts {
+			if !keys.Contains(part.Key) || part.Range && keys.End != "" && (part.End == "" || part.End > keys.End) {
+				return false
+			}
+		}
+	}
+	return keys.Contains(q.First) && keys.Contains(q.Last)
+}
+
+func (p *Participant) apply(m Machine, q *txnfmt.Request, at shard.Stamp) (txnfmt.Reply, error) {
+	if !owns(m, q) {
+		return status(txnfmt.WrongRange), nil
+	}
+	r := p.records[q.ID]
+	if q.Proposal != nil {
+		return p.propose(m, q, r, at)
+	}
+	var state txnfmt.State // of this attempt
+	if r != nil && r.Time == q.Time {
+		state = r.state
+	}
+	switch {
+	case q.Op == txnfmt.Inquire:
+		return p.inquire(q, r), nil
+	case q.Op == txnfmt.Commit && state == txnfmt.Prepared:
+		return status(txnfmt.OK), p.commit(m, r, q.Results, at)
+	case q.Op == txnfmt.Abort && r != nil && r.Time <= q.Time && r.state != txnfmt.Done,
+		q.Op == txnfmt.Forget && state == txnfmt.Done,
+		q.Op == txnfmt.Release && state == txnfmt.Held,
+		q.Op == txnfmt.Drop && state != 0 && !r.hasVoted() && r.number <= q.UpTo:
+		p.remove(q.ID)
+	case q.Op == txnfmt.Yield && state != 0 && r.hasLocks():
+		p.enqueue(r, at)
+	case q.Op == txnfmt.Renew && state == txnfmt.Held:
+		r.number = at.Number
+		p.unsaved.note(recordName(r.ID))
+	default:
+		return status(txnfmt.None), nil
+	}
+	return status(txnfmt.OK), nil
+}
+
+func (p *Participant) inquire(q *txnfmt.Request, r *record) txnfmt.Reply {
+	if r == nil || r.Time != q.Time || !r.hasVoted() {
+		p.floor = max(p.floor, q.Time)
+		p.unsaved.note(headName)
+		return status(txnfmt.None)
+	}
+	reply := txnfmt.Reply{Status: txnfmt.OK, Parts: len(r.parts), Keys: r.keys, Results: r.results}
+	if r.state == txnfmt.Done {
+		reply.Status = txnfmt.Committed
+	} else if !r.doubted {
+		r.doubted = true
+		p.unsaved.note(recordName(r.ID))
+	}
+	return reply
+}
+
+// commit leaves a record, since a shard that is still in doubt would take the lack of one for a "no".
+func (p *Participant) commit(m Machine, r *record, results []txnfmt.Result, at shard.Stamp) error {
+	done := *r
+	done.state, done.number, done.caller, done.parts = txnfmt.Done, at.Number, txnfmt.Caller{}, make([]storedPart, len(r.parts))
+	for i, part := range r.parts {
+		done.parts[i] = storedPart{index: part.index, key: part.key}
+	}
+	p.put(&done)
+	p.remember(r.caller, results, at.Index)
+	return applyEffects(m, r, at)
+}
+
+func applyEffects(m Machine, r *record, at shard.Stamp) error {
+	if effects := r.effects(); effects != nil {
+		return m.Commit(effects, at)
+	}
+	return nil
+}
+
+// enqueue gives a transaction a place in the queues for its locks, if there is room.
+func (p *Participant) enqueue(r *record, at shard.Stamp) {
+	p.remove(r.ID)
+	if w := r.queued(at.Number); p.waiting < maxWaiting && w.size() <= min(MaxRecordBytes, maxBytes-p.bytes) {
+		p.put(w)
+	}
+}
+
+// Effects yields the effects that await the outcome of their transactions, in no order. With a
+// test, it yields only those of the transactions that pass it: see cluster.Capture.Committed.
+func (p *Participant) Effects(test func(Vote) bool) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		if p.Idle() {
+			return
+		}
+		for _, r := range p.records {
+			if r.state != txnfmt.Prepared || test != nil && !test(Vote{r.Born, r.Nonce, r.Time}) {
+				continue
+			}
+			for _, effect := range r.effects() {
+				if !yield(effect) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// A Vote names the attempt at a transaction that a shard has voted for.
+type Vote [3]uint64
+
+func cloneResults(results []txnfmt.Result) []txnfmt.Result {
+	var kept []txnfmt.Result
+	for _, r := range txnfmt.Kept(results) {
+		kept = append(kept, txnfmt.Result{Index: r.Index, Refused: r.Refused, Data: bytes.Clone(r.Data)})
+	}
+	return kept
+}
+
+// Split gives up the keys from one on, and returns the child's participant. Votes go with their
+// keys. Whatever has not voted is dropped, and its caller begins again.
+func (p *Participant) Split(start string) *Participant {
+	defer p.report()
+	child := &Participant{floor: p.floor, sequences: p.clone(), unsaved: unsaved{wanted: p.unsaved.wanted}}
+	child.unsaved.note(headName)
+	p.copyReceipts(child)
+	records := make([]*record, 0, len(p.records))
+	for _, r := range p.records {
+		records = append(records, r)
+	}
+	for _, r := range records {
+		if p.remove(r.ID); !r.hasVoted() {
+			continue
+		}
+		if kept := r.within(func(key string) bool { return key < start }); kept != nil {
+			p.put(kept)
+		}
+		if given := r.within(func(key string) bool { return key >= start }); given != nil {
+			child.put(given)
+		}
+	}
+	return child
+}
