@@ -14,6 +14,8 @@ import (
 	"github.com/rafthost/raft-host/internal/base/oslimit"
 	"github.com/rafthost/raft-host/internal/client/remote"
 	"github.com/rafthost/raft-host/internal/operator/clusterapi"
+	"github.com/rafthost/raft-host/shard"
+	"github.com/rafthost/raft-host/transport/identity"
 )
 
 // AddrLabel is the key, in each member's Labels, of the address at which it serves.
@@ -37,11 +39,18 @@ type Config struct {
 	Ready func() error
 	// Storage, unless nil, is what the state machines keep their data in, such as a
 	// statedb.DB. Once it is done, [Run] and [Server.Serve] return its error. If it has
-	// a method Meter, as that does, its metrics are served with the host's.
+	// a method Meter, as that does, its metrics are served with the host's. If it has a
+	// method ShardBytes, that is the default of the field with that name.
 	Storage interface {
 		Done() <-chan struct{}
 		Err() error
 	}
+	// ShardBytes, unless nil, returns about how many bytes this host's replica of a shard takes
+	// on disk, if it can tell. The command "shard list" shows it. It must be quick.
+	ShardBytes func(shard.ID) (bytes uint64, known bool)
+	// Identity, unless nil, is that of the host's transport. The fingerprints of its cluster keys,
+	// or the expiry of its certificates, are shown in metrics and by the command "host credentials".
+	Identity *identity.Identity
 
 	// MaxConnections bounds the connections that [Server.Serve] keeps open. It is never
 	// more than 4,096 or a quarter of the process's limit on files, which is the default.
@@ -59,7 +68,8 @@ type Config struct {
 type Access struct {
 	// CertFile and KeyFile are the PEM files that turn TLS on.
 	CertFile, KeyFile string
-	// TokensFile lists bearer tokens, one a line, as "read TOKEN", "write TOKEN" or "admin TOKEN".
+	// TokensFile lists bearer tokens, one a line, as "ROLE TOKEN [name=NAME] [prefix=PREFIX]...".
+	// The roles are monitor, read, write and admin. In a prefix, %XX stands for any byte.
 	TokensFile string
 	// Insecure serves other machines without TLS or tokens.
 	Insecure bool
@@ -85,6 +95,9 @@ func (cfg Config) withDefaults() Config {
 		cfg.Service = cmp.Or(cfg.Service, filepath.Base(os.Args[0]))
 	}
 	cfg.MaxConnections = min(cmp.Or(cfg.MaxConnections, maxConnections), maxConnections, oslimit.ClientFiles()/3)
+	if storage, ok := cfg.Storage.(interface{ ShardBytes(shard.ID) (uint64, bool) }); ok && cfg.ShardBytes == nil {
+		cfg.ShardBytes = storage.ShardBytes
+	}
 	return cfg
 }
 

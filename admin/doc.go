@@ -5,7 +5,7 @@
 //   - the cluster API, which the raft-host command and package commands call;
 //   - the web console at /, with traces across all hosts;
 //   - Prometheus metrics at /metrics;
-//   - the health checks /healthz and /readyz.
+//   - the health checks /healthz, /readyz and grpc.health.v1.
 //
 // [Run] is all that most programs need. [Listen] and [Server.Serve] are its two
 // halves, for a program that opens and closes its cluster itself. [New] and

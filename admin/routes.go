@@ -12,18 +12,28 @@ import (
 	"github.com/rafthost/raft-host/internal/operator/observe"
 )
 
-// A guardedMux lets only callers who may read through to its routes.
+// A guardedMux lets only callers with a valid token through to its routes.
 type guardedMux struct{ *http.ServeMux }
 
 func (m guardedMux) Handle(pattern string, h http.Handler) {
-	m.ServeMux.Handle(pattern, Require(Read, h))
+	m.ServeMux.Handle(pattern, RequireToken(h))
 }
 
 func (s *Server) routes(c *cluster.Cluster, gatherer *observe.Gatherer, app http.Handler) http.Handler {
 	serving := func() error { return s.serving(c) }
+	ready := func() error {
+		if err := serving(); err != nil || s.cfg.Ready == nil {
+			return err
+		}
+		return s.cfg.Ready()
+	}
 	open := http.NewServeMux()
 	guarded := guardedMux{open}
-	clusterapi.Mount(guarded, clusterapi.Config{Cluster: c, Program: s.cfg.Service, Slots: clusterapi.Slots(s.cfg.Slots), Serving: serving})
+	clusterapi.Mount(guarded, clusterapi.Config{
+		Cluster: c, Program: s.cfg.Service, Slots: clusterapi.Slots(s.cfg.Slots), Serving: serving,
+		Self: clusterapi.Self{Ready: ready, Credentials: s.credentials, ShardBytes: s.cfg.ShardBytes},
+	})
+	clusterapi.MountHealth(s.life, open, ready)
 	guarded.Handle("GET /metrics", s.telemetry.Metrics())
 	pages := console.Handler(gatherer, serving)
 	for _, pattern := range console.Patterns {
@@ -31,18 +41,14 @@ func (s *Server) routes(c *cluster.Cluster, gatherer *observe.Gatherer, app http
 	}
 	open.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	open.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		err := serving()
-		if err == nil && s.cfg.Ready != nil {
-			err = s.cfg.Ready()
-		}
-		if err != nil {
+		if err := ready(); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
 		fmt.Fprintln(w, "ok")
 	})
 	if app == nil {
-		app = Require(Read, http.NotFoundHandler())
+		app = RequireToken(http.NotFoundHandler())
 	}
 	open.Handle("/", app)
 	return open

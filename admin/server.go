@@ -88,6 +88,10 @@ func newServer(h *host.Config, cfg Config, listen bool) (_ *Server, err error) {
 			return nil, errors.Join(fmt.Errorf("the storage's metrics: %w", err), s.telemetry.Close())
 		}
 	}
+	if err := s.meterAccess(h.MeterProvider); err != nil {
+		s.closeListener()
+		return nil, errors.Join(fmt.Errorf("the metrics of access: %w", err), s.telemetry.Close())
+	}
 	s.cfg.Advertise = cmp.Or(cfg.Advertise, netaddr.Advertised(cfg.Addr, bound, peerMachine(h)))
 	labels := map[string]string{} // several hosts' configurations may share the old map
 	maps.Copy(labels, h.Labels)

@@ -20,7 +20,7 @@ import (
 // is taken from its variable: --endpoints from RAFT_HOST_ENDPOINTS.
 func All() []*cobra.Command {
 	return []*cobra.Command{
-		statusCommand(), shardCommand(), hostCommand(), balanceCommand(), replicasCommand(), upgradeCommand(),
+		statusCommand(), waitCommand(), shardCommand(), hostCommand(), balanceCommand(), replicasCommand(), upgradeCommand(),
 		verifyCommand(), traceCommand(), topCommand(), whyCommand(), backupCommand(), restoreCommand(),
 	}
 }

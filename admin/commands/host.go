@@ -14,7 +14,8 @@ import (
 )
 
 func hostCommand() *cobra.Command {
-	return cmdline.Family("host", "List, drain and remove hosts", hostListCommand(), hostDrainCommand(), hostRemoveCommand())
+	return cmdline.Family("host", "List, check, drain and remove hosts",
+		hostListCommand(), hostCanStopCommand(), hostCredentialsCommand(), hostDrainCommand(), hostRemoveCommand())
 }
 
 type hostReport struct {

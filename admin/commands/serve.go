@@ -72,7 +72,7 @@ one; with neither, the host founds a cluster alone.`,
 		}
 		defer node.Host.Transport.Close() // run may fail before a host has taken it over
 		node.Host.Labels = map[string]string{cluster.ZoneLabel: f.Zone}
-		return run(cmd.Context(), node, admin.Config{Addr: f.API, Advertise: f.APIAdvertise, Access: f.Access})
+		return run(cmd.Context(), node, admin.Config{Addr: f.API, Advertise: f.APIAdvertise, Access: f.Access, Identity: id})
 	}
 	return cmd
 }

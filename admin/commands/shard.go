@@ -2,6 +2,7 @@ package commands
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -49,6 +50,9 @@ func (o operator) shardIDs(ctx context.Context, args []string) ([]uint64, error)
 		if err != nil {
 			return nil, err
 		}
+		if all.keysHidden {
+			return nil, errors.New("this token may not see the names of shards: give an ID")
+		}
 		byName := map[string][]uint64{}
 		for _, s := range all.shards {
 			byName[s.fullName()] = append(byName[s.fullName()], s.ID)
@@ -72,11 +76,13 @@ func (o operator) shardIDs(ctx context.Context, args []string) ([]uint64, error)
 type survey struct {
 	shards    []shardReport
 	directory shardReport
+	// keysHidden is set if the token may not read every key, and so sees no names or bounds.
+	keysHidden bool
 }
 
 func (o operator) survey(ctx context.Context, ids []uint64) (survey, error) {
 	res, err := ask(ctx, o, clusterAPI.ListShards, &rafthostv1.ListShardsRequest{Ids: ids})
-	s := survey{shards: []shardReport{}, directory: reportShard(res.GetDirectory())}
+	s := survey{shards: []shardReport{}, directory: reportShard(res.GetDirectory()), keysHidden: res.GetKeysHidden()}
 	s.directory.Slots = nil
 	for _, shard := range res.GetShards() {
 		s.shards = append(s.shards, reportShard(shard))
@@ -99,7 +105,7 @@ func (o operator) settledSurvey(ctx context.Context, ids []uint64, unsettled fun
 }
 
 func shardListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "list [ID...]", Short: "Show each shard's slots, keys or name, leader, members and progress"}
+	cmd := &cobra.Command{Use: "list [ID...]", Short: "Show each shard's slots, keys or name, leader, members, size and progress"}
 	asJSON := cmdline.JSONFlag(cmd)
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
 		ids, err := o.shardIDs(ctx, args)
@@ -110,6 +116,7 @@ func shardListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		o.addSizes(ctx, s.shards)
 		if *asJSON {
 			return cmdline.PrintJSON(cmd, map[string][]shardReport{"shards": s.shards})
 		}
@@ -131,9 +138,9 @@ func printShards(w io.Writer, shards []shardReport) error {
 			row = []string{fmt.Sprint(s.ID), s.holds()}
 		}
 		rows = append(rows, append(row,
-			s.Leader, fmt.Sprint(s.Term), names(s.Voters), names(s.Outgoing), names(s.Learners), fmt.Sprint(s.ConfigIndex), s.pins(), s.notes()))
+			s.Leader, fmt.Sprint(s.Term), names(s.Voters), names(s.Outgoing), names(s.Learners), fmt.Sprint(s.ConfigIndex), s.pins(), s.size(), s.notes()))
 	}
-	return cmdline.PrintTable(w, header+" LEADER TERM VOTERS OUTGOING LEARNERS CONFIG PINNED NOTES", rows)
+	return cmdline.PrintTable(w, header+" LEADER TERM VOTERS OUTGOING LEARNERS CONFIG PINNED SIZE NOTES", rows)
 }
 
 // onOneShard makes cmd do something to the shard that it names, and say so.

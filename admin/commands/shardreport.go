@@ -48,6 +48,8 @@ type shardReport struct {
 	OldSide         sideReport      `json:"old_side"`
 	NewSide         sideReport      `json:"new_side"`
 	Replicas        []replicaReport `json:"replicas"`
+	// Bytes is about what its largest replica takes on disk, if any host can tell.
+	Bytes *uint64 `json:"bytes,omitempty"`
 }
 
 // A keysReport is a range of keys. An empty End means that it has no end. A bound that

@@ -25,6 +25,7 @@ type statusReport struct {
 	Level     uint32        `json:"level"`
 	Restore   *restoreMark  `json:"unfinished_restore,omitempty"`
 	Restoring bool          `json:"restoring"`
+	Warnings  []string      `json:"warnings"`
 
 	versions upgradeReport
 }
@@ -51,7 +52,8 @@ The exit status is 1 when a shard still has no quorum at the timeout.`,
 		}
 		r.Cluster, r.Balance, r.Replicas, r.Hosts = res.GetClusterId(), res.GetBalance(), res.GetReplicas(), hosts
 		r.Level, r.versions = versions.Level, versions
-		if isStore(res) {
+		r.Warnings = zoneWarnings(hosts, s.shards)
+		if isStore(res) && !s.keysHidden {
 			r.Restore = o.unfinishedRestore(ctx)
 		}
 		r.Restoring = res.GetRestoring() || r.Restore != nil
@@ -97,6 +99,9 @@ func (r statusReport) print(w io.Writer, program string) error {
 		fmt.Fprintf(w, "\nA restore is unfinished: the cluster has only part of %v.\nIf it was interrupted, run 'raft-host restore DIR --resume'.\n", r.Restore)
 	} else if r.Restoring {
 		fmt.Fprintf(w, "\nA restore is unfinished. If it was interrupted, run '%s restore DIR' again.\n", program)
+	}
+	for _, warning := range r.Warnings {
+		fmt.Fprintf(w, "\n%s\n", warning)
 	}
 	if !r.Balance {
 		fmt.Fprintf(w, "\nBalancing is off: no host is filled or replaced until '%s balance on'.\n", program)

@@ -3,6 +3,7 @@ package identity
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 )
@@ -28,8 +29,34 @@ func FromCertFiles(caFile, certFile, keyFile string) (*Identity, error) {
 			secret:      contents[2],
 			trust:       func(chain []*x509.Certificate) error { return trustChain(roots, chain) },
 			bindsNames:  true,
+			summary:     summarize(certificate.Certificate, contents[0]),
 		}, nil
 	}, caFile, certFile, keyFile)
+}
+
+// summarize ignores the authorities that did not sign the chain, since a file may keep some
+// that have expired. If none did, it takes the one that lasts longest.
+func summarize(chain [][]byte, authorities []byte) (s Summary) {
+	var top *x509.Certificate
+	for _, der := range chain {
+		if c, err := x509.ParseCertificate(der); err == nil {
+			if top = c; s.Expires.IsZero() || c.NotAfter.Before(s.Expires) {
+				s.Expires = c.NotAfter
+			}
+		}
+	}
+	signerFound := false
+	for block, rest := pem.Decode(authorities); block != nil; block, rest = pem.Decode(rest) {
+		ca, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			continue
+		}
+		signed := top != nil && top.CheckSignatureFrom(ca) == nil
+		if signed && !signerFound || signed == signerFound && ca.NotAfter.After(s.AuthorityExpires) {
+			s.AuthorityExpires, signerFound = ca.NotAfter, signed
+		}
+	}
+	return s
 }
 
 func trustChain(roots *x509.CertPool, chain []*x509.Certificate) error {

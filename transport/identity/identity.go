@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/rafthost/raft-host/internal/base/textfile"
 )
@@ -35,6 +36,24 @@ type credentials struct {
 	secret      []byte
 	trust       func(chain []*x509.Certificate) error
 	bindsNames  bool
+	summary     Summary
+}
+
+// A Summary describes an identity's credentials, and holds no secret.
+type Summary struct {
+	// Keys has the fingerprints of the cluster keys that are trusted, of which the first is
+	// presented. It is empty for an identity from certificates.
+	Keys []string
+	// Expires is when the host's certificate or one of its intermediates expires, and
+	// AuthorityExpires when the authority that signed them does. Both are zero for cluster keys.
+	Expires, AuthorityExpires time.Time
+}
+
+// Summary describes the credentials that a handshake would use now.
+func (id *Identity) Summary() Summary {
+	s := id.load(nil).summary
+	s.Keys = slices.Clone(s.Keys)
+	return s
 }
 
 func fromFiles(parse func([][]byte) (*credentials, error), paths ...string) (*Identity, error) {

@@ -105,8 +105,10 @@ func keyCredentials(text []byte) (*credentials, error) {
 		return nil, err
 	}
 	trusted := make([]ed25519.PublicKey, len(keys))
+	var summary Summary
 	for i, key := range keys {
 		trusted[i] = signingKey(key).Public().(ed25519.PublicKey)
+		summary.Keys = append(summary.Keys, fingerprint(trusted[i]))
 	}
 	template := &x509.Certificate{
 		Subject:  pkix.Name{CommonName: keySubject},
@@ -120,6 +122,7 @@ func keyCredentials(text []byte) (*credentials, error) {
 	return &credentials{
 		certificate: tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private},
 		secret:      keys[0],
+		summary:     summary,
 		trust:       func(chain []*x509.Certificate) error { return trustKey(trusted, chain[0]) },
 	}, nil
 }

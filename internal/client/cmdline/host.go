@@ -47,7 +47,7 @@ func AddHostFlags(cmd *cobra.Command, h *host.Config) *HostFlags {
 	flags.StringVar(&f.APIAdvertise, "api-advertise", "", "`ADDR` that clients dial, if not --api")
 	flags.StringVar(&access.CertFile, "api-cert", "", "serve clients over TLS with this certificate `FILE`")
 	flags.StringVar(&access.KeyFile, "api-key", "", "private key `FILE` of --api-cert")
-	flags.StringVar(&access.TokensFile, "api-tokens", "", "require a bearer token from this `FILE` of \"ROLE TOKEN\" lines")
+	flags.StringVar(&access.TokensFile, "api-tokens", "", "require a bearer token from this `FILE` of \"ROLE TOKEN [name=NAME] [prefix=PREFIX]...\" lines")
 	flags.StringSliceVar(&access.HostNames, "api-names", nil, "more DNS `NAMES` by which clients without tokens reach this host")
 	flags.BoolVar(&access.Insecure, "insecure", false, "serve clients off loopback without TLS or tokens")
 	Require(cmd, "name", "dir")

@@ -40,9 +40,9 @@ func load(t *testing.T, cfg Config) *Policy {
 }
 
 func TestTokenFileAsPeopleSaveIt(t *testing.T) {
-	tokens := load(t, Config{TokensFile: writeFile(t, "\uFEFF# ours\r\n\r\n  READ\t"+readToken+" # grafana\r\n\uFEFFAdmin "+adminToken)}).Tokens()
+	p := load(t, Config{TokensFile: writeFile(t, "\uFEFF# ours\r\n\r\n  READ\t"+readToken+" # grafana\r\n\uFEFFAdmin "+adminToken)})
 	for token, want := range map[string]Role{readToken: Read, adminToken: Admin, "": None, strings.ToUpper(readToken): None} {
-		if got := tokens.Role(token); got != want {
+		if got := p.Caller(token, "").Role(); got != want {
 			t.Errorf("%q has the role %v, want %v", token, got, want)
 		}
 	}
@@ -84,7 +84,7 @@ func TestTokensFollowTheirFile(t *testing.T) {
 		} {
 			rewrite(t, file, step.text)
 			time.Sleep(recheckEvery)
-			if got := p.Tokens().Role(readToken); got != step.want {
+			if got := p.Caller(readToken, "").Role(); got != step.want {
 				t.Errorf("after %q the token has the role %v, want %v", step.text, got, step.want)
 			}
 		}
@@ -134,7 +134,7 @@ func TestTokensFromAPipeAreReadOnce(t *testing.T) {
 	fmt.Fprintln(w, "read", readToken)
 	w.Close()
 	p := load(t, Config{TokensFile: fmt.Sprint("/dev/fd/", r.Fd())})
-	if p.Reload(); p.Tokens().Role(readToken) != Read {
+	if p.Reload(); p.Caller(readToken, "").Role() != Read {
 		t.Error("the drained pipe was taken for an empty file")
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -16,53 +15,55 @@ import (
 	"connectrpc.com/connect/v2/connecthttp"
 )
 
-type callerKey struct{}
+type credentialsKey struct{}
 
-type caller struct {
+// credentials are what a request came with.
+type credentials struct {
 	policy *Policy
-	token  string
+	token  tokenHash
+	from   string
 	// refusal is why the request gets no role, whatever its token.
 	refusal error
 }
 
-// RoleOf returns the role of the caller of a request that passed [Policy.Identify].
-// It looks at the tokens now in force, so that a long stream loses its rights
-// with its token.
-func RoleOf(ctx context.Context) Role {
-	c, ok := ctx.Value(callerKey{}).(caller)
-	if !ok || c.refusal != nil {
-		return None
+// CallerOf returns the caller of a request that passed [Policy.Identify]. It looks at
+// the tokens now in force, so that a long stream loses its rights with its token.
+func CallerOf(ctx context.Context) Caller {
+	c, ok := ctx.Value(credentialsKey{}).(*credentials)
+	switch {
+	case !ok:
+		return Caller{}
+	case c.refusal != nil:
+		return Caller{policy: c.policy, from: c.from}
 	}
-	return c.policy.Tokens().Role(c.token)
+	return c.policy.caller(c.token, c.from)
 }
 
-// Check returns an error unless the caller has a role.
-func Check(ctx context.Context, role Role) error {
-	if has := RoleOf(ctx); has < role {
-		return fmt.Errorf("this needs a token with the %s role, not %s", role, has)
-	}
-	return nil
-}
-
-// Identify returns the request's context with its caller, for [RoleOf] and [Require].
+// Identify returns the request's context with its caller, for [CallerOf] and [Require].
 func (p *Policy) Identify(r *http.Request) context.Context {
-	c := caller{policy: p, token: tokenOf(r), refusal: cmp.Or(p.checkBrowser(r), p.checkListener(r))}
-	return context.WithValue(r.Context(), callerKey{}, c)
+	c := &credentials{p, hashToken(tokenOf(r)), r.RemoteAddr, cmp.Or(p.checkBrowser(r), p.checkListener(r))}
+	return context.WithValue(r.Context(), credentialsKey{}, c)
 }
 
-// Require lets through only callers with at least a role, and no request that
-// another site's page made in a browser.
+// Require lets through only callers with at least a role for every key, and no request that
+// another site's page made in a browser. It logs refusals, and each use of a route for [Admin].
 func Require(role Role, next http.Handler) http.Handler {
 	refusals := connecthttp.NewErrorWriter()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		denial := Check(r.Context(), role)
+		caller := CallerOf(r.Context())
+		denial := caller.Check(role)
 		if denial == nil {
+			if role == Admin {
+				caller.LogAction(r.Method+" "+r.URL.Path, "")
+			}
 			next.ServeHTTP(w, r)
 			return
 		}
-		c, _ := r.Context().Value(callerKey{}).(caller)
-		err, status := c.refusal, http.StatusForbidden
-		if err == nil && RoleOf(r.Context()) == None {
+		var err error = connect.NewError(connect.CodePermissionDenied, denial.Error())
+		status := http.StatusForbidden
+		if c, ok := r.Context().Value(credentialsKey{}).(*credentials); ok && c.refusal != nil {
+			err = c.refusal
+		} else if caller.Role() == None {
 			err, status = connect.NewError(connect.CodeUnauthenticated, "a valid bearer token is required"), http.StatusUnauthorized
 			w.Header().Add("WWW-Authenticate", `Bearer realm="raft-host"`)
 			// A browser would hold a script's request up to ask for a password, and the
@@ -70,9 +71,8 @@ func Require(role Role, next http.Handler) http.Handler {
 			if r.Header.Get("X-Requested-With") == "" {
 				w.Header().Add("WWW-Authenticate", `Basic realm="raft-host"`)
 			}
-		} else if err == nil {
-			err = connect.NewError(connect.CodePermissionDenied, denial.Error())
 		}
+		caller.LogRefusal(r.Method+" "+r.URL.Path, err)
 		if refusal, ok := errors.AsType[*connect.Error](err); ok && strings.HasPrefix(r.Header.Get("Accept"), "text/html") {
 			http.Error(w, pageText(refusal.Message(), status), status)
 			return

@@ -2,10 +2,12 @@ package access
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"time"
 )
 
 // Config names the files and choices from which a [Policy] is made.
@@ -24,13 +26,14 @@ type Config struct {
 // A Policy is the access rules that all of a host's listeners share.
 type Policy struct {
 	cfg    Config
-	tokens *watched[Tokens]
+	tokens *watched[tokenSet]
+	audit  *auditLog
 	cert   *watched[tls.Certificate]
 }
 
 // Load reads the files that cfg names.
 func Load(cfg Config, log *slog.Logger) (*Policy, error) {
-	p := &Policy{cfg: cfg}
+	p := &Policy{cfg: cfg, audit: newAuditLog(log)}
 	var err error
 	if (cfg.CertFile == "") != (cfg.KeyFile == "") {
 		return nil, errors.New("a certificate and its key go together")
@@ -45,16 +48,16 @@ func Load(cfg Config, log *slog.Logger) (*Policy, error) {
 		}
 	}
 	if cfg.TokensFile != "" {
-		p.tokens, err = watch(log, func(text []string) (*Tokens, error) {
+		p.tokens, err = watch(log, func(text []string) (*tokenSet, error) {
 			tokens, err := parseTokens(text[0])
 			switch {
-			case err != nil || len(tokens.roles) > 0:
+			case err != nil || len(tokens) > 0:
 			case p.tokens == nil: // at the start, nobody is being shut out on purpose
 				return nil, errors.New(`no tokens: write one a line, as "ROLE TOKEN"`)
 			default:
 				log.Warn("the token file has no tokens, so every client is refused", "file", cfg.TokensFile)
 			}
-			return tokens, err
+			return &tokens, err
 		}, cfg.TokensFile)
 		if err != nil {
 			return nil, fmt.Errorf("tokens %s: %w", cfg.TokensFile, err)
@@ -73,12 +76,18 @@ func (p *Policy) Reload() {
 	}
 }
 
-// Tokens returns the tokens now in force, or nil when none are asked for.
-func (p *Policy) Tokens() *Tokens {
-	if p.tokens == nil {
-		return nil
+// CertificateExpiry returns when the first certificate of the chain now in use expires,
+// or zero when TLS is off.
+func (p *Policy) CertificateExpiry() (first time.Time) {
+	if p.cert == nil {
+		return first
 	}
-	return p.tokens.get()
+	for _, der := range p.cert.get().Certificate {
+		if c, err := x509.ParseCertificate(der); err == nil && (first.IsZero() || c.NotAfter.Before(first)) {
+			first = c.NotAfter
+		}
+	}
+	return first
 }
 
 // TLS returns a new server configuration, or nil when TLS is off.

@@ -1,12 +1,14 @@
-// Package access decides who may use a host's listeners: bearer tokens in
-// three roles, TLS, the rule for listeners off loopback, and the checks that
-// keep web pages out.
+// Package access decides who may use a host's listeners: bearer tokens with roles and
+// key prefixes, the audit log, TLS, the rule for listeners off loopback, and the checks
+// that keep web pages out.
 package access
 
 import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -16,7 +18,9 @@ type Role uint8
 const (
 	// None is the role of a caller without a valid token.
 	None Role = iota
-	// Read allows reading data, status and metrics.
+	// Monitor allows status, metrics and the console, and shows no key or value.
+	Monitor
+	// Read also allows reading data.
 	Read
 	// Write also allows changing data.
 	Write
@@ -24,7 +28,7 @@ const (
 	Admin
 )
 
-var roleNames = [...]string{None: "none", Read: "read", Write: "write", Admin: "admin"}
+var roleNames = [...]string{None: "none", Monitor: "monitor", Read: "read", Write: "write", Admin: "admin"}
 
 // String returns the role's name as a token file spells it.
 func (r Role) String() string { return roleNames[r] }
@@ -32,68 +36,145 @@ func (r Role) String() string { return roleNames[r] }
 const (
 	minTokenChars = 16
 	maxTokenChars = 1024
+	maxNameChars  = 64
+	// maxPrefixes bounds the work for each key of a request.
+	maxPrefixes = 64
+	lineForm    = `"ROLE TOKEN [name=NAME] [prefix=PREFIX]..."`
 )
 
-// Tokens is a set of bearer tokens. A nil *Tokens gives everyone [Admin].
-type Tokens struct {
-	// Looking up by hash keeps the time taken independent of how much of a
-	// guess is right.
-	roles map[[sha256.Size]byte]Role
+type tokenHash = [sha256.Size]byte
+
+func hashToken(token string) tokenHash { return sha256.Sum256([]byte(token)) }
+
+// A grant is what one token allows. It never changes.
+type grant struct {
+	hash tokenHash
+	name string
+	role Role
+	// prefixes, unless nil, limit the role to the keys that begin with one of them. They are
+	// sorted, none is empty, and none begins with another.
+	prefixes []string
 }
 
-// Role returns what the token allows.
-func (t *Tokens) Role(token string) Role {
-	if t == nil {
-		return Admin
-	}
-	return t.roles[sha256.Sum256([]byte(token))]
-}
+// anonymous is the grant of every caller while no tokens are asked for.
+var anonymous = &grant{name: "anonymous", role: Admin}
 
-// parseTokens parses lines of "ROLE TOKEN". Blank lines and comments, which
-// start with #, are skipped. Its errors never quote the file, since any word
-// in it may be a secret.
-func parseTokens(text string) (*Tokens, error) {
-	t := &Tokens{roles: map[[sha256.Size]byte]Role{}}
+// tokenSet is a set of bearer tokens. Looking up by hash keeps the time taken
+// independent of how much of a guess is right.
+type tokenSet map[tokenHash]*grant
+
+// parseTokens skips blank lines and comments, which start with #. Its errors never
+// quote the file, since any word in it may be a secret.
+func parseTokens(text string) (tokenSet, error) {
+	t := tokenSet{}
 	for i, line := range strings.Split(text, "\n") {
 		// Files that were joined have a byte order mark in the middle.
 		words := strings.Fields(strings.TrimPrefix(line, "\uFEFF"))
-		for j, word := range words {
-			if strings.HasPrefix(word, "#") {
-				words = words[:j]
-				break
-			}
+		if comment := slices.IndexFunc(words, func(word string) bool { return word[0] == '#' }); comment >= 0 {
+			words = words[:comment]
 		}
 		if len(words) == 0 {
 			continue
 		}
-		if err := t.add(words); err != nil {
+		g, err := parseGrant(words)
+		if err == nil {
+			err = t.add(g, i+1)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", i+1, err)
 		}
 	}
 	return t, nil
 }
 
-func (t *Tokens) add(words []string) error {
-	if len(words) != 2 {
-		return fmt.Errorf(`want two words, "ROLE TOKEN", and found %d`, len(words))
+func (t tokenSet) add(g *grant, line int) error {
+	switch was := t[g.hash]; {
+	case was == nil:
+		if t[g.hash] = g; g.name == "" {
+			g.name = fmt.Sprint("line:", line)
+		}
+	case was.role != g.role:
+		return fmt.Errorf("this token already has the role %s", was.role)
+	case !slices.Equal(was.prefixes, g.prefixes) || g.name != "" && g.name != was.name:
+		return errors.New("this token already has another name or other prefixes: give it one line")
 	}
-	role, token := None, words[1]
-	for r := Read; r <= Admin; r++ {
+	return nil
+}
+
+func parseGrant(words []string) (*grant, error) {
+	if len(words) < 2 {
+		return nil, errors.New("want two words or more, as " + lineForm)
+	}
+	g, token := &grant{hash: hashToken(words[1])}, words[1]
+	for r := Monitor; r <= Admin; r++ {
 		if strings.EqualFold(words[0], r.String()) {
-			role = r
+			g.role = r
 		}
 	}
 	switch {
-	case role == None:
-		return errors.New("the first word must be read, write or admin")
+	case g.role == None:
+		return nil, errors.New("the first word must be monitor, read, write or admin")
 	case len(token) < minTokenChars || len(token) > maxTokenChars:
-		return fmt.Errorf("a token must have %d to %d characters", minTokenChars, maxTokenChars)
+		return nil, fmt.Errorf("a token must have %d to %d characters", minTokenChars, maxTokenChars)
 	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\'' }):
-		return errors.New("a token must be printable ASCII, without quotes")
+		return nil, errors.New("a token must be printable ASCII, without quotes")
+	case strings.HasPrefix(token, "name=") || strings.HasPrefix(token, "prefix="):
+		// A template whose token was empty must not make a secret of the next word.
+		return nil, errors.New("the token is missing: it must come before name= and prefix=")
 	}
-	if was := t.Role(token); was != None && was != role {
-		return fmt.Errorf("this token already has the role %s", was)
+	for i, word := range words[2:] {
+		if err := g.setOption(word); err != nil {
+			return nil, fmt.Errorf("word %d: %w", i+3, err)
+		}
 	}
-	t.roles[sha256.Sum256([]byte(token))] = role
+	g.prefixes = withoutNested(g.prefixes)
+	return g, nil
+}
+
+func (g *grant) setOption(word string) error {
+	if name, ok := strings.CutPrefix(word, "name="); ok {
+		return g.setName(name)
+	}
+	if prefix, ok := strings.CutPrefix(word, "prefix="); ok {
+		return g.addPrefix(prefix)
+	}
+	return errors.New("a line must be " + lineForm)
+}
+
+func (g *grant) setName(name string) error {
+	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.@/"
+	switch {
+	case g.name != "":
+		return errors.New("a token has one name")
+	case name == "" || len(name) > maxNameChars || strings.Trim(name, allowed) != "":
+		return fmt.Errorf("a name must be 1 to %d letters, digits and any of - _ . @ /", maxNameChars)
+	}
+	g.name = name
 	return nil
+}
+
+func (g *grant) addPrefix(escaped string) error {
+	prefix, err := url.PathUnescape(escaped)
+	switch {
+	case g.role != Read && g.role != Write:
+		return errors.New("only the roles read and write can be limited to prefixes")
+	case err != nil || strings.ContainsAny(escaped, `"'`):
+		return errors.New("in a prefix, write a percent sign, a quote or a space as % and two hexadecimal digits, such as %25")
+	case prefix == "":
+		return errors.New("a prefix cannot be empty: leave it out to allow every key")
+	case len(g.prefixes) == maxPrefixes:
+		return fmt.Errorf("a token may have %d prefixes", maxPrefixes)
+	}
+	g.prefixes = append(g.prefixes, prefix)
+	return nil
+}
+
+// withoutNested sorts prefixes, and drops those that begin with another.
+func withoutNested(prefixes []string) (outer []string) {
+	for _, p := range slices.Sorted(slices.Values(prefixes)) {
+		if len(outer) == 0 || !strings.HasPrefix(p, outer[len(outer)-1]) {
+			outer = append(outer, p)
+		}
+	}
+	return outer
 }

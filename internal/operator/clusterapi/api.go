@@ -29,9 +29,9 @@ type rule struct {
 
 // rules must list every procedure: one that it leaves out needs the admin role.
 var rules = map[string]rule{
-	rpc.ClusterServiceListHostsProcedure:    {role: access.Read},
-	rpc.ClusterServiceListShardsProcedure:   {role: access.Read},
-	rpc.ClusterServicePlanBalanceProcedure:  {role: access.Read},
+	rpc.ClusterServiceListHostsProcedure:    {role: access.Monitor},
+	rpc.ClusterServiceListShardsProcedure:   {role: access.Monitor},
+	rpc.ClusterServicePlanBalanceProcedure:  {role: access.Monitor},
 	rpc.ClusterServiceSetBalanceProcedure:   {role: access.Admin},
 	rpc.ClusterServiceSetReplicasProcedure:  {role: access.Admin},
 	rpc.ClusterServiceDrainHostProcedure:    {role: access.Admin},
@@ -44,6 +44,8 @@ var rules = map[string]rule{
 	rpc.ClusterServiceFinishMoveProcedure:   {role: access.Admin},
 	rpc.ClusterServiceCancelMoveProcedure:   {role: access.Admin},
 	rpc.ClusterServiceLeadShardProcedure:    {role: access.Admin},
+
+	rpc.InspectServiceInspectHostsProcedure: {role: access.Monitor},
 
 	rpc.UpgradeServiceFinishUpgradeProcedure: {role: access.Admin},
 
@@ -62,6 +64,8 @@ type Config struct {
 	Slots Slots
 	// Serving returns why calls cannot be taken now, or nil.
 	Serving func() error
+	// Self is what the host tells the others of itself.
+	Self Self
 }
 
 // Mount adds the API's routes to mux, whose requests must have passed [access.Policy.Identify].
@@ -71,6 +75,7 @@ func Mount(mux connecthttp.ServeMux, cfg Config) {
 	rpc.RegisterClusterServiceHandler(server, service)
 	rpc.RegisterApplicationServiceHandler(server, applicationService{service})
 	rpc.RegisterUpgradeServiceHandler(server, &upgradeService{cfg.Cluster.Host()})
+	rpc.RegisterInspectServiceHandler(server, newInspectService(cfg.Cluster, cfg.Self))
 	apiconv.Mount(meteredMux{mux, &budget.Bytes{Limit: budgetBytes}}, server, charge)
 }
 
@@ -81,7 +86,9 @@ func admit(serving func() error) connect.ServerInterceptor {
 			if !listed {
 				rule.role = access.Admin
 			}
-			if err := access.Check(ctx, rule.role); err != nil {
+			caller := access.CallerOf(ctx)
+			if err := caller.Check(rule.role); err != nil {
+				caller.LogRefusal(spec.Procedure, err)
 				return apiconv.Failure(fmt.Errorf("%w: %w", apiconv.ErrDenied, err))
 			}
 			if err := serving(); err != nil {
@@ -92,7 +99,11 @@ func admit(serving func() error) connect.ServerInterceptor {
 			}
 			ctx, cancel := apiconv.CallContext(ctx, rule.long)
 			defer cancel()
-			return next(ctx, spec, stream)
+			if rule.role < access.Admin {
+				return next(ctx, spec, stream)
+			}
+			audited := &auditedStream{ServerStream: stream, caller: caller, procedure: spec.Procedure}
+			return audited.finish(next(ctx, spec, audited))
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/operator/access"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -97,6 +98,9 @@ func (s *clusterService) ListShards(ctx context.Context, req *pb.ListShardsReque
 		res.Directory = names.describe(directory)
 	} else if wanted(cluster.DirectoryID) {
 		res.Shards = append(res.Shards, names.describe(directory))
+	}
+	if access.CallerOf(ctx).Role() < access.Read {
+		hideKeys(res)
 	}
 	return res, nil
 }

@@ -75,3 +75,20 @@ func (n hostNames) describe(s cluster.ShardStatus) *pb.Shard {
 func side(s shard.Side) *pb.Side {
 	return &pb.Side{Voters: uint32(s.Voters), Reachable: uint32(s.Reachable)}
 }
+
+// hideKeys leaves out the bounds and names of shards, which are keys, and the causes of
+// failures, which may quote any data.
+func hideKeys(res *pb.ListShardsResponse) {
+	res.KeysHidden = true
+	for _, s := range append(slices.Clip(res.GetShards()), res.GetDirectory()) {
+		if s == nil {
+			continue
+		}
+		s.Keys, s.Name = nil, ""
+		for _, r := range s.GetReplicas() {
+			if r.GetFailure() != "" {
+				r.Failure = "its host's log says why"
+			}
+		}
+	}
+}

@@ -10,11 +10,13 @@ import (
 	"io/fs"
 	"net/http"
 	"path"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rafthost/raft-host/internal/core/explain"
+	"github.com/rafthost/raft-host/internal/operator/access"
 	"github.com/rafthost/raft-host/internal/operator/insight"
 )
 
@@ -66,7 +68,13 @@ func Handler(source Source, serving func() error) http.Handler {
 		file("/console/"+path.Base(script), path.Base(script), "text/javascript")
 	}
 	get(insight.OverviewPath, func(w http.ResponseWriter, r *http.Request) {
-		answer(w, serving, func() (*insight.Overview, error) { return source.Overview(r.Context()) })
+		answer(w, serving, func() (*insight.Overview, error) {
+			overview, err := source.Overview(r.Context())
+			if err == nil && access.CallerOf(r.Context()).Role() < access.Read {
+				overview = withoutNames(*overview)
+			}
+			return overview, err
+		})
 	})
 	get(insight.HistoryPath, func(w http.ResponseWriter, r *http.Request) {
 		answer(w, serving, func() (*insight.History, error) { return source.History(r.Context()) })
@@ -93,6 +101,15 @@ func Handler(source Source, serving func() error) http.Handler {
 		answer(w, serving, func() (insight.Waterfall, error) { return source.Trace(r.Context(), id) })
 	})
 	return mux
+}
+
+// withoutNames leaves out the names of shards, which are an application's keys.
+func withoutNames(o insight.Overview) *insight.Overview {
+	o.Shards = slices.Clone(o.Shards)
+	for i := range o.Shards {
+		o.Shards[i].Name = ""
+	}
+	return &o
 }
 
 func answer[T any](w http.ResponseWriter, serving func() error, gather func() (T, error)) {

@@ -961,7 +961,10 @@ type ListShardsResponse struct {
 	// The shards of each key space are in the order of their slots or keys.
 	Shards []*Shard `protobuf:"bytes,1,rep,name=shards,proto3" json:"shards,omitempty"`
 	// The directory's own group, when ids is empty. It has no slots.
-	Directory     *Shard `protobuf:"bytes,2,opt,name=directory,proto3" json:"directory,omitempty"`
+	Directory *Shard `protobuf:"bytes,2,opt,name=directory,proto3" json:"directory,omitempty"`
+	// The caller may not read every key, so the shards' keys and names are left out, and
+	// so are the causes of failures, which may quote them.
+	KeysHidden    bool `protobuf:"varint,3,opt,name=keys_hidden,json=keysHidden,proto3" json:"keys_hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1008,6 +1011,13 @@ func (x *ListShardsResponse) GetDirectory() *Shard {
 		return x.Directory
 	}
 	return nil
+}
+
+func (x *ListShardsResponse) GetKeysHidden() bool {
+	if x != nil {
+		return x.KeysHidden
+	}
+	return false
 }
 
 type VerifyShardsRequest struct {
@@ -1751,10 +1761,12 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\x05stuck\x18\a \x01(\bR\x05stuck\x12\x1a\n" +
 	"\boutpaced\x18\b \x01(\bR\boutpaced\"%\n" +
 	"\x11ListShardsRequest\x12\x10\n" +
-	"\x03ids\x18\x01 \x03(\x04R\x03ids\"r\n" +
+	"\x03ids\x18\x01 \x03(\x04R\x03ids\"\x93\x01\n" +
 	"\x12ListShardsResponse\x12*\n" +
 	"\x06shards\x18\x01 \x03(\v2\x12.rafthost.v1.ShardR\x06shards\x120\n" +
-	"\tdirectory\x18\x02 \x01(\v2\x12.rafthost.v1.ShardR\tdirectory\"'\n" +
+	"\tdirectory\x18\x02 \x01(\v2\x12.rafthost.v1.ShardR\tdirectory\x12\x1f\n" +
+	"\vkeys_hidden\x18\x03 \x01(\bR\n" +
+	"keysHidden\"'\n" +
 	"\x13VerifyShardsRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\x04R\x03ids\"H\n" +
 	"\x14VerifyShardsResponse\x120\n" +
