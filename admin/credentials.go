@@ -35,11 +35,11 @@ func (s *Server) meterAccess(provider metric.MeterProvider) error {
 		return nil
 	}
 	meter := provider.Meter("github.com/rafthost/raft-host/admin")
-	expiry, expiryErr := meter.Int64ObservableGauge("raft.certificate.expiry", metric.WithUnit("s"),
+	expiry, expiryErr := meter.Int64ObservableGauge("raft_host.certificate.expiry", metric.WithUnit("s"),
 		metric.WithDescription("When a certificate that is in use expires, in Unix time."))
-	loaded, loadedErr := meter.Int64ObservableGauge("raft.cluster_key.loaded",
+	loaded, loadedErr := meter.Int64ObservableGauge("raft_host.cluster_key.loaded",
 		metric.WithDescription("One for each cluster key that the host trusts."))
-	refusals, refusalsErr := meter.Int64ObservableCounter("raft.access.refusals",
+	refusals, refusalsErr := meter.Int64ObservableCounter("raft_host.access.refusals",
 		metric.WithDescription("Requests that were refused because of their token."))
 	if err := cmp.Or(expiryErr, loadedErr, refusalsErr); err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	"github.com/rafthost/raft-host/internal/daemon/api"
 	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/shard"
 )
 
 // listenForClients claims the API's port, and gives the host its telemetry and labels.
@@ -23,6 +24,8 @@ func (s *Server) listenForClients(cfg *Config) (err error) {
 	s.admin, err = admin.Listen(&prepared, admin.Config{
 		Addr: cfg.API, Advertise: cfg.APIAdvertise, Access: cfg.Access, Service: "raft-host", Ready: s.serving,
 		Slots:          admin.Slots{Kind: kv.Kind, Count: ops.Slots, Key: ops.SlotKey},
+		Identity:       cfg.Identity,
+		ShardBytes:     func(id shard.ID) (uint64, bool) { return s.db.ShardBytes(id) }, // the store opens before the port is served
 		MaxConnections: s.memory.apiConnections,
 		ConnContext:    func(ctx context.Context, _ net.Conn) context.Context { return api.WithClient(ctx, s.admission) },
 	})

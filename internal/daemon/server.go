@@ -35,6 +35,7 @@ type Server struct {
 	log     *slog.Logger
 	admin   *admin.Server
 	cluster *cluster.Cluster
+	db      *kv.DB
 	store   *kv.Store
 	leaders *leaders.Table
 
@@ -100,6 +101,7 @@ func (s *Server) openStore(cfg Config) error {
 	if err != nil {
 		return err
 	}
+	s.db = db
 	s.onClose(db.Close)
 	if err := db.Meter(cfg.Host.MeterProvider); err != nil {
 		return err

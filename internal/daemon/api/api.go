@@ -16,6 +16,7 @@ import (
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
+	"github.com/rafthost/raft-host/internal/daemon/rights"
 	"github.com/rafthost/raft-host/kv"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	rpc "github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
@@ -24,32 +25,35 @@ import (
 // A rule is how a procedure is admitted.
 type rule struct {
 	role admin.Role
+	// checksKeys is for a procedure that asks package rights about each key that it touches.
+	// Any other is refused to a token with prefixes.
+	checksKeys bool
 	// long is for a call whose length depends on the data, or on the caller.
 	long bool
 }
 
 // rules must list every procedure: one that it leaves out needs the admin role.
-// Txn and Pipeline check again for each transaction that writes.
+// Txn and Pipeline check again for each transaction that writes. Every route needs a valid token.
 var rules = map[string]rule{
-	rpc.KVServiceGetProcedure:            {role: admin.Read},
-	rpc.KVServiceScanProcedure:           {role: admin.Read},
-	rpc.RangeServiceScanRangeProcedure:   {role: admin.Read},
-	rpc.RangeServiceCountProcedure:       {role: admin.Read, long: true},
-	rpc.RangeServiceDeleteRangeProcedure: {role: admin.Write, long: true},
-	rpc.KVServiceRoutesProcedure:         {role: admin.Read},
-	rpc.KVServiceTxnProcedure:            {role: admin.Read},
-	rpc.KVServicePipelineProcedure:       {role: admin.Read, long: true},
-	rpc.WatchServiceWatchProcedure:       {role: admin.Read, long: true},
-	rpc.WatchServiceWatchManyProcedure:   {role: admin.Read, long: true},
-	rpc.KVServicePutProcedure:            {role: admin.Write},
-	rpc.KVServiceDeleteProcedure:         {role: admin.Write},
-	rpc.KVServiceIncrementProcedure:      {role: admin.Write},
+	rpc.KVServiceGetProcedure:            {role: admin.Read, checksKeys: true},
+	rpc.KVServiceScanProcedure:           {role: admin.Read, checksKeys: true},
+	rpc.RangeServiceScanRangeProcedure:   {role: admin.Read, checksKeys: true},
+	rpc.RangeServiceCountProcedure:       {role: admin.Read, checksKeys: true, long: true},
+	rpc.RangeServiceDeleteRangeProcedure: {role: admin.Write, checksKeys: true, long: true},
+	rpc.KVServiceRoutesProcedure:         {role: admin.Read, checksKeys: true},
+	rpc.KVServiceTxnProcedure:            {role: admin.Read, checksKeys: true},
+	rpc.KVServicePipelineProcedure:       {role: admin.Read, checksKeys: true, long: true},
+	rpc.WatchServiceWatchProcedure:       {role: admin.Read, checksKeys: true, long: true},
+	rpc.WatchServiceWatchManyProcedure:   {role: admin.Read, checksKeys: true, long: true},
+	rpc.KVServicePutProcedure:            {role: admin.Write, checksKeys: true},
+	rpc.KVServiceDeleteProcedure:         {role: admin.Write, checksKeys: true},
+	rpc.KVServiceIncrementProcedure:      {role: admin.Write, checksKeys: true},
 
 	rpc.BackupServiceDumpProcedure: {role: admin.Admin, long: true},
 	rpc.BackupServiceLoadProcedure: {role: admin.Admin},
 
-	"/" + grpcreflect.ReflectV1ServiceName + "/ServerReflectionInfo":      {role: admin.Read, long: true},
-	"/" + grpcreflect.ReflectV1AlphaServiceName + "/ServerReflectionInfo": {role: admin.Read, long: true},
+	"/" + grpcreflect.ReflectV1ServiceName + "/ServerReflectionInfo":      {role: admin.None, long: true},
+	"/" + grpcreflect.ReflectV1AlphaServiceName + "/ServerReflectionInfo": {role: admin.None, long: true},
 }
 
 // Config is what the API serves.
@@ -80,12 +84,12 @@ func Handler(ctx context.Context, cfg Config) http.Handler {
 	mux := http.NewServeMux()
 	apiconv.Mount(meteredMux{mux}, server, chargeDecoding)
 	meteredMux{mux}.Handle("GET /watch", keys.watchOverHTTP(cfg.Serving))
-	return admin.Require(admin.Read, mux)
+	return admin.RequireToken(mux)
 }
 
 // services lists all that the port serves, which includes the services of package admin.
 func services() []string {
-	names := []string{grpcreflect.ReflectV1ServiceName, grpcreflect.ReflectV1AlphaServiceName}
+	names := []string{grpcreflect.ReflectV1ServiceName, grpcreflect.ReflectV1AlphaServiceName, "grpc.health.v1.Health"}
 	protoregistry.GlobalFiles.RangeFilesByPackage(pb.File_rafthost_v1_kv_proto.Package(), func(file protoreflect.FileDescriptor) bool {
 		for i := range file.Services().Len() {
 			names = append(names, string(file.Services().Get(i).FullName()))
@@ -103,8 +107,14 @@ func admit(serving func() error) connect.ServerInterceptor {
 			if !listed {
 				rule.role = admin.Admin
 			}
-			if err := require(ctx, rule.role); err != nil {
+			caller, check := admin.CallerOf(ctx), rights.AllKeys
+			if rule.checksKeys {
+				check = rights.Role
+			}
+			if err := check(caller, spec.Procedure, rule.role); err != nil {
 				return apiconv.Failure(err)
+			} else if rule.role == admin.Admin {
+				caller.LogAction(spec.Procedure, "")
 			}
 			if err := serving(); err != nil {
 				return apiconv.Failure(fmt.Errorf("%w: %w", apiconv.ErrUnavailable, err))
@@ -119,9 +129,7 @@ func admit(serving func() error) connect.ServerInterceptor {
 	}
 }
 
-func require(ctx context.Context, role admin.Role) error {
-	if has := admin.RoleOf(ctx); has < role {
-		return fmt.Errorf("%w: this needs a token with the %s role, not %s", apiconv.ErrDenied, role, has)
-	}
-	return nil
+// mayWatch returns an error unless the caller may now read a key, or all that begin with it.
+func mayWatch(ctx context.Context, key []byte) error {
+	return rights.Key(admin.CallerOf(ctx), "watch", admin.Read, key)
 }

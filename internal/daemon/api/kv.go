@@ -10,6 +10,7 @@ import (
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/internal/daemon/leaders"
+	"github.com/rafthost/raft-host/internal/daemon/rights"
 	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
@@ -82,12 +83,7 @@ func (s *kvService) one(ctx context.Context, txn ops.Txn, id *pb.RequestId) (ops
 }
 
 func (s *kvService) do(ctx context.Context, txn ops.Txn, id *pb.RequestId) (outcome ops.Outcome, err error) {
-	if txn.Writes() {
-		err = require(ctx, admin.Write)
-	}
-	if err == nil {
-		err = s.identify(&txn, id)
-	}
+	err = s.authorize(admin.CallerOf(ctx), &txn, id)
 	if err == nil {
 		outcome, err = s.admitAndRun(ctx, txn)
 	}
@@ -140,15 +136,15 @@ func valueBytes(outcome ops.Outcome) (bytes int) {
 	return bytes
 }
 
-// identify gives a transaction its caller's identity, if there is one.
-func (s *kvService) identify(txn *ops.Txn, id *pb.RequestId) error {
-	if id == nil {
-		return nil
+// authorize checks that the caller may run a transaction, and gives it the request's identity, if there is one.
+func (s *kvService) authorize(caller admin.Caller, txn *ops.Txn, id *pb.RequestId) error {
+	if err := rights.Txn(caller, txn); err != nil || id == nil {
+		return err
 	}
 	if id.GetClient() == 0 || id.GetSeq() == 0 || id.GetFloor() > id.GetSeq() {
 		return fmt.Errorf("%w: a request's id needs a client, a seq, and a floor that is not above the seq", ops.ErrInvalid)
 	}
-	txn.ID = shard.RequestID{Client: id.GetClient(), Seq: id.GetSeq(), Floor: id.GetFloor(), Since: id.GetSince()}
+	txn.ID = shard.RequestID{Client: caller.ClientID(id.GetClient()), Seq: id.GetSeq(), Floor: id.GetFloor(), Since: id.GetSince()}
 	txn.SinceShard = shard.ID(id.GetShard())
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
+	"github.com/rafthost/raft-host/internal/daemon/rights"
 	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
@@ -164,14 +165,14 @@ func (m *message) await(work func() []answer) {
 
 // startBatch calls release when the calls are about to be charged in place of their message.
 func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest, release func()) {
-	mayRead, mayWrite := require(ctx, admin.Read), require(ctx, admin.Write)
+	caller := admin.CallerOf(ctx)
 	timeout := cmp.Or(time.Duration(req.GetTimeoutMillis())*time.Millisecond, apiconv.DefaultTimeout)
 	m := &message{pipeline: p, lanes: map[lane][]accepted{}}
 	ctx, m.cancel = context.WithTimeout(ctx, min(timeout, maxCallTimeout))
 	m.open.Store(1)
 	defer m.release()
 
-	refusal := cmp.Or(mayRead, apiconv.CheckOwnFields(req.ProtoReflect()))
+	refusal := cmp.Or(rights.Role(caller, "pipeline", admin.Read), apiconv.CheckOwnFields(req.ProtoReflect()))
 	var turn []admission.Claim
 	if refusal == nil && p.client.Contended() && p.backlog.isEmpty() {
 		turn, refusal = p.awaitTurn(ctx, req)
@@ -184,7 +185,7 @@ func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest, rele
 		switch {
 		case err != nil:
 		case call.GetTxn() != nil:
-			err = m.startTxn(ctx, call, mayWrite)
+			err = m.startTxn(ctx, call, caller)
 		case call.GetRequest() == nil:
 			err = fmt.Errorf("%w: the call has no request that this host knows", ops.ErrInvalid)
 		case !p.client.Take(listingCallBytes):
@@ -212,13 +213,10 @@ func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest, rele
 	}
 }
 
-func (m *message) startTxn(ctx context.Context, call *pb.Call, mayWrite error) (err error) {
+func (m *message) startTxn(ctx context.Context, call *pb.Call, caller admin.Caller) (err error) {
 	txn := apiconv.TxnFromProto(call.GetTxn())
 	a := accepted{tag: call.GetTag(), writes: txn.Writes(), charged: callBytes + apiconv.TxnBytes(&txn)}
-	if a.writes && mayWrite != nil {
-		return mayWrite
-	}
-	if err := m.identify(&txn, call.GetTxn().GetId()); err != nil {
+	if err := m.authorize(caller, &txn, call.GetTxn().GetId()); err != nil {
 		return err
 	}
 	if a.claim, a.replyBytes, err = m.claimOf(&txn); err != nil {

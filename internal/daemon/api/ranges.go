@@ -6,7 +6,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/daemon/rights"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
@@ -28,8 +30,12 @@ func (s *kvService) chargedScan(ctx context.Context, req apiconv.ScanMessage) (*
 }
 
 func (s *kvService) scan(ctx context.Context, req apiconv.ScanMessage) (res *pb.ScanResponse, err error) {
+	scan := apiconv.ScanFromProto(req)
+	if err := rights.Range(admin.CallerOf(ctx), "scan", admin.Read, ops.Range{Prefix: scan.Prefix, From: scan.From, End: scan.End}); err != nil {
+		return nil, err
+	}
 	err = clientOf(ctx).List(ctx, func() error {
-		page, err := s.store.Scan(ctx, apiconv.ScanFromProto(req))
+		page, err := s.store.Scan(ctx, scan)
 		res = apiconv.PageToProto(page)
 		return err
 	})
@@ -42,9 +48,13 @@ func (s *kvService) Count(ctx context.Context, req *pb.CountRequest) (*pb.CountR
 }
 
 func (s *kvService) count(ctx context.Context, req *pb.CountRequest) (*pb.CountResponse, error) {
+	keys := ops.Range{Prefix: req.GetPrefix(), From: req.GetFrom(), End: req.GetEnd()}
+	if err := rights.Range(admin.CallerOf(ctx), "count", admin.Read, keys); err != nil {
+		return nil, err
+	}
 	var n int64
 	err := clientOf(ctx).List(ctx, func() (err error) {
-		n, err = s.store.CountRange(ctx, ops.Range{Prefix: req.GetPrefix(), From: req.GetFrom(), End: req.GetEnd()})
+		n, err = s.store.CountRange(ctx, keys)
 		return err
 	})
 	return &pb.CountResponse{Keys: uint64(n)}, err
@@ -54,6 +64,9 @@ func (s *kvService) DeleteRange(ctx context.Context, req *pb.DeleteRangeRequest)
 	keys := ops.Range{Prefix: req.GetPrefix(), From: req.GetFrom(), End: req.GetEnd()}
 	if keys.IsZero() != req.GetAll() {
 		return nil, apiconv.Failure(fmt.Errorf("%w: give a prefix or a bound, or else set all to delete every key", ops.ErrInvalid))
+	}
+	if err := rights.Range(admin.CallerOf(ctx), "delete range", admin.Write, keys); err != nil {
+		return nil, apiconv.Failure(err)
 	}
 	var n int64
 	err := clientOf(ctx).List(ctx, func() (err error) {

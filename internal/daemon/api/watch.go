@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
 	"github.com/rafthost/raft-host/kv"
@@ -26,16 +25,18 @@ const (
 	eventBytes = 128
 )
 
-// whileAllowed returns a context that also ends, with the cause, when the caller loses its
-// token or the host stops.
-func (s *kvService) whileAllowed(ctx context.Context) (context.Context, context.CancelFunc) {
+// whileAllowed returns a context that also ends, with the cause, when allowed returns an
+// error or the host stops.
+func (s *kvService) whileAllowed(ctx context.Context, allowed func() error) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stopWatchingHost := context.AfterFunc(s.life, func() { cancel(fmt.Errorf("%w: the host is stopping", apiconv.ErrUnavailable)) })
 	var check func()
 	check = func() {
-		if err := require(ctx, admin.Read); err != nil {
+		if ctx.Err() != nil {
+			return
+		} else if err := allowed(); err != nil {
 			cancel(err)
-		} else if ctx.Err() == nil {
+		} else {
 			time.AfterFunc(tokenInterval, check)
 		}
 	}
@@ -55,6 +56,9 @@ func (s *kvService) watchCost(r *ops.WatchRequest) int {
 
 // startWatch has a watch that lists keys take its turn among the scans.
 func (s *kvService) startWatch(ctx context.Context, r ops.WatchRequest, wake func()) (w *kv.Watch, err error) {
+	if err := mayWatch(ctx, r.Key); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, apiconv.DefaultTimeout)
 	defer cancel()
 	start := func() error {
@@ -82,8 +86,12 @@ func (s *kvService) serveWatch(ctx context.Context, r ops.WatchRequest, send fun
 	if err := charge(ctx, s.watchCost(&r)); err != nil {
 		return err
 	}
-	ctx, stop := s.whileAllowed(ctx)
+	request := ctx
+	ctx, stop := s.whileAllowed(ctx, func() error { return mayWatch(request, r.Key) })
 	defer stop()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	w, err := s.startWatch(ctx, r, nil)
 	if err != nil {
 		return causeOr(ctx, err)
@@ -92,7 +100,7 @@ func (s *kvService) serveWatch(ctx context.Context, r ops.WatchRequest, send fun
 	for client, changes := clientOf(ctx), (ops.Changes{}); ; {
 		// The changes, and their encoded copy, are held for as long as the client does not read.
 		size := 2 * sizeOfChanges(&changes)
-		if err := require(ctx, admin.Read); err != nil {
+		if err := mayWatch(ctx, r.Key); err != nil {
 			return err
 		} else if !client.Take(size) {
 			return admission.ErrNoMemory

@@ -12,6 +12,7 @@ import (
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/daemon/admission"
+	"github.com/rafthost/raft-host/internal/daemon/rights"
 	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
@@ -87,7 +88,8 @@ func (s *kvService) WatchMany(ctx context.Context, stream rpc.WatchServiceWatchM
 	if err := stream.Send(&pb.WatchManyResponse{}); err != nil {
 		return err
 	}
-	ctx, stop := s.whileAllowed(ctx)
+	request := ctx
+	ctx, stop := s.whileAllowed(ctx, func() error { return rights.Role(admin.CallerOf(request), "watch", admin.Read) })
 	ws := &watchStream{
 		kvService: s, ctx: ctx, client: meter.client, stream: stream, inbox: make(chan func()), watches: map[uint64]*servedWatch{},
 		starting: helperQueue{free: maxStarting}, reading: helperQueue{free: maxReading}, signal: runq.NewSignal(),
@@ -291,6 +293,10 @@ func (ws *watchStream) help(q *helperQueue, w *servedWatch) {
 }
 
 func (ws *watchStream) addChanges(w *servedWatch, changes *ops.Changes) {
+	if err := mayWatch(ws.ctx, w.request.Key); err != nil {
+		ws.fail(w, err)
+		return
+	}
 	unsent, same := *changes, uint32(0)
 	if n, r := len(changes.Events), &w.request; n > 1 && changes.Step.End.Shard != 0 {
 		run := eventRun{string(r.Key), r.Exact, r.KeysOnly, changes.Events[0].Position, changes.Step.End, changes.Events[n-1].More}
@@ -318,7 +324,7 @@ func (ws *watchStream) flush() {
 		// The buffer and its copy are held for as long as the client does not read.
 		held := 2 * cap(ws.encoded)
 		ws.client.Memory.Add(held)
-		if ws.err = require(ws.ctx, admin.Read); ws.err == nil {
+		if ws.err = rights.Role(admin.CallerOf(ws.ctx), "watch", admin.Read); ws.err == nil {
 			ws.err = ws.stream.Send(&ws.response)
 		}
 		ws.client.Memory.Add(-held)

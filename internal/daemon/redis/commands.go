@@ -229,23 +229,13 @@ func (c *conn) admit(cmd *command, args [][]byte) (slot int, err error) {
 	case !fits(cmd.arity, args):
 		return noSlot, wrongArity(cmd.name)
 	}
-	if err := c.require(cmd.role, cmd.name); err != nil {
+	if err := c.permit(cmd, args); err != nil {
 		return noSlot, err
 	}
 	if c.inSubscribedMode() {
 		return noSlot, checkSubscribedMode(cmd.name)
 	}
 	return cmd.keys.slot(args)
-}
-
-func (c *conn) require(role admin.Role, name string) error {
-	switch {
-	case c.role >= role:
-		return nil
-	case c.role == admin.None:
-		return replyError("NOAUTH Authentication required.")
-	}
-	return replyError(fmt.Sprintf("NOPERM '%s' needs a token with the %s role, not %s", name, role, c.role))
 }
 
 // A subcommand's arity counts both names.

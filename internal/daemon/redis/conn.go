@@ -29,6 +29,7 @@ type conn struct {
 	*Server
 	id     int64
 	socket net.Conn
+	from   string
 	opened time.Time
 	client *admission.Client
 
@@ -44,7 +45,7 @@ type conn struct {
 	closing   bool
 
 	token                     string
-	role                      admin.Role
+	caller                    admin.Caller
 	name, libName, libVersion string
 	readOnly                  bool
 	multi                     multi
@@ -55,7 +56,7 @@ func (s *Server) serve(socket net.Conn) {
 	s.clients.Add(1)
 	defer s.clients.Add(-1)
 	c := &conn{
-		Server: s, id: s.lastID.Add(1), socket: socket, opened: time.Now(), client: s.Admission.NewClient(),
+		Server: s, id: s.lastID.Add(1), socket: socket, from: socket.RemoteAddr().String(), opened: time.Now(), client: s.Admission.NewClient(),
 		input: make([]byte, 0, minInputBytes), outbox: newOutbox(socket, &s.Admission.Memory),
 	}
 	defer socket.Close()
@@ -67,7 +68,7 @@ func (s *Server) serve(socket net.Conn) {
 		c.outbox.run()
 	}()
 
-	c.role = c.Policy.Role("")
+	c.caller = c.Policy.Caller("", c.from)
 	for !c.closing && c.read() {
 		c.holdMessages(true)
 		c.consume()
@@ -94,7 +95,7 @@ func (c *conn) read() bool {
 	var deadline time.Time
 	shrink := false
 	switch {
-	case c.role == admin.None:
+	case !c.caller.Known():
 		deadline = c.opened.Add(slowClient)
 	case len(c.input) > 0 || c.skipped != skipper{}:
 		deadline = time.Now().Add(slowClient)
@@ -118,7 +119,7 @@ func (c *conn) read() bool {
 // consume runs and answers every whole command of the input.
 func (c *conn) consume() {
 	// A connection loses its rights with its token.
-	c.role = c.Policy.Role(c.token)
+	c.caller = c.Policy.Caller(c.token, c.from)
 	rest, err := c.skipped.skip(c.input)
 	if err != nil && !errors.Is(err, errIncomplete) {
 		c.hangUp(err)
@@ -126,7 +127,7 @@ func (c *conn) consume() {
 	charged := 0
 	for err == nil && !c.closing {
 		lim := userLimits
-		if c.role == admin.None {
+		if !c.caller.Known() {
 			lim = unauthenticatedLimits
 		}
 		args, size, err := c.parser.next(rest, lim, c.args[:0])

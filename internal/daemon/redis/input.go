@@ -7,8 +7,6 @@ import (
 	"os"
 	"sync"
 	"time"
-
-	"github.com/rafthost/raft-host/admin"
 )
 
 const (
@@ -37,7 +35,7 @@ func (c *conn) keep(rest []byte) {
 		c.shrinkInput(minInputBytes)
 	case size > pipelineBytes && needed < pipelineBytes/2:
 		c.shrinkInput(pipelineBytes)
-	case filled && size < pipelineBytes && c.role != admin.None && c.client.TakeSpare(size):
+	case filled && size < pipelineBytes && c.caller.Known() && c.client.TakeSpare(size):
 		c.resize(2 * size)
 	}
 }

@@ -84,9 +84,9 @@ type listing struct {
 	charged int
 }
 
-func (c *conn) list(ctx context.Context, l *listing, slots slotRange) error {
+func (c *conn) listPrefix(ctx context.Context, l *listing, slots slotRange, prefix []byte) error {
 	scan := ops.Scan{
-		Prefix: literalPrefix(l.pattern), Bare: true, Limit: ops.MaxPageEntries,
+		Prefix: prefix, Bare: true, Limit: ops.MaxPageEntries,
 		FirstSlot: slots.first, SlotCount: slots.last - slots.first + 1,
 	}
 	for {

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"strings"
 
-	"github.com/rafthost/raft-host/admin"
+	"github.com/rafthost/raft-host/internal/daemon/rights"
 	"github.com/rafthost/raft-host/kv/ops"
 )
 
@@ -31,7 +31,6 @@ type multi struct {
 	parts []part
 	// slots has the first two slots that were seen, which is one too many.
 	slots []int
-	role  admin.Role
 	bytes int
 }
 
@@ -125,7 +124,7 @@ func (c *conn) queue(cmd *command, slot int, args [][]byte) error {
 	if err != nil { // as in Redis, this fails alone, and only at EXEC
 		r = constant(func(w *writer) { w.fail(err) })
 	}
-	m.parts, m.role = append(m.parts, part{len(m.ops) - before, r}), max(m.role, cmd.role)
+	m.parts = append(m.parts, part{len(m.ops) - before, r})
 	m.touch(slot)
 	c.enqueue(step{reply: queued})
 	return nil
@@ -138,7 +137,8 @@ func (c *conn) exec([][]byte) error {
 	txn := ops.Txn{Guards: c.multi.guards, Ops: c.multi.ops, Partial: true}
 	noRedirect := c.noRedirect(txn.Writes())
 	m := c.endMulti()
-	switch err := c.require(m.role, "exec"); {
+	// The token's rights may have changed since the commands were queued.
+	switch err := noPermission("exec", rights.Txn(c.caller, &txn)); {
 	case err != nil:
 		return err
 	case len(m.slots) > 1:

@@ -196,9 +196,9 @@ func (n *notifications) publish(changes *ops.Changes) {
 		at := feed.Place{Shard: changes.Step.End.Shard, Position: e.Position}
 		for _, name := range namesOf(e) {
 			channel = append(append(channel[:0], keyspacePrefix...), e.Key...)
-			n.send(channel, []byte(name), at, touched)
+			n.send(e.Key, channel, []byte(name), at, touched)
 			channel = append(append(channel[:0], keyeventPrefix...), name...)
-			n.send(channel, e.Key, at, touched)
+			n.send(e.Key, channel, e.Key, at, touched)
 		}
 	}
 	for s := range touched {
@@ -207,11 +207,11 @@ func (n *notifications) publish(changes *ops.Changes) {
 	}
 }
 
-func (n *notifications) send(channel, message []byte, at feed.Place, touched map[*subscriber]bool) {
+func (n *notifications) send(key, channel, message []byte, at feed.Place, touched map[*subscriber]bool) {
 	write := func(sub *subscription, words ...string) {
 		s := sub.subscriber
 		i, found := slices.BinarySearchFunc(sub.since, at.Shard, func(p feed.Place, id shard.ID) int { return cmp.Compare(p.Shard, id) })
-		if found && at.Offset <= sub.since[i].Offset || len(s.pending.buf) > maxUnreadBytes {
+		if found && at.Offset <= sub.since[i].Offset || len(s.pending.buf) > maxUnreadBytes || !s.caller.Allows(admin.Read, key) {
 			return
 		}
 		touched[s] = true
@@ -227,12 +227,6 @@ func (n *notifications) send(channel, message []byte, at feed.Place, touched map
 		if matches(sub.name, channel) {
 			write(sub, "pmessage", string(sub.name))
 		}
-	}
-}
-
-func (s *subscriber) checkToken() {
-	if s.conn.Policy.Role(s.token) < admin.Read {
-		s.disconnect("NOAUTH the token no longer holds")
 	}
 }
 

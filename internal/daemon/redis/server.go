@@ -35,7 +35,7 @@ const (
 
 // A Policy is the part of an [admin.Server] that says who is let in.
 type Policy interface {
-	Role(token string) admin.Role
+	Caller(token, from string) admin.Caller
 	TLS() *tls.Config
 }
 

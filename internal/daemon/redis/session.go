@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/rafthost/raft-host/admin"
 )
 
 const maxNameBytes = 1024
@@ -48,7 +46,7 @@ func readMode(readOnly bool) runner {
 	}
 }
 
-// auth ignores the user's name, since a token has none.
+// auth ignores the user's name, since the token alone says who is calling.
 func (c *conn) auth(args [][]byte) error {
 	switch {
 	case len(args) > 3:
@@ -64,14 +62,15 @@ func (c *conn) auth(args [][]byte) error {
 	return nil
 }
 
-func (c *conn) needsToken() bool { return c.Policy.Role("") == admin.None }
+func (c *conn) needsToken() bool { return !c.Policy.Caller("", c.from).Known() }
 
 func (c *conn) login(token []byte) error {
-	role := c.Policy.Role(string(token))
-	if role == admin.None {
-		return replyError("WRONGPASS invalid username-password pair or user is disabled.")
+	caller := c.Policy.Caller(string(token), c.from)
+	if !caller.Known() {
+		caller.LogRefusal("redis auth", errWrongPass)
+		return errWrongPass
 	}
-	if c.role = role; c.needsToken() {
+	if c.caller = caller; c.needsToken() {
 		c.token = string(token)
 	}
 	return nil
@@ -102,7 +101,7 @@ func (c *conn) hello(args [][]byte) error {
 			return err
 		}
 	}
-	if c.role == admin.None {
+	if !c.caller.Known() {
 		return replyError("NOAUTH HELLO must be called with the client already authenticated, or with AUTH <user> <token>")
 	}
 	w := &c.w

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/feed"
 	"github.com/rafthost/raft-host/kv/ops"
 )
@@ -18,8 +19,9 @@ const (
 
 // A subscriber is what a connection has subscribed to. The notifier's lock guards it.
 type subscriber struct {
-	conn  *conn
-	token string
+	conn   *conn
+	token  string
+	caller admin.Caller
 	// subscriptions has the channels, and then the patterns.
 	subscriptions [2]map[string]*subscription
 	// pending is the messages that have yet to go to the outbox. They wait while held is set,
@@ -120,7 +122,7 @@ func (c *conn) addSubscriptions(n *notifications, sort int, names [][]byte, sinc
 		return n.err
 	}
 	if c.subscriber == nil {
-		c.subscriber = &subscriber{conn: c, token: c.token, held: true, subscriptions: [2]map[string]*subscription{{}, {}}}
+		c.subscriber = &subscriber{conn: c, token: c.token, caller: c.caller, held: true, subscriptions: [2]map[string]*subscription{{}, {}}}
 	}
 	s := c.subscriber
 	s.pending.resp3 = c.w.resp3
@@ -197,7 +199,10 @@ func (c *conn) holdMessages(held bool) {
 	if s := c.subscriber; s != nil {
 		c.notifier.mu.Lock()
 		defer c.notifier.mu.Unlock()
-		s.held, s.token, s.pending.resp3 = held, c.token, c.w.resp3
+		if s.token != c.token {
+			s.token, s.caller = c.token, c.caller
+		}
+		s.held, s.pending.resp3 = held, c.w.resp3
 		s.deliver()
 	}
 }
