@@ -54,7 +54,12 @@ func (c *checkpoints) forgetLargeInline() {
 
 // dropImage deletes a file behind any restore that has yet to read it.
 func (c *checkpoints) dropImage(image codec.Image) {
-	if image.File != "" {
+	switch {
+	case image.File == "":
+	case c.r.unloaded:
+		// No restore was queued, and the state machine is no longer this value's to use.
+		c.r.shared.DiscardImage(image)
+	default:
 		c.r.machine.enqueueFunc(func() { c.r.shared.DiscardImage(image) })
 	}
 }

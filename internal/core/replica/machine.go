@@ -367,6 +367,10 @@ func (m *Machine) close() error {
 	if !ok {
 		return nil
 	}
+	pool := JobPool
+	if m.monitor != nil {
+		pool = m.monitor.pool // which must make up for this goroutine if Close hangs
+	}
 	m.monitor.enter(noMethod)
-	return m.monitored(JobPool, methodClose, func() error { return protect(closer.Close) })
+	return m.monitored(pool, methodClose, func() error { return protect(closer.Close) })
 }
