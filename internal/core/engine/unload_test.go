@@ -7,6 +7,7 @@ import (
 
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/engine"
+	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -141,4 +142,33 @@ func TestAHostWithVeryManyShardsOpensThemAsTheyAreAskedFor(t *testing.T) {
 		}
 		cl.agree(10, 2, a, b, c)
 	})
+}
+
+func TestAWaitForAnIndexOutlastsALongSleep(t *testing.T) {
+	cl := newCluster(t, 1)
+	a := cl.hosts[0]
+	cl.create(plain, 1, 1, a)
+	ended := false
+	wait := &replica.AppliedWait{Index: a.status(1).Last + 1, Done: func(err error) { ended = err == nil }}
+	a.VisitShard(1, func(r *replica.Replica, _ bool) { r.AwaitApplied(wait) })
+	cl.tick(20 * timeout)
+	a.write(1)
+	cl.within(timeout, "the wait has ended", func() bool { return ended })
+}
+
+// A host that has no replica cannot ask for one.
+func TestAnUnloadedLeaderFillsAHostThatMissedItsShardsCreation(t *testing.T) {
+	cl := newCluster(t, 3, smallMemory)
+	a, b, c := cl.abc()
+	c.crash()
+	cl.tick(2 * timeout)
+	spec := []codec.NewShard{{ID: 1, Kind: plain.kind, Voters: hostIDs(b, a, c)}}
+	a.Create(spec, cl.must)
+	b.Create(spec, cl.must)
+	// A large write is dropped from memory at once, so that the leader keeps nothing for c.
+	cl.result(a.startWrite(1, 128<<10))
+	cl.awaitUnloaded(1, a, b)
+	c.start()
+	cl.within(5*timeout, "c has a replica", func() bool { return c.replica(1) != nil })
+	cl.agree(1, 1, a, b, c)
 }
