@@ -3,6 +3,7 @@ package feed
 import (
 	"encoding/binary"
 	"fmt"
+	"sync"
 
 	"github.com/rafthost/raft-host/internal/base/cursor"
 	"github.com/rafthost/raft-host/internal/base/feedfmt"
@@ -16,7 +17,11 @@ const (
 	graceBytes = 16 << 20
 	// maxLimitBytes keeps those sums in range.
 	maxLimitBytes = 1 << 50
+	pooledBytes   = 256 << 10
 )
+
+// buffers hold the events of one turn, so that a shard keeps none between its turns.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // A Log does the bookkeeping of a history whose bytes its state machine stores, as one on disk
 // does. The history is the bytes from one offset to another of a stream that only grows.
@@ -32,8 +37,10 @@ type Log struct {
 	// fresh is the bytes that the host has yet to take, which follow the position taken.
 	// The first saved of them have been stored.
 	fresh []byte
-	taken feedfmt.Position
-	saved int
+	// buffer is where fresh goes back to, if it is from the pool.
+	buffer *[]byte
+	taken  feedfmt.Position
+	saved  int
 	// interrupted reports that the log has started or stopped since the host last took any.
 	interrupted bool
 }
@@ -128,13 +135,15 @@ func (l *Log) add(kind feedfmt.Kind, key, head, tail []byte, check uint32) {
 	}
 	before := len(l.fresh)
 	if before == 0 {
-		l.taken = l.head
+		l.taken, l.buffer = l.head, buffers.Get().(*[]byte)
+		l.fresh = *l.buffer
 	}
 	l.fresh = feedfmt.AppendRecord(l.fresh, kind, key, head, tail, check)
 	l.head = feedfmt.Position{Offset: l.head.Offset + uint64(len(l.fresh)-before), Check: check}
 }
 
-// Unsaved returns the bytes that the history has gained since the last call. They end at its head.
+// Unsaved returns the bytes that the history has gained since the last call. They end at its head,
+// and are valid until the next Take.
 func (l *Log) Unsaved() []byte {
 	data := l.fresh[l.saved:]
 	l.saved = len(l.fresh)
@@ -153,7 +162,11 @@ func (l *Log) Take(wanted bool, state State) (page []byte) {
 		}
 		page = p.Encode()
 	}
-	l.fresh, l.saved, l.interrupted = nil, 0, false
+	if l.buffer != nil && cap(l.fresh) <= pooledBytes {
+		*l.buffer = l.fresh[:0]
+		buffers.Put(l.buffer)
+	}
+	l.fresh, l.buffer, l.saved, l.interrupted = nil, nil, 0, false
 	return page
 }
 

@@ -223,7 +223,7 @@ func appendPage(b []byte, id shard.ID, page []byte) []byte {
 func (p *Publisher) send(to *subscriber) {
 	for failed := false; ; {
 		push, weight := p.takeQueue(to, failed)
-		if push == nil {
+		if len(push) == 0 {
 			return
 		}
 		if failed = p.hub.call(to.host, PushCall, push, nil) != nil; failed {
@@ -242,6 +242,9 @@ func (p *Publisher) takeQueue(to *subscriber, lastFailed bool) (push []byte, wei
 		push = appendPage(push, id, nil)
 	}
 	clear(to.missed)
-	to.queue, to.pages, to.sending, to.failed = nil, 0, push != nil, to.failed || lastFailed
+	to.queue, to.pages, to.sending, to.failed = nil, 0, len(push) > 0, to.failed || lastFailed
+	if weight > lightWeight { // the next is likely to be as large
+		to.queue = make([]byte, 0, min(len(push)+len(push)/4, maxQueueBytes))
+	}
 	return push, weight
 }
