@@ -32,8 +32,9 @@ type Config struct {
 	// is the same on all of them.
 	Founders map[string]string
 	// Join joins a cluster through the address of any of its hosts. With neither
-	// Founders nor Join the host founds a cluster alone. Once Dir belongs to a
-	// cluster, both only give addresses at which to look for hosts that have moved.
+	// Founders nor Join the host founds a cluster alone. With both it founds if it is a
+	// founder and the others have not done so without it, and otherwise joins. Once Dir
+	// belongs to a cluster, both only give addresses at which to look for hosts that have moved.
 	Join []string
 	// Labels are told to every host: a zone, say, or the address of an API.
 	Labels map[string]string

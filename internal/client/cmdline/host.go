@@ -55,7 +55,6 @@ func AddHostFlags(cmd *cobra.Command, h *host.Config) *HostFlags {
 	cmd.MarkFlagsMutuallyExclusive("key-file", "peer-ca")
 	cmd.MarkFlagsRequiredTogether("peer-ca", "peer-cert", "peer-key")
 	cmd.MarkFlagsRequiredTogether("api-cert", "api-key")
-	cmd.MarkFlagsMutuallyExclusive("bootstrap", "join")
 	return f
 }
 

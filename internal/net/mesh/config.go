@@ -83,11 +83,9 @@ func (c Config) checked() (Config, error) {
 func (c Config) checkEntry() error {
 	_, listed := c.Founders[c.Name]
 	switch {
-	case len(c.Founders) > 0 && len(c.Join) > 0:
-		return errors.New("a host either founds a cluster or joins one: give founders or addresses to join, not both")
 	case len(c.Founders) > maxFounders:
 		return fmt.Errorf("%d founders are over the limit of %d: let the others join", len(c.Founders), maxFounders)
-	case len(c.Founders) > 0 && !listed:
+	case len(c.Founders) > 0 && len(c.Join) == 0 && !listed:
 		return fmt.Errorf("host %q is not among the founders %q: list it, or let it join instead", c.Name, c.founderNames())
 	}
 	names := map[string]string{}

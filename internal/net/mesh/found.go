@@ -19,6 +19,9 @@ type foundingView struct {
 	// lastFailure is why the last attempt to found or join failed.
 	lastFailure atomic.Pointer[string]
 	changed     runq.Signal
+	// tooLate is set once the host has heard that the cluster was founded without its
+	// directory, and it has addresses to join instead.
+	tooLate atomic.Bool
 
 	mu     sync.Mutex
 	hellos map[string]*meshpb.Hello // the latest of each name
@@ -76,6 +79,10 @@ func (m *Mesh) found() {
 	if m.current().cluster == 0 {
 		m.foundingStep(m.learnFounders)
 	}
+	if m.current().cluster == 0 && m.founding.tooLate.Load() {
+		m.join()
+		return
+	}
 	m.foundingStep(confirmFounders)
 }
 
@@ -117,6 +124,10 @@ func (m *Mesh) pollFounder(ctx context.Context, to target) {
 			_ = conn.Close()
 			m.founding.hear(theirs)
 		case ctx.Err() != nil:
+		case refusedFor(err, meshpb.Reason_REASON_ALREADY_FOUNDED) && len(m.cfg.Join) > 0 && m.current().cluster == 0:
+			m.founding.tooLate.Store(true)
+			m.founding.changed.Notify()
+			return
 		case refusedFor(err, meshpb.Reason_REASON_ALREADY_FOUNDED, meshpb.Reason_REASON_FOUNDERS_DIFFER, meshpb.Reason_REASON_VERSION):
 			m.fail(fmt.Errorf("founding: %w", err))
 		default:
@@ -132,6 +143,9 @@ func (m *Mesh) pollFounder(ctx context.Context, to target) {
 // learnFounders fixes the founders' identities once all are known, and promises
 // what they all support.
 func (m *Mesh) learnFounders(st *state, heard map[string]*meshpb.Hello) (bool, error) {
+	if m.founding.tooLate.Load() {
+		return true, nil
+	}
 	heard[m.cfg.Name] = &meshpb.Hello{From: st.self().encode()}
 	var founders []*meshpb.Founder
 	var records []record

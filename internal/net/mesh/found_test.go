@@ -143,6 +143,26 @@ func TestEmptiedFoundersMustJoin(t *testing.T) {
 	})
 }
 
+func TestHostsWithTheSameSettingsFoundOrJoin(t *testing.T) {
+	inWorld(t, func(w *world) {
+		cfg := founders("a", "b", "c")
+		cfg.Join = []string{"a", "b", "c"}
+		d := w.node("d", cfg).start()
+		pass(time.Second)
+		a, b, c := w.node("a", cfg).start(), w.node("b", cfg).start(), w.node("c", cfg).start()
+		pass(10 * time.Second)
+		if wantOneCluster(w, a, b, c); !d.isReady() || d.ClusterID() != a.ClusterID() {
+			t.Fatalf("host d is in cluster %x", d.ClusterID())
+		}
+		a.stop()
+		emptied := w.node("a", cfg).start()
+		pass(20 * time.Second)
+		if !emptied.isReady() || emptied.ClusterID() != b.ClusterID() || !b.member(a.ID()).Removed || !b.has(emptied.ID()) {
+			t.Fatalf("the emptied founder is in cluster %x, and host b knows %v", emptied.ClusterID(), b.Members())
+		}
+	})
+}
+
 func TestFounderEmptiedBeforeAnythingIsStored(t *testing.T) {
 	inWorld(t, func(w *world) {
 		cfg := founders("a", "b", "c")

@@ -85,7 +85,6 @@ func TestBadConfigIsRefusedBeforeAnythingIsStored(t *testing.T) {
 		{"a", founders("a", "b\x00"), "printable"},
 		{"0", Config{Founders: many}, "limit of 128"},
 		{"a", Config{Founders: map[string]string{"a": "x", "b": "x"}}, "same address"},
-		{"a", Config{Founders: map[string]string{"a": "a"}, Join: []string{"b"}}, "not both"},
 		{"a", through(""), "empty"},
 	} {
 		inWorld(t, func(w *world) {

@@ -147,7 +147,7 @@ func (m *Mesh) Start(e Endpoint) {
 		m.publish(st)
 		m.updating.unlock()
 		m.missing.Notify() // a dial to an old address may take seconds to fail
-	case st.cluster == 0 && len(m.cfg.Join) > 0:
+	case st.cluster == 0 && len(m.cfg.Join) > 0 && m.cfg.Founders[m.cfg.Name] == "":
 		m.running.Go(m.join)
 	default:
 		m.running.Go(m.found)
