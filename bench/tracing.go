@@ -92,6 +92,10 @@ func (r *tracingRun) byTurns(ctx context.Context, name string, l load, settings 
 			s.samples = append(s.samples, got)
 		}
 	}
+	return nil
+}
+
+func (r *tracingRun) addRows(name string, settings []*setting) {
 	for _, s := range settings {
 		m, cpu, allocations := median(s.samples), none, none
 		if s.inProcess {
@@ -99,15 +103,15 @@ func (r *tracingRun) byTurns(ctx context.Context, name string, l load, settings 
 		}
 		r.rows.add(name, s.name, perSecond(m.rate), millis(m.p50), millis(m.p99), cpu, allocations)
 	}
-	return nil
 }
 
-// exportingByTurns is byTurns, and fails unless something is exported meanwhile.
+// exportingByTurns is byTurns and addRows, and fails unless something is exported meanwhile.
 func (r *tracingRun) exportingByTurns(ctx context.Context, name string, l load, exports *atomic.Int64, settings ...*setting) error {
 	before := exports.Load()
 	if err := r.byTurns(ctx, name, l, settings...); err != nil {
 		return err
 	}
+	r.addRows(name, settings)
 	return until(ctx, 50*time.Millisecond, func() error {
 		if exports.Load() == before {
 			return fmt.Errorf("%s: no span was exported", name)
@@ -146,24 +150,38 @@ var libraryLoads = []load{blocking(tracedGroups, 256), pipelined(tracedGroups, 1
 
 func libraryName(l load) string { return fmt.Sprintf("library, %d in flight", l.clients*l.window) }
 
-// journal measures a cluster with the defaults against one that keeps no journal. The
-// difference is far below the machine's noise, so the rounds are many and short.
+// journal measures clusters with the defaults against ones that keep no journal. The
+// difference is far below the machine's noise, so the rounds are many and short. It is also
+// below that between two like clusters, so there are several pairs, opened in either order.
 func (r *tracingRun) journal(ctx context.Context) error {
 	const shorter = 10
-	brisk := *r
-	brisk.runs, brisk.duration = r.runs*shorter, r.duration/shorter
-	defer func() { r.rows = brisk.rows }()
-	return r.withClusters(ctx, []func(*host.Config){func(c *host.Config) { c.SlowRequest = -1 }, nil}, nil, func(clusters []lent) error {
-		for _, l := range libraryLoads {
-			without := &setting{name: "no journal", client: clusters[0].client, writes: clusters[0].writes, inProcess: true}
-			with := &setting{name: "journal", client: clusters[1].client, writes: clusters[1].writes, inProcess: true}
-			if err := brisk.byTurns(ctx, libraryName(l), l, without, with); err != nil {
-				return err
+	pairs, brisk := min(r.runs, 6), *r
+	brisk.runs, brisk.duration = r.runs*shorter/pairs, r.duration/shorter
+	var settings [][]*setting // by load
+	for range libraryLoads {
+		settings = append(settings, []*setting{{name: "no journal", inProcess: true}, {name: "journal", inProcess: true}})
+	}
+	for pair := range pairs {
+		tunes := make([]func(*host.Config), 2)
+		tunes[pair%2] = func(c *host.Config) { c.SlowRequest = -1 }
+		err := r.withClusters(ctx, tunes, nil, func(clusters []lent) (err error) {
+			for i, l := range libraryLoads {
+				for j, s := range settings[i] {
+					s.client, s.writes = clusters[(pair+j)%2].client, clusters[(pair+j)%2].writes
+				}
+				err = errors.Join(err, brisk.byTurns(ctx, libraryName(l), l, settings[i]...))
 			}
-			r.cost(libraryName(l)+": throughput lost to the journal", without, with, maxJournalCost)
+			return err
+		})
+		if err != nil {
+			return err
 		}
-		return nil
-	})
+	}
+	for i, l := range libraryLoads {
+		r.addRows(libraryName(l), settings[i])
+		r.cost(libraryName(l)+": throughput lost to the journal", settings[i][0], settings[i][1], maxJournalCost)
+	}
+	return nil
 }
 
 // library measures three clusters: one with no providers, and two whose sampling is

@@ -17,7 +17,7 @@ const Directory shard.ID = 1 << 52
 const (
 	// A worker follows this many requests in a tick as they come. After those a shard rests
 	// between two, for half the time of a slow request.
-	freeStopwatches = 64
+	freeStopwatches = 24
 	// maxStopwatchesPerTick bounds what following costs a worker with many busy shards.
 	maxStopwatchesPerTick = 1024
 	// maxRetried bounds the shards whose latest retry a worker remembers.
