@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -19,15 +20,12 @@ func TestWhyBlamesTheHostWhoseLinkLosesPackets(t *testing.T) {
 	c.Found("a", "b", "c")
 	c.Must("shard", "lead", fmt.Sprint(c.Shards()[0].ID), "--to", "c")
 	a, b, lossy, kv := network.Machines[0], network.Machines[1], network.Machines[2], c.Client()
-	check(t, a.Drop(30, lossy))
-	check(t, b.Drop(30, lossy))
-	check(t, lossy.Drop(30, a, b))
-
-	began := time.Now()
-	for time.Since(began) < 6*time.Second { // for enough heartbeats to be lost too
-		_, err := kv.Put(t.Context(), []byte("k"), nil)
-		check(t, err)
-	}
-	check(t, network.Lose(0))
-	expectFirst(t, c, began, explain.Finding{Cause: "link", Host: "c"})
+	expectFirst(t, c, explain.Finding{Cause: "link", Host: "c"}, func() {
+		check(t, errors.Join(a.Drop(30, lossy), b.Drop(30, lossy), lossy.Drop(30, a, b)))
+		for began := time.Now(); time.Since(began) < 6*time.Second; { // for enough heartbeats to be lost too
+			_, err := kv.Put(t.Context(), []byte("k"), nil)
+			check(t, err)
+		}
+		check(t, network.Lose(0))
+	})
 }

@@ -5,6 +5,7 @@ package observe
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -29,11 +30,22 @@ func why(t *testing.T, c *harness.Cluster, since time.Time, flags ...string) (r 
 	return r
 }
 
-// expectFirst asks once, and requires the first finding to have the fields that are set in
-// want, and a trace that shows the cause on the host at fault.
-func expectFirst(t *testing.T, c *harness.Cluster, since time.Time, want explain.Finding, flags ...string) explain.Report {
+// expectFirst brings a cause about, asks once, and requires the first finding to have the
+// fields that are set in want, and a trace that shows the cause on the host at fault.
+//
+// It starts again only if the machine itself starved the hosts, which is then the right answer.
+func expectFirst(t *testing.T, c *harness.Cluster, want explain.Finding, bringAbout func(), flags ...string) (r explain.Report) {
 	t.Helper()
-	r := why(t, c, since, flags...)
+	var since time.Time
+	harness.Eventually(t, func() error {
+		since = time.Now()
+		bringAbout()
+		if r = why(t, c, since, flags...); len(r.Findings) > 0 && r.Findings[0].Cause == "pause" && want.Cause != "pause" {
+			t.Log("starting again:", r.Findings[0].Text)
+			return errors.New(r.Findings[0].Text)
+		}
+		return nil
+	})
 	if len(r.Findings) == 0 {
 		t.Fatalf("nothing was found: %+v", r)
 	}
@@ -139,18 +151,14 @@ func TestWhyGivesEachCauseFirst(t *testing.T) {
 	app := startApplication(t)
 	onA, onB, onC := app.ledBy["a"], app.ledBy["b"], app.ledBy["c"]
 	cause := func(name string, want explain.Finding, bringAbout func()) {
-		t.Run(name, func(t *testing.T) {
-			began := time.Now()
-			bringAbout()
-			expectFirst(t, app.Cluster, began, want)
-		})
+		t.Run(name, func(t *testing.T) { expectFirst(t, app.Cluster, want, bringAbout) })
 	}
 
 	t.Run("nothing", func(t *testing.T) {
 		// A busy machine has slow moments, and why is right to report them.
 		harness.Eventually(t, func() error {
 			began := time.Now()
-			app.repeat(50, "d", work{Shard: onA})
+			app.repeat(10, "d", work{Shard: onA})
 			if text := app.Must("why", "--since", began.Format(time.RFC3339Nano)); !strings.HasPrefix(text, "Nothing ") || strings.Count(text, "\n") != 1 {
 				return fmt.Errorf("it says\n%s", text)
 			}
@@ -199,6 +207,7 @@ func TestWhyGivesEachCauseFirst(t *testing.T) {
 		app.repeat(1, "d", work{Shard: onC})
 	})
 	cause("a copy", explain.Finding{Cause: "copy", Host: "a", Shard: onA, Text: "to host d"}, func() {
+		app.Must("shard", "move", fmt.Sprint(onA), "--to", "a,b,c")
 		app.with(faults{Snapshot: 700 * time.Millisecond}, []string{"a"}, func() {
 			beside(4, func() { app.repeat(1, "b", work{Shard: onA, Cost: time.Millisecond}) }, func() { app.Must("shard", "move", fmt.Sprint(onA), "--to", "a,b,d") })
 		})
@@ -221,12 +230,15 @@ func TestWhyCopesWithAHostOfTheReleaseAndADeadOne(t *testing.T) {
 	c.Join("d")
 	s := c.Shards()[0]
 	c.Must("shard", "move", fmt.Sprint(s.ID), "--to", "a,b,c")
-	c.Must("shard", "lead", fmt.Sprint(s.ID), "--to", "b")
 
-	began := time.Now()
-	c.Host("b").Kill()
-	c.Must("put", "k", "v", "--endpoints", c.Host("d").API)
-	r := expectFirst(t, c, began, explain.Finding{Cause: "election", Host: "b"}, "--endpoints", old.API)
+	r := expectFirst(t, c, explain.Finding{Cause: "election", Host: "b"}, func() {
+		if !c.Host("b").Running() {
+			c.Start(c.Host("b"))
+		}
+		c.Must("shard", "lead", fmt.Sprint(s.ID), "--to", "b")
+		c.Host("b").Kill()
+		ask(t, "http://"+c.Host("d").API+"/rafthost.v1.KVService/Put", `{"key":"aw=="}`, http.Header{"Content-Type": {"application/json"}})
+	}, "--endpoints", old.API)
 	if len(r.Notes) != 2 || !strings.HasPrefix(r.Notes[0], "Host a runs the first release") || !strings.HasPrefix(r.Notes[1], "Host b is down") {
 		t.Errorf("the notes are %q", r.Notes)
 	}

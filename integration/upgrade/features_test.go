@@ -22,6 +22,7 @@ var features = []struct {
 	{"commands of level 2", useLevel2Commands},
 	{"watches", useWatches},
 	{"crashes", crashHosts},
+	{"the causes of slow requests", askWhy},
 	{"the release's command line", useOldCommands},
 }
 
@@ -142,6 +143,16 @@ func crashHosts(w *world, _ int) {
 		w.load.AwaitProgress(2)
 		w.Start(w.Host(name))
 		w.settle()
+	}
+}
+
+// askWhy goes through an old and a new host. It works at either level, and names the hosts
+// that keep no records.
+func askWhy(w *world, level int) {
+	for _, name := range []string{"a", "b"} {
+		if r := w.through(w.Host(name), "why"); r.Status != 0 || strings.Contains(r.Stdout, "runs the first release") != (level == 1) {
+			w.Errorf("why through %s at level %d: %v", name, level, r)
+		}
 	}
 }
 
