@@ -135,3 +135,11 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the packets from {{ $labels.instance }} to {{ $labels.address }} are lost"
           description: "Check the network, and the size of the receiver's UDP buffers."
+
+      - alert: RaftHostCertificateExpiring
+        expr: raft_host_certificate_expiry_seconds - time() < 14 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.use }} certificate on {{ $labels.instance }} has {{ $value | humanizeDuration }} left"
+          description: "Replace its files, which needs no restart. `raft-host host credentials` shows every host's."

@@ -148,6 +148,7 @@ func TestOperatingCommands(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, "tcp", "--shards", "4")
 	c.Found("a", "b", "c")
+	c.Must("balance", "off") // or on a slow machine it would move the shards before the test does
 	c.Join("d", "e")
 	sh := shell{t, c.CommandEnv()}
 	expect := func(id, phase, voters, outgoing string) harness.Shard {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/host"
-	"github.com/rafthost/raft-host/internal/pebbledb"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -106,12 +105,7 @@ func (db *DB) Oversized(ctx context.Context, _ host.Shard, keys router.Range) (s
 		return "", nil
 	}
 	l := location{string(spaceKey(h.kind)), h.extent}
-	var size uint64
-	err := l.eachRange(db.disk.Pebble, func(r pebbledb.KeyRange) error {
-		part, err := db.disk.DiskBytes(r)
-		size += part
-		return err
-	})
+	size, err := db.diskBytes(l)
 	if err != nil || size <= db.splitBytes {
 		return "", err
 	}

@@ -20,7 +20,7 @@ func hostCanStopCommand() *cobra.Command {
 		Short: "Say whether every shard would keep its quorum without a host",
 		Long: `Say whether every shard would keep its quorum without a host.
 
-The exit status is 0 if every shard, and the directory, has a majority of level voters
+The exit status is 0 if every shard, and the directory, has a majority of caught-up voters
 on other hosts, on both sides of a move. Otherwise it is 1, and the message says why.
 Without NAME, the host is the one at the first endpoint.
 
@@ -80,7 +80,7 @@ func (o operator) canStop(ctx context.Context, name string, wait bool, progress 
 			return nil
 		}
 		refusal = fmt.Errorf("host %s cannot stop:%v", cmdline.Printable(name), slices.Concat(lasting, passing))
-		if len(passing) == 0 || !wait && looks > levelLooks {
+		if len(passing) == 0 || !wait && looks > recentLooks {
 			return refusal
 		}
 		// A caller may stop the host whatever the answer, so the other shards are still waited for.
@@ -112,7 +112,7 @@ func (l look) needs(name string) (lasting, passing reasons) {
 	return lasting, passing
 }
 
-// lacksWithout says why a shard has no quorum of level voters on the other hosts, or nothing.
+// lacksWithout says why a shard has no quorum of caught-up voters on the other hosts, or nothing.
 func (l look) lacksWithout(s *shardReport, name string) string {
 	if why := leaderless(s); why != "" {
 		return why

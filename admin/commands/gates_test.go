@@ -42,7 +42,7 @@ func TestGatesOpenUnderLoadAndShutWithAHostDown(t *testing.T) {
 			}
 		})
 	}
-	a.run(0, "whole and level: 3 hosts, 2 shards", "wait")
+	a.run(0, "whole and caught up: 3 hosts, 2 shards", "wait")
 	a.run(0, "host a can stop", "host", "can-stop", "--wait")
 	stop()
 	load.Wait()
@@ -64,7 +64,7 @@ func TestGatesLookAtBothSidesOfAMove(t *testing.T) {
 	a.run(1, "(note/held): it has only 1 voter (a)", "host", "can-stop", "a", "--wait")
 	a.run(0, "host b can stop", "host", "can-stop", "b", "--wait")
 	a.run(0, "", "shard", "finish", "note/held")
-	a.run(0, "whole and level", "wait")
+	a.run(0, "whole and caught up", "wait")
 }
 
 func TestTheOnlyHostIsToldAtOnceThatItCannotStop(t *testing.T) {
@@ -89,7 +89,7 @@ func TestGatesWorkThroughAHostThatCannotInspect(t *testing.T) {
 			next.ServeHTTP(w, r)
 		})
 	}, "a", "b", "c")
-	a.run(0, "whole and level", "wait")
+	a.run(0, "whole and caught up", "wait")
 	a.run(0, "host a can stop", "host", "can-stop", "--wait")
 	a.run(0, "a release that does not say", "host", "credentials")
 	a.run(0, "SIZE", "shard", "list")
@@ -104,7 +104,7 @@ func TestAMonitorSeesNoKeysOrNames(t *testing.T) {
 	}
 	a := start(t, admin.Config{Access: admin.Access{TokensFile: tokens}}, nil, "a")
 	a.write("secret", "text")
-	a.run(0, "whole and level", "wait", "--token", monitor)
+	a.run(0, "whole and caught up", "wait", "--token", monitor)
 	a.run(1, "can spare none", "host", "can-stop", "--token", monitor)
 	a.run(1, "token", "wait")
 	for _, command := range []string{"shard list", "shard list --json", "top --json", "status --json", "why --json", "balance plan", "host list"} {

@@ -18,8 +18,8 @@ import (
 
 const (
 	lookInterval = 250 * time.Millisecond
-	// levelLooks is how many looks back a voter may be, and still count as level.
-	levelLooks = 4
+	// recentLooks is how many looks back a voter may be, and still count as caught up.
+	recentLooks = 4
 )
 
 // A look is the state of the hosts and the shards, as the commands wait and host can-stop judge it.
@@ -70,7 +70,7 @@ func (lr *looker) next(ctx context.Context) (look, error) {
 	if len(lr.commits) > 0 {
 		l.earlier = lr.commits[0]
 	}
-	lr.commits = append(lr.commits[max(len(lr.commits)+1-levelLooks, 0):], commits)
+	lr.commits = append(lr.commits[max(len(lr.commits)+1-recentLooks, 0):], commits)
 	return l, nil
 }
 
@@ -92,9 +92,9 @@ func (o operator) accepting(ctx context.Context) (operator, error) {
 	return o, err
 }
 
-// unfit says why a voter cannot be counted on, or nothing if it is reachable and level.
+// unfit says why a voter cannot be counted on, or nothing if it is reachable and caught up.
 //
-// Under load a voter always lacks the newest entries. So it is also level if it holds all that was
+// Under load a voter always lacks the newest entries. So it is also caught up if it holds all that was
 // committed a moment ago. It holds at least the commit index less its lag, which counts from the log's end.
 func (l look) unfit(s *shardReport, host string) string {
 	i := slices.IndexFunc(s.Replicas, func(r replicaReport) bool { return r.Host == host })

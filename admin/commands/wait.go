@@ -16,8 +16,8 @@ import (
 func waitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wait",
-		Short: "Wait until every host is up, and every shard is whole and level",
-		Long: `Wait until every host is up, and every shard is whole and level.
+		Short: "Wait until every host is up, and every shard is whole and caught up",
+		Long: `Wait until every host is up, and every shard is whole and caught up.
 
 Each shard, and the directory, must have a leader and no move under way, and all its
 voters must be reachable and hold what was committed a moment ago. If that is not so
@@ -40,11 +40,11 @@ by --timeout, the exit status is 1, and the message says what is missing.`,
 			}
 			switch {
 			case err != nil && missing != nil && ctx.Err() != nil:
-				return fmt.Errorf("the cluster is not whole and level:%v", missing)
+				return fmt.Errorf("the cluster is not whole and caught up:%v", missing)
 			case err != nil:
 				return err
 			case len(now) == 0:
-				_, err := fmt.Fprintf(cmd.OutOrStdout(), "the cluster is whole and level: %s, %s\n",
+				_, err := fmt.Fprintf(cmd.OutOrStdout(), "the cluster is whole and caught up: %s, %s\n",
 					cmdline.Count(len(l.troubles), "host"), cmdline.Count(len(l.shards)-1, "shard"))
 				return err
 			}
@@ -53,7 +53,7 @@ by --timeout, the exit status is 1, and the message says what is missing.`,
 	})
 }
 
-// missing lists what keeps the cluster from being whole and level.
+// missing lists what keeps the cluster from being whole and caught up.
 func (l look) missing() (missing reasons) {
 	for _, name := range slices.Sorted(maps.Keys(l.troubles)) {
 		if l.troubles[name] != "" {
@@ -79,7 +79,7 @@ func (l look) lacks(s *shardReport) string {
 	return strings.Join(unfit, "; ")
 }
 
-// count counts the voters other than without that are reachable and level, and says what is wrong with the rest.
+// count counts the voters other than without that are reachable and caught up, and says what is wrong with the rest.
 func (l look) count(s *shardReport, voters []string, without string) (fit int, unfit []string) {
 	for _, host := range voters {
 		if host == without {

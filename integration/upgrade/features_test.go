@@ -17,6 +17,7 @@ var features = []struct {
 	use  func(w *world, level int)
 }{
 	{"moves and snapshots", moveShards},
+	{"gates, credentials and sizes", useGates},
 	{"splits", splitShard},
 	{"large values", useLargeValues},
 	{"commands of level 2", useLevel2Commands},

@@ -360,7 +360,7 @@ func TestAMonitorSeesHealthSizesAndCredentials(t *testing.T) {
 		return out.String()
 	}
 	run("2 of 2 shards", "status")
-	run("whole and level", "wait")
+	run("whole and caught up", "wait")
 	run(`"bytes": `, "shard", "list", "--json")
 	fingerprint := strings.Fields(strings.Split(run("KEYS", "host", "credentials"), "\n")[1])[1]
 	if metrics := g.all(monitor, "/metrics", ""); !strings.Contains(metrics, `raft_host_cluster_key_loaded{fingerprint="`+fingerprint) {
