@@ -83,7 +83,7 @@ type Snapshot interface {
 // small commands can stage large changes should also have a method
 // Staged() int, which returns the bytes that await Commit.
 //
-// One that has a method ClosesWhileAsleep() bool, which returns true, is closed once its
+// One that has a method ClosesWhileAsleep() bool, which returns true, may be closed once its
 // shard has slept for a while. The factory opens it again for the next request. It must
 // then have all its commits, synced or not, and any keys that it had reserved.
 type Durable interface {
