@@ -70,13 +70,35 @@ func (k *Keys) otherSpaceWith(id shard.ID) (kind string) {
 }
 
 // Watch follows the events of the shard that has a name, as [host.Shard.Watch] does, or returns
-// an [ErrNoName]. A cursor from before the name was deleted is a [feed.ErrBadCursor].
+// an [ErrNoName]. A cursor of another name, or from before this one was deleted, is a [feed.ErrBadCursor].
 func (n *Names) Watch(ctx context.Context, name string, o feed.Options) (w feed.Watcher, err error) {
-	err = n.Do(ctx, name, func(ctx context.Context, s host.Shard) (err error) {
+	find := n.Find
+	if len(o.After.Places) > 0 && o.After.Cluster == n.cluster.host.ClusterID() {
+		find = func(ctx context.Context, name string) (shard.ID, error) {
+			return n.findAmong(ctx, name, o.After.Places)
+		}
+	}
+	err = n.do(ctx, name, find, func(ctx context.Context, s host.Shard) (err error) {
 		w, err = s.Watch(ctx, o)
 		return err
 	})
 	return w, err
+}
+
+// findAmong is Find for a shard that a cursor must name. This host may not have heard yet that the
+// name has a new shard, so it asks the directory before it refuses.
+func (n *Names) findAmong(ctx context.Context, name string, places []feed.Place) (shard.ID, error) {
+	for synced := false; ; synced = true {
+		id, err := n.Find(ctx, name)
+		if err != nil || slices.ContainsFunc(places, func(p feed.Place) bool { return p.Shard == id }) {
+			return id, err
+		} else if synced {
+			return 0, fmt.Errorf("%w: it is not of the shard that is now named %q", feed.ErrBadCursor, name)
+		}
+		if err := n.cluster.directory.Sync(ctx); err != nil {
+			return 0, fmt.Errorf("finding the shard that is named %q: %w", name, err)
+		}
+	}
 }
 
 // Watch is [Names.Watch], but first creates the shard if there is none, as Write does.
