@@ -13,8 +13,12 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// minLeaseTTL leaves time for a renewal.
-const minLeaseTTL = 100 * time.Millisecond
+const (
+	// minLeaseTTL leaves time for a renewal.
+	minLeaseTTL = 100 * time.Millisecond
+	// registerAttempts is how many slow writes show that a lease could not be kept alive.
+	registerAttempts = 8
+)
 
 // ErrLeaseLost is the cause with which a lease ends unless it was released.
 var ErrLeaseLost = errors.New("the lease is lost")
@@ -33,30 +37,43 @@ type Lease struct {
 }
 
 // Register sets a key, in place of any value that it has, and keeps it alive until the lease is
-// released. The context bounds only this call. The cluster must be at level 2.
+// released. The context bounds only this call. The cluster must be at level 2. It fails if writes
+// keep taking over half the time to live.
 func (c *Client) Register(ctx context.Context, key, value []byte, ttl time.Duration) (*Lease, error) {
 	if ttl < minLeaseTTL {
 		return nil, fmt.Errorf("%w: a lease's time to live must be at least %v", ops.ErrInvalid, minLeaseTTL)
 	}
-	for {
+	// The Renew changes nothing, but a cluster that could not renew the key refuses it.
+	create := ops.Txn{Ops: []ops.Op{
+		{Kind: ops.Put, Key: key, Value: value, Expiry: ops.After(ttl)}, {Kind: ops.Renew, Key: key, Expiry: ops.After(ttl)},
+	}}
+	l, txn := &Lease{client: c, key: bytes.Clone(key)}, create
+	for range registerAttempts {
 		sent := time.Now()
-		// The Renew changes nothing, but a cluster that could not renew the key refuses it.
-		outcome, err := c.Do(ctx, ops.Txn{Ops: []ops.Op{
-			{Kind: ops.Put, Key: key, Value: value, Expiry: ops.After(ttl)}, {Kind: ops.Renew, Key: key, Expiry: ops.After(ttl)},
-		}})
-		if errors.Is(err, ops.ErrInvalid) && strings.Contains(err.Error(), "unknown kind of operation") {
+		outcome, err := c.Do(ctx, txn)
+		switch {
+		case errors.Is(err, ops.ErrGuard):
+			txn = create
+			continue
+		case errors.Is(err, ops.ErrInvalid) && strings.Contains(err.Error(), "unknown kind of operation"):
 			return nil, fmt.Errorf("a host is too old for leases: %w", shard.ErrNeedsUpgrade)
-		} else if err != nil {
+		case err != nil:
 			return nil, err
 		}
-		if time.Since(sent) > ttl/2 { // it waited for an election, say, so little of its time is certain
-			continue
+		if l.version = outcome.Results[0].Version; time.Since(sent) <= ttl/2 {
+			l.held, l.end = context.WithCancelCause(c.links.life)
+			go l.keepAlive(sent, ttl)
+			return l, nil
 		}
-		l := &Lease{client: c, key: bytes.Clone(key), version: outcome.Results[0].Version}
-		l.held, l.end = context.WithCancelCause(c.links.life)
-		go l.keepAlive(sent, ttl)
-		return l, nil
+		// It waited for an election, say, so little of its time is certain. Another Put would
+		// make an event, and cost a waiter its place in the queue.
+		txn = l.renewal(ttl)
 	}
+	return nil, fmt.Errorf("a time to live of %v is too short, since writes keep taking over half of it", ttl)
+}
+
+func (l *Lease) renewal(ttl time.Duration) ops.Txn {
+	return ops.Txn{Guards: []ops.Guard{l.Guard()}, Ops: []ops.Op{{Kind: ops.Renew, Key: l.key, Expiry: ops.After(ttl)}}}
 }
 
 // keepAlive counts a lease's time from before the request that gave it, and gives up a tenth
@@ -82,7 +99,7 @@ func (l *Lease) renew(ctx context.Context, ttl time.Duration) (sent time.Time, e
 	for attempt := 0; ; attempt++ {
 		sent = time.Now()
 		try, cancel := context.WithTimeout(ctx, max(ttl/4, time.Second))
-		_, err = l.client.Do(try, ops.Txn{Guards: []ops.Guard{l.Guard()}, Ops: []ops.Op{{Kind: ops.Renew, Key: l.key, Expiry: ops.After(ttl)}}})
+		_, err = l.client.Do(try, l.renewal(ttl))
 		cancel()
 		switch {
 		case err == nil:

@@ -52,15 +52,19 @@ func (c *Client) Campaign(ctx context.Context, name string, value []byte, ttl ti
 		return nil, err
 	}
 	for {
-		l, err := c.Register(ctx, fmt.Appendf(bytes.Clone(prefix), "%0*x", ticketDigits, rand.Uint64()), value, ttl)
-		if err != nil {
+		ticket := fmt.Appendf(bytes.Clone(prefix), "%0*x", ticketDigits, rand.Uint64())
+		l, err := c.Register(ctx, ticket, value, ttl)
+		if errors.Is(err, ops.ErrInvalid) {
 			return nil, err
+		} else if err == nil {
+			if err = l.awaitTurn(ctx, prefix); err == nil {
+				return l, nil
+			}
+			l.end(errReleased)
 		}
-		if err = l.awaitTurn(ctx, prefix); err == nil {
-			return l, nil
-		}
+		// Even a Register that failed may have set the key, which would hold up the whole queue.
 		leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
-		_ = l.Release(leaving) // or else its key expires
+		_, _ = c.Do(leaving, ops.Txn{Ops: []ops.Op{{Kind: ops.Delete, Key: ticket}}}) // or else it expires
 		// A waiter whose key expired, as in an outage, joins the queue again.
 		if cancel(); !errors.Is(err, ErrLeaseLost) || ctx.Err() != nil {
 			return nil, err
