@@ -51,7 +51,7 @@ func (o operator) inspectFully(ctx context.Context, req *rafthostv1.InspectHosts
 		return nil, err
 	}
 	if _, addr := o.hostsWithLevels(ctx, seen); addr != "" {
-		o.pool = o.pool.Only(addr)
+		o.pool, o.timeout = o.pool.Only(addr), min(o.timeout, remote.FirstAttempt) // that host may stop meanwhile
 		if newer, err := o.inspect(ctx, req); err == nil {
 			return newer, nil
 		}

@@ -122,9 +122,12 @@ func (c *conn) addSubscriptions(n *notifications, sort int, names [][]byte, sinc
 		return n.err
 	}
 	if c.subscriber == nil {
-		c.subscriber = &subscriber{conn: c, token: c.token, caller: c.caller, held: true, subscriptions: [2]map[string]*subscription{{}, {}}}
+		c.subscriber = &subscriber{conn: c, held: true, subscriptions: [2]map[string]*subscription{{}, {}}}
 	}
 	s := c.subscriber
+	if s.count() == 0 {
+		s.token, s.caller = c.token, c.caller
+	}
 	s.pending.resp3 = c.w.resp3
 	for _, name := range names {
 		if s.subscriptions[sort][string(name)] == nil {
