@@ -169,7 +169,7 @@ linters:
           files:
             - "!$test"
             - "${config-path}/internal/net/**"
-            - "${config-path}/{feed,router,snapshotstream,shard,transport}/**"
+            - "${config-path}/{feed,multishard,router,snapshotstream,shard,transport}/**"
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/daemon, desc: it lies above}
             - {pkg: github.com/rafthost/raft-host/internal/operator, desc: it lies above}
@@ -244,14 +244,14 @@ linters:
         no-test-tools:
           files:
             - "!$test"
-            - "${config-path}/{admin,cmd,kv,statedb,cluster,host,feed,router,snapshotstream,shard,transport}/**"
+            - "${config-path}/{admin,cmd,kv,statedb,cluster,host,feed,multishard,router,snapshotstream,shard,transport}/**"
             - "${config-path}/internal/{base,client,core,daemon,datadir,net,operator,pebbledb}/**"
           deny:
             - {pkg: github.com/rafthost/raft-host/internal/testing, desc: it is for tests}
         light-embedding:
           files:
             - "!$test"
-            - "${config-path}/{host,feed,router,snapshotstream,shard,transport}/**"
+            - "${config-path}/{host,feed,multishard,router,snapshotstream,shard,transport}/**"
             - "${config-path}/internal/{base,core,datadir,lockwait,net}/**"
           deny:
             - {pkg: github.com/cockroachdb/pebble, desc: embedders would link it}

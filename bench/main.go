@@ -37,6 +37,8 @@ var commands = []command{
 	{"store", "the key-value store beside etcd and NATS", storeCommand},
 	{"ycsb", "the YCSB workloads A, B, C and E on the store and on etcd", ycsbCommand},
 	{"watch", "the cost and the speed of watches, beside etcd's", watchCommand},
+	{"txn", "transactions on two shards, beside single writes and etcd", txnCommand},
+	{"backup", "for how long a backup of one instant holds up writes", backupCommand},
 	{"redis", "redis-benchmark on three hosts beside one Redis that syncs", redisCommand},
 	{"soak", "heap, disk and throughput over a long run, then overload", soakCommand},
 	{"overload", "every kind of request at 1, 2 and 10 times the capacity", overloadCommand},

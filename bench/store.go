@@ -30,6 +30,9 @@ type store struct {
 	watch     watchFunc
 	close     func() error
 	processes []*process
+	// One of these is set, for the requests that the stores do not share.
+	kv   *kvclient.Client
+	etcd *etcd.Client
 	// variables are added to the processes' environment.
 	variables []string
 }
@@ -228,7 +231,7 @@ func (s *store) startOurs(ctx context.Context, e *env, program string) error {
 	if err != nil {
 		return err
 	}
-	s.close, s.watch = c.Close, watchOurs(c)
+	s.close, s.watch, s.kv = c.Close, watchOurs(c), c
 	s.put = func(ctx context.Context, key, value []byte) error {
 		_, err := c.Put(ctx, key, value)
 		return err
@@ -279,7 +282,7 @@ func (s *store) startEtcd(ctx context.Context, e *env, given string) error {
 	if err != nil {
 		return err
 	}
-	s.close, s.watch = c.Close, watchEtcd(c)
+	s.close, s.watch, s.etcd = c.Close, watchEtcd(c), c
 	s.put = func(ctx context.Context, key, value []byte) error {
 		_, err := c.Put(ctx, string(key), string(value))
 		return err

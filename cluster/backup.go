@@ -3,63 +3,57 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
 
 	"github.com/rafthost/raft-host/cluster/internal/directory"
-	"github.com/rafthost/raft-host/cluster/internal/directorypb"
 	"github.com/rafthost/raft-host/cluster/internal/peers"
+	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/archive"
 	"github.com/rafthost/raft-host/internal/base/level"
-	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
 
 const (
 	// quorumTicks is how long a backup or a restore waits for a shard that does not answer.
 	quorumTicks = 40
-	// exportAttempts is how many times a backup begins to copy one shard before it gives up.
+	// exportAttempts is how many times a backup begins before it gives up.
 	exportAttempts = 5
 )
 
 // Backup writes every named shard and every key space to w, as one checksummed stream for
-// [Cluster.Restore], while the cluster goes on serving. It holds every write acknowledged
-// before the call. The shards are copied one after another, so it is not of one instant.
-// Shards that [host.Host.Create] made are left out unless they are adopted.
+// [Cluster.Restore], while the cluster goes on serving. It is of one instant, which is after every
+// write acknowledged before the call. Writes are held up for a moment to find one: see
+// [host.Host.Capture]. Shards that [host.Host.Create] made are left out unless they are adopted.
 //
-// Backup carries on through elections, moves and splits. It fails if the directory or a shard
-// has no quorum for 20 election timeouts, and what it wrote is then no backup. It needs level 2.
+// Backup carries on through elections, moves and splits, and begins again in the same stream if it
+// loses a host that it reads from. It fails if the directory or a shard has no quorum for 20
+// election timeouts, and what it wrote is then no backup. It needs level 2.
 func (c *Cluster) Backup(ctx context.Context, w io.Writer) error {
 	if err := c.checkLevel(ctx, "a backup"); err != nil {
 		return err
 	}
-	if err := c.syncSoon(ctx); err != nil {
-		return err
-	} else if c.Restoring() {
-		return ErrRestoring
-	}
-	b := &backup{c, archive.NewWriter(w, archive.Header{Cluster: fmt.Sprintf("%016x", c.host.ClusterID()), Started: time.Now().UTC()})}
-	all := c.directory.List()
-	for _, space := range all.State.Spaces {
-		if err := b.copySpace(ctx, space.Kind); err != nil {
-			return fmt.Errorf("the key space %q: %w", space.Kind, err)
+	b := &backup{Cluster: c, out: archive.NewWriter(w, archive.Header{Cluster: fmt.Sprintf("%016x", c.host.ClusterID()), Started: time.Now().UTC()})}
+	for attempt := 1; ; attempt++ {
+		if err := b.awaitSplits(ctx); err != nil {
+			return err
+		}
+		taken, err := c.host.Capture(ctx, host.CaptureOptions{Shards: b.list})
+		if err == nil {
+			err = b.copy(ctx, taken)
+			taken.Close()
+		} else if !errors.Is(err, shard.ErrChangeUnderWay) {
+			return err
+		}
+		if err == nil {
+			return b.out.Finish()
+		}
+		if attempt == exportAttempts || ctx.Err() != nil || b.out.Restart() != nil {
+			return err
 		}
 	}
-	for _, r := range all.Records {
-		if r.State != directory.Ready {
-			continue
-		}
-		if err := b.copyNamed(ctx, r); err != nil {
-			return fmt.Errorf("%s %q: %w", r.Kind, r.Name, err)
-		}
-	}
-	if err := c.syncSoon(ctx); err != nil {
-		return err
-	} else if (all.State.Restore == nil) != (c.directory.View().State.Restore == nil) {
-		return ErrRestoring
-	}
-	return b.out.Finish()
 }
 
 // checkLevel waits until this host has a map, and refuses a cluster at level 1.
@@ -83,16 +77,16 @@ func (c *Cluster) syncSoon(ctx context.Context) error {
 }
 
 // export is [host.Shard.Export], but gives up on a shard that does not begin to answer.
-func (c *Cluster) export(ctx context.Context, id shard.ID, w io.Writer) (begun bool, err error) {
+func (c *Cluster) export(ctx context.Context, id shard.ID, w io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	out := &firstByteWriter{Writer: w, silence: time.AfterFunc(c.quorumWait(), cancel)}
-	err = c.host.Shard(id).Export(ctx, out)
+	err := c.host.Shard(id).Export(ctx, out)
 	if err != nil && !out.silence.Stop() && !out.begun {
 		err = fmt.Errorf("shard %d has not answered for %v: %w", id, c.quorumWait(), err)
 	}
 	out.silence.Stop()
-	return out.begun, err
+	return err
 }
 
 type firstByteWriter struct {
@@ -111,72 +105,54 @@ func (w *firstByteWriter) Write(p []byte) (int, error) {
 type backup struct {
 	*Cluster
 	out *archive.Writer
+	// entries describe the shards that were last listed.
+	entries []archive.Entry
 }
 
-// copyShard adds an entry, and tries again if the copy breaks off. It keeps the entry only
-// if valid, which looks at the directory after the copy, says so.
-func (b *backup) copyShard(ctx context.Context, id shard.ID, e archive.Entry, valid func(copied bool) (bool, error)) (kept bool, err error) {
-	for attempt := 1; ; attempt++ {
-		b.out.Begin(e)
-		begun, failure := b.export(ctx, id, b.out)
-		ok, err := valid(failure == nil)
-		kept = ok && failure == nil
-		if err := cmp.Or(b.out.End(kept), err); err != nil || kept || !ok {
-			return kept, err
-		}
-		if !begun || attempt == exportAttempts {
-			return false, failure
+// list is called last when the shards are at rest. A snapshot does not say which keys it covers. But
+// the directory records a split before the shard hears of it, so if it shows none, its ranges hold.
+func (b *backup) list(ctx context.Context) (ids []shard.ID, _ error) {
+	if err := b.syncSoon(ctx); err != nil {
+		return nil, err
+	} else if b.Restoring() {
+		return nil, ErrRestoring
+	}
+	all := b.directory.List()
+	b.entries = b.entries[:0]
+	for _, space := range all.State.Spaces {
+		for i, r := range all.Maps[space.Kind].Ranges("", "") {
+			if space.Shards[i].Split != nil {
+				return nil, fmt.Errorf("%w: the split of shard %d has not ended", shard.ErrChangeUnderWay, r.Shard)
+			}
+			ids = append(ids, r.Shard)
+			b.entries = append(b.entries, archive.Entry{Kind: space.Kind, Start: []byte(r.Start), End: []byte(r.End), Generation: r.Generation})
 		}
 	}
-}
-
-// copyNamed leaves out a shard that is deleted before its turn.
-func (b *backup) copyNamed(ctx context.Context, r *directorypb.Record) error {
-	id := shard.ID(r.Id)
-	_, err := b.copyShard(ctx, id, archive.Entry{Kind: r.Kind, Name: r.Name}, func(copied bool) (_ bool, err error) {
-		if !copied {
-			err = b.syncSoon(ctx)
+	for _, r := range all.Records {
+		if r.State == directory.Ready {
+			ids, b.entries = append(ids, shard.ID(r.Id)), append(b.entries, archive.Entry{Kind: r.Kind, Name: r.Name})
 		}
-		return copied || b.directory.Names.ByID(id).GetState() == directory.Ready, err
-	})
-	return err
-}
-
-// copySpace goes through the keys in order. Shards only ever split, so the end of one starts another.
-//
-// An export does not say which keys it covers. But the directory records a split before the
-// shard hears of it. So if the directory shows none under way after the export, and the
-// same generation as before, the export covers the range that the directory shows.
-func (b *backup) copySpace(ctx context.Context, kind string) error {
-	at := func(key string) (*directorypb.Shard, router.Range) {
-		v := b.directory.View()
-		space := directory.SpaceOf(v.State, kind)
-		return space.Shards[directory.ShardIndex(space, key)], v.Maps[kind].Find(key)
 	}
-	for key, waited := "", 0; ; {
-		s, keys := at(key)
-		if s.Split != nil {
-			if waited++; waited > quorumTicks || !peers.Sleep(ctx, b.host, b.controller.Tick) {
-				return cmp.Or(ctx.Err(), fmt.Errorf("%w: the split of shard %d has not ended", shard.ErrChangeUnderWay, s.Id))
-			}
-			if err := b.syncSoon(ctx); err != nil {
-				return err
-			}
-			continue
-		}
-		e := archive.Entry{Kind: kind, Start: []byte(keys.Start), End: []byte(keys.End), Generation: keys.Generation}
-		kept, err := b.copyShard(ctx, keys.Shard, e, func(bool) (bool, error) {
-			err := b.syncSoon(ctx)
-			now, _ := at(key)
-			return now.Split == nil && now.Id == s.Id && now.Generation == s.Generation, err
-		})
-		switch {
-		case err != nil || kept && keys.End == "":
+	return ids, nil
+}
+
+func (b *backup) awaitSplits(ctx context.Context) error {
+	for waited := 0; ; waited++ {
+		_, err := b.list(ctx)
+		if !errors.Is(err, shard.ErrChangeUnderWay) || waited == quorumTicks || !peers.Sleep(ctx, b.host, b.controller.Tick) {
 			return err
-		case b.Restoring():
-			return ErrRestoring
-		case kept:
-			key, waited = keys.End, 0
 		}
 	}
+}
+
+func (b *backup) copy(ctx context.Context, taken *host.Capture) error {
+	b.log.Info("Captured the shards for a backup", "shards", len(taken.Shards), "writes_held", taken.Held)
+	for i, id := range taken.Shards {
+		b.out.Begin(b.entries[i])
+		failure := taken.Export(ctx, id, b.out)
+		if err := cmp.Or(b.out.End(failure == nil), failure); err != nil {
+			return err
+		}
+	}
+	return nil
 }

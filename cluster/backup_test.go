@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -67,30 +68,38 @@ func (w *hookedWriter) Write(p []byte) (int, error) {
 	return w.Writer.Write(p)
 }
 
-// takeBackup splits the shard that is being copied, and deletes a room that is yet to be.
+// takeBackup writes, splits a shard and deletes a room while the backup is being copied. None of that is in it.
 func takeBackup(t *testing.T) []byte {
 	var backup bytes.Buffer
+	var deleting sync.WaitGroup
 	withApplication(t, func(f *fleet) {
 		f.also(func(cfg *cluster.Config) { cfg.Host.AppVersion = 2 }).start("abcd")
 		f.word('a', 1, allWords...)
-		for i := range 5 {
+		for i := range 4 {
 			f.say('b', fmt.Sprint("room", i), "hi")
 		}
 		f.say('c', "room3", longLine)
 		f.ok(f.hosts['a'].Host().Create(f.ctx, host.Spec{ID: cluster.DirectoryID + 1, Kind: "room"}))
 		f.ok(f.hosts['a'].Names("room").Adopt(f.ctx, "adopted", cluster.DirectoryID+1))
 		f.say('a', "adopted", "own")
+		split := func(key string) {
+			_, err := f.hosts['a'].Keys("words").Split(f.ctx, key)
+			f.ok(err)
+		}
+		split("g")
+		split("p")
 		f.ok(f.hosts['d'].Backup(f.ctx, &hookedWriter{&backup, func() {
-			for _, key := range []string{"g", "p"} {
-				_, err := f.hosts['a'].Keys("words").Split(f.ctx, key)
-				f.ok(err)
-			}
-			f.ok(f.hosts['b'].Names("room").Delete(f.ctx, "room4"))
+			split("x")
+			f.word('b', 2, "plum")
+			f.say('c', "room0", "late")
+			deleting.Go(func() { f.ok(f.hosts['b'].Names("room").Delete(f.ctx, "room2")) })
+			time.Sleep(time.Second)
 		}}))
+		deleting.Wait()
 		f.is(f.restore('a', backup.Bytes()), cluster.ErrNotEmpty)
 		f.word('a', 2, "apple")
 	})
-	if s, err := archive.Check(bytes.NewReader(backup.Bytes())); err != nil || len(s.Dropped) != 2 || s.Shards() != 9 {
+	if s, err := archive.Check(bytes.NewReader(backup.Bytes())); err != nil || len(s.Dropped) != 0 || s.Shards() != 9 {
 		t.Fatalf("the backup holds %+v: %v", s, err)
 	}
 	return backup.Bytes()
@@ -265,5 +274,27 @@ func TestABackupHasANameThatItsHostHadMissed(t *testing.T) {
 		if s, err := archive.Check(&backup); err != nil || s.Shards() != 1 {
 			f.Fatalf("the backup holds %+v: %v", s, err)
 		}
+	})
+}
+
+func TestABackupBeginsAgainIfItLosesAHost(t *testing.T) {
+	var backup bytes.Buffer
+	withApplication(t, func(f *fleet) {
+		f.startManual("d")
+		f.word('a', 1, allWords...)
+		status, err := f.hosts['d'].Host().Shard(f.hosts['d'].Keys("words").Map().Find("plum").Shard).Status(f.ctx)
+		f.ok(err)
+		f.ok(f.hosts['d'].Backup(f.ctx, &hookedWriter{&backup, func() {
+			for _, name := range "abc" {
+				if f.hosts[name].Host().ID() == status.Leader {
+					f.stop(string(name))
+				}
+			}
+			f.word('d', 2, allWords...)
+		}}))
+	})
+	withTarget(t, func(f *fleet) {
+		f.ok(f.restore('a', backup.Bytes()))
+		f.word('b', 3, allWords...)
 	})
 }

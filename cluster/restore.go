@@ -158,8 +158,7 @@ func (r *restore) checkUnwritten(ctx context.Context, id shard.ID) error {
 	start, sink := io.Pipe()
 	var exporting errgroup.Group
 	exporting.Go(func() error {
-		_, err := r.export(ctx, id, sink)
-		return sink.CloseWithError(err)
+		return sink.CloseWithError(r.export(ctx, id, sink))
 	})
 	unwritten, err := archive.Unwritten(start)
 	if err = errors.Join(err, start.Close(), exporting.Wait()); err != nil || unwritten {

@@ -68,6 +68,11 @@ func (c *copies) exportFrom(ctx context.Context, from shard.HostID, id shard.ID,
 	if err != nil {
 		return false, err
 	}
+	return c.receive(ctx, from, exportCall, request, token, w)
+}
+
+// receive makes a call whose handler sends an export to the token, and copies that to w.
+func (c *copies) receive(ctx context.Context, from shard.HostID, call string, request []byte, token uint64, w io.Writer) (begun bool, err error) {
 	// The pipe keeps w on the caller's goroutine.
 	parts, sink := io.Pipe()
 	c.mu.Lock()
@@ -84,7 +89,7 @@ func (c *copies) exportFrom(ctx context.Context, from shard.HostID, id shard.ID,
 		delete(c.sinks, token)
 	}()
 	wg.Go(func() {
-		end, err := c.host.callWhileLive(ctx, from, exportCall, request)
+		end, err := c.host.callWhileLive(ctx, from, call, request)
 		if err == nil {
 			_, err = sink.Write(end)
 		}

@@ -36,6 +36,8 @@ type Host struct {
 	events   events
 	ids      *registrar
 	copies   *copies
+	captured captured
+	gate     gate
 	feeds    *feeds.Hub
 	// stopMetrics is nil until metrics are observed.
 	stopMetrics         func() error
@@ -66,6 +68,7 @@ func Open(config Config) (*Host, error) {
 	h.mesh.Handle(feeds.SubscribeCall, h.feeds.ServeSubscribe)
 	h.mesh.Handle(feeds.PushCall, h.feeds.ServePush)
 	h.copies = newCopies(h)
+	h.captured.open(h)
 	h.mesh.Start(endpoint{h.engine, h.receiver})
 	go h.run()
 	return h, nil
@@ -193,7 +196,9 @@ func (h *Host) release() error {
 	} else {
 		errs = append(errs, h.config.Transport.Close())
 	}
+	h.gate.open()
 	h.running.Wait()
+	h.captured.close()
 	if h.ids != nil {
 		errs = append(errs, h.ids.Close())
 	}

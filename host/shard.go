@@ -39,6 +39,9 @@ func (p *Pending) Done() <-chan struct{} { return p.call.Ended() }
 func (p *Pending) Index() uint64 { return p.call.Index() }
 
 func (s Shard) submit(ctx context.Context, op codec.Op, data []byte, detail *engine.Detail) *Pending {
+	if op == codec.OpWrite {
+		s.host.gate.pass(ctx)
+	}
 	p := new(Pending)
 	p.call.ExpectKind(s.kind)
 	s.host.engine.Submit(ctx, &p.call, s.id, op, data, detail)
@@ -83,7 +86,7 @@ func (s Shard) Write(ctx context.Context, command []byte) ([]byte, error) {
 // Submit starts a write and returns at once, so that many can be in flight. The
 // writes that one host submits to one shard take effect in that order, across
 // retries too; only one that was given up may come late. When too much is in
-// flight, the outcome is [shard.ErrBusy].
+// flight, the outcome is [shard.ErrBusy]. It waits only for a [Host.Capture].
 func (s Shard) Submit(ctx context.Context, command []byte) *Pending {
 	return s.submit(ctx, codec.OpWrite, command, nil)
 }

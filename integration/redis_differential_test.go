@@ -19,9 +19,12 @@ var (
 	redisRounds = flag.Int("redis.rounds", 200, "pipelines in the comparison with Redis, for each protocol")
 )
 
-// Each group is one slot. Its keys are in different buckets of WATCH, and so do
+// Each group but the last is one slot. Its keys are in different buckets of WATCH, and so do
 // not disturb each other.
-var redisKeys = [][]string{{"{a}0", "{a}1", "{a}2", "a"}, {"{b}\r\n\x00\xff", "{b}[x]", "b"}, {""}}
+var redisKeys = [][]string{{"{a}0", "{a}1", "{a}2", "a"}, {"{b}\r\n\x00\xff", "{b}[x]", "b"}, {""}, {"{a}0", "a", "b", "", "c", "d"}}
+
+// Only Redis Cluster answers these as we do. They change nothing.
+var clusterForms = []string{"SELECT 1", "SELECT x", "CLUSTER KEYSLOT K", "CLUSTER KEYSLOT", "READONLY", "COPY {a}0 {a}1 DB 1", "COPY {a}0 {a}1 DB 16"}
 
 // In a form, K is a key, V a value, T a text, N a number, F a float, I a position,
 // B a bit's position, S and M are times to live, and AS and AM times, in seconds and milliseconds. A word that ends in ?
@@ -38,7 +41,7 @@ var redisOptions = map[string][]string{
 	"set?":   {"NX", "XX", "GET", "KEEPTTL", "EX S", "PX M", "EXAT AS", "PXAT AM"},
 	"getex?": {"PERSIST", "EX S", "PX M", "EXAT AS", "PXAT AM"},
 	"lcs?":   {"LEN", "IDX", "WITHMATCHLEN", "MINMATCHLEN I"},
-	"copy?":  {"REPLACE", "REPLACE", "DB 0", "DB I"},
+	"copy?":  {"REPLACE", "REPLACE", "DB 0", "DB -1"},
 	"unit?":  {"BIT", "BIT", "BYTE"},
 	"when?":  {"NX", "XX", "GT", "LT"},
 }
@@ -122,9 +125,7 @@ func (s *script) command(wrong int) []string {
 }
 
 func (s *script) transaction() (commands [][]string) {
-	wrong := 6
 	if s.IntN(2) == 0 {
-		wrong = 0 // Redis can watch one slot and change another
 		commands = append(commands, s.expand(s.pick("WATCH K", "WATCH K K")))
 		for range s.IntN(3) {
 			commands = append(commands, s.command(0))
@@ -135,7 +136,7 @@ func (s *script) transaction() (commands [][]string) {
 	}
 	commands = append(commands, []string{"MULTI"})
 	for range s.IntN(6) {
-		commands = append(commands, s.command(wrong))
+		commands = append(commands, s.command(6))
 	}
 	if s.IntN(8) == 0 {
 		commands = append(commands, s.expand(s.pick("MULTI", "WATCH K", "UNWATCH", "GET")))
@@ -153,16 +154,16 @@ func (s *script) pattern() string {
 
 func (s *script) pipeline() (commands [][]string) {
 	for range 1 + s.IntN(30) {
-		s.keys = redisKeys[s.IntN(5)%len(redisKeys)]
+		s.keys = redisKeys[[]int{0, 0, 1, 1, 2, 3, 3, 3}[s.IntN(8)]]
 		switch n := s.IntN(100); {
 		case n < 12:
 			commands = append(commands, s.transaction()...)
 		case n < 14:
 			commands = append(commands, []string{"KEYS", s.pattern()})
 		case n < 17:
-			commands = append(commands, s.expand(s.pick("EXEC", "DISCARD", "UNWATCH", "WATCH a b", "MGET a b", "SELECT 1", "SELECT x",
+			commands = append(commands, s.expand(s.pick("EXEC", "DISCARD", "UNWATCH", "WATCH a b", "MGET a b",
 				"FLUSHALL", "FLUSHDB ASYNC", "FLUSHALL x", "DBSIZE x", "TIME x", "RANDOMKEY x", "RENAME a b", "LCS a b", "KEYS", "SCAN x", "SCAN 0 COUNT 0", "SCAN 0 COUNT x", "SCAN 0 MATCH",
-				"CLUSTER KEYSLOT K", "CLUSTER KEYSLOT", "CLIENT GETNAME", "CLIENT SETNAME V", "HELLO 4", "HELLO x", "READONLY", "AUTH x")))
+				"CLIENT GETNAME", "CLIENT SETNAME V", "HELLO 4", "HELLO x", "AUTH x")))
 		default:
 			commands = append(commands, s.command(4))
 		}
@@ -193,12 +194,15 @@ func sortedKeys(v respValue) respValue {
 	return v
 }
 
-// startRedis starts a cluster of one, which also has CROSSSLOT.
-func startRedis(t *testing.T) *respConn {
+// startRedis starts a plain server, which takes keys of any slots, or else a cluster of one.
+func startRedis(t *testing.T, cluster string) *respConn {
 	program, port := redisTool(t, "server"), harness.Ports(t)
 	harness.SpawnProgram(t, "Redis", program, nil, "--bind", "127.0.0.1", "--port", fmt.Sprint(port), "--dir", t.TempDir(), "--save", "",
-		"--cluster-enabled", "yes", "--cluster-port", fmt.Sprint(port+1), "--proto-max-bulk-len", "8mb").AwaitOutput("Ready to accept")
+		"--cluster-enabled", cluster, "--cluster-port", fmt.Sprint(port+1), "--proto-max-bulk-len", "8mb").AwaitOutput("Ready to accept")
 	c := dialRESP(t, fmt.Sprint("127.0.0.1:", port), nil)
+	if cluster == "no" {
+		return c
+	}
 	c.expect("CLUSTER ADDSLOTSRANGE 0 16383 => +OK")
 	harness.Eventually(t, func() error {
 		if info := c.do("CLUSTER", "INFO").text; !strings.Contains(info, "cluster_state:ok") {
@@ -211,7 +215,7 @@ func startRedis(t *testing.T) *respConn {
 
 func TestRedisRepliesMatchARealServer(t *testing.T) {
 	t.Parallel()
-	theirs := startRedis(t)
+	theirs, theirCluster := startRedis(t, "no"), startRedis(t, "yes")
 	ours := dialRESP(t, redisCluster(t, []string{"a", "b", "c"}, "--shards", "4").Hosts[0].Spare, nil)
 	exactErrors := strings.Contains(theirs.do("INFO", "server").text, "redis_version:7.0.")
 	s := &script{Rand: rand.New(rand.NewPCG(*redisSeed, 0))}
@@ -241,7 +245,10 @@ func TestRedisRepliesMatchARealServer(t *testing.T) {
 				queuedTime = want.text == "QUEUED" && (queuedTime || timed) || want.kind == '-' && queuedTime
 				compare(args, got, want)
 			}
-			if timed = false; round%10 == 0 {
+			timed = false
+			args := s.expand(s.pick(clusterForms...))
+			compare(args, ours.do(args...), theirCluster.do(args...))
+			if round%10 == 0 {
 				options := []string{"MATCH", s.pattern(), "COUNT", s.pick("1", "100"), "TYPE", s.pick("string", "string", "list")}
 				// The plain scan also makes Redis drop the expired keys that it would count.
 				for _, options := range [][]string{options, nil} {

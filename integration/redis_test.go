@@ -42,7 +42,9 @@ func TestRedisProtocol(t *testing.T) {
 		a.expect("WATCH {w}absent => +OK")
 		b.expect("SET {w}absent 1 => +OK", "DEL {w}absent => :1")
 		a.expect("MULTI => +OK", "SET {w}x 1 => +QUEUED", "EXEC => nil", "GET {w}x => nil")
-		a.expect("WATCH {w}x => +OK", "MULTI => +OK", "SET other 1 => +QUEUED", "EXEC => -CROSSSLOT...")
+		a.expect("WATCH {w}x => +OK", "MULTI => +OK", "SET other 1 => +QUEUED", "EXEC => [+OK]", "WATCH {w}x other => +OK")
+		b.expect("RENAME other elsewhere => +OK")
+		a.expect("MULTI => +OK", "MSET one 1 two 2 => +QUEUED", "EXEC => nil", "MGET one two elsewhere => [nil nil $1]")
 		a.expect("WATCH {w}"+strings.Repeat("k", ops.MaxKeyBytes)+" => -ERR not executed: key is over...",
 			"MULTI => +OK", "SET {w}x 1 => +QUEUED", "EXEC => nil")
 	})

@@ -6,6 +6,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/rafthost/raft-host/kv/ops"
+	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -86,6 +88,17 @@ func (s span) holds(slot int) bool { return s.first <= slot && slot <= s.last }
 
 func (s span) covers(part span) bool {
 	return s.generation == part.generation && s.holds(part.first) && s.holds(part.last)
+}
+
+// keys returns the span as the router has it.
+func (s span) keys() (r router.Range) {
+	if s.first > 0 {
+		r.Start = ops.SlotKey(s.first)
+	}
+	if s.last < ops.Slots-1 {
+		r.End = ops.SlotKey(s.last + 1)
+	}
+	return r
 }
 
 func (s span) bounds(prefix byte) *pebble.IterOptions {

@@ -29,7 +29,7 @@ const firstPlaceholder = 1<<63 - 1<<32
 type partMachine struct{ x *execution }
 
 func (p partMachine) Keys() router.Range {
-	return router.Range{Start: ops.SlotKey(p.x.m.first), End: ops.SlotKey(p.x.m.last + 1)}
+	return p.x.m.keys()
 }
 
 // Prepare gives out the versions at once, since the caller is told them before the commit.

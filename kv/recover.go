@@ -53,13 +53,8 @@ func (h *slotOwners) ranges() []router.Range {
 	defer h.mu.Unlock()
 	var ranges []router.Range
 	for id, s := range h.byShard {
-		r := router.Range{Shard: id, Generation: s.generation}
-		if s.first > 0 {
-			r.Start = ops.SlotKey(s.first)
-		}
-		if s.last < ops.Slots-1 {
-			r.End = ops.SlotKey(s.last + 1)
-		}
+		r := s.keys()
+		r.Shard, r.Generation = id, s.generation
 		ranges = append(ranges, r)
 	}
 	return ranges

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
 	"github.com/rafthost/raft-host/internal/client/apiconv"
@@ -24,8 +25,8 @@ func backupCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "backup DIR", Short: "Copy the cluster's data into a new folder, while it serves", Args: cobra.ExactArgs(1)}
 	cmd.Long = cmd.Short + `.
 
-Each shard is copied as of one index of its log. Different shards are copied
-at different times, so the backup is not of one instant.`
+The backup is of one instant. To find one, the hosts hold up writes for a moment.
+Until 'upgrade finish', the shards are instead copied at different times.`
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
 		hosts, err := ask(ctx, o, clusterAPI.ListHosts, &rafthostv1.ListHostsRequest{})
 		if err != nil {
@@ -37,8 +38,11 @@ at different times, so the backup is not of one instant.`
 		if err := o.requireNoRestore(ctx); err != nil {
 			return err
 		}
-		d := &dumper{operator: o, hosts: hosts.GetHosts(), bySlot: map[int]shardReport{}}
 		progress := cmdline.NewCounter(cmd, "copying")
+		if hosts.GetLevel() > 1 {
+			return o.backUpInstant(ctx, cmd, args[0], hosts.GetClusterId(), progress)
+		}
+		d := &dumper{operator: o, hosts: hosts.GetHosts(), bySlot: map[int]shardReport{}}
 		m, err := backup.Write(args[0], hosts.GetClusterId(), func(slot int, restart func() (io.Writer, error)) (uint64, uint64, error) {
 			return d.dump(ctx, slot, restart)
 		}, func(f backup.File) { _ = progress.Add64(f.Keys) })
@@ -55,7 +59,58 @@ func printBackup(cmd *cobra.Command, done string, m *backup.Manifest) error {
 	return err
 }
 
-// A dumper finds, for each shard, a host that can dump it.
+// backupAttempts is how many times a backup of one instant begins before it gives up.
+const backupAttempts = 5
+
+// backUpInstant reads all the shards through one host. If that fails, it starts again at a new instant.
+func (o operator) backUpInstant(ctx context.Context, cmd *cobra.Command, dir, cluster string, progress *progressbar.ProgressBar) error {
+	var dumps *remote.Dumps
+	receive := func(w io.Writer) (err error) {
+		if dumps == nil {
+			addr, err := o.reach(ctx)
+			if err != nil {
+				return err
+			}
+			if dumps, err = remote.OpenDumps(ctx, o.pool, addr, o.timeout); err != nil {
+				return err
+			}
+		}
+		if err = dumps.Next(); err == nil {
+			_, err = io.Copy(w, dumps)
+		}
+		return err
+	}
+	attempts := 0
+	m, err := backup.WriteInstant(dir, cluster, func(slot int, restart func() (io.Writer, error)) (uint64, uint64, error) {
+		w, err := restart()
+		if err == nil {
+			err = receive(w)
+		}
+		if err == nil {
+			return dumps.Shard, dumps.Index, nil
+		}
+		if dumps != nil {
+			dumps.Close()
+		}
+		// A host that is silent from the start waits for a quorum, and another would too.
+		failure, answered := errors.AsType[apiconv.RemoteError](err)
+		_, local := errors.AsType[*fs.PathError](err)
+		if dumps, attempts = nil, attempts+1; local || answered && !failure.Temporary() || !answered && slot == 0 || attempts == backupAttempts {
+			return 0, 0, err
+		}
+		return 0, 0, cmp.Or(remote.Pause(ctx, attempts), backup.ErrStartAgain)
+	}, func(f backup.File) { _ = progress.Add64(f.Keys) })
+	if _ = progress.Finish(); dumps != nil {
+		defer dumps.Close()
+	}
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "the backup is of one instant, for which writes were held up for %v\n", dumps.Held.Round(100*time.Microsecond))
+	return printBackup(cmd, "backed up", m)
+}
+
+// A dumper is for level 1. It finds, for each shard, a host that can dump it.
 type dumper struct {
 	operator
 	hosts  []*rafthostv1.Host

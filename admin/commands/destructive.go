@@ -69,6 +69,9 @@ Without --accept-data-loss the command prints its plan and exits with 1.`,
 		if *all == (len(args) > 0) {
 			return cmdline.Usagef("name the shard to force, or give --all")
 		}
+		if *accept {
+			defer o.reportSettling(ctx, cmd.OutOrStdout())()
+		}
 		if *all {
 			return o.forceAll(ctx, cmd.OutOrStdout(), *accept, *lost)
 		}

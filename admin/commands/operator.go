@@ -71,14 +71,19 @@ func askWithTimeout[Req, Res any](ctx context.Context, o operator, attemptTimeou
 
 type applicationAPI = rafthostv1connect.ApplicationServiceClient
 
-// once finds a host that serves, within the timeout, and makes a call there that is not repeated.
-func (o operator) once(ctx context.Context, call func(applicationAPI) error) error {
-	reaching, cancel := context.WithTimeout(ctx, o.timeout)
+// reach finds a host that serves, within the timeout.
+func (o operator) reach(ctx context.Context) (addr string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
-	addr, err := remote.Reach(reaching, o.pool, func(ctx context.Context, c *connect.Client) error {
+	return remote.Reach(ctx, o.pool, func(ctx context.Context, c *connect.Client) error {
 		_, err := rafthostv1connect.NewClusterServiceClient(c).ListHosts(ctx, &rafthostv1.ListHostsRequest{})
 		return err
 	})
+}
+
+// once makes a call that is not repeated, at a host that serves.
+func (o operator) once(ctx context.Context, call func(applicationAPI) error) error {
+	addr, err := o.reach(ctx)
 	if err != nil {
 		return err
 	}

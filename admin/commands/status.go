@@ -26,6 +26,7 @@ type statusReport struct {
 	Restore   *restoreMark  `json:"unfinished_restore,omitempty"`
 	Restoring bool          `json:"restoring"`
 	Warnings  []string      `json:"warnings"`
+	Blocked   []doubtReport `json:"blocked"`
 
 	versions upgradeReport
 }
@@ -57,6 +58,9 @@ The exit status is 1 when a shard still has no quorum at the timeout.`,
 			r.Restore = o.unfinishedRestore(ctx)
 		}
 		r.Restoring = res.GetRestoring() || r.Restore != nil
+		if r.Blocked = []doubtReport{}; r.Level > 1 {
+			r.Blocked, _ = o.doubts(ctx)
+		}
 		if *asJSON {
 			err = cmdline.PrintJSON(cmd, r)
 		} else {
@@ -115,6 +119,7 @@ func (r statusReport) print(w io.Writer, program string) error {
 		}
 	}
 	section("No quorum", r.NoQuorum)
+	printDoubts(w, "Keys blocked by transactions in doubt", r.Blocked)
 	section("Under way", r.Changing)
 	section("Degraded", r.Degraded)
 	if notes := r.Directory.notes(); notes != "" {

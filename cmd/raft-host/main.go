@@ -45,7 +45,7 @@ The exit status is 0 when done, 1 when failed and 2 for wrong usage.`
 	}
 	add(groupRunning, "Running:", devCommand(), cmdline.KeygenCommand(), serveCommand())
 	add(groupData, "Data:",
-		putCommand(), getCommand(), delCommand(), incrCommand(), expireCommand(), scanCommand(), countCommand(),
+		putCommand(), getCommand(), delCommand(), incrCommand(), expireCommand(), txnCommand(), scanCommand(), countCommand(),
 		watchCommand(), lockCommand(), exportCommand(), importCommand())
 	add(groupOperating, "Operating:", recoverCommand(), benchCommand())
 	for _, cmd := range commands.All() {

@@ -92,6 +92,16 @@ func printRecoveryPlan(w io.Writer, r *recovery.Report) error {
 	if err := cmdline.PrintTable(w, "SHARD SLOTS VOTERS LAST UNCONFIRMED DATA", rows); err != nil {
 		return err
 	}
+	if len(r.Settled) > 0 {
+		fmt.Fprintln(w, "\nTransactions that were in doubt:")
+	}
+	for _, s := range r.Settled {
+		outcome := "aborted"
+		if s.Committed {
+			outcome = "committed"
+		}
+		fmt.Fprintf(w, "- shard %d: %.80q in transaction %s is %s\n", s.Shard, s.Keys, s.Transaction, outcome)
+	}
 	fmt.Fprintln(w, "\nWhat may be lost:")
 	if lostSlots > 0 {
 		fmt.Fprintf(w, "- Every key in %s, of which this host has no sound replica.\n", cmdline.Count(lostSlots, "slot"))
@@ -100,6 +110,7 @@ func printRecoveryPlan(w io.Writer, r *recovery.Report) error {
 		fmt.Fprintf(w, "- A replica that cannot run: %s\n", cmdline.Printable(failure))
 	}
 	fmt.Fprint(w, `- Any write after a shard's LAST entry, even if it was acknowledged.
+  Of a transaction across shards, that can be one shard's part alone.
 - Unconfirmed entries take effect, even if their clients saw an error.
 - Pins, drains and 'balance off' are forgotten.
 

@@ -15,6 +15,13 @@ import (
 
 // withStore makes cmd run a function that reads or writes data.
 func withStore(cmd *cobra.Command, run func(ctx context.Context, c *client.Client, args []string) error) *cobra.Command {
+	return withStoreConfig(cmd, func(ctx context.Context, c *client.Client, _ client.Config, args []string) error {
+		return run(ctx, c, args)
+	})
+}
+
+// withStoreConfig is withStore for a command that also makes calls of its own.
+func withStoreConfig(cmd *cobra.Command, run func(ctx context.Context, c *client.Client, cfg client.Config, args []string) error) *cobra.Command {
 	f := cmdline.AddClusterFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		cfg, err := f.Config()
@@ -26,7 +33,7 @@ func withStore(cmd *cobra.Command, run func(ctx context.Context, c *client.Clien
 			return cmdline.UsageError{Err: err}
 		}
 		defer c.Close()
-		return run(cmd.Context(), c, args)
+		return run(cmd.Context(), c, cfg, args)
 	}
 	return cmd
 }

@@ -36,18 +36,24 @@ func exportCommand() *cobra.Command {
 		Short: "Write every key as JSON Lines, in order",
 		Long: `Write every key as JSON Lines, in order, to FILE or standard output.
 
-FILE is replaced only once the export is whole. An export is not a snapshot:
-keys that change meanwhile may come as before or as after the change.`,
+FILE is replaced only once the export is whole. Keys that change meanwhile may
+come as before or as after the change, unless you give --instant. That is read
+like a backup: it needs the admin role, and the keys come in the order of slots.`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	prefix := cmd.Flags().String("prefix", "", "only the keys that start with this")
-	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
+	instant := cmd.Flags().Bool("instant", false, "export the keys as they all were at one instant")
+	return withStoreConfig(cmd, func(ctx context.Context, s *client.Client, cfg client.Config, args []string) error {
+		entries := s.Entries(ctx, ops.Scan{Prefix: []byte(*prefix), Limit: ops.MaxPageEntries})
+		if *instant {
+			entries = entriesOfOneInstant(ctx, cfg, []byte(*prefix))
+		}
 		counter, exported := cmdline.NewCounter(cmd, "exporting"), 0
 		export := func(w io.Writer) error {
 			defer counter.Close()
 			out := bufio.NewWriter(w)
 			lines := cmdline.JSONLines(out)
-			for entry, err := range s.Entries(ctx, ops.Scan{Prefix: []byte(*prefix), Limit: ops.MaxPageEntries}) {
+			for entry, err := range entries {
 				if entry.Version = 0; err == nil {
 					err = lines.Encode(newRecord(entry, true))
 				}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/rafthost/raft-host/internal/testing/harness"
 	"github.com/rafthost/raft-host/internal/testing/harness/netns"
+	"github.com/rafthost/raft-host/internal/testing/txncheck"
 	"github.com/rafthost/raft-host/kv/client"
 	"github.com/rafthost/raft-host/kv/ops"
 )
@@ -84,7 +85,7 @@ func TestCampaign(t *testing.T) {
 					}
 				}()
 				r.play(*length / rounds)
-				must(t, errors.Join(r.check(r.evidence, harness.Patience), r.tally.enough(faults, *length/rounds)))
+				must(t, errors.Join(r.check(r.evidence, harness.Patience), r.checkTransactions(), r.tally.enough(faults, *length/rounds)))
 				t.Log(r.tally)
 			})
 		}
@@ -102,6 +103,9 @@ func TestCampaignFailsOnStaleReads(t *testing.T) {
 	if !errors.Is(err, errNotLinearizable) {
 		t.Fatalf("after %v, the verdict is %v", r.tally, err)
 	}
+	if err := r.checkTransactions(); !errors.Is(err, errNotSerializable) {
+		t.Errorf("after %v, the verdict on the transactions is %v", r.tally, err)
+	}
 	if page, err := os.ReadFile(filepath.Join(r.evidence, drawing)); !bytes.Contains(page, []byte("read key/")) {
 		t.Errorf("the drawing shows no read: %v", err)
 	}
@@ -116,6 +120,7 @@ type round struct {
 	// evidence is a directory that outlasts a failure.
 	evidence string
 	runs     map[string][]*harness.Process // by host
+	serial   txncheck.History
 }
 
 func newRound(t *testing.T, transport string, seed uint64, faults []string) *round {
@@ -172,6 +177,11 @@ func (r *round) play(length time.Duration) {
 	for i, via := range doors {
 		clients.Go(func() { r.run(serving, i, via) })
 	}
+	// The Go client, and each host alone.
+	for i := len(doors) - 1; i >= 0; i -= 2 {
+		clients.Go(func() { r.transact(serving, i, doors[i]) })
+	}
+	clients.Go(func() { r.export(serving) })
 	for i, o := range operators {
 		if slices.Contains(r.faults, o.kind) {
 			changes.Go(func() { o.run(faulting, r, rand.New(rand.NewPCG(r.seed, uint64(100+i)))) })

@@ -111,6 +111,8 @@ type tally map[string]int
 const (
 	unknownWrites = "unknown outcome"
 	failures      = "failed"
+	transactions  = "transaction"
+	exports       = "export"
 )
 
 // minPerSecond is how many operations of each verb must succeed, on average.
@@ -125,7 +127,10 @@ func (t tally) enough(faults []string, length time.Duration) error {
 			errs = append(errs, fmt.Errorf("no %s happened", fault))
 		}
 	}
-	for _, v := range verbs {
+	if t[exports] == 0 && length >= time.Minute {
+		errs = append(errs, errors.New("no export succeeded"))
+	}
+	for _, v := range append(verbs, transactions) {
 		if got, want := t[string(v)], int(minPerSecond*length.Seconds()); got < want {
 			errs = append(errs, fmt.Errorf("too few operations succeeded: %d of kind %q, and %d are needed", got, v, want))
 		}
@@ -191,7 +196,7 @@ func TestCheckerThatRunsOutOfTimeFails(t *testing.T) {
 }
 
 func TestTooLittleIsNotEnough(t *testing.T) {
-	full, faults := tally{"kill": 1}, []string{"kill"}
+	full, faults := tally{"kill": 1, exports: 1, transactions: 30}, []string{"kill"}
 	for _, v := range verbs {
 		full[string(v)] = 30
 	}

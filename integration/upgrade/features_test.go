@@ -3,6 +3,8 @@ package upgrade
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/rafthost/raft-host/internal/testing/harness"
@@ -22,6 +24,7 @@ var features = []struct {
 	{"large values", useLargeValues},
 	{"commands of level 2", useLevel2Commands},
 	{"watches", useWatches},
+	{"transactions across shards", useTransactions},
 	{"crashes", crashHosts},
 	{"the causes of slow requests", askWhy},
 	{"the release's command line", useOldCommands},
@@ -136,6 +139,37 @@ func useWatches(w *world, level int) {
 	watch.AwaitOutput(`"value":"changed"`)
 	watch.Stop()
 	w.Must("shard", "move", "--all", "--to", "a,b,d")
+}
+
+// useTransactions goes through an old and a new host. At level 2 it changes keys that were written at
+// level 1, and an export of one instant must show that.
+func useTransactions(w *world, level int) {
+	path := filepath.Join(w.TempDir(), "transfer.json")
+	transfer := `[{"op":"incr","key":"bank/alice","by":-1},{"op":"incr","key":"bank/zoe"},{"op":"copy","key":"bank/last","from":"bank/zoe"}]`
+	if err := os.WriteFile(path, []byte(transfer), 0o600); err != nil {
+		w.Fatal(err)
+	}
+	if level == 1 {
+		w.Must("put", "bank/alice", "10")
+	}
+	for _, name := range []string{"a", "b"} {
+		for _, args := range [][]string{{"txn", path}, {"export", "--instant", "--prefix", "bank/"}} {
+			if r := w.through(w.Host(name), args...); level == 1 && (r.Status != 1 || !strings.Contains(r.Stderr, "upgrade finish")) || level == 2 && r.Status != 0 {
+				w.Errorf("%q through %s: %v", args, name, r)
+			}
+		}
+	}
+	// A backup works at either level.
+	w.Must("backup", filepath.Join(w.TempDir(), "backup"))
+	if level == 1 {
+		return
+	}
+	exported := w.Cluster.Run("export", "--instant", "--prefix", "bank/").Stdout
+	for _, want := range []string{`"bank/alice","value":"8"`, `"bank/zoe","value":"2"`, `"bank/last","value":"2"`} {
+		if !strings.Contains(exported, want) {
+			w.Errorf("the export lacks %s:\n%s", want, exported)
+		}
+	}
 }
 
 func crashHosts(w *world, _ int) {

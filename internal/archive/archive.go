@@ -56,6 +56,8 @@ type Entry struct {
 	Start      []byte `json:"start,omitempty"`
 	End        []byte `json:"end,omitempty"`
 	Generation uint64 `json:"generation,omitempty"`
+	// Restart marks an entry with no export, which drops all those before it.
+	Restart bool `json:"restart,omitempty"`
 }
 
 // Range returns the keys of an entry that has no name.
@@ -115,6 +117,12 @@ func (w *Writer) End(keep bool) error {
 		w.record(recordDrop, nil)
 	}
 	return w.err
+}
+
+// Restart drops every entry so far.
+func (w *Writer) Restart() error {
+	w.Begin(Entry{Restart: true})
+	return w.End(false)
 }
 
 // Finish declares the backup whole.

@@ -66,6 +66,12 @@ func Check(in io.Reader) (*Summary, error) {
 		} else if _, err := io.Copy(io.Discard, r); err != nil {
 			return nil, err
 		}
+		if e.Restart {
+			*s = Summary{Header: r.Header, Names: map[string]int{}, Spaces: map[string][]Entry{}}
+			for earlier := range ordinal {
+				s.Dropped = append(s.Dropped, earlier)
+			}
+		}
 		switch {
 		case !r.kept:
 			s.Dropped = append(s.Dropped, ordinal)

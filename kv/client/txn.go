@@ -15,10 +15,10 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// Do runs a transaction. Leave its ID zero, unless retries must also be
+// Do runs a transaction, on any keys. Leave its ID zero, unless retries must also be
 // recognised across this program's restarts.
 func (c *Client) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
-	slot, err := txn.Check()
+	slot, _, err := txn.FirstSlot()
 	if err != nil {
 		return ops.Outcome{}, err
 	}
@@ -53,7 +53,7 @@ func (r *request) run(ctx context.Context, key string) (_ ops.Outcome, err error
 	}
 	if r.writes && txn.ID == (shard.RequestID{}) {
 		r.session = c.sessions.of(sessionKey{r.cluster, c.routes.Map().Find(key).Shard})
-		if r.since, err = c.recentIndex(ctx, r.session, txn.Ops[0].Key); err != nil {
+		if r.since, err = c.recentIndex(ctx, r.session, firstKey(txn)); err != nil {
 			return ops.Outcome{}, err
 		}
 		r.openWrite = r.session.begin()
@@ -66,6 +66,14 @@ func (r *request) run(ctx context.Context, key string) (_ ops.Outcome, err error
 		return ops.Outcome{}, remote.TimedOut(err, r.lastErr)
 	}
 	return r.outcome, r.refusal
+}
+
+// firstKey is in the shard that recognises the transaction's retries.
+func firstKey(txn *ops.Txn) []byte {
+	if len(txn.Guards) > 0 {
+		return txn.Guards[0].Key
+	}
+	return txn.Ops[0].Key
 }
 
 // recentIndex reads when the session has no recent index. A write with an old

@@ -46,11 +46,32 @@ func (s *backupService) Dump(ctx context.Context, req *pb.DumpRequest, stream rp
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
+	if req.GetAll() {
+		return apiconv.Failure(s.dumpAll(ctx, stream))
+	}
 	index, err := s.store.Dump(ctx, shard.ID(req.GetShard()), dumpWriter{s.life, stream})
 	if err != nil {
 		return apiconv.Failure(err)
 	}
-	return stream.Send(&pb.DumpResponse{Index: index})
+	return stream.Send(&pb.DumpResponse{Index: index, Shard: req.GetShard()})
+}
+
+func (s *backupService) dumpAll(ctx context.Context, stream rpc.BackupServiceDumpServerStream) error {
+	taken, err := s.store.Capture(ctx)
+	if err != nil {
+		return err
+	}
+	defer taken.Close()
+	for _, id := range taken.Shards() {
+		index, err := taken.Dump(ctx, id, dumpWriter{s.life, stream})
+		if err != nil {
+			return fmt.Errorf("%w: %w", apiconv.ErrUnavailable, err)
+		}
+		if err := stream.Send(&pb.DumpResponse{Index: index, Shard: uint64(id), HeldMicros: uint64(taken.Held().Microseconds())}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *backupService) Load(ctx context.Context, req *pb.LoadRequest) (*pb.LoadResponse, error) {

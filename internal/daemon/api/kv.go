@@ -121,7 +121,7 @@ func (s *kvService) admitAndRun(ctx context.Context, txn ops.Txn) (ops.Outcome, 
 // claimOf also returns the bytes of the values that the transaction is expected to
 // return, and of their encoded copy.
 func (s *kvService) claimOf(txn *ops.Txn) (_ admission.Claim, replyBytes int, err error) {
-	slot, err := txn.Check()
+	slot, _, err := txn.FirstSlot()
 	if err != nil {
 		return admission.Claim{}, 0, err
 	}

@@ -36,6 +36,8 @@ const (
 	maxCallTimeout = time.Minute
 	// maxTurnWait bounds how long a whole message waits, since some of its shards may be stuck.
 	maxTurnWait = 2 * time.Second
+	// maxAcrossClaim bounds how long a transaction on several slots keeps its claim.
+	maxAcrossClaim = time.Second
 	// maxTurnCost is the most that several transactions may cost to be admitted together.
 	maxTurnCost = 1 << 20
 	// errorBytes is about the size of a reply that is an error.
@@ -204,7 +206,7 @@ func (p *pipeline) startBatch(ctx context.Context, req *pb.PipelineRequest, rele
 		p.client.Leave(turn...)
 	}
 	for _, txns := range m.lanes {
-		m.await(func() []answer { return p.collect(txns) })
+		m.await(func() []answer { return m.collect(txns) })
 	}
 	// Refusals are not charged. Blocking on them, a few at a time, stops a
 	// client that does not read from sending more.
@@ -231,6 +233,10 @@ func (m *message) startTxn(ctx context.Context, call *pb.Call, caller admin.Call
 		m.postpone(ctx, a, txn)
 		return nil
 	}
+	if _, several, _ := txn.FirstSlot(); several { // it ends by itself, and would take a goroutine anyway
+		m.await(func() []answer { return []answer{m.runAcross(ctx, a, txn)} })
+		return nil
+	}
 	at := lane{a.claim.Shard, a.writes, txn.Consistency}
 	m.lanes[at] = append(m.lanes[at], m.submit(ctx, a, txn))
 	return nil
@@ -251,33 +257,71 @@ func (m *message) postpone(ctx context.Context, a accepted, txn ops.Txn) {
 	}
 }
 
-// submit gives the store a transaction whose claim has entered.
-func (p *pipeline) submit(ctx context.Context, a accepted, txn ops.Txn) accepted {
+// chargeReply charges for the expected reply of a transaction whose claim has entered, or refuses it.
+func (p *pipeline) chargeReply(a *accepted) bool {
 	if a.replyBytes > 0 && !p.client.Take(a.replyBytes) {
 		p.client.Leave(a.claim)
 		a.refusal = admission.ErrNoMemory
-		return a
+		return false
 	}
-	a.charged, a.pending = a.charged+a.replyBytes, p.store.Submit(ctx, txn)
+	a.charged += a.replyBytes
+	return true
+}
+
+// submit gives the store a transaction whose claim has entered.
+func (p *pipeline) submit(ctx context.Context, a accepted, txn ops.Txn) accepted {
+	if p.chargeReply(&a) {
+		a.pending = p.store.Submit(ctx, txn)
+	}
 	return a
+}
+
+// runAcross runs a transaction on several slots whose claim has entered.
+func (p *pipeline) runAcross(ctx context.Context, a accepted, txn ops.Txn) answer {
+	if !p.chargeReply(&a) {
+		return p.answerTo(&a, ops.Outcome{Shard: a.claim.Shard}, a.refusal)
+	}
+	// Its claim is for its first shard alone, which is not to blame if another has no quorum.
+	leave := sync.OnceFunc(func() { p.client.Leave(a.claim) })
+	patience := time.AfterFunc(maxAcrossClaim, leave)
+	outcome, err := p.store.Do(ctx, txn)
+	patience.Stop()
+	leave()
+	return p.answerTo(&a, outcome, err)
 }
 
 // collect waits for transactions, and returns their answers. It sends none itself, since
 // a client that does not read would then keep the claims of the rest from other clients.
-func (p *pipeline) collect(txns []accepted) []answer {
-	answers := make([]answer, len(txns))
+//
+// One that must wait for a lock is answered by itself, and gives up its claim meanwhile, so that
+// it delays no request for other keys.
+func (m *message) collect(txns []accepted) []answer {
+	answers := make([]answer, 0, len(txns))
 	for i := range txns {
 		a := &txns[i]
-		outcome, err := ops.Outcome{Shard: a.claim.Shard}, a.refusal
-		if a.pending != nil {
-			outcome, err = a.pending.Wait()
-			a.pending = nil
-			p.client.Leave(a.claim)
+		if a.pending == nil {
+			answers = append(answers, m.answerTo(a, ops.Outcome{Shard: a.claim.Shard}, a.refusal))
+			continue
 		}
-		reply, bytes := p.txnReply(a.tag, outcome, err)
-		answers[i] = p.hold(reply, bytes, a.charged, a.writes)
+		if a.pending.Blocked() {
+			m.client.Leave(a.claim)
+			m.await(func() []answer {
+				outcome, err := a.pending.Wait()
+				return []answer{m.answerTo(a, outcome, err)}
+			})
+			continue
+		}
+		outcome, err := a.pending.Wait()
+		m.client.Leave(a.claim)
+		answers = append(answers, m.answerTo(a, outcome, err))
 	}
 	return answers
+}
+
+func (p *pipeline) answerTo(a *accepted, outcome ops.Outcome, err error) answer {
+	a.pending = nil
+	reply, bytes := p.txnReply(a.tag, outcome, err)
+	return p.hold(reply, bytes, a.charged, a.writes)
 }
 
 func (p *pipeline) txnReply(tag uint64, outcome ops.Outcome, err error) (reply *pb.Reply, bytes int) {

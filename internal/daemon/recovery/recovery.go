@@ -41,12 +41,23 @@ type Report struct {
 	Shards []Shard `json:"shards"`
 	// Failures says why replicas were dropped.
 	Failures []string `json:"failures"`
+	// Settled lists the transactions across shards that were in doubt.
+	Settled []Settled `json:"settled"`
 	// Replicas is the replication factor that the new cluster grows to.
 	Replicas int `json:"replicas"`
 	// Kept is the old data directory, once the recovery is done.
 	Kept string `json:"kept,omitempty"`
 	// Resumed is set, with only Kept, if an interrupted recovery was finished.
 	Resumed bool `json:"resumed,omitempty"`
+}
+
+// Settled is what became of a transaction in one shard that had voted for it.
+type Settled struct {
+	Transaction string   `json:"transaction"`
+	Shard       shard.ID `json:"shard"`
+	// Keys are the first few that it had locked there.
+	Keys      []string `json:"keys"`
+	Committed bool     `json:"committed"`
 }
 
 // A Shard is one shard of the new cluster.
@@ -157,7 +168,7 @@ func cloneStoreFile(from, to string) error {
 
 func describe(stored *datadir.Stored, were []shard.Status, c *cluster.Cluster, outcome cluster.Recovery) *Report {
 	self, lost := stored.Self, outcome.Lost[kv.Kind]
-	r := &Report{Host: self.Name, Replicas: c.Replicas(), LeftBehind: []string{}, Failures: []string{}}
+	r := &Report{Host: self.Name, Replicas: c.Replicas(), LeftBehind: []string{}, Failures: []string{}, Settled: []Settled{}}
 	names := map[shard.HostID]string{}
 	for _, m := range stored.Members {
 		names[m.ID] = m.Name
@@ -178,6 +189,13 @@ func describe(stored *datadir.Stored, were []shard.Status, c *cluster.Cluster, o
 	r.Needed = r.Needed || self.Removed || !hadDirectory || len(r.LeftBehind)+len(lost) > 0
 	for _, s := range outcome.Failed {
 		r.Failures = append(r.Failures, s.Failure)
+	}
+	for _, d := range outcome.Settled {
+		s := Settled{Transaction: d.ID, Shard: d.Shard, Committed: d.Committed}
+		for _, key := range d.Keys {
+			s.Keys = append(s.Keys, string(key))
+		}
+		r.Settled = append(r.Settled, s)
 	}
 	for _, keys := range c.Keys(kv.Kind).Map().Ranges("", "") {
 		id := keys.Shard

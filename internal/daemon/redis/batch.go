@@ -80,6 +80,10 @@ func (c *conn) enqueue(st step) {
 	if st.runs() {
 		st.cost = c.Store.Cost(&st.txn)
 	}
+	if st.slot == severalSlots && st.runs() {
+		c.runAlone(st)
+		return
+	}
 	b.steps, b.cost = append(b.steps, st), b.cost+st.cost.Work
 	if slices.ContainsFunc(st.txn.Ops, func(o ops.Op) bool { return o.Return || o.Kind == ops.Get || o.Kind == ops.GetRange }) {
 		b.fetches++
@@ -87,6 +91,17 @@ func (c *conn) enqueue(st step) {
 	if len(b.steps) >= maxSteps || b.fetches >= max(b.window, minFetches) || b.cost >= maxBatchCost || !c.growBatch() {
 		c.runBatch()
 	}
+}
+
+// runAlone runs a step on several slots. The store keeps no order between that and others, so it
+// has a batch to itself. No host leads all its shards, so it is never redirected.
+func (c *conn) runAlone(st step) {
+	st.txn.Ops = slices.Clone(st.txn.Ops) // they may be part of the batch's plan
+	c.runBatch()
+	slot, _, err := st.txn.FirstSlot()
+	st.slot, st.err, st.noRedirect = slot, err, true
+	c.batch.steps = append(c.batch.steps, st)
+	c.runBatch()
 }
 
 // growBatch reports whether the batch has room for another step.
@@ -275,10 +290,13 @@ func (c *conn) enter(ctx context.Context) (waited bool, err error) {
 	return true, err
 }
 
-// submit starts the steps, all by one map so that they stay in order if it changes,
+// submit starts the steps, all in one sequence so that they stay in order,
 // unless the batch was refused.
 func (c *conn) submit(ctx context.Context, m *router.Map, refusal error) {
-	b := &c.batch
+	b, submit := &c.batch, func(ctx context.Context, txn ops.Txn) *kv.Pending { return c.Store.SubmitBy(ctx, m, txn) }
+	if len(b.steps) > 1 && m != nil {
+		submit = c.Store.NewSequence(m).Submit
+	}
 	for i := range b.steps {
 		st := &b.steps[i]
 		if !st.runs() {
@@ -293,7 +311,7 @@ func (c *conn) submit(ctx context.Context, m *router.Map, refusal error) {
 		if b.lanes[st.shard].writes { // a read must see the writes before it and none after
 			st.txn.Consistency = ops.Ordered
 		}
-		st.pending = c.Store.SubmitBy(ctx, m, st.txn)
+		st.pending = submit(ctx, st.txn)
 	}
 }
 

@@ -47,20 +47,28 @@ func (k keyLayout) end(args [][]byte) int {
 	return k.last + 1
 }
 
-// noSlot is the slot of a command without keys.
-const noSlot = -1
+// noSlot is the slot of a command without keys, and severalSlots that of one whose keys share none.
+const noSlot, severalSlots = -1, -2
 
-func (k keyLayout) slot(args [][]byte) (int, error) {
+func (k keyLayout) slot(args [][]byte) int {
 	if k.first == 0 {
-		return noSlot, nil
+		return noSlot
 	}
 	slot := ops.Slot(args[k.first])
 	for i := k.first + k.step; i < k.end(args); i += k.step {
 		if ops.Slot(args[i]) != slot {
-			return noSlot, errCrossSlot
+			return severalSlots
 		}
 	}
-	return slot, nil
+	return slot
+}
+
+// checkSlots refuses keys of several slots until the cluster can serve them.
+func (c *conn) checkSlots(slot int) error {
+	if slot == severalSlots && c.Cluster.Host().Level() < 2 {
+		return errCrossSlot
+	}
+	return nil
 }
 
 var commands = map[string]*command{}
@@ -235,7 +243,8 @@ func (c *conn) admit(cmd *command, args [][]byte) (slot int, err error) {
 	if c.inSubscribedMode() {
 		return noSlot, checkSubscribedMode(cmd.name)
 	}
-	return cmd.keys.slot(args)
+	slot = cmd.keys.slot(args)
+	return slot, c.checkSlots(slot)
 }
 
 // A subcommand's arity counts both names.

@@ -24,13 +24,14 @@ type multi struct {
 	// could not be watched.
 	aborted, watchFailed bool
 	// moved has the slots of redirected WATCHes. Clients follow those and leave the
-	// connection to its next user, so they fail only a transaction on the same slot.
+	// connection to its next user, so they fail only a transaction on the same slot,
+	// or on several.
 	moved  map[int]bool
 	guards []ops.Guard
 	plan
 	parts []part
-	// slots has the first two slots that were seen, which is one too many.
-	slots []int
+	// slots has each slot that was seen, and severalSlots for a command that has more than one.
+	slots map[int]bool
 	bytes int
 }
 
@@ -43,9 +44,30 @@ type part struct {
 var queued = constant(func(w *writer) { w.status("QUEUED") })
 
 func (m *multi) touch(slot int) {
-	if slot != noSlot && (len(m.slots) == 0 || len(m.slots) == 1 && m.slots[0] != slot) {
-		m.slots = append(m.slots, slot)
+	if slot == noSlot {
+		return
 	}
+	if m.slots == nil {
+		m.slots = map[int]bool{}
+	}
+	m.slots[slot] = true
+}
+
+// slot returns the one slot of all the keys, or else noSlot or severalSlots.
+func (m *multi) slot() int {
+	for slot := range m.slots {
+		if len(m.slots) == 1 {
+			return slot
+		}
+		return severalSlots
+	}
+	return noSlot
+}
+
+// missedWatch reports whether the transaction may have been meant to be guarded by a WATCH that was redirected.
+func (m *multi) missedWatch() bool {
+	slot := m.slot()
+	return m.moved[slot] || slot == severalSlots && len(m.moved) > 0
 }
 
 // hold returns a copy of args that lasts until the transaction ends.
@@ -141,23 +163,20 @@ func (c *conn) exec([][]byte) error {
 	switch err := noPermission("exec", rights.Txn(c.caller, &txn)); {
 	case err != nil:
 		return err
-	case len(m.slots) > 1:
+	case c.checkSlots(m.slot()) != nil:
 		return errCrossSlot
 	case m.aborted:
 		return replyError("EXECABORT Transaction discarded because of previous errors.")
-	case m.watchFailed || len(m.slots) > 0 && m.moved[m.slots[0]]:
+	case m.watchFailed || m.missedWatch():
 		return ops.ErrGuard
 	}
-	st := step{txn: txn, noRedirect: noRedirect, reply: reply{nested: true, write: func(w *writer, results []ops.Result, now int64) {
+	st := step{txn: txn, slot: m.slot(), noRedirect: noRedirect, reply: reply{nested: true, write: func(w *writer, results []ops.Result, now int64) {
 		w.array(len(m.parts))
 		for _, p := range m.parts {
 			c.answer(p.reply, results[:p.ops], now)
 			results = results[p.ops:]
 		}
 	}}}
-	if len(m.slots) > 0 {
-		st.slot = m.slots[0]
-	}
 	c.enqueue(st)
 	return nil
 }
@@ -193,7 +212,7 @@ func (c *conn) watch(args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	st := step{slot: ops.Slot(keys[0]), noRedirect: noRedirect}
+	st := step{slot: manyKeys.slot(args), noRedirect: noRedirect}
 	for _, key := range keys {
 		st.txn.Ops = append(st.txn.Ops, ops.Op{Kind: ops.Watch, Key: key})
 	}

@@ -32,7 +32,9 @@ type Manifest struct {
 	Cluster  string    `json:"cluster"`
 	Started  time.Time `json:"started"`
 	Finished time.Time `json:"finished"`
-	Files    []File    `json:"files"`
+	// Instant reports that all the files are of one instant.
+	Instant bool   `json:"instant,omitempty"`
+	Files   []File `json:"files"`
 }
 
 // A File is one shard as of one index.
@@ -71,16 +73,37 @@ func pathOf(dir string, firstSlot int) string {
 // before each attempt.
 type Source func(slot int, restart func() (io.Writer, error)) (shard, index uint64, err error)
 
+// ErrStartAgain is what a Source returns to have all its dumps so far thrown away.
+var ErrStartAgain = errors.New("the backup starts again")
+
 // Write makes a backup in a folder that is new or empty, and calls wrote after each
 // file. Shards only ever split, so the slot after each dump starts another, whatever
 // splits come in between.
 func Write(dir, cluster string, source Source, wrote func(File)) (*Manifest, error) {
+	return writeFolder(dir, &Manifest{Cluster: cluster}, source, wrote)
+}
+
+// WriteInstant is Write for a source whose dumps are all of one instant.
+func WriteInstant(dir, cluster string, source Source, wrote func(File)) (*Manifest, error) {
+	return writeFolder(dir, &Manifest{Cluster: cluster, Instant: true}, source, wrote)
+}
+
+func writeFolder(dir string, m *Manifest, source Source, wrote func(File)) (*Manifest, error) {
 	if err := claim(dir); err != nil {
 		return nil, err
 	}
-	m := &Manifest{Format: format, Cluster: cluster, Started: time.Now().UTC()}
+	m.Format, m.Started = format, time.Now().UTC()
 	for slot := 0; slot < ops.Slots; {
 		f, err := writeFile(pathOf(dir, slot), slot, source)
+		if errors.Is(err, ErrStartAgain) {
+			err = os.Remove(pathOf(dir, slot))
+			for _, f := range m.Files {
+				err = errors.Join(err, os.Remove(pathOf(dir, f.FirstSlot)))
+			}
+			if m.Files, slot = nil, 0; err == nil {
+				continue
+			}
+		}
 		if err != nil {
 			return nil, fmt.Errorf("the backup in %s is incomplete: at slot %d: %w", dir, slot, err)
 		}

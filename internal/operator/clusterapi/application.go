@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/host"
@@ -124,4 +125,15 @@ func (s applicationService) ForceShard(ctx context.Context, req *pb.ForceShardRe
 		Voters: names.sorted(plan.Voters), Learners: names.sorted(plan.Learners),
 		Expelled: names.sorted(plan.Expelled), Deleted: names.sorted(plan.Deleted),
 	}, nil
+}
+
+func (s applicationService) ListDoubts(ctx context.Context, _ *pb.ListDoubtsRequest) (*pb.ListDoubtsResponse, error) {
+	res := new(pb.ListDoubtsResponse)
+	for _, d := range s.cluster.Doubts(ctx) {
+		res.Doubts = append(res.Doubts, &pb.ListDoubtsResponse_Doubt{
+			Transaction: apiconv.Text(d.ID), Shard: uint64(d.Shard), Keys: d.Keys, AgeMillis: uint64(max(time.Since(d.Since).Milliseconds(), 0)),
+			Cause: apiconv.Text(d.Cause), Settled: !d.Settled.IsZero(), Committed: d.Committed,
+		})
+	}
+	return res, nil
 }

@@ -46,6 +46,9 @@ func (w *world) calm(r *rand.Rand) {
 		w.await("watch", func() error { return w.checkWatchers(r) })
 	}
 	w.endWatching()
+	if w.transactions && w.await("calm", settled) {
+		w.await("locks", newClient(w, 31).readLast)
+	}
 	if w.linger && w.await("calm", settled) && sleep(w.running, maxTTL+sweepTime) {
 		end.swept = true
 		w.reach(expiryChecked)

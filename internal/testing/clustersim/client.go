@@ -62,6 +62,8 @@ func (c *client) run() {
 			_, _ = c.scan(p, c.anyScan()) // a read that fails says nothing
 		case n < 35:
 			_ = c.get(p, swarm.Pick(c.r, keys...))
+		case n < 55:
+			c.writePair(p)
 		default:
 			c.write(p, swarm.Pick(c.r, keys...))
 		}
@@ -162,13 +164,35 @@ func (c *client) write(p *process, key string) {
 	}
 }
 
-// erase deletes the keys with a prefix, or flushes the store unless it has ballast.
+// writePair writes two keys in one transaction, which for each key must look like a write of its own.
+func (c *client) writePair(p *process) {
+	var txn ops.Txn
+	var calls []call
+	for _, i := range c.r.Perm(len(keys))[:2] {
+		if w, one := c.anyWrite(keys[i]); w.kind != callGuarded {
+			txn.Ops, calls = append(txn.Ops, one.Ops...), append(calls, w)
+		}
+	}
+	ctx, cancel := c.context(p)
+	defer cancel()
+	began := c.history.now()
+	outcome, err := p.store.Do(ctx, txn)
+	for i, w := range calls {
+		if key := string(txn.Ops[i].Key); err == nil {
+			c.record(key, w, began, outcome.Results[i])
+		} else if errors.Is(err, shard.ErrOutcomeUnknown) {
+			c.history.add(key, w, began, false)
+		}
+	}
+}
+
+// erase deletes the keys with a prefix, or flushes the store unless it has others that must stay.
 func (c *client) erase(p *process) {
 	ctx, cancel := c.context(p)
 	defer cancel()
 	began, prefix := c.history.now(), swarm.Pick(c.r, keys...)[:len(keyPrefix)+1]
 	var err error
-	if c.ballastBytes == 0 && c.r.IntN(3) == 0 {
+	if c.ballastBytes == 0 && !c.transactions && c.r.IntN(3) == 0 {
 		prefix, err = "", p.store.Flush(ctx)
 	} else {
 		_, err = p.store.DeleteRange(ctx, ops.Range{Prefix: []byte(prefix)})
@@ -212,7 +236,7 @@ func (c *client) recordPage(scan ops.Scan, page ops.Page, began moment) {
 	} else if len(page.Next) > 0 {
 		covered.End = page.Next
 	}
-	rest := slices.DeleteFunc(slices.Clone(page.Entries), func(e ops.Entry) bool { return len(scan.Prefix) == 0 && isBallast(e) })
+	rest := slices.DeleteFunc(slices.Clone(page.Entries), func(e ops.Entry) bool { return len(scan.Prefix) == 0 && (isBallast(e) || isOfTransactions(e)) })
 	if scan.Reverse {
 		slices.Reverse(rest)
 	}

@@ -57,9 +57,11 @@ func (n *node) inspect(end endState) error {
 // excess says why a pair should not be in the store, or returns "".
 func (end endState) excess(held []cluster.ShardStatus, key, value []byte) string {
 	switch key[0] {
-	case 'h', 's', 'y', 'z':
+	case 'h', 's', 't', 'y', 'z':
 		if id := shard.ID(binary.BigEndian.Uint64(key[1:])); !holdsShard(held, id) && id <= end.lastMade {
 			return "of a shard that is not here"
+		} else if key[0] == 't' && key[9] == 'r' && end.swept {
+			return "of a transaction that ended long ago"
 		}
 	case 'd', 'w', 'x':
 		slot := ops.SlotKey(int(binary.BigEndian.Uint16(key[1:])))

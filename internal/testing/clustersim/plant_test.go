@@ -25,6 +25,8 @@ const (
 	unflushedSplit = "a split's hand-over is neither flushed nor synced"
 	// lostData is every check that can be the first to see a replica with the wrong keys.
 	lostData = "(linearizability|hashes|ballast|error):"
+	// tornData is the same for a transaction that is lost or half applied.
+	tornData = "(serializability|linearizability|watch):"
 )
 
 var bugs = []bug{
@@ -88,7 +90,7 @@ var bugs = []bug{
 		[]string{"return db.flushAfter(before)", "return db.flushAfter(before * 0)"}, lostData,
 	}, {
 		"a restore keeps the replica's old keys", "kv/snapshot.go",
-		[]string{"errors.Join(m.clear(held), ", "errors.Join("}, "(linearizability|hashes|disk):",
+		[]string{"m.clear(held), ", ""}, "(linearizability|hashes|disk):",
 	}, {
 		"a parent still serves its child's keys", "kv/txn.go",
 		[]string{"if !x.m.holds(x.slot) {", "if false {"}, "(linearizability|scans|hashes|disk):",
@@ -104,6 +106,36 @@ var bugs = []bug{
 	}, {
 		"a sweep drops keys with no event", "kv/expiry.go",
 		[]string{"				m.emitIfExpired(x.key[slotKeyBytes:], stored)\n", ""}, "watch:",
+	}, {
+		"a read passes a transaction's lock", "kv/locks.go",
+		[]string{"	if v.stale {", "	if true {"}, tornData,
+	}, {
+		"a write passes a transaction's lock", "kv/locks.go",
+		[]string{"case logged && m.participant.Blocks(l):", "case false:"}, tornData,
+	}, {
+		"a read of several slots is not validated", "kv/across.go",
+		[]string{"return a.N == b.N && a.Expires == b.Expires", "return true"}, "serializability:",
+	}, {
+		"a no does not bar a late prepare", "multishard/participant.go",
+		[]string{"		p.floor = max(p.floor, q.Time)\n", ""}, tornData,
+	}, {
+		"a commit leaves no record", "multishard/participant.go",
+		[]string{"	p.put(&done)\n", "	p.remove(done.ID)\n"}, tornData,
+	}, {
+		"a split's child gets no votes", "multishard/participant.go",
+		[]string{"			child.put(given)\n", ""}, tornData,
+	}, {
+		"a commit leaves no receipt", "multishard/participant.go",
+		[]string{"	p.remember(r.caller, results, at.Index)\n", ""}, "serializability:",
+	}, {
+		"a host that settles takes silence for a no", "cluster/internal/coordinator/settle.go",
+		[]string{"case find(votes, txnfmt.None) == nil:", "case false:"}, tornData,
+	}, {
+		"a backup leaves out what is committed and not yet applied", "cluster/capture.go",
+		[]string{"return voted && missing <= 0", "return voted && missing < 0"}, "serializability:",
+	}, {
+		"a backup does not wait for its shards to rest", "host/capture.go",
+		[]string{"err = c.hold(ctx, timeout+holdPerShard*time.Duration(len(c.Shards)))", "return nil"}, "serializability:",
 	},
 }
 

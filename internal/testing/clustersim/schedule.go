@@ -36,6 +36,8 @@ type settings struct {
 	restore bool
 	// rooms has shards created, used and deleted by name.
 	rooms bool
+	// transactions has clients run the workload of package txncheck, and take backups.
+	transactions bool
 	// linger prolongs the calm until expired keys must have left the disks.
 	linger bool
 	// foundingCut, unless zero, is the disk write at which the first host loses power.
@@ -102,6 +104,12 @@ func newSchedule(seed uint64) *schedule {
 			commands.Favour("delete a room", actor.deleteRoom)
 			commandGap, spite = 500*time.Millisecond, nameSteps
 		}
+	case 5: // Transactions are left in doubt while their shards split and move.
+		if s.transactions {
+			commands.Favour("move", actor.move)
+			commands.Favour("split", actor.split)
+			s.level, s.shards, commandGap, spite = 2, 3, 500*time.Millisecond, commitSteps
+		}
 	}
 	s.addTimed(r, faults, faultGap)
 	s.addTimed(r, commands, commandGap)
@@ -139,6 +147,7 @@ func (s *settings) draw(r *rand.Rand) {
 	s.restore, s.linger = r.IntN(2) == 0 && s.ballastBytes > 0, r.IntN(10) == 0
 	s.foundingCut = swarm.Pick(r, 0, 0, 0, 1+r.IntN(100))
 	s.rooms, s.watchers = r.IntN(2) == 0, int(s.seed%3)
+	s.transactions = s.seed%2 == 0
 }
 
 func (s *schedule) addTimed(r *rand.Rand, mix swarm.Mix[action], meanGap time.Duration) {

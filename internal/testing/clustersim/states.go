@@ -36,6 +36,11 @@ const (
 	watchResumed      State = "watch resumed from its cursor"
 	watchCutOff       State = "watch told that it is cut off"
 	cursorLost        State = "cursor refused after a restore"
+
+	transactionRetried State = "transaction settled by a retry through another host"
+	commitSettled      State = "transaction committed without its caller"
+	abortSettled       State = "transaction aborted without its caller"
+	backupTaken        State = "backup of one instant checked"
 )
 
 // States lists every State.
@@ -45,6 +50,7 @@ func States() []State {
 		hostRemoved, directoryCutOff, levelRaised, splitDone, splitLeft, splitBySize, splitMissed, parentDestroyed,
 		reservationDenied, moveDone, moveGivenUp, repairDone, restoreRetried, writeUnknown, writeRetried, expiryChecked,
 		raceSettled, createLeft, deleteLeft, roomAdopted, watchResumed, watchCutOff, cursorLost,
+		transactionRetried, commitSettled, abortSettled, backupTaken,
 	}
 	for _, s := range steps {
 		all = append(all, s.struck())
@@ -53,4 +59,6 @@ func States() []State {
 }
 
 // loggedStates are those that show only in a host's log, by a part of the message.
-var loggedStates = map[string]State{"Split a large shard": splitBySize, "Giving up a move": moveGivenUp}
+var loggedStates = map[string]State{
+	"Split a large shard": splitBySize, "Giving up a move": moveGivenUp, "committed=true": commitSettled, "committed=false": abortSettled,
+}

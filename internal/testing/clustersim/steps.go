@@ -13,7 +13,7 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A step is a point in a split, a restore, a repair, a drain, a move or a name's life, at which a
+// A step is a point in a split, a restore, a repair, a drain, a move, a transaction or a name's life, at which a
 // fault can be aimed. The steps are seen from outside: in the calls of the store's
 // state machine, in a host's events, and in what it writes to its disk.
 type step string
@@ -41,6 +41,11 @@ const (
 	roomOpening  step = "name: first replica about to start"
 	deleteAsked  step = "name: deletion asked for"
 	namesStoring step = "names about to be stored"
+
+	transactionBegun step = "transaction: begun"
+	voteReached      step = "transaction: vote about to be applied"
+	commitReached    step = "transaction: commit about to be applied"
+	inquiryReached   step = "transaction: inquiry about to be applied"
 )
 
 // The purposes of a change of members, which has a step for each of its phases.
@@ -63,7 +68,8 @@ var (
 	repairSteps  = slices.Concat([]step{repairAsked}, phaseSteps(dropping), phaseSteps(returning))
 	drainSteps   = slices.Concat([]step{drainAsked}, phaseSteps(draining))
 	nameSteps    = []step{createAsked, roomOpening, deleteAsked, namesStoring}
-	steps        = slices.Concat(splitSteps, restoreSteps, repairSteps, drainSteps, nameSteps, phaseSteps(moving))
+	commitSteps  = []step{transactionBegun, voteReached, commitReached, inquiryReached}
+	steps        = slices.Concat(splitSteps, restoreSteps, repairSteps, drainSteps, nameSteps, phaseSteps(moving), commitSteps)
 )
 
 func (s step) struck() State { return State("fault at " + s) }
@@ -152,6 +158,9 @@ func (p *process) observed(open shard.Factory) shard.Factory {
 func (m *observedMachine) Apply(commands []shard.Command) error {
 	if d := time.Until(time.Unix(0, m.p.stalledUntil.Load())); d > 0 {
 		sleep(m.p.ctx, d)
+	}
+	for i := range commands {
+		m.p.passTransactions(commands[i].Data)
 	}
 	return m.storeMachine.Apply(commands)
 }

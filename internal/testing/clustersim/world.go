@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/internal/testing/swarm"
+	"github.com/rafthost/raft-host/internal/testing/txncheck"
 )
 
 // A Report is the outcome of one run.
@@ -42,6 +43,9 @@ func Run(t *testing.T, seed uint64) Report {
 		// Outside the bubble, because the search has a limit in real time.
 		w.violation = w.history.check()
 	}
+	if err := w.serial.Check(); w.violation == nil && err != nil {
+		w.violation = fmt.Errorf("serializability: %w", err)
+	}
 	return Report{w.violation, w.story.String(), w.reached}
 }
 
@@ -52,6 +56,7 @@ type world struct {
 	began   time.Time
 	network *network
 	history history
+	serial  txncheck.History
 	layout  *layout
 	orders  *orders
 	named   *rooms
@@ -108,6 +113,12 @@ func (w *world) rage() {
 		if w.rooms {
 			w.actors.Go(newClient(w, w.clients+1+i).visitRooms)
 		}
+	}
+	if w.transactions {
+		for i := range transactors {
+			w.actors.Go(newClient(w, 20+i).transact)
+		}
+		w.actors.Go(newClient(w, 30).backUp)
 	}
 	watching, endWatching := context.WithCancel(w.running)
 	w.endWatching = endWatching

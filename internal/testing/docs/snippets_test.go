@@ -22,7 +22,7 @@ import (
 // A snippet may import these packages and whatever they import. A fragment may
 // name them without an import.
 var importable = []string{
-	"./admin/...", "./cluster", "./feed", "./host/...", "./kv/...", "./router", "./shard/...", "./snapshotstream", "./statedb/...", "./transport/...",
+	"./admin/...", "./cluster", "./feed", "./host/...", "./kv/...", "./multishard", "./router", "./shard/...", "./snapshotstream", "./statedb/...", "./transport/...",
 	"bytes", "cmp", "context", "encoding/json", "errors", "flag", "fmt", "io", "log", "log/slog", "maps", "math/rand/v2",
 	"net", "net/http", "os", "os/signal", "path/filepath", "slices", "strings", "sync/atomic", "syscall", "testing", "testing/synctest", "time",
 	"go.opentelemetry.io/otel/metric", "go.opentelemetry.io/otel/trace",

@@ -447,6 +447,183 @@ func (x *ForceShardResponse) GetDeleted() []string {
 	return nil
 }
 
+type ListDoubtsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDoubtsRequest) Reset() {
+	*x = ListDoubtsRequest{}
+	mi := &file_rafthost_v1_application_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDoubtsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDoubtsRequest) ProtoMessage() {}
+
+func (x *ListDoubtsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_application_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDoubtsRequest.ProtoReflect.Descriptor instead.
+func (*ListDoubtsRequest) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_application_proto_rawDescGZIP(), []int{8}
+}
+
+type ListDoubtsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Doubts        []*ListDoubtsResponse_Doubt `protobuf:"bytes,1,rep,name=doubts,proto3" json:"doubts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDoubtsResponse) Reset() {
+	*x = ListDoubtsResponse{}
+	mi := &file_rafthost_v1_application_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDoubtsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDoubtsResponse) ProtoMessage() {}
+
+func (x *ListDoubtsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_application_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDoubtsResponse.ProtoReflect.Descriptor instead.
+func (*ListDoubtsResponse) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_application_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListDoubtsResponse) GetDoubts() []*ListDoubtsResponse_Doubt {
+	if x != nil {
+		return x.Doubts
+	}
+	return nil
+}
+
+type ListDoubtsResponse_Doubt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The same in all the transaction's shards.
+	Transaction string `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Shard       uint64 `protobuf:"varint,2,opt,name=shard,proto3" json:"shard,omitempty"`
+	// The first few that it has locked in that shard.
+	Keys [][]byte `protobuf:"bytes,3,rep,name=keys,proto3" json:"keys,omitempty"`
+	// The time since it was found overdue.
+	AgeMillis uint64 `protobuf:"varint,4,opt,name=age_millis,json=ageMillis,proto3" json:"age_millis,omitempty"`
+	// Why it cannot be settled, until it is.
+	Cause         string `protobuf:"bytes,5,opt,name=cause,proto3" json:"cause,omitempty"`
+	Settled       bool   `protobuf:"varint,6,opt,name=settled,proto3" json:"settled,omitempty"`
+	Committed     bool   `protobuf:"varint,7,opt,name=committed,proto3" json:"committed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDoubtsResponse_Doubt) Reset() {
+	*x = ListDoubtsResponse_Doubt{}
+	mi := &file_rafthost_v1_application_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDoubtsResponse_Doubt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDoubtsResponse_Doubt) ProtoMessage() {}
+
+func (x *ListDoubtsResponse_Doubt) ProtoReflect() protoreflect.Message {
+	mi := &file_rafthost_v1_application_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDoubtsResponse_Doubt.ProtoReflect.Descriptor instead.
+func (*ListDoubtsResponse_Doubt) Descriptor() ([]byte, []int) {
+	return file_rafthost_v1_application_proto_rawDescGZIP(), []int{9, 0}
+}
+
+func (x *ListDoubtsResponse_Doubt) GetTransaction() string {
+	if x != nil {
+		return x.Transaction
+	}
+	return ""
+}
+
+func (x *ListDoubtsResponse_Doubt) GetShard() uint64 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *ListDoubtsResponse_Doubt) GetKeys() [][]byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *ListDoubtsResponse_Doubt) GetAgeMillis() uint64 {
+	if x != nil {
+		return x.AgeMillis
+	}
+	return 0
+}
+
+func (x *ListDoubtsResponse_Doubt) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *ListDoubtsResponse_Doubt) GetSettled() bool {
+	if x != nil {
+		return x.Settled
+	}
+	return false
+}
+
+func (x *ListDoubtsResponse_Doubt) GetCommitted() bool {
+	if x != nil {
+		return x.Committed
+	}
+	return false
+}
+
 var File_rafthost_v1_application_proto protoreflect.FileDescriptor
 
 const file_rafthost_v1_application_proto_rawDesc = "" +
@@ -476,13 +653,27 @@ const file_rafthost_v1_application_proto_rawDesc = "" +
 	"\x06voters\x18\x04 \x03(\tR\x06voters\x12\x1a\n" +
 	"\blearners\x18\x05 \x03(\tR\blearners\x12\x1a\n" +
 	"\bexpelled\x18\x06 \x03(\tR\bexpelled\x12\x18\n" +
-	"\adeleted\x18\a \x03(\tR\adeleted2\xc2\x02\n" +
+	"\adeleted\x18\a \x03(\tR\adeleted\"\x13\n" +
+	"\x11ListDoubtsRequest\"\x96\x02\n" +
+	"\x12ListDoubtsResponse\x12=\n" +
+	"\x06doubts\x18\x01 \x03(\v2%.rafthost.v1.ListDoubtsResponse.DoubtR\x06doubts\x1a\xc0\x01\n" +
+	"\x05Doubt\x12 \n" +
+	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x12\x14\n" +
+	"\x05shard\x18\x02 \x01(\x04R\x05shard\x12\x12\n" +
+	"\x04keys\x18\x03 \x03(\fR\x04keys\x12\x1d\n" +
+	"\n" +
+	"age_millis\x18\x04 \x01(\x04R\tageMillis\x12\x14\n" +
+	"\x05cause\x18\x05 \x01(\tR\x05cause\x12\x18\n" +
+	"\asettled\x18\x06 \x01(\bR\asettled\x12\x1c\n" +
+	"\tcommitted\x18\a \x01(\bR\tcommitted2\x96\x03\n" +
 	"\x12ApplicationService\x12C\n" +
 	"\x06BackUp\x12\x1a.rafthost.v1.BackUpRequest\x1a\x1b.rafthost.v1.BackUpResponse0\x01\x12F\n" +
 	"\aRestore\x12\x1b.rafthost.v1.RestoreRequest\x1a\x1c.rafthost.v1.RestoreResponse(\x01\x12P\n" +
 	"\vDeleteShard\x12\x1f.rafthost.v1.DeleteShardRequest\x1a .rafthost.v1.DeleteShardResponse\x12M\n" +
 	"\n" +
-	"ForceShard\x12\x1e.rafthost.v1.ForceShardRequest\x1a\x1f.rafthost.v1.ForceShardResponseBAZ?github.com/rafthost/raft-host/proto/rafthost/v1;rafthostv1b\x06proto3"
+	"ForceShard\x12\x1e.rafthost.v1.ForceShardRequest\x1a\x1f.rafthost.v1.ForceShardResponse\x12R\n" +
+	"\n" +
+	"ListDoubts\x12\x1e.rafthost.v1.ListDoubtsRequest\x1a\x1f.rafthost.v1.ListDoubtsResponse\"\x03\x90\x02\x01BAZ?github.com/rafthost/raft-host/proto/rafthost/v1;rafthostv1b\x06proto3"
 
 var (
 	file_rafthost_v1_application_proto_rawDescOnce sync.Once
@@ -496,31 +687,37 @@ func file_rafthost_v1_application_proto_rawDescGZIP() []byte {
 	return file_rafthost_v1_application_proto_rawDescData
 }
 
-var file_rafthost_v1_application_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_rafthost_v1_application_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_rafthost_v1_application_proto_goTypes = []any{
-	(*BackUpRequest)(nil),       // 0: rafthost.v1.BackUpRequest
-	(*BackUpResponse)(nil),      // 1: rafthost.v1.BackUpResponse
-	(*RestoreRequest)(nil),      // 2: rafthost.v1.RestoreRequest
-	(*RestoreResponse)(nil),     // 3: rafthost.v1.RestoreResponse
-	(*DeleteShardRequest)(nil),  // 4: rafthost.v1.DeleteShardRequest
-	(*DeleteShardResponse)(nil), // 5: rafthost.v1.DeleteShardResponse
-	(*ForceShardRequest)(nil),   // 6: rafthost.v1.ForceShardRequest
-	(*ForceShardResponse)(nil),  // 7: rafthost.v1.ForceShardResponse
+	(*BackUpRequest)(nil),            // 0: rafthost.v1.BackUpRequest
+	(*BackUpResponse)(nil),           // 1: rafthost.v1.BackUpResponse
+	(*RestoreRequest)(nil),           // 2: rafthost.v1.RestoreRequest
+	(*RestoreResponse)(nil),          // 3: rafthost.v1.RestoreResponse
+	(*DeleteShardRequest)(nil),       // 4: rafthost.v1.DeleteShardRequest
+	(*DeleteShardResponse)(nil),      // 5: rafthost.v1.DeleteShardResponse
+	(*ForceShardRequest)(nil),        // 6: rafthost.v1.ForceShardRequest
+	(*ForceShardResponse)(nil),       // 7: rafthost.v1.ForceShardResponse
+	(*ListDoubtsRequest)(nil),        // 8: rafthost.v1.ListDoubtsRequest
+	(*ListDoubtsResponse)(nil),       // 9: rafthost.v1.ListDoubtsResponse
+	(*ListDoubtsResponse_Doubt)(nil), // 10: rafthost.v1.ListDoubtsResponse.Doubt
 }
 var file_rafthost_v1_application_proto_depIdxs = []int32{
-	0, // 0: rafthost.v1.ApplicationService.BackUp:input_type -> rafthost.v1.BackUpRequest
-	2, // 1: rafthost.v1.ApplicationService.Restore:input_type -> rafthost.v1.RestoreRequest
-	4, // 2: rafthost.v1.ApplicationService.DeleteShard:input_type -> rafthost.v1.DeleteShardRequest
-	6, // 3: rafthost.v1.ApplicationService.ForceShard:input_type -> rafthost.v1.ForceShardRequest
-	1, // 4: rafthost.v1.ApplicationService.BackUp:output_type -> rafthost.v1.BackUpResponse
-	3, // 5: rafthost.v1.ApplicationService.Restore:output_type -> rafthost.v1.RestoreResponse
-	5, // 6: rafthost.v1.ApplicationService.DeleteShard:output_type -> rafthost.v1.DeleteShardResponse
-	7, // 7: rafthost.v1.ApplicationService.ForceShard:output_type -> rafthost.v1.ForceShardResponse
-	4, // [4:8] is the sub-list for method output_type
-	0, // [0:4] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	10, // 0: rafthost.v1.ListDoubtsResponse.doubts:type_name -> rafthost.v1.ListDoubtsResponse.Doubt
+	0,  // 1: rafthost.v1.ApplicationService.BackUp:input_type -> rafthost.v1.BackUpRequest
+	2,  // 2: rafthost.v1.ApplicationService.Restore:input_type -> rafthost.v1.RestoreRequest
+	4,  // 3: rafthost.v1.ApplicationService.DeleteShard:input_type -> rafthost.v1.DeleteShardRequest
+	6,  // 4: rafthost.v1.ApplicationService.ForceShard:input_type -> rafthost.v1.ForceShardRequest
+	8,  // 5: rafthost.v1.ApplicationService.ListDoubts:input_type -> rafthost.v1.ListDoubtsRequest
+	1,  // 6: rafthost.v1.ApplicationService.BackUp:output_type -> rafthost.v1.BackUpResponse
+	3,  // 7: rafthost.v1.ApplicationService.Restore:output_type -> rafthost.v1.RestoreResponse
+	5,  // 8: rafthost.v1.ApplicationService.DeleteShard:output_type -> rafthost.v1.DeleteShardResponse
+	7,  // 9: rafthost.v1.ApplicationService.ForceShard:output_type -> rafthost.v1.ForceShardResponse
+	9,  // 10: rafthost.v1.ApplicationService.ListDoubts:output_type -> rafthost.v1.ListDoubtsResponse
+	6,  // [6:11] is the sub-list for method output_type
+	1,  // [1:6] is the sub-list for method input_type
+	1,  // [1:1] is the sub-list for extension type_name
+	1,  // [1:1] is the sub-list for extension extendee
+	0,  // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_rafthost_v1_application_proto_init() }
@@ -534,7 +731,7 @@ func file_rafthost_v1_application_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rafthost_v1_application_proto_rawDesc), len(file_rafthost_v1_application_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

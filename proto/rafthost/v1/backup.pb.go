@@ -22,8 +22,11 @@ const (
 )
 
 type DumpRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Shard         uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Shard uint64                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	// In place of a shard: every shard as of one instant, in the order of their slots. Any host
+	// serves that. It needs level 2, and holds up writes for a moment.
+	All           bool `protobuf:"varint,2,opt,name=all,proto3" json:"all,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -65,11 +68,21 @@ func (x *DumpRequest) GetShard() uint64 {
 	return 0
 }
 
+func (x *DumpRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
 type DumpResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
-	// Set in the last message alone.
-	Index         uint64 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	// Set in the last message of each shard alone.
+	Index uint64 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	// Set with the index: the shard, and for all of them, for how long writes were held up.
+	Shard         uint64 `protobuf:"varint,3,opt,name=shard,proto3" json:"shard,omitempty"`
+	HeldMicros    uint64 `protobuf:"varint,4,opt,name=held_micros,json=heldMicros,proto3" json:"held_micros,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -114,6 +127,20 @@ func (x *DumpResponse) GetData() []byte {
 func (x *DumpResponse) GetIndex() uint64 {
 	if x != nil {
 		return x.Index
+	}
+	return 0
+}
+
+func (x *DumpResponse) GetShard() uint64 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *DumpResponse) GetHeldMicros() uint64 {
+	if x != nil {
+		return x.HeldMicros
 	}
 	return 0
 }
@@ -203,12 +230,16 @@ var File_rafthost_v1_backup_proto protoreflect.FileDescriptor
 
 const file_rafthost_v1_backup_proto_rawDesc = "" +
 	"\n" +
-	"\x18rafthost/v1/backup.proto\x12\vrafthost.v1\"#\n" +
+	"\x18rafthost/v1/backup.proto\x12\vrafthost.v1\"5\n" +
 	"\vDumpRequest\x12\x14\n" +
-	"\x05shard\x18\x01 \x01(\x04R\x05shard\"8\n" +
+	"\x05shard\x18\x01 \x01(\x04R\x05shard\x12\x10\n" +
+	"\x03all\x18\x02 \x01(\bR\x03all\"o\n" +
 	"\fDumpResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x14\n" +
-	"\x05index\x18\x02 \x01(\x04R\x05index\"!\n" +
+	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x14\n" +
+	"\x05shard\x18\x03 \x01(\x04R\x05shard\x12\x1f\n" +
+	"\vheld_micros\x18\x04 \x01(\x04R\n" +
+	"heldMicros\"!\n" +
 	"\vLoadRequest\x12\x12\n" +
 	"\x04part\x18\x01 \x01(\fR\x04part\"\x0e\n" +
 	"\fLoadResponse2\x8b\x01\n" +

@@ -145,8 +145,7 @@ const (
 	Op_KIND_SET_RANGE Op_Kind = 20
 	// Sets or removes an existing key's expiry.
 	Op_KIND_EXPIRE Op_Kind = 21
-	// Gives the key the value and the expiry of the key that value names, in the
-	// same slot, if that exists.
+	// Gives the key the value and the expiry of the key that value names, if that exists.
 	Op_KIND_COPY Op_Kind = 22
 	// Set or clear bit n, counted from the highest of the first byte, and return
 	// in n what it was.

@@ -34,6 +34,9 @@ const (
 	// ApplicationServiceForceShardProcedure is the procedure name of the ApplicationService's
 	// ForceShard RPC.
 	ApplicationServiceForceShardProcedure = "/rafthost.v1.ApplicationService/ForceShard"
+	// ApplicationServiceListDoubtsProcedure is the procedure name of the ApplicationService's
+	// ListDoubts RPC.
+	ApplicationServiceListDoubtsProcedure = "/rafthost.v1.ApplicationService/ListDoubts"
 )
 
 var (
@@ -65,6 +68,14 @@ var (
 			Procedure:  ApplicationServiceForceShardProcedure,
 		}
 	})
+	applicationServiceListDoubtsSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType:       connect.StreamTypeUnary,
+			Schema:           v1.File_rafthost_v1_application_proto.Services().ByName("ApplicationService").Methods().ByName("ListDoubts"),
+			Procedure:        ApplicationServiceListDoubtsProcedure,
+			IdempotencyLevel: connect.IdempotencyNoSideEffects,
+		}
+	})
 )
 
 // ApplicationServiceClient is a client for the rafthost.v1.ApplicationService service.
@@ -80,6 +91,9 @@ type ApplicationServiceClient interface {
 	DeleteShard(context.Context, *v1.DeleteShardRequest) (*v1.DeleteShardResponse, error)
 	// ForceShard makes the surviving replicas of a shard without a quorum its only members.
 	ForceShard(context.Context, *v1.ForceShardRequest) (*v1.ForceShardResponse, error)
+	// ListDoubts lists the transactions that block keys because their outcome is not known, and
+	// those that were lately settled in place of their callers. It needs no quorum.
+	ListDoubts(context.Context, *v1.ListDoubtsRequest) (*v1.ListDoubtsResponse, error)
 }
 
 // NewApplicationServiceClient constructs a client for the rafthost.v1.ApplicationService service.
@@ -152,6 +166,9 @@ type ApplicationServiceHandler interface {
 	DeleteShard(context.Context, *v1.DeleteShardRequest) (*v1.DeleteShardResponse, error)
 	// ForceShard makes the surviving replicas of a shard without a quorum its only members.
 	ForceShard(context.Context, *v1.ForceShardRequest) (*v1.ForceShardResponse, error)
+	// ListDoubts lists the transactions that block keys because their outcome is not known, and
+	// those that were lately settled in place of their callers. It needs no quorum.
+	ListDoubts(context.Context, *v1.ListDoubtsRequest) (*v1.ListDoubtsResponse, error)
 }
 
 // RegisterApplicationServiceHandler registers svc as the rafthost.v1.ApplicationService
@@ -163,6 +180,7 @@ func RegisterApplicationServiceHandler(server *connect.Server, svc ApplicationSe
 		connect.Method{Spec: applicationServiceRestoreSpec(), Handler: adapter.restore},
 		connect.Method{Spec: applicationServiceDeleteShardSpec(), Handler: adapter.deleteShard},
 		connect.Method{Spec: applicationServiceForceShardSpec(), Handler: adapter.forceShard},
+		connect.Method{Spec: applicationServiceListDoubtsSpec(), Handler: adapter.listDoubts},
 	)
 }
 
@@ -216,6 +234,10 @@ func (UnimplementedApplicationServiceHandler) ForceShard(context.Context, *v1.Fo
 	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ApplicationService.ForceShard is not implemented")
 }
 
+func (UnimplementedApplicationServiceHandler) ListDoubts(context.Context, *v1.ListDoubtsRequest) (*v1.ListDoubtsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ApplicationService.ListDoubts is not implemented")
+}
+
 type applicationServiceClient struct {
 	client *connect.Client
 }
@@ -247,6 +269,14 @@ func (c *applicationServiceClient) DeleteShard(ctx context.Context, req *v1.Dele
 func (c *applicationServiceClient) ForceShard(ctx context.Context, req *v1.ForceShardRequest) (*v1.ForceShardResponse, error) {
 	var res v1.ForceShardResponse
 	if err := c.client.CallUnary(ctx, applicationServiceForceShardSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *applicationServiceClient) ListDoubts(ctx context.Context, req *v1.ListDoubtsRequest) (*v1.ListDoubtsResponse, error) {
+	var res v1.ListDoubtsResponse
+	if err := c.client.CallUnary(ctx, applicationServiceListDoubtsSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -288,6 +318,18 @@ func (h applicationServiceHandler) forceShard(ctx context.Context, _ connect.Spe
 		return err
 	}
 	res, err := h.svc.ForceShard(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h applicationServiceHandler) listDoubts(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ListDoubtsRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ListDoubts(ctx, &req)
 	if err != nil {
 		return err
 	}

@@ -119,7 +119,8 @@ type KVServiceClient interface {
 	Put(context.Context, *v1.PutRequest) (*v1.PutResponse, error)
 	Delete(context.Context, *v1.DeleteRequest) (*v1.DeleteResponse, error)
 	Increment(context.Context, *v1.IncrementRequest) (*v1.IncrementResponse, error)
-	// Txn runs operations on the keys of one slot, in order and at one instant.
+	// Txn runs operations on any keys, in order and at one instant. Keys of several
+	// slots need level 2.
 	Txn(context.Context, *v1.TxnRequest) (*v1.TxnResponse, error)
 	// Scan returns a page of keys in bytewise order.
 	Scan(context.Context, *v1.ScanRequest) (*v1.ScanResponse, error)
@@ -179,7 +180,8 @@ type KVServiceHandler interface {
 	Put(context.Context, *v1.PutRequest) (*v1.PutResponse, error)
 	Delete(context.Context, *v1.DeleteRequest) (*v1.DeleteResponse, error)
 	Increment(context.Context, *v1.IncrementRequest) (*v1.IncrementResponse, error)
-	// Txn runs operations on the keys of one slot, in order and at one instant.
+	// Txn runs operations on any keys, in order and at one instant. Keys of several
+	// slots need level 2.
 	Txn(context.Context, *v1.TxnRequest) (*v1.TxnResponse, error)
 	// Scan returns a page of keys in bytewise order.
 	Scan(context.Context, *v1.ScanRequest) (*v1.ScanResponse, error)
