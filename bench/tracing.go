@@ -23,6 +23,8 @@ import (
 const (
 	tracedGroups = 48
 	tracedShare  = 0.01
+	// detailedTraces is how many traces a second have their stages, where not all do.
+	detailedTraces = 40
 	// These are the shares of throughput that the journal of slow requests and tracing may take.
 	maxJournalCost, maxTracingCost = 0.02, 0.05
 	// allocationNoise is how far the allocations of a write move with the size of batches.
@@ -196,7 +198,7 @@ func (r *tracingRun) library(ctx context.Context) error {
 			c.Sample, c.DetailedTraces = func(shard.ID) bool { return sampling.Load() && rand.Float64() < tracedShare }, detailed
 		}
 	}
-	tunes := []func(*host.Config){nil, provided(0), provided(-1)}
+	tunes := []func(*host.Config){nil, provided(detailedTraces), provided(0)}
 	err := r.withClusters(ctx, tunes, nil, func(clusters []lent) error {
 		on := func(cluster int, name string, sampled bool) *setting {
 			return &setting{name: name, writes: clusters[cluster].writes, inProcess: true, client: func(slots int, reads bool) client {
@@ -206,14 +208,14 @@ func (r *tracingRun) library(ctx context.Context) error {
 		}
 		for _, l := range libraryLoads {
 			name := libraryName(l)
-			usual, off, traced, detailed := on(0, "no providers", false), on(1, "off", false), on(1, "1%", true), on(2, "1%, all in detail", true)
+			usual, off, traced, detailed := on(0, "no providers", false), on(1, "off", false), on(1, fmt.Sprintf("1%%, %d a second in detail", detailedTraces), true), on(2, "1%, all in detail", true)
 			if err := r.exportingByTurns(ctx, name, l, &spans.Int64, usual, off, traced, detailed); err != nil {
 				return err
 			}
 			added := median(off.samples).allocations - median(usual.samples).allocations
 			r.card.check(name+": allocations added when off", fmt.Sprintf("%.2f", added), fmt.Sprint("< ", allocationNoise), added < allocationNoise)
-			r.cost(name+": throughput lost at 1%", off, traced, maxTracingCost)
-			r.cost(name+": the same, all in detail", off, detailed, maxTracingCost)
+			r.cost(name+": throughput lost at 1%", off, detailed, maxTracingCost)
+			r.cost(name+": the same, with DetailedTraces", off, traced, maxTracingCost)
 		}
 		return r.profileMemory()
 	})
@@ -292,6 +294,6 @@ func (r *tracingRun) store(ctx context.Context, binary string) error {
 	if err := r.exportingByTurns(ctx, name, l, &exports, off, traced); err != nil {
 		return err
 	}
-	r.cost(name+": throughput lost at 1%", off, traced, maxTracingCost)
+	r.cost(name+": throughput lost at 1%", off, detailed, maxTracingCost)
 	return nil
 }

@@ -90,9 +90,9 @@ type Config struct {
 	// Sample, unless nil, says whether a read or a write whose context holds no
 	// span begins a trace. It is called for each, concurrently, and must be quick.
 	Sample func(shard.ID) bool
-	// DetailedTraces is how many of the traces that Sample begins in a second get a span for
-	// each stage. The rest have only the request's own, which costs a tenth as much. The
-	// default is 40, and a negative number means all. A caller's trace always has its stages.
+	// DetailedTraces, if positive, is how many of the traces that Sample begins in a second
+	// get a span for each stage. The rest have only the request's own, which costs a tenth
+	// as much. By default all have their stages, and a caller's trace always has.
 	DetailedTraces int
 	// MeterProvider, unless nil, gets the host's metrics. They do not name the
 	// host, so give each host a provider of its own.
@@ -124,7 +124,6 @@ func (c Config) withDefaults() Config {
 	c.FeedBytes = cmp.Or(c.FeedBytes, defaultFeedBytes)
 	c.MaxLevel = cmp.Or(c.MaxLevel, level.Max)
 	c.SlowRequest = cmp.Or(c.SlowRequest, 25*time.Millisecond)
-	c.DetailedTraces = cmp.Or(c.DetailedTraces, 40)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/host/hosttest"
@@ -182,4 +183,32 @@ func TestWhyNeedsNoProviderAndCanBeTurnedOff(t *testing.T) {
 			t.Errorf("the notes are %q", e.Notes)
 		}
 	})
+}
+
+func TestEverySampledTraceHasItsStagesUnlessALimitIsSet(t *testing.T) {
+	const writes = 100
+	for limit, want := range map[int]int{0: writes, 3: 3} {
+		synctest.Test(t, func(t *testing.T) {
+			o, spans := &observed{t: t}, tracetest.NewSpanRecorder()
+			o.Cluster = hosttest.New(t, hosttest.Config{Hosts: []string{"a"}, Machines: o.machines.Factories(), Configure: func(c *host.Config) {
+				c.TracerProvider = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
+				c.Sample, c.DetailedTraces = func(id shard.ID) bool { return id == 1 }, limit
+			}})
+			o.check(o.Host("a").Create(t.Context(), host.Spec{ID: 1, Kind: testmachine.Memory, Voters: o.IDs("a")}))
+			time.Sleep(time.Minute)
+			for range writes {
+				o.write("a", 1)
+			}
+			time.Sleep(time.Second)
+			detailed := 0
+			for _, s := range spans.Ended() {
+				if s.Name() == "apply" {
+					detailed++
+				}
+			}
+			if detailed != want {
+				t.Errorf("with DetailedTraces %d, %d of %d traces have their stages", limit, detailed, writes)
+			}
+		})
+	}
 }

@@ -4,7 +4,6 @@
 package observe
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -59,8 +58,7 @@ func Open(cfg *host.Config, service string, log *slog.Logger) (*Telemetry, error
 	}
 	if cfg.MeterProvider = t.metrics; t.traces != nil {
 		if cfg.TracerProvider = t.traces; cfg.Sample == nil {
-			// The variables have said how many traces are wanted.
-			cfg.Sample, cfg.DetailedTraces = t.sampler.begins, cmp.Or(cfg.DetailedTraces, -1)
+			cfg.Sample = t.sampler.begins
 		}
 	}
 	return t, nil
