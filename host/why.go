@@ -86,11 +86,14 @@ const flushTimeout = 500 * time.Millisecond
 func (h *Host) serveJournal(ctx context.Context, _ shard.HostID, request []byte) ([]byte, error) {
 	return explain.Answer(request, func(window journal.Interval, only explain.Part) journal.Records {
 		recorder := h.engine.Recorder()
+		if only == explain.Clock {
+			return journal.Records{Now: recorder.Now()}
+		}
 		if j := recorder.Journal(); j != nil && only == explain.Counts {
 			return journal.Records{Now: recorder.Now(), Slow: h.config.SlowRequest, Seconds: j.Seconds(window)}
 		}
 		flushed := make(chan *telemetry.Unfinished, 1)
-		h.engine.FlushJournal(func(u *telemetry.Unfinished) { flushed <- u })
+		h.engine.FlushJournal(only != explain.Causes, func(u *telemetry.Unfinished) { flushed <- u })
 		ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 		defer cancel()
 		select {

@@ -36,7 +36,7 @@ func traceCommand() *cobra.Command {
 			return cmdline.Usagef("a trace's ID is 32 hexadecimal digits")
 		}
 		get := fetch[insight.Waterfall]
-		if _, slow := explain.TraceWindow(id); slow {
+		if explain.IsSlowTrace(id) {
 			get = fetchFromUpgraded
 		}
 		w, err := get(ctx, o, insight.TracePath+id.String())

@@ -47,11 +47,14 @@ func (w *worker) describeCall(c *Call, outcome journal.Outcome) telemetry.SlowCa
 }
 
 // FlushJournal has the workers bring the journal up to date, and then calls done with what
-// they still have in hand. If the engine stops first, done is never called.
-func (e *Engine) FlushJournal(done func(*telemetry.Unfinished)) {
+// they still have in hand. That includes the calls that wait only if withCalls is set, since
+// finding them takes a look at each. If the engine stops first, done is never called.
+func (e *Engine) FlushJournal(withCalls bool, done func(*telemetry.Unfinished)) {
 	u := new(telemetry.Unfinished)
 	e.askWorkers(func(w *worker) {
-		w.observer.Flush(u)
+		if w.observer.Flush(u); !withCalls {
+			return
+		}
 		for _, rt := range w.router.all {
 			rt.each(func(c *Call) {
 				if w.observer.Overdue(c.shard, c.op, c.made) {

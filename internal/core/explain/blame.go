@@ -283,18 +283,11 @@ func (q *inquiry) blameRouting(origin *witness, r journal.Request, i journal.Int
 // blameSilence finds, among some hosts, the one that the most others did not hear, and asks
 // why. Unless old is set, its silence must have begun about then.
 func (q *inquiry) blameSilence(stage string, i journal.Interval, among []*witness, old bool) (blame, bool) {
+	unheard := q.unheard(i, old)
 	var best blame
 	most := 0
 	for _, h := range among {
-		votes, b := 0, blame{cause: Election, stage: stage, host: h, silent: true}
-		for _, observer := range q.others(h) {
-			covers, s := observer.silences.cover(i, func(s *journal.Silence) bool {
-				return s.Peer == h.ID && (old || s.Start >= i.Start-journal.Instant(margin)) && 2*observer.paused(s.Interval) < s.Duration()
-			})
-			if s != nil && 3*covers >= i.Duration() {
-				votes, b.evidence = votes+1, s.Interval
-			}
-		}
+		votes, b := unheard[h.ID].observers, blame{cause: Election, stage: stage, host: h, silent: true, evidence: unheard[h.ID].gap}
 		if votes > most || votes > 0 && votes == most && b.evidence.Start > best.evidence.Start {
 			best, most = b, votes
 		}
@@ -308,6 +301,42 @@ func (q *inquiry) blameSilence(stage string, i journal.Interval, among []*witnes
 		return b, true
 	}
 	return best, true
+}
+
+// An absence is how many hosts did not hear one, and the gap that the last of them noted.
+type absence struct {
+	observers int
+	gap       journal.Interval
+}
+
+// unheard returns the hosts that others did not hear for a third of an interval. It looks at
+// each record once, and not at each pair of hosts.
+func (q *inquiry) unheard(i journal.Interval, old bool) map[shard.HostID]absence {
+	type silent struct {
+		covers  time.Duration
+		longest journal.Interval
+	}
+	absences, peers := map[shard.HostID]absence{}, map[shard.HostID]silent{}
+	for _, observer := range q.hosts {
+		for s := range observer.silences.during(i) {
+			d := s.Overlap(i)
+			if d == 0 || !old && s.Start < i.Start-journal.Instant(margin) || 2*observer.paused(s.Interval) >= s.Duration() {
+				continue
+			}
+			p := peers[s.Peer]
+			if p.covers += d; d > p.longest.Overlap(i) {
+				p.longest = s.Interval
+			}
+			peers[s.Peer] = p
+		}
+		for id, p := range peers {
+			if 3*p.covers >= i.Duration() {
+				absences[id] = absence{absences[id].observers + 1, p.longest}
+			}
+		}
+		clear(peers)
+	}
+	return absences
 }
 
 func (q *inquiry) others(h *witness) []*witness {

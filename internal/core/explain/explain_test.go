@@ -101,13 +101,13 @@ func TestAnOddSlowRequestIsCountedButIsNoFinding(t *testing.T) {
 func TestAnyTraceIDIsSafeAndOnlyAFindingsIsFound(t *testing.T) {
 	hosts, _, _, _ := slowQuorums()
 	id, _ := trace.TraceIDFromHex(Explain(hosts, at(0, 20_000), 0).Findings[0].Trace)
-	if found, ok := FindTrace(hosts, id); !ok || found.Spans[0].Duration() != 200*ms {
+	if found, ok := findTrace(hosts, id); !ok || found.Spans[0].Duration() != 200*ms {
 		t.Errorf("got %+v", found)
 	}
 	for _, i := range []int{3, 6, 13, 15} {
 		other := id
 		other[i] ^= 0x70
-		if found, ok := FindTrace(hosts, other); ok {
+		if found, ok := findTrace(hosts, other); ok {
 			t.Errorf("with byte %d changed: %+v", i, found)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"context"
 	"encoding/gob"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,8 +26,11 @@ const (
 	callTimeout = 2 * time.Second
 	// margin is how far around a request its causes are looked for.
 	margin = 5 * time.Second
-	// maxRequests is about how many records of requests a host sends.
-	maxRequests = 4096
+	// maxRequests bounds the records of requests that a host sends. In a large cluster the
+	// hosts share allRequests, but each may send minRequests, which is as far as thin can go.
+	minRequests, maxRequests, allRequests = 256, 4096, 1 << 15
+	// allRecords bounds the records of each other kind that all hosts send together.
+	allRecords = 1 << 19
 )
 
 // A Host is a member of the cluster, and what it has recorded.
@@ -38,6 +42,8 @@ type Host struct {
 	Version string
 	// Records is nil unless the host answered. Its times are by the asker's clock.
 	Records *journal.Records
+	// ahead is how far its clock was found to be ahead of the asker's.
+	ahead time.Duration
 }
 
 // A Caller runs a handler on a host.
@@ -50,6 +56,8 @@ type Query struct {
 	Now    journal.Instant
 	// Only, unless zero, leaves part of the records out.
 	Only Part
+	// Hosts is how many are asked. Gather sets it and Now.
+	Hosts int
 }
 
 // A Part is some of the kinds of record.
@@ -59,6 +67,7 @@ type Part uint8
 const (
 	Counts Part = iota + 1 // the seconds
 	Causes                 // all but the requests
+	Clock                  // nothing but the time
 )
 
 // Last returns the window that ends now. One that is far longer than records last is shortened.
@@ -71,23 +80,51 @@ func Last(d time.Duration) journal.Interval {
 func Gather(ctx context.Context, call Caller, hosts []Host, q Query) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	q.Now = time.Now().UnixNano()
-	var request bytes.Buffer
-	_ = gob.NewEncoder(&request).Encode(q) // it has only numbers
+	q.Hosts = len(hosts)
 	var calls sync.WaitGroup
 	for i := range hosts {
 		if h := &hosts[i]; h.Live && h.Version != "" {
-			calls.Go(func() {
-				reply, err := call(ctx, h.ID, CallName, request.Bytes())
-				answered, records := time.Now().UnixNano(), new(journal.Records)
-				if err == nil && gob.NewDecoder(bytes.NewReader(reply)).Decode(records) == nil {
-					records.Shift(-ClockSkew(q.Now, records.Now, answered))
-					h.Records = records
-				}
-			})
+			calls.Go(func() { h.gather(ctx, call, q) })
 		}
 	}
 	calls.Wait()
+}
+
+func (h *Host) gather(ctx context.Context, call Caller, q Query) {
+	// Records are slowest to come from a host that is in trouble, and a slow answer says
+	// little about its clock. So the clock is also asked for alone.
+	var clock reply
+	var probe sync.WaitGroup
+	if q.Only != Counts && q.Only != Clock {
+		probe.Go(func() { clock = ask(ctx, call, h.ID, Query{Only: Clock}) })
+	}
+	r := ask(ctx, call, h.ID, q)
+	if probe.Wait(); r.records == nil {
+		return
+	}
+	if h.Records, h.ahead = r.records, r.ahead; clock.records != nil && clock.took < r.took {
+		h.ahead = clock.ahead
+	}
+	h.Records.Shift(-h.ahead)
+}
+
+// A reply has no records if the host gave none that could be read.
+type reply struct {
+	records     *journal.Records
+	took, ahead time.Duration
+}
+
+func ask(ctx context.Context, call Caller, to shard.HostID, q Query) reply {
+	q.Now = time.Now().UnixNano()
+	var request bytes.Buffer
+	_ = gob.NewEncoder(&request).Encode(q) // it has only numbers
+	b, err := call(ctx, to, CallName, request.Bytes())
+	answered, records := time.Now().UnixNano(), new(journal.Records)
+	if err != nil || gob.NewDecoder(bytes.NewReader(b)).Decode(records) != nil {
+		return reply{}
+	}
+	records.Requests = slices.DeleteFunc(records.Requests, func(r journal.Request) bool { return r.Count <= 0 || r.Duration() == 0 })
+	return reply{records, time.Duration(answered - q.Now), ClockSkew(q.Now, records.Now, answered)}
 }
 
 // ClockSkew returns how far a peer's clock is ahead. It is zero unless the peer
@@ -107,17 +144,20 @@ func Answer(request []byte, read func(journal.Interval, Part) journal.Records) (
 	}
 	ahead := time.Now().UnixNano() - q.Now
 	records := read(journal.Interval{Start: q.Window.Start + ahead, End: q.Window.End + ahead}.Widen(margin), q.Only)
-	if records.Requests = thin(records.Requests); q.Only == Causes {
+	if q.Only == Causes {
 		records.Requests = nil
 	}
-	var reply bytes.Buffer
-	err := gob.NewEncoder(&reply).Encode(records)
-	return reply.Bytes(), err
+	hosts := max(q.Hosts, 1)
+	records.Requests = thin(records.Requests, min(max(allRequests/hosts, minRequests), maxRequests))
+	records.KeepLatest(allRecords / hosts)
+	var b bytes.Buffer
+	err := gob.NewEncoder(&b).Encode(records)
+	return b.Bytes(), err
 }
 
 // thin merges like requests that are near in time, until the list is short enough.
-func thin(requests []journal.Request) []journal.Request {
-	for run := 256; len(requests) > maxRequests; run *= 2 {
+func thin(requests []journal.Request, limit int) []journal.Request {
+	for run := 256; len(requests) > limit; run *= 2 {
 		var kept []journal.Request
 		for rest := requests; len(rest) > 0; rest = rest[min(run, len(rest)):] {
 			var like journal.SlowRequests

@@ -62,7 +62,7 @@ type witness struct {
 	syncs      timeline[journal.Sync]
 	pauses     timeline[journal.Pause]
 	calls      timeline[journal.Call]
-	roundTrips timeline[journal.RoundTrip]
+	roundTrips map[shard.HostID]timeline[journal.RoundTrip] // by peer
 	silences   timeline[journal.Silence]
 	elections  timeline[journal.Election]
 	copies     timeline[journal.Copy]
@@ -82,10 +82,22 @@ func newInquiry(hosts []Host) *inquiry {
 		r := cmp.Or(h.Records, new(journal.Records))
 		q.hosts = append(q.hosts, &witness{
 			h, newTimeline(r.Seconds), newTimeline(r.Served), newTimeline(r.Syncs), newTimeline(r.Pauses), newTimeline(r.Calls),
-			newTimeline(r.RoundTrips), newTimeline(r.Silences), newTimeline(r.Elections), newTimeline(r.Copies),
+			byPeer(r.RoundTrips), newTimeline(r.Silences), newTimeline(r.Elections), newTimeline(r.Copies),
 		})
 	}
 	return q
+}
+
+func byPeer(trips []journal.RoundTrip) map[shard.HostID]timeline[journal.RoundTrip] {
+	lists := map[shard.HostID][]journal.RoundTrip{}
+	for _, t := range trips {
+		lists[t.Peer] = append(lists[t.Peer], t)
+	}
+	timelines := make(map[shard.HostID]timeline[journal.RoundTrip], len(lists))
+	for peer, list := range lists {
+		timelines[peer] = newTimeline(list)
+	}
+	return timelines
 }
 
 // host returns nil for one that is not a member.

@@ -37,9 +37,10 @@ func (q *inquiry) link(a, b *witness, i journal.Interval) *linkState {
 	}
 	l := new(linkState)
 	for _, ends := range [][2]*witness{{a, b}, {b, a}} {
-		for t := range ends[0].roundTrips.during(second.Widen(margin - time.Second)) {
+		trips := ends[0].roundTrips[ends[1].ID]
+		for t := range trips.during(second.Widen(margin - time.Second)) {
 			// The first half of a round trip was with the heartbeat before, up to a few ticks earlier.
-			if t.Peer == ends[1].ID && 2*(a.paused(t.Widen(2*longPause))+b.paused(t.Widen(2*longPause))) < t.Duration() {
+			if 2*(a.paused(t.Widen(2*longPause))+b.paused(t.Widen(2*longPause))) < t.Duration() {
 				l.trips = append(l.trips, t.Interval)
 			}
 		}

@@ -69,7 +69,7 @@ func (t *tally) add(w way, b blame) {
 	if t.requests == 0 {
 		t.span, t.shards = w.Interval, make(map[shard.ID]int64)
 	}
-	if cost > t.typical {
+	if t.requests == 0 || cost > t.typical {
 		t.blame, t.typical = b, cost
 	}
 	if w.Duration() > t.worst.Duration() {
@@ -173,7 +173,7 @@ func (q *inquiry) requests(i journal.Interval) (n int64) {
 // standsOut tells a cause from the odd slow sync that any machine has.
 func (q *inquiry) standsOut(t *tally, slow time.Duration) bool {
 	worst := t.worst.Duration()
-	return worst >= severe*slow || t.cause == Lock ||
+	return worst/severe >= slow || t.cause == Lock ||
 		t.requests >= leastRepeats && t.span.Duration() >= leastRepeats*worst && float64(t.requests) >= leastShare*float64(q.requests(t.span))
 }
 
@@ -183,7 +183,7 @@ func (q *inquiry) addIdlePauses(tallies map[key]*tally, window journal.Interval,
 	for _, h := range q.hosts {
 		for p := range h.pauses.during(window) {
 			b := blame{cause: Pause, stage: "queue", host: h, evidence: p.Interval}
-			if t := tallies[b.key()]; p.Duration() < severePause*slow || t != nil && (t.requests > 0 || t.delay > p.Duration()) {
+			if t := tallies[b.key()]; p.Duration()/severePause < slow || t != nil && (t.requests > 0 || t.delay > p.Duration()) {
 				continue
 			}
 			for s := range h.seconds.during(p.Widen(time.Second)) {

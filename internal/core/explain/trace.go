@@ -2,6 +2,7 @@ package explain
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"math/bits"
 	"time"
@@ -18,7 +19,8 @@ import (
 //	0    2        3       11      14     16
 //	│mark│duration│ start │ shard │ host │
 //
-// The duration is a number of doublings, and the shard and the host are their low bits.
+// The duration is a number of doublings, and the shard and the host are their low bits. The
+// start is by the clock of that host, so the ID is the same whichever host is asked.
 const (
 	traceMark    = 0x5107
 	stillWaiting = 40 // doublings of a nanosecond, which outlast the journal
@@ -29,17 +31,19 @@ func (w *way) traceID() (id trace.TraceID) {
 	if id[2] = byte(min(bits.Len64(uint64(w.Duration())), stillWaiting)); w.Outcome == journal.Waiting {
 		id[2] = stillWaiting
 	}
-	binary.BigEndian.PutUint64(id[3:], uint64(w.Start))
+	binary.BigEndian.PutUint64(id[3:], uint64(w.Start+journal.Instant(w.origin.ahead)))
 	id[11], id[12], id[13] = byte(w.Shard>>16), byte(w.Shard>>8), byte(w.Shard)
 	binary.BigEndian.PutUint16(id[14:], uint16(w.origin.ID))
 	return id
 }
 
-// TraceWindow returns the interval whose records [FindTrace] needs, or false for an ID that is
-// not a slow request's.
-func TraceWindow(id trace.TraceID) (journal.Interval, bool) {
-	start := journal.Instant(binary.BigEndian.Uint64(id[3:]))
-	return journal.Interval{Start: start, End: start + 1<<min(id[2], stillWaiting)}, binary.BigEndian.Uint16(id[:]) == traceMark && id[2] <= stillWaiting && start > 0
+func traceStart(id trace.TraceID) journal.Instant {
+	return journal.Instant(binary.BigEndian.Uint64(id[3:]))
+}
+
+// IsSlowTrace reports whether an ID has the form of a slow request's.
+func IsSlowTrace(id trace.TraceID) bool {
+	return binary.BigEndian.Uint16(id[:]) == traceMark && id[2] <= stillWaiting && traceStart(id) > 0
 }
 
 // A Trace is the way of a slow request, as the records show it.
@@ -63,17 +67,36 @@ type Span struct {
 	Error string
 }
 
-// FindTrace puts together the trace with an ID, if its request is among the records.
-func FindTrace(hosts []Host, id trace.TraceID) (Trace, bool) {
+// GatherTrace asks the hosts for the records of a slow request, and puts its trace together.
+func GatherTrace(ctx context.Context, call Caller, hosts []Host, id trace.TraceID) (Trace, bool) {
+	for _, h := range hosts {
+		if uint16(h.ID) != binary.BigEndian.Uint16(id[14:]) {
+			continue
+		}
+		origin := []Host{h}
+		if Gather(ctx, call, origin, Query{Only: Clock}); origin[0].Records == nil {
+			continue
+		}
+		start := traceStart(id) - journal.Instant(origin[0].ahead)
+		Gather(ctx, call, hosts, Query{Window: journal.Interval{Start: start, End: start + 1<<min(id[2], stillWaiting)}})
+		if t, found := findTrace(hosts, id); found {
+			return t, true
+		}
+	}
+	return Trace{}, false
+}
+
+// findTrace puts together the trace with an ID, if its request is among the records.
+func findTrace(hosts []Host, id trace.TraceID) (Trace, bool) {
 	q := newInquiry(hosts)
-	window, _ := TraceWindow(id)
-	// The correction of a host's clock is not the same each time.
+	// The request's record may since have been merged into a like one.
 	nearest := time.Second
 	var found way
 	for _, h := range q.hosts {
 		for _, r := range cmp.Or(h.Records, new(journal.Records)).Requests {
 			w := way{Request: r, origin: h}
-			other, off := w.traceID(), time.Duration(r.Start-window.Start).Abs()
+			other := w.traceID()
+			off := time.Duration(traceStart(other) - traceStart(id)).Abs()
 			if [5]byte(other[11:]) == [5]byte(id[11:]) && (off < nearest || off == nearest && other[2] == id[2]) {
 				found, nearest = w, off
 			}

@@ -153,6 +153,24 @@ type Records struct {
 	Copies     []Copy
 }
 
+// KeepLatest cuts each list of causes to its last n records, and moves Complete as the
+// journal does when the same list overflows.
+func (r *Records) KeepLatest(n int) {
+	r.Complete = max(r.Complete, keepLatest(&r.Served, n), keepLatest(&r.Syncs, n), keepLatest(&r.Pauses, n), keepLatest(&r.Calls, n))
+	keepLatest(&r.RoundTrips, n)
+	keepLatest(&r.Silences, n)
+	keepLatest(&r.Elections, n)
+	keepLatest(&r.Copies, n)
+}
+
+// keepLatest returns the end of the last record that it drops, or zero.
+func keepLatest[T Record](list *[]T, n int) (lost Instant) {
+	if extra := len(*list) - n; extra > 0 {
+		lost, *list = (*list)[extra-1].When().End, (*list)[extra:]
+	}
+	return lost
+}
+
 // Shift moves every time, to correct the host's clock.
 func (r *Records) Shift(d time.Duration) {
 	r.Now, r.Complete = r.Now+Instant(d), r.Complete+Instant(d)

@@ -21,13 +21,18 @@ const (
 )
 
 // journals asks every host for its records, or only this one.
-func (g *Gatherer) journals(ctx context.Context, q explain.Query, onlyOwn bool) (hosts []explain.Host) {
+func (g *Gatherer) journals(ctx context.Context, q explain.Query, onlyOwn bool) []explain.Host {
+	hosts := g.members(onlyOwn)
+	explain.Gather(ctx, g.host.Call, hosts, q)
+	return hosts
+}
+
+func (g *Gatherer) members(onlyOwn bool) (hosts []explain.Host) {
 	for _, m := range g.host.Members() {
 		if own := m.ID == g.host.ID(); !m.Removed && (own || !onlyOwn) {
 			hosts = append(hosts, explain.Host{ID: m.ID, Name: m.Name, Live: m.Live || own, Version: m.Version})
 		}
 	}
-	explain.Gather(ctx, g.host.Call, hosts, q)
 	return hosts
 }
 
@@ -43,12 +48,11 @@ func (g *Gatherer) Why(ctx context.Context, since time.Time, over time.Duration)
 
 // slowTrace puts a slow request's trace together from the journals, if the ID is of one.
 func (g *Gatherer) slowTrace(ctx context.Context, id trace.TraceID) (w insight.Waterfall, err error) {
-	window, slow := explain.TraceWindow(id)
-	if !slow {
+	if !explain.IsSlowTrace(id) {
 		return w, nil
 	}
 	return inTurn(ctx, g.explaining, func() (insight.Waterfall, error) {
-		t, found := explain.FindTrace(g.journals(ctx, explain.Query{Window: window}, false), id)
+		t, found := explain.GatherTrace(ctx, g.host.Call, g.members(false), id)
 		if !found {
 			return w, ctx.Err()
 		}
