@@ -243,3 +243,45 @@ func TestHistoryInMemoryIsSplit(t *testing.T) {
 		}
 	})
 }
+
+// No later event shows the gap that this one leaves in the pushes.
+func TestEventTooLargeToPushArrives(t *testing.T) {
+	withFeed(t, 0, func(f feedFixture) {
+		w, line := f.watch("f", feed.Options{}), strings.Repeat("x", 5<<20)
+		time.Sleep(2 * time.Second) // of the bubble's clock, so that the subscription stands
+		f.write("a", line)
+		f.expect(w, line)
+	})
+}
+
+// The old leader's push is lost, and the new leader has nothing to push.
+func TestEventFromJustBeforeANewLeaderArrives(t *testing.T) {
+	withFeed(t, 0, func(f feedFixture) {
+		w, leader := f.watch("f", feed.Options{}), f.Leader(1)
+		time.Sleep(2 * time.Second) // of the bubble's clock, so that the subscription stands
+		f.Cut(leader, "f")
+		f.write(leader, "x")
+		time.Sleep(100 * time.Millisecond) // so that the followers apply it
+		next := map[string]string{"a": "b", "b": "c", "c": "a"}[leader]
+		f.must(f.Host(leader).Shard(1).TransferLeadership(f.t.Context(), f.Host(next).ID()))
+		f.expect(w, "x")
+	})
+}
+
+func TestLatePushRepeatsNothingToAWatcherThatIsAhead(t *testing.T) {
+	withFeed(t, 0, func(f feedFixture) {
+		first, large := f.watch("f", feed.Options{}), strings.Repeat("x", 64<<10)
+		time.Sleep(2 * time.Second) // of the bubble's clock, so that the subscription stands
+		f.write("a", large)
+		f.expect(first, large)
+		// The leader pauses after a large push, and meanwhile a watcher begins after this event.
+		f.write("a", "x1")
+		second := f.watch("f", feed.Options{})
+		if b, _, err := second.Poll(); err != nil || !b.CaughtUp {
+			f.t.Fatalf("got %+v and %v", b, err)
+		}
+		f.write("a", "x2")
+		f.expect(first, "x1", "x2")
+		f.expect(second, "x2")
+	})
+}

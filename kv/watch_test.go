@@ -325,3 +325,23 @@ func TestHistoryIsBoundedAndEndsWithoutWatchers(t *testing.T) {
 		t.Fatalf("%d pieces are left", n)
 	}
 }
+
+func TestKeyThatIsPutAgainBeforeItsSweepFirstExpires(t *testing.T) {
+	t.Parallel()
+	r := newReplica(t)
+	r.command(feedfmt.EncodeRecordCommand(1 << 20))
+	r.TakeFeed(false)
+	r.do(putUntil("k", "old", 1500))
+	r.now = 2000
+	r.do(put("k", "new"))
+	r.command([]byte{typeSweep})
+	page, err := feedfmt.DecodePage(r.TakeFeed(true))
+	must(t, err)
+	var got []ops.EventType
+	for record := range page.All {
+		got = append(got, ops.EventType(record.Value[0]))
+	}
+	if want := []ops.EventType{ops.EventPut, ops.EventExpire, ops.EventPut}; !slices.Equal(got, want) {
+		t.Fatalf("got %v, not %v", got, want)
+	}
+}

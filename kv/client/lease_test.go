@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rafthost/raft-host/kv/client"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 
@@ -87,5 +88,33 @@ func TestLockThatIsCancelledAsItJoinsLeavesTheQueue(t *testing.T) {
 	leave.succeedAt(0)
 	if err := <-done; !errors.Is(err, context.Canceled) {
 		t.Error(err)
+	}
+}
+
+func TestLeaseEndsWhenItsRenewalsGetNoAnswer(t *testing.T) {
+	f := newFakeCluster(t, 7)
+	c, done := f.client(), make(chan error, 1)
+	var lease *client.Lease
+	go func() {
+		var err error
+		lease, err = c.Register(t.Context(), keyIn1, nil, time.Second)
+		done <- err
+	}()
+	for registered := false; !registered; {
+		select {
+		case w := <-f.writes:
+			w.succeedAt(5)
+		case err := <-done:
+			if registered = true; err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	select {
+	case <-lease.Context().Done():
+	case <-time.After(20 * time.Second):
+	}
+	if err := context.Cause(lease.Context()); !errors.Is(err, client.ErrLeaseLost) {
+		t.Fatalf("long after its key has expired, the lease's context gives %v", err)
 	}
 }
