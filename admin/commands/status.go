@@ -58,7 +58,7 @@ The exit status is 1 when a shard still has no quorum at the timeout.`,
 			r.Restore = o.unfinishedRestore(ctx)
 		}
 		r.Restoring = res.GetRestoring() || r.Restore != nil
-		if r.Blocked = []doubtReport{}; r.Level > 1 {
+		if r.Blocked = []doubtReport{}; r.Level > 1 && !s.keysHidden {
 			r.Blocked, _ = o.doubts(ctx)
 		}
 		if *asJSON {
