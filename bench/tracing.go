@@ -294,6 +294,6 @@ func (r *tracingRun) store(ctx context.Context, binary string) error {
 	if err := r.exportingByTurns(ctx, name, l, &exports, off, traced); err != nil {
 		return err
 	}
-	r.cost(name+": throughput lost at 1%", off, detailed, maxTracingCost)
+	r.cost(name+": throughput lost at 1%", off, traced, maxTracingCost)
 	return nil
 }
