@@ -134,6 +134,7 @@ func (b idleBench) measure(ctx context.Context, dir string, f *idleFigures, larg
 		}
 		f.heap -= heap
 		f.goroutines -= goroutines
+		b.progress("%d groups: idle at %s of a core and %s for collections, with %d B a replica", f.groups, percent(f.cores), percent(f.collector), f.replicaBytes())
 		return wake(c, f, &writes)
 	})
 	if err != nil {
@@ -151,7 +152,11 @@ func (b idleBench) measure(ctx context.Context, dir string, f *idleFigures, larg
 
 // settle waits until the groups have their last leaders, and have slept for a while.
 func (b idleBench) settle(ctx context.Context, c *ours) error {
-	if err := errors.Join(c.findLeaders(ctx), c.awaitSleep(ctx)); err != nil || len(c.leaders) <= busyGroups {
+	if err := c.findLeaders(ctx); err != nil {
+		return err
+	}
+	b.progress("%d groups: the leaders are spread", len(c.leaders))
+	if err := c.awaitSleep(ctx); err != nil || len(c.leaders) <= busyGroups {
 		return err
 	}
 	return pause(ctx, b.sleep)

@@ -180,8 +180,9 @@ func (c *ours) findLeaders(ctx context.Context) error {
 			return err
 		}
 		for group, id := range ids {
-			if led[id]++; (led[id]-1)*hostCount >= len(ids) {
-				return errors.New("the leaders are not spread evenly")
+			// A hand-over is tried once a term, so among very many groups a few may stay where they are.
+			if led[id]++; (led[id]-1-len(ids)/100_000*1000)*hostCount >= len(ids) {
+				return fmt.Errorf("one host leads over %d of %d groups", led[id]-1, len(ids))
 			}
 			c.leaders[group] = c.hosts[max(0, slices.IndexFunc(c.hosts, func(h *host.Host) bool { return h.ID() == id }))]
 		}
