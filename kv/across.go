@@ -178,7 +178,7 @@ func (s *Store) transact(ctx context.Context, t multishard.Transaction, writes b
 type readError struct{ error }
 
 func (e readError) Is(target error) bool {
-	return target != shard.ErrOutcomeUnknown && errors.Is(e.error, target) //nolint:errorlint // it compares targets
+	return target != shard.ErrOutcomeUnknown && errors.Is(e.error, target)
 }
 
 // readEach runs a read for each share, all at once.

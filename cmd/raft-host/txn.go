@@ -118,10 +118,12 @@ func describeResult(name string, o *ops.Op, r *ops.Result) resultText {
 		e.Value = fmt.Append(nil, r.N)
 	}
 	text := resultText{Op: name, record: newRecord(e, o.Kind == ops.Increment || o.Kind == ops.Get && r.Found), Found: &r.Found}
-	if o.Kind == ops.Put {
+	switch o.Kind {
+	case ops.Put:
 		text.Found = nil
-	} else if o.Kind == ops.Copy {
+	case ops.Copy:
 		text.Found = &r.Changed // the source
+	default:
 	}
 	return text
 }

@@ -311,5 +311,5 @@ func withoutUnknown(err error) string {
 }
 
 func (e abortedError) Is(target error) bool {
-	return target != shard.ErrOutcomeUnknown && errors.Is(e.cause, target) //nolint:errorlint // it compares targets
+	return target != shard.ErrOutcomeUnknown && errors.Is(e.cause, target)
 }
