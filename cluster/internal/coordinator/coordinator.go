@@ -127,7 +127,10 @@ type answer struct {
 	err   error
 }
 
-var errNoParticipant = errors.New("the shard's state machine did not answer as a multishard.Participant does")
+var (
+	errNoParticipant = errors.New("the shard's state machine did not answer as a multishard.Participant does")
+	errNoMap         = errors.New("this host has no map of the key space yet")
+)
 
 // ask sends a request to each group, and waits for them all. Decisions that wait for those shards ride along.
 func (c *Coordinator) ask(ctx context.Context, groups []group, request func(group) txnfmt.Request) []answer {
@@ -167,6 +170,9 @@ func (c *Coordinator) ask(ctx context.Context, groups []group, request func(grou
 func (c *Coordinator) deliver(ctx context.Context, parts []txnfmt.Part, request func(group) txnfmt.Request) (answers []answer) {
 	for attempt := 0; ; attempt++ {
 		m := c.Directory.Map()
+		if m == nil { // a restore imports a new key space's shards, with their votes, before it maps them
+			return append(answers, answer{err: errNoMap})
+		}
 		var again []answer
 		for _, a := range c.ask(ctx, groupsOf(m, parts), request) {
 			if a.Status == txnfmt.WrongRange || errors.Is(a.err, shard.ErrBusy) {
