@@ -98,7 +98,7 @@ func (k *Keys) readInTurn(ctx context.Context, id shard.ID, keys multishard.Lock
 
 // WriteAtomic has the owner of each key apply its command, so that all take effect at one instant
 // or none does: see [Keys.Transact]. If any command is rejected, none has any effect, and the error
-// is the rejection. Of several, it is that of the lowest key.
+// is the rejection. Of several, it may be any.
 func (t TypedKeys[C, R, Q, A]) WriteAtomic(ctx context.Context, commands map[string]C) (map[string]R, error) {
 	var txn multishard.Transaction
 	for _, key := range slices.Sorted(maps.Keys(commands)) {

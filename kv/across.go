@@ -98,7 +98,7 @@ func (s *Store) doAcross(ctx context.Context, txn *ops.Txn) (ops.Outcome, error)
 	for i := range p.shares {
 		parts[i] = multishard.Part{Key: ops.SlotKey(p.shares[i].slot), Command: encodeTxn(&p.shares[i].txn, view{})}
 	}
-	outcome, replies, err := p.transact(ctx, multishard.Transaction{Parts: parts})
+	outcome, replies, err := p.inOneRound(ctx, parts)
 	if err != nil {
 		return outcome, err
 	}

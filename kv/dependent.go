@@ -45,17 +45,28 @@ func (p *spread) fetches() []ops.Txn {
 	return fetches
 }
 
-func (p *spread) fetchAndStore(ctx context.Context) (ops.Outcome, error) {
-	fetches := p.fetches()
+func (p *spread) partsOfFetches(fetches []ops.Txn) ([]multishard.Part, error) {
 	parts := make([]multishard.Part, len(fetches))
 	for i := range fetches {
 		if _, err := fetches[i].Check(); err != nil {
-			return ops.Outcome{}, err
+			return nil, err
 		}
 		parts[i] = multishard.Part{Key: ops.SlotKey(p.shares[i].slot), Command: encodeTxn(&fetches[i], view{})}
 		parts[i].Command[0] = typeFetch
 	}
-	outcome, replies, err := p.transact(ctx, multishard.Transaction{Parts: parts, Then: func(fetched [][]byte) [][]byte { return p.stores(fetches, fetched) }})
+	return parts, nil
+}
+
+func (p *spread) fetchAndStore(ctx context.Context) (ops.Outcome, error) {
+	fetches := p.fetches()
+	parts, err := p.partsOfFetches(fetches)
+	if err != nil {
+		return ops.Outcome{}, err
+	}
+	outcome, replies, err := p.transact(ctx, multishard.Transaction{Parts: parts, Then: func(fetched [][]byte) [][]byte {
+		commands, _ := p.stores(fetches, fetched)
+		return commands
+	}})
 	if err != nil {
 		return outcome, err
 	}
@@ -83,9 +94,9 @@ func (p *spread) fetchAndStore(ctx context.Context) (ops.Outcome, error) {
 	return outcome, nil
 }
 
-// stores runs the operations on what was fetched, and returns each share's typeStore. It returns
-// nil, which aborts the transaction, if the replies make no sense.
-func (p *spread) stores(fetches []ops.Txn, replies [][]byte) [][]byte {
+// stores runs the operations on what was fetched, and returns each share's typeStore, and whether
+// none failed. It returns nil, which aborts the transaction, if the replies make no sense.
+func (p *spread) stores(fetches []ops.Txn, replies [][]byte) (commands [][]byte, succeeds bool) {
 	x := &execution{
 		m: &machine{db: p.store.db}, txn: ops.Txn{Ops: p.txn.Ops, Partial: p.txn.Partial}, version: firstPlaceholder, fetched: map[string]fetchedKey{},
 	}
@@ -98,23 +109,25 @@ func (p *spread) stores(fetches []ops.Txn, replies [][]byte) [][]byte {
 			results[j] = d.result()
 		}
 		if len(results) != len(fetches[i].Ops) {
-			return nil
+			return nil, false
 		}
 		for j, r := range results {
 			c := txnRecord{record: record{r.Version, r.Expires, r.Value}, size: int(r.N)}
 			x.fetched[string(fetches[i].Ops[j].Key)] = fetchedKey{c, d.Uint()}
 		}
 		if d.finish() != nil {
-			return nil
+			return nil, false
 		}
 	}
-	if err := x.evaluate(); err != nil {
-		if x.reply, err = x.refuse(err); err != nil {
-			return nil
+	failure := x.evaluate()
+	if failure != nil {
+		var err error
+		if x.reply, err = x.refuse(failure); err != nil {
+			return nil, false
 		}
 		x.changes = nil
 	}
-	commands := make([][]byte, len(p.shares))
+	commands = make([][]byte, len(p.shares))
 	for i, memo := 0, x.reply; i < len(commands); i, memo = i+1, nil {
 		commands[i] = appendBytes(appendNumbers([]byte{typeStore}, x.version-firstPlaceholder), memo)
 	}
@@ -124,5 +137,5 @@ func (p *spread) stores(fetches []ops.Txn, replies [][]byte) [][]byte {
 		place := p.places[ops.Slot(c.key)]
 		commands[place] = appendChange(commands[place], c)
 	}
-	return commands
+	return commands, failure == nil
 }

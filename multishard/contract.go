@@ -79,6 +79,10 @@ type Transaction struct {
 	// are then run only for their results and their locks. While those are held, Then gives each
 	// part the command that takes effect. It may be called more than once, and must be quick.
 	Then func(results [][]byte) (commands [][]byte)
+	// Provisional, unless nil, is shown the results of a refusal by some of several shards, which
+	// says nothing of the others. If it returns true, the refusal is not kept for retries, so the
+	// caller can look into it under the same ID.
+	Provisional func(results [][]byte) bool
 	// ID, unless zero, makes the caller's own retries take effect once, through any host, and get
 	// the first outcome. They must have the same first part. Results of over 1 MiB are not kept, so
 	// such a retry gets a [shard.ErrOutcomeUnknown].

@@ -76,6 +76,7 @@ func (p *Participant) remove(id txnfmt.ID) {
 }
 
 // Apply runs a command for which [IsRequest] holds, and returns its result. An error is the machine's.
+// The stamp must have the command's Index and Number, or the locks of a dead caller are never found.
 func (p *Participant) Apply(m Machine, command []byte, at shard.Stamp) ([]byte, error) {
 	defer p.report()
 	in, result := txnfmt.NewReader(command), txnfmt.Begin(64)

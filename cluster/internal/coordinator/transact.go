@@ -283,7 +283,8 @@ func (r *run) explain(ctx context.Context, op txnfmt.Op, answers []answer) error
 // retry through another host could still commit.
 func (r *run) refuse(ctx context.Context, op txnfmt.Op, answers []answer) error {
 	results := slices.DeleteFunc(resultsOf(answers), func(result txnfmt.Result) bool { return !result.Refused })
-	if r.txn.ID.Client != 0 && op != txnfmt.Run {
+	provisional := op != txnfmt.Run && r.txn.Provisional != nil && r.txn.Provisional(r.inOrder(results))
+	if r.txn.ID.Client != 0 && op != txnfmt.Run && !provisional {
 		home := r.groups[slices.IndexFunc(r.groups, group.isHome)]
 		recorded := r.ask(ctx, []group{home}, func(g group) txnfmt.Request {
 			q := r.proposal(txnfmt.Refuse, g)
