@@ -14,7 +14,7 @@ var errNoProfile = errors.New("this command's hosts are other programs, which it
 
 func devCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 	shards := positiveFlag(flags, "shards", 10000, "start `N` shards")
-	window := flags.Duration("duration", 10*time.Second, "how long to watch the idle process, after half that to settle")
+	window := flags.Duration("duration", 30*time.Second, "how long to watch the idle process, after half that to settle")
 	// Ports in this range are below those that the system hands out.
 	port := positiveFlag(flags, "port", 10000+rand.IntN(5000), "the first API `PORT`")
 	binary := flags.String("binary", "", binaryUsage)

@@ -216,7 +216,8 @@ func (b *bank) contend() error {
 		for client := range done {
 			g.Go(func() (err error) {
 				// Only what ends in time counts, so that a client which starves until the end shows.
-				for sum := 0; err == nil; done[client]++ {
+				for ; err == nil; done[client]++ {
+					var sum int
 					if pair := rand.Perm(hotAccounts); client < hotClients {
 						err = transfer(b.ctx, hot[pair[0]], hot[pair[1]])
 					} else if sum, err = b.total(hot); sum != 0 {

@@ -151,9 +151,10 @@ func TestWatcherThatIsCutOffIsTold(t *testing.T) {
 		t.Run(role, func(t *testing.T) {
 			withFeed(t, 0, func(f feedFixture) {
 				name, other := f.Leader(1), "d"
-				if role == "follower" {
+				switch role {
+				case "follower":
 					name = map[string]string{"a": "b", "b": "c", "c": "a"}[name]
-				} else if role == "outsider" {
+				case "outsider":
 					name = "f"
 				}
 				w := f.watch(name, feed.Options{})

@@ -66,7 +66,7 @@ func stream(t *testing.T, url string, header ...string) (status int, next func(p
 	for pair := range slices.Chunk(header, 2) {
 		req.Header.Set(pair[0], pair[1])
 	}
-	res, err := http.DefaultClient.Do(req) //nolint:bodyclose // the test's end closes it
+	res, err := http.DefaultClient.Do(req)
 	check(t, err)
 	t.Cleanup(func() { _ = res.Body.Close() })
 	lines := bufio.NewScanner(res.Body)

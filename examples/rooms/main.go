@@ -138,7 +138,7 @@ func main() {
 		fmt.Printf("ready: %d hosts, from http://%s on\n", ready, founders["a"])
 	}
 	if running.Wait(); ctx.Err() == nil {
-		log.Fatal("every host has stopped")
+		check(errors.New("every host has stopped"))
 	}
 }
 

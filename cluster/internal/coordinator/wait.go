@@ -22,6 +22,9 @@ type lockWait struct {
 	shard   shard.ID
 	began   time.Time
 	endSpan func(error)
+	// turns is how many were ahead when the request last asked, and moved is when that changed.
+	turns uint64
+	moved time.Time
 }
 
 func (w *lockWait) begin(ctx context.Context, h *host.Host, id shard.ID) {
@@ -38,9 +41,14 @@ func (w *lockWait) end(h *host.Host) {
 	}
 }
 
-// sleep waits for the turns of some transactions, and longer the longer the wait has been.
+// sleep waits for the turns of some transactions, and longer while the queue stands still. One that
+// is far back also sleeps longer the longer it has waited. The next must not, since all wait for it.
 func (w *lockWait) sleep(ctx context.Context, turns uint64, limit time.Duration) error {
-	if backoff.Sleep(ctx, min(time.Duration(max(turns, 1))*turnTime+time.Since(w.began)/32, limit)) {
+	if turns = max(turns, 1); turns != w.turns {
+		w.turns, w.moved = turns, time.Now()
+	}
+	delay := time.Duration(turns)*turnTime + time.Since(w.moved)/32 + time.Duration(min(turns-1, 8))*time.Since(w.began)/256
+	if backoff.Sleep(ctx, min(delay, limit)) {
 		return nil
 	}
 	return w.failure(ctx)
