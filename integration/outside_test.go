@@ -59,7 +59,7 @@ func (w workshop) release(tag string) {
 			return err
 		case d.IsDir() && path != "." && strings.HasPrefix(d.Name(), "."):
 			return fs.SkipDir
-		case d.Type().IsRegular() && slices.Contains([]string{".go", ".mod", ".sum"}, filepath.Ext(path)):
+		case d.Type().IsRegular() && slices.Contains([]string{".go", ".s", ".mod", ".sum"}, filepath.Ext(path)):
 			w.copy(path, path)
 		}
 		return nil
