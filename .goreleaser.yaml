@@ -1,5 +1,7 @@
 # "goreleaser release --snapshot --clean" builds all of this into dist, and publishes nothing.
 version: 2
+# Without this, the binary would be named after the git remote.
+project_name: raft-host
 
 builds:
   - main: ./cmd/raft-host
