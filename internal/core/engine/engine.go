@@ -124,7 +124,10 @@ type Engine struct {
 	peersMu sync.Mutex
 	peers   atomic.Pointer[[]*peer] // by ID, copied on write
 
-	ticks      uint64 // belongs to Tick
+	ticks uint64 // belongs to Tick
+	// behindAt is the present tick if a worker did not keep up with the last one, and otherwise zero.
+	behindAt atomic.Uint64
+
 	collector  collector
 	hangs      hangs
 	appliers   atomic.Int64 // how many have been made
@@ -202,6 +205,7 @@ func (e *Engine) Tick() {
 	e.ticks++
 	e.log.tick()
 	e.recorder.Tick()
+	e.noteBacklog()
 	for _, p := range *e.peers.Load() {
 		e.tickPeer(p)
 	}

@@ -18,10 +18,6 @@ import (
 const (
 	// steadyTicks is how long a peer must be live before it is handed leaders.
 	steadyTicks = 2 * raft.ElectionTicks
-	// doubtBeats is how many heartbeats must show the same difference in the
-	// digests of sleeping shards. A follower that is awake by mistake puts that
-	// right by itself in less.
-	doubtBeats = 3 * raft.ElectionTicks / beatTicks
 	// beatTicks is the time between a host's heartbeats. They are all that an
 	// idle host costs, and five in an election timeout are enough.
 	beatTicks = 2
@@ -54,26 +50,6 @@ type peer struct {
 }
 
 func (p *peer) live() bool { return p.silence.Load() < raft.ElectionTicks }
-
-// A digest is a set of (shard, term) pairs, as the XOR of their hashes.
-type digest struct{ atomic.Uint64 }
-
-func (d *digest) toggle(id shard.ID, term uint64) {
-	for h := sleepHash(id, term); ; {
-		if old := d.Load(); d.CompareAndSwap(old, old^h) {
-			return
-		}
-	}
-}
-
-func sleepHash(id shard.ID, term uint64) uint64 { return mix(mix(uint64(id)) + term) }
-
-// mix is the finaliser of SplitMix64.
-func mix(x uint64) uint64 {
-	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
-	x = (x ^ x>>27) * 0x94d049bb133111eb
-	return x ^ x>>31
-}
 
 func findPeer(peers []*peer, id shard.HostID) (int, bool) {
 	return slices.BinarySearchFunc(peers, id, func(p *peer, id shard.HostID) int { return cmp.Compare(p.id, id) })
@@ -146,7 +122,7 @@ func (e *Engine) Resigned(id shard.HostID) bool {
 }
 
 func (e *Engine) beat(p *peer) {
-	beat := codec.Beat{Sleepers: p.leads.Load(), Leaving: e.leaving.Load(), AwaitsPieces: p.reassembly.waiting.Load()}
+	beat := codec.Beat{Sleepers: e.sleepersFor(p), Leaving: e.leaving.Load(), AwaitsPieces: p.reassembly.waiting.Load()}
 	p.stats.Stamp(&beat, e.recorder.Now())
 	p.lanes[transport.Control].add(codec.AppendBeat(newFrame(), beat))
 }
@@ -188,8 +164,8 @@ func (e *Engine) heard(p *peer, h codec.Header) bool {
 	if h.Epoch < p.epoch.Load() {
 		return false
 	}
-	wasLive := p.live()
-	if p.epoch.Swap(h.Epoch) != h.Epoch {
+	wasLive, restarted := p.live(), p.epoch.Swap(h.Epoch) != h.Epoch
+	if restarted {
 		p.lanes[transport.Log].lastReceived = 0
 		for i := range p.lanes {
 			p.lanes[i].lastSeen = 0
@@ -205,7 +181,7 @@ func (e *Engine) heard(p *peer, h codec.Header) bool {
 	if !wasLive {
 		e.config.Logger.Info("peer is live", "peer", e.config.HostName(p.id), "epoch", h.Epoch)
 		e.beat(p)
-		e.tellWorkers(func(w *worker) { w.waker.peerUp(p.id) })
+		e.tellWorkers(func(w *worker) { w.waker.peerUp(p.id, restarted) })
 	}
 	return true
 }
@@ -218,26 +194,5 @@ func (e *Engine) takeBeat(p *peer, beat codec.Beat) {
 	becameLong := beat.Echo != 0 && p.distance.sample(time.Duration(e.recorder.Now()-beat.Echo))
 	if (becameLong || beat.AwaitsPieces) && e.config.Level() > level.First {
 		p.lanes[transport.Bulk].reportProgress()
-	}
-}
-
-// compareSleepers looks for shards that sleep here while their leader has moved
-// on, and its word of that was lost. Shards on their way in or out of sleep make
-// the digests differ by ever new values. One that is stuck repeats the same.
-func (e *Engine) compareSleepers(p *peer, theirs uint64) {
-	switch difference := theirs ^ p.follows.Load(); {
-	case difference == 0:
-		p.difference, p.beats, p.investigated = 0, 0, 0
-	case difference == p.investigated:
-		// It has been looked into, and the fault is on the peer's side.
-	case difference == p.difference:
-		if p.beats++; p.beats == doubtBeats {
-			p.investigated, p.beats = difference, 0
-			e.suspect(p.id, difference)
-		}
-	case p.beats > 0:
-		p.beats-- // a value that keeps coming back outlasts the passing ones
-	default:
-		p.difference, p.beats = difference, 1
 	}
 }

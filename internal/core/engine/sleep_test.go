@@ -163,3 +163,39 @@ func TestF31AFlapWakesOnlyLaggardsAndADeathPacesElections(t *testing.T) {
 		return before == shards
 	})
 }
+
+func TestAWorkerThatIsBehindWakesNoOtherShards(t *testing.T) {
+	for _, slow := range []string{"leader", "follower"} {
+		t.Run(slow, func(t *testing.T) {
+			cl := newCluster(t, 3)
+			a, b, c := cl.abc()
+			cl.create(plain, 1, 10, a, b, c)
+			cl.lose = func(m *codec.Message) bool {
+				if m.Shard > 2 {
+					t.Fatalf("a shard that nobody used sent %+v", m)
+				}
+				return false
+			}
+			// Two shards wake at one end, and the other end does not get round to their messages.
+			if slow == "follower" {
+				b.stalled["worker"] = true
+				for range 5 * timeout {
+					a.write(1)
+					a.write(2)
+					cl.tick(1)
+				}
+			} else {
+				a.stalled["worker"] = true
+				for _, id := range []shard.ID{1, 2} {
+					cl.deliver(codec.Message{Shard: id, Message: raft.Message{
+						Kind: raft.MsgResign, From: a.replica(id).Raft().Self, To: b.replica(id).Raft().Self, Term: a.status(id).Term,
+					}})
+				}
+				cl.tick(5 * timeout)
+			}
+			clear(a.stalled)
+			clear(b.stalled)
+			cl.awaitSleep()
+		})
+	}
+}

@@ -71,7 +71,7 @@ func (u *unloader) try(m *managedReplica) {
 		m.Shrink()
 		return
 	}
-	n, config := m.Raft(), m.Log().Config()
+	n, config, inStep := m.Raft(), m.Log().Config(), m.SleepsInStep()
 	packed, outcome := m.Unload(&u.scratch)
 	switch outcome {
 	case replica.NotYet:
@@ -84,7 +84,7 @@ func (u *unloader) try(m *managedReplica) {
 		unloaded := u.w.replicas.unloaded.add(unloadedReplica{
 			Packed: packed, id: m.id, term: n.Term, checkpointSegment: m.checkpointSegment, members: listMembers(config),
 			leader: int8(placeOf(config, n.Leader)), leading: n.Leading, outOfTurn: m.LeadsOutOfTurn(), balanced: m.balancedTerm == n.Term,
-			checksLeader: m.awaitsWake, leaderInDoubt: m.leaderInDoubt,
+			inStep: inStep, checksLeader: m.awaitsWake, leaderInDoubt: m.leaderInDoubt,
 		})
 		// When very many wait for their turn to wake, they do so unloaded.
 		if m.awaitsWake {
@@ -129,5 +129,3 @@ func (u *unloader) copyOf(unloaded *unloadedReplica) *replica.Replica {
 	}
 	return r
 }
-
-func (u *unloadedReplica) lostLeader() bool { return u.leader >= 0 && u.down>>u.leader&1 != 0 }

@@ -25,9 +25,24 @@ type unloadedReplica struct {
 	leader int8
 	// outOfTurn is replica.LeadsOutOfTurn. balanced is set if it has tried to hand over in this term.
 	leading, outOfTurn, balanced bool
+	// inStep is set if it went to sleep with its leader, or as a leader with all its followers,
+	// and none of those has restarted since.
+	inStep bool
 	// awaitsLoad is set while it is in a queue of the waker. checksLeader is set if it must
 	// be woken once it is loaded, and leaderInDoubt is as in managedReplica.
 	awaitsLoad, checksLeader, leaderInDoubt bool
+}
+
+func (u *unloadedReplica) lostLeader() bool { return u.leader >= 0 && u.down>>u.leader&1 != 0 }
+
+// forgetSilence is for a replica that is in step, when a member's host is heard again. If the
+// replica has yet to be told of the silence, it need not be. Otherwise a pause of one second
+// would cost a million elections. A member that did act on the silence gets in touch itself.
+func (u *unloadedReplica) forgetSilence(place int, hasQuorum bool) {
+	if u.down &^= 1 << place; u.leading && hasQuorum {
+		u.down = 0
+	}
+	u.awaitsLoad = u.awaitsLoad && (u.down != 0 || u.checksLeader)
 }
 
 // This does not compile if a shard could have more members than there are bits for.

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"sync/atomic"
-
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -36,6 +34,8 @@ func (k *waker) tick() {
 	k.news.Shrink()
 	k.unopened.Shrink()
 }
+
+func (k *waker) idle() bool { return k.queue.Len()+k.news.Len()+k.unopened.Len() == 0 }
 
 // run wakes the queued replicas that still have reason to check.
 func (k *waker) run() {
@@ -125,50 +125,23 @@ func (k *waker) peerDown(id shard.HostID) {
 	k.w.relays.fail(func(q relayed) bool { return q.to == id })
 }
 
-func (k *waker) peerUp(id shard.HostID) {
+func (k *waker) peerUp(id shard.HostID, restarted bool) {
 	for _, m := range k.w.replicas.all {
 		if m.Running() && m.PeerUp(id) {
 			k.wakeSoon(m)
 		}
 	}
-	k.w.replicas.unloaded.withMember(id, k.w.links.live, func(u *unloadedReplica, place int, _ bool) {
-		if u.leading || u.leader < 0 || u.lostLeader() {
+	k.w.replicas.unloaded.withMember(id, k.w.links.live, func(u *unloadedReplica, place int, hasQuorum bool) {
+		if restarted && (u.leading || int(u.leader) == place) {
+			u.inStep = false
+		}
+		switch {
+		case u.inStep:
+			u.forgetSilence(place, hasQuorum)
+		case u.leading || u.leader < 0 || u.lostLeader():
 			u.up |= 1 << place
 			k.loadSoon(u)
 		}
 	})
 	k.w.router.retryAll()
-}
-
-// suspect has the followers that sleep at a peer's word check that it still leads
-// them. If only one shard is amiss, the digests' difference names it, and the
-// others sleep on, whichever worker has them.
-func (e *Engine) suspect(leader shard.HostID, difference uint64) {
-	var misses atomic.Int32
-	e.tellWorkers(func(w *worker) {
-		if !w.waker.suspect(leader, func(id shard.ID, term uint64) bool { return sleepHash(id, term) == difference }) && int(misses.Add(1)) == len(e.workers) {
-			e.tellWorkers(func(w *worker) { w.waker.suspect(leader, func(shard.ID, uint64) bool { return true }) })
-		}
-	})
-}
-
-// suspect reports whether any replica is among the suspects.
-func (k *waker) suspect(leader shard.HostID, suspected func(id shard.ID, term uint64) bool) (found bool) {
-	for _, m := range k.w.replicas.all {
-		if n := m.Raft(); suspected(m.id, n.Term) {
-			if found = true; n.Asleep && n.Leader == leader {
-				m.leaderInDoubt = true
-				k.wakeSoon(m)
-			}
-		}
-	}
-	k.w.replicas.unloaded.withMember(leader, k.w.links.live, func(u *unloadedReplica, place int, _ bool) {
-		if suspected(u.id, u.term) {
-			if found = true; int(u.leader) == place {
-				u.checksLeader, u.leaderInDoubt = true, true
-				k.loadSoon(u)
-			}
-		}
-	})
-	return found
 }

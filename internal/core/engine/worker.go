@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"math/rand/v2"
+	"sync/atomic"
 
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/core/codec"
@@ -14,7 +15,7 @@ import (
 
 // A worker runs a share of the host's shards on one goroutine. It takes turns, and in
 // each it passes its input to the parts below, which own all its state. Only its inbox
-// is shared.
+// and keptUp are shared.
 type worker struct {
 	engine   *Engine
 	number   int // among the engine's workers
@@ -24,6 +25,8 @@ type worker struct {
 	random   *rand.Rand
 	ticks    uint64
 	observer *telemetry.ShardObserver
+	// keptUp is set when it has handled a tick with no shards waiting to wake. The next tick clears it.
+	keptUp atomic.Bool
 
 	accounts replica.Accounts
 
@@ -88,7 +91,8 @@ func (w *worker) turn() bool {
 		}
 		w.reply(&m.replies[i])
 	}
-	if m.tick {
+	ticked := m.tick
+	if ticked {
 		w.tick()
 	}
 	w.receiver.serve()
@@ -116,6 +120,9 @@ func (w *worker) turn() bool {
 	w.accounts.Settle()
 	w.observer.EndTurn()
 	w.emit()
+	if ticked && w.waker.idle() {
+		w.keptUp.Store(true)
+	}
 	return true
 }
 

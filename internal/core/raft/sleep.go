@@ -1,6 +1,10 @@
 package raft
 
-import "github.com/rafthost/raft-host/shard"
+import (
+	"slices"
+
+	"github.com/rafthost/raft-host/shard"
+)
 
 // With many shards on a host most are idle, and their heartbeats would be most of its
 // work. So an idle node sleeps, which means that it is not ticked. Three kinds do:
@@ -53,6 +57,15 @@ func (n *Node) tellToSleep(f *follower) {
 		n.env.ToggleSleep(f.Host, n.term, true)
 	}
 	n.send(f.Addr, Message{Kind: MsgSleep, Commit: n.commitFor(f), MinMatch: n.MinMatch()})
+}
+
+// SleepsInStep reports whether the node sleeps at its leader's word, or leads and has told
+// every follower to sleep with nothing left to do.
+func (n *Node) SleepsInStep() bool {
+	if n.lead == nil {
+		return n.asleep && n.leader != Addr{}
+	}
+	return n.asleep && !slices.ContainsFunc(n.lead.followers, func(f follower) bool { return !f.asleep || f.keepsSpareLog })
 }
 
 func (n *Node) onSleep(m *Message) {

@@ -69,6 +69,9 @@ func (r *Replica) PeerDown(h shard.HostID) bool {
 // PeerUp tells of a host that is heard again. True asks for CheckLeader.
 func (r *Replica) PeerUp(h shard.HostID) bool { return r.node.PeerUp(h) }
 
+// SleepsInStep reports whether the replica sleeps with its leader, or with all its followers.
+func (r *Replica) SleepsInStep() bool { return r.node.SleepsInStep() }
+
 // Synced reports that the record which Store was given with seq is durable.
 func (r *Replica) Synced(seq uint64) { r.node.Synced(seq) }
 
