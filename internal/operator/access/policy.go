@@ -49,8 +49,10 @@ func Load(cfg Config, log *slog.Logger) (*Policy, error) {
 	}
 	if cfg.TokensFile != "" {
 		p.tokens, err = watch(log, func(text []string) (*tokenSet, error) {
-			tokens, err := parseTokens(text[0])
+			tokens, doubtful, err := parseTokens(text[0])
 			switch {
+			case doubtful > 0:
+				log.Warn("a token begins with name= or prefix=: if the real one is missing, anyone can guess this", "file", cfg.TokensFile, "line", doubtful)
 			case err != nil || len(tokens) > 0:
 			case p.tokens == nil: // at the start, nobody is being shut out on purpose
 				return nil, errors.New(`no tokens: write one a line, as "ROLE TOKEN"`)

@@ -65,8 +65,12 @@ type tokenSet map[tokenHash]*grant
 
 // parseTokens skips blank lines and comments, which start with #. Its errors never
 // quote the file, since any word in it may be a secret.
-func parseTokens(text string) (tokenSet, error) {
-	t := tokenSet{}
+//
+// A template whose token was empty leaves name= or prefix= in its place, which must not become
+// a secret. But the first release took such a word as a token. So it is refused only in a file
+// that the first release refuses too, and otherwise doubtful is the first line with one.
+func parseTokens(text string) (t tokenSet, doubtful int, err error) {
+	t, ofFirstRelease := tokenSet{}, true
 	for i, line := range strings.Split(text, "\n") {
 		// Files that were joined have a byte order mark in the middle.
 		words := strings.Fields(strings.TrimPrefix(line, "\uFEFF"))
@@ -81,10 +85,21 @@ func parseTokens(text string) (tokenSet, error) {
 			err = t.add(g, i+1)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", i+1, err)
+			return nil, 0, fmt.Errorf("line %d: %w", i+1, err)
 		}
+		if doubtful == 0 && isOption(words[1]) {
+			doubtful = i + 1
+		}
+		ofFirstRelease = ofFirstRelease && len(words) == 2 && g.role != Monitor
 	}
-	return t, nil
+	if doubtful > 0 && !ofFirstRelease {
+		return nil, 0, fmt.Errorf("line %d: the token is missing: it must come before name= and prefix=, and cannot begin with them", doubtful)
+	}
+	return t, doubtful, nil
+}
+
+func isOption(word string) bool {
+	return strings.HasPrefix(word, "name=") || strings.HasPrefix(word, "prefix=")
 }
 
 func (t tokenSet) add(g *grant, line int) error {
@@ -118,9 +133,6 @@ func parseGrant(words []string) (*grant, error) {
 		return nil, fmt.Errorf("a token must have %d to %d characters", minTokenChars, maxTokenChars)
 	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\'' }):
 		return nil, errors.New("a token must be printable ASCII, without quotes")
-	case strings.HasPrefix(token, "name=") || strings.HasPrefix(token, "prefix="):
-		// A template whose token was empty must not make a secret of the next word.
-		return nil, errors.New("the token is missing: it must come before name= and prefix=")
 	}
 	for i, word := range words[2:] {
 		if err := g.setOption(word); err != nil {

@@ -43,15 +43,34 @@ func TestBadNamesAndPrefixesAreRefusedWithoutQuotingThem(t *testing.T) {
 		read + " name=a name=b":                           "word 4: a token has one name",
 		read + " name=a:b":                                "a name must be",
 		read + " name=":                                   "a name must be",
-		"read prefix=tenants/0123456789":                  "the token is missing",
+		"read prefix=tenants/0123456789 name=a":           "line 1: the token is missing",
+		"monitor name=prometheus-server":                  "line 1: the token is missing",
+		"write name=shop-0123456789\n" + read + " name=a": "line 1: the token is missing",
 		"admin " + readToken + " prefix=a":                "only the roles read and write",
 		"monitor " + readToken + " prefix=a":              "only the roles read and write",
 		read + " prefix=a\n" + read:                       "line 2: this token already has another name or other prefixes",
 		read + strings.Repeat(" prefix=a", maxPrefixes+1): "may have 64 prefixes",
 	} {
-		if _, err := parseTokens(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), readToken) {
+		if _, _, err := parseTokens(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), readToken) {
 			t.Errorf("%.99q: got %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestAFileOfTheFirstReleaseKeepsItsMeaning(t *testing.T) {
+	var log strings.Builder
+	file := writeFile(t, "READ a#b=c%0123456789abcdef #name=a\nwrite name=0123456789abcdef\nadmin prefix=0123456789abcdef\nwrite name=0123456789abcdef\n")
+	p, err := Load(Config{TokensFile: file}, slog.New(slog.NewTextHandler(&log, nil)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for token, want := range map[string]Role{"a#b=c%0123456789abcdef": Read, "name=0123456789abcdef": Write, "prefix=0123456789abcdef": Admin} {
+		if got := p.Caller(token, "").Role(); got != want {
+			t.Errorf("%s has the role %s for every key, want %s", token, got, want)
+		}
+	}
+	if text := log.String(); !strings.Contains(text, "line=2") || strings.Contains(text, "0123456789abcdef") {
+		t.Errorf("want a warning that does not quote the token, got %q", text)
 	}
 }
 
