@@ -37,10 +37,13 @@ func (r Role) String() string { return r.access().String() }
 // Require lets only callers with at least the given role for every key through to next, so it
 // refuses a token with prefixes. It also refuses requests that another site's page made in a
 // browser. Refusals go to the audit log, and so does each request that needs [Admin].
+// With [None] it is [RequireToken].
 //
 // It must be part of the handler that a [Server] was given: anywhere else, every caller
 // has the role None.
-func Require(role Role, next http.Handler) http.Handler { return access.Require(role.access(), next) }
+func Require(role Role, next http.Handler) http.Handler {
+	return access.Require(max(role.access(), access.Monitor), next)
+}
 
 // RequireToken is like [Require], but lets through any valid token, even one for monitoring.
 // Before next touches a key, it must ask [Caller.Allows].
@@ -50,9 +53,6 @@ func RequireToken(next http.Handler) http.Handler { return access.Require(access
 // context. For a token with prefixes that is None. It looks at the tokens now in force, so
 // a long stream that asks again loses its rights with its token.
 func RoleOf(ctx context.Context) Role { return fromAccess[access.CallerOf(ctx).Role()] }
-
-// Role is [RoleOf] for an application that also serves another protocol.
-func (s *Server) Role(token string) Role { return fromAccess[s.policy.Caller(token, "").Role()] }
 
 // TLS returns a configuration that serves the current certificate, or nil if TLS is off.
 func (s *Server) TLS() *tls.Config { return s.policy.TLS() }

@@ -30,9 +30,9 @@ func (c Caller) Allows(role Role, key []byte) bool { return c.c.Allows(role.acce
 // Check returns an error that says why, unless the caller has a role for every key.
 func (c Caller) Check(role Role) error { return c.c.Check(role.access()) }
 
-// Role returns the caller's role for the keys that it may use at all. Unless [Caller.Prefixes]
-// is nil, that is not enough to let a request through.
-func (c Caller) Role() Role { return fromAccess[c.c.RoleInPrefixes()] }
+// RoleInPrefixes returns the caller's role for the keys that it may use at all. Unless
+// [Caller.Prefixes] is nil, that is not enough to let a request through.
+func (c Caller) RoleInPrefixes() Role { return fromAccess[c.c.RoleInPrefixes()] }
 
 // Prefixes returns the prefixes to which the caller is limited, in order, or nil if there
 // is no such limit. None begins with another.

@@ -77,6 +77,7 @@ func TestAnApplicationsRoutesHonourPrefixesOrRefuseThem(t *testing.T) {
 	const suffix = "-0123456789abcdef"
 	mux := http.NewServeMux()
 	mux.Handle("/all", admin.Require(admin.Read, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
+	mux.Handle("/none", admin.Require(admin.None, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
 	mux.HandleFunc("/role", func(w http.ResponseWriter, r *http.Request) {
 		if admin.RoleOf(r.Context()) == admin.None {
 			w.WriteHeader(http.StatusForbidden)
@@ -90,10 +91,10 @@ func TestAnApplicationsRoutesHonourPrefixesOrRefuseThem(t *testing.T) {
 	tokens := save(t, fmt.Sprintf("monitor monitor%s\nread reader%[1]s\nwrite shop%[1]s prefix=shop-", suffix))
 	get := mount(t, admin.Config{Access: admin.Access{TokensFile: tokens}}, mux)
 	for token, want := range map[string]string{
-		"reader": "[200 200 200 200 200]", "shop": "[403 403 200 403 200]", "monitor": "[403 403 403 403 200]", "other": "[401 403 401 401 401]",
+		"reader": "[200 200 200 200 200 200]", "shop": "[403 403 200 403 200 200]", "monitor": "[403 403 403 403 200 200]", "other": "[401 403 401 401 401 401]",
 	} {
 		var got []int
-		for _, path := range []string{"/all", "/role", "/rooms/shop-1", "/rooms/bank-1", "/metrics"} {
+		for _, path := range []string{"/all", "/role", "/rooms/shop-1", "/rooms/bank-1", "/metrics", "/none"} {
 			got = append(got, get(token+suffix, path).Code)
 		}
 		if fmt.Sprint(got) != want {

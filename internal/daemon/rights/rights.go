@@ -14,7 +14,7 @@ import (
 
 // Role returns an error unless the caller has a role for some keys. The keys must still be checked.
 func Role(c admin.Caller, action string, role admin.Role) error {
-	if c.Role() >= role {
+	if c.RoleInPrefixes() >= role {
 		return nil
 	}
 	return refuse(c, action, c.Check(role))
