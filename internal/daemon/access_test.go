@@ -20,7 +20,6 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/admin/commands"
@@ -33,8 +32,11 @@ import (
 )
 
 const (
-	monitor, tenant, owner = "monitor-0123456789abcdef", "tenant-0123456789abcdef", "owner-0123456789abcdef"
-	otherTokens            = "monitor " + monitor + " name=prometheus\nadmin " + owner + " name=alice\n"
+	monitor, tenant, owner       = "monitor-0123456789abcdef", "tenant-0123456789abcdef", "owner-0123456789abcdef"
+	reader, writer, tenantReader = "reader-0123456789abcdef", "writer-0123456789abcdef", "tenant-reader-0123456789abcdef"
+
+	otherTokens = "monitor " + monitor + " name=prometheus\nadmin " + owner + " name=alice\n" +
+		"read " + reader + "\nwrite " + writer + " name=writer\nread " + tenantReader + " prefix=a/\n"
 )
 
 // A guarded daemon has a tenant, whose token is limited to "a/" and to the bytes 0xff and 0.
@@ -147,26 +149,18 @@ func TestEveryProcedureIsRefusedUnlessItShowsNoKeys(t *testing.T) {
 	// The streams are tested through the Go client, below.
 	forTenants := map[protoreflect.Name]bool{"Routes": true, "Pipeline": true, "WatchMany": true}
 	bodies := map[protoreflect.Name]string{"DeleteRange": `{"all":true}`, "Txn": `{"guards":[{}]}`}
-	procedures := 0
-	protoregistry.GlobalFiles.RangeFilesByPackage("rafthost.v1", func(file protoreflect.FileDescriptor) bool {
-		for i := range file.Services().Len() {
-			service := file.Services().Get(i)
-			for j := range service.Methods().Len() {
-				m := service.Methods().Get(j)
-				path, body := fmt.Sprintf("/%s/%s", service.FullName(), m.Name()), cmp.Or(bodies[m.Name()], "{}")
-				for token, allowed := range map[string]bool{monitor: forAnyToken[m.Name()], tenant: forAnyToken[m.Name()] || forTenants[m.Name()]} {
-					answer := g.first(token, path, body, m.IsStreamingClient() || m.IsStreamingServer())
-					if refused := strings.Contains(answer, "permission_denied"); refused == allowed || allowed && !strings.HasPrefix(answer, "200") {
-						t.Errorf("%s with %s: %q", path, token, answer)
-					}
-				}
-				procedures++
+	found := 0
+	for path, m := range procedures {
+		for token, allowed := range map[string]bool{monitor: forAnyToken[m.Name()], tenant: forAnyToken[m.Name()] || forTenants[m.Name()]} {
+			answer := g.first(token, path, cmp.Or(bodies[m.Name()], "{}"), m.IsStreamingClient() || m.IsStreamingServer())
+			if refused := strings.Contains(answer, "permission_denied"); refused == allowed || allowed && !strings.HasPrefix(answer, "200") {
+				t.Errorf("%s with %s: %q", path, token, answer)
 			}
 		}
-		return true
-	})
-	if procedures < 30 {
-		t.Errorf("only %d procedures were found", procedures)
+		found++
+	}
+	if found < 30 {
+		t.Errorf("only %d procedures were found", found)
 	}
 	for _, c := range []struct{ token, path, want string }{
 		{monitor, "/watch?prefix=a/", "403"}, {tenant, "/watch", "403"}, {tenant, "/watch?key=a", "403"}, {tenant, "/watch?prefix=a/", "200"},

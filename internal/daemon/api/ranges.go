@@ -11,6 +11,7 @@ import (
 	"github.com/rafthost/raft-host/internal/daemon/rights"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
+	rpc "github.com/rafthost/raft-host/proto/rafthost/v1/rafthostv1connect"
 )
 
 func (s *kvService) Scan(ctx context.Context, req *pb.ScanRequest) (*pb.ScanResponse, error) {
@@ -65,8 +66,12 @@ func (s *kvService) DeleteRange(ctx context.Context, req *pb.DeleteRangeRequest)
 	if keys.IsZero() != req.GetAll() {
 		return nil, apiconv.Failure(fmt.Errorf("%w: give a prefix or a bound, or else set all to delete every key", ops.ErrInvalid))
 	}
-	if err := rights.Range(admin.CallerOf(ctx), "delete range", admin.Write, keys); err != nil {
+	caller := admin.CallerOf(ctx)
+	if err := rights.Range(caller, "delete range", admin.Write, keys); err != nil {
 		return nil, apiconv.Failure(err)
+	}
+	if req.GetAll() { // it does what FLUSHALL does
+		caller.LogAction(rpc.RangeServiceDeleteRangeProcedure, "all:true")
 	}
 	var n int64
 	err := clientOf(ctx).List(ctx, func() (err error) {
