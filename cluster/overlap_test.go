@@ -50,6 +50,10 @@ func TestAChildThatMissedItsParentsMoveIsFoundAndGuarded(t *testing.T) {
 	c, left := w.hosts[0], w.hosts[2].host.ID()
 	w.countAll(0, 1)
 	w.halfSplit()
+	all, err := c.AllShards(w.ctx)
+	if len(all) != 2 || all[1].Range.Shard != 2 || len(all[1].Status.Membership.Voters) != 3 {
+		t.Errorf("the child must be listed once, after its parent: %+v, %v", all, err)
+	}
 	w.ok(c.Move(w.ctx, shard.Change{Voters: sets.Without(c.host.Founders(), left)}, 1, DirectoryID))
 	if err := c.Expel(w.ctx, left); !errors.Is(err, shard.ErrInvalidChange) {
 		t.Fatalf("removing a host that holds only the child: %v", err)

@@ -120,7 +120,8 @@ func (c *Cluster) Expel(ctx context.Context, id shard.HostID) error {
 
 // An inventory is every shard that the directory or a live host knows of.
 type inventory struct {
-	seen controller.Survey
+	listing directory.Listing
+	seen    controller.Survey
 	// managed are the directory, its shards, and those that it has begun to create or split off.
 	managed []*controller.Group
 	// splitting has the parent of each child whose split is recorded.
@@ -147,7 +148,7 @@ func (c *Cluster) takeInventory(ctx context.Context) (*inventory, error) {
 }
 
 func newInventory(v directory.Listing, seen controller.Survey) *inventory {
-	all, rest := &inventory{seen: seen, splitting: map[shard.ID]*directorypb.Shard{}}, maps.Clone(seen.Best)
+	all, rest := &inventory{listing: v, seen: seen, splitting: map[shard.ID]*directorypb.Shard{}}, maps.Clone(seen.Best)
 	add := func(id shard.ID, wanted *directorypb.Placement) {
 		all.managed = append(all.managed, seen.Group(id, wanted))
 		delete(rest, id)

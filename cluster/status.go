@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/rafthost/raft-host/cluster/internal/controller"
 	"github.com/rafthost/raft-host/cluster/internal/directory"
@@ -42,7 +44,30 @@ func (c *Cluster) Shards(ctx context.Context) ([]ShardStatus, error) {
 	if err != nil {
 		return nil, err
 	}
-	var list []ShardStatus
+	return describeListed(v, views), nil
+}
+
+// AllShards is [Cluster.Shards], followed by the other shards that the live hosts run: the children
+// of splits that are under way, and those that [host.Host.Create] made. These have no name,
+// and their Range has only the ID. To tell them from new ones, it may wake the directory.
+func (c *Cluster) AllShards(ctx context.Context) ([]ShardStatus, error) {
+	all, err := c.takeInventory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	list, others := describeListed(all.listing, all.seen), all.unmanaged
+	for _, child := range slices.Sorted(maps.Keys(all.splitting)) {
+		if status := all.seen.Best[child]; status != nil {
+			others = append(others, status)
+		}
+	}
+	for _, s := range others {
+		list = append(list, describe(all.seen, s.Kind, router.Range{Shard: s.ID}, nil))
+	}
+	return list, nil
+}
+
+func describeListed(v directory.Listing, views controller.Survey) (list []ShardStatus) {
 	for _, space := range v.State.Spaces {
 		for i, r := range v.Maps[space.Kind].Ranges("", "") {
 			list = append(list, describe(views, space.Kind, r, space.Shards[i].Placement))
@@ -55,7 +80,7 @@ func (c *Cluster) Shards(ctx context.Context) ([]ShardStatus, error) {
 			list = append(list, s)
 		}
 	}
-	return list, nil
+	return list
 }
 
 // Directory describes the directory's own shard, as Shards does the others.

@@ -21,8 +21,8 @@ func hostCanStopCommand() *cobra.Command {
 		Long: `Say whether every shard would keep its quorum without a host.
 
 The exit status is 0 if every shard, and the directory, has a majority of caught-up voters
-on other hosts, on both sides of a move. Otherwise it is 1, and the message says why.
-Without NAME, the host is the one at the first endpoint.
+on other hosts that reach one another, on both sides of a move. Otherwise it is 1, and
+the message says why. Without NAME, the host is the one at the first endpoint.
 
 A shard with one or two voters can spare neither, and --wait does not wait for it.
 The command reserves nothing, so stop one host at a time.`,
@@ -120,11 +120,46 @@ func (l look) lacksWithout(s *shardReport, name string) string {
 	if s.Phase == phaseStable && !s.ConfigCommitted {
 		return "its new members are not yet committed" // so the joint configuration could come back
 	}
+	var left []string
 	for _, voters := range [][]string{s.Voters, s.Outgoing} {
-		if fit, unfit := l.count(s, voters, name); len(voters) > 0 && fit <= len(voters)/2 {
-			left := fmt.Sprintf("%d of the voters %s would be left, and it needs %d", fit, names(voters), len(voters)/2+1)
-			return strings.Join(append([]string{left}, unfit...), "; ")
+		fit, unfit := l.fit(s, voters, name)
+		if len(voters) > 0 && len(fit) <= len(voters)/2 {
+			return tooFew(len(fit), voters, unfit)
+		}
+		left = append(left, fit...)
+	}
+	if s.Phase == phaseCatchUp {
+		// The shard may go joint just before the host stops. Its newcomers will then have caught up.
+		staying := slices.DeleteFunc(slices.Clone(s.Target), func(host string) bool { return host != name && !slices.Contains(s.Voters, host) })
+		fit, unfit := l.fit(s, staying, name)
+		if n := len(fit) + len(s.Target) - len(staying); n <= len(s.Target)/2 {
+			return "after its move, " + tooFew(n, s.Target, unfit)
 		}
 	}
+	if left = slices.Compact(slices.Sorted(slices.Values(left))); !l.canElect(s, left) {
+		return fmt.Sprintf("the voters %s would be left, and too few of them reach one another", names(left))
+	}
 	return ""
+}
+
+func tooFew(left int, voters, unfit []string) string {
+	count := fmt.Sprintf("%d of the voters %s would be left, and it needs %d", left, names(voters), len(voters)/2+1)
+	return strings.Join(append([]string{count}, unfit...), "; ")
+}
+
+// canElect reports whether one of some voters reaches enough of the others for a quorum.
+// That the present leader reaches them all does not show it.
+func (l look) canElect(s *shardReport, left []string) bool {
+	return slices.ContainsFunc(left, func(candidate string) bool {
+		wins := func(side []string) bool {
+			votes := 0
+			for _, voter := range side {
+				if slices.Contains(left, voter) && l.connected(candidate, voter) {
+					votes++
+				}
+			}
+			return len(side) == 0 || votes > len(side)/2
+		}
+		return wins(s.Voters) && wins(s.Outgoing)
+	})
 }

@@ -48,20 +48,21 @@ type app struct {
 	hosts     map[string]*cluster.Cluster
 	stop      map[string]func()
 	endpoints []string
+	network   *memory.Network
 }
 
 // start founds a cluster. Each host has an HTTP server of the test's, which wrap may change.
 func start(t *testing.T, cfg admin.Config, wrap func(http.Handler) http.Handler, names ...string) *app {
 	t.Helper()
-	a := &app{T: t, hosts: map[string]*cluster.Cluster{}, stop: map[string]func(){}}
-	network, founders := memory.NewNetwork(), map[string]string{}
+	a := &app{T: t, hosts: map[string]*cluster.Cluster{}, stop: map[string]func(){}, network: memory.NewNetwork()}
+	founders := map[string]string{}
 	for _, name := range names {
 		founders[name] = name
 	}
 	for _, name := range names {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		a.check(err)
-		peers, err := network.Listen(name)
+		peers, err := a.network.Listen(name)
 		a.check(err)
 		node := cluster.Config{
 			Host: host.Config{

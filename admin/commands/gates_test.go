@@ -6,13 +6,17 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/rafthost/raft-host/admin"
 	"github.com/rafthost/raft-host/admin/commands"
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/host"
+	"github.com/rafthost/raft-host/shard"
 )
 
 // refuses repeats a command with a short timeout until it fails with some text. It must never succeed.
@@ -65,6 +69,31 @@ func TestGatesLookAtBothSidesOfAMove(t *testing.T) {
 	a.run(0, "host b can stop", "host", "can-stop", "b", "--wait")
 	a.run(0, "", "shard", "finish", "note/held")
 	a.run(0, "whole and caught up", "wait")
+}
+
+func TestGatesSeeThatTheOtherHostsCannotReachEachOther(t *testing.T) {
+	t.Parallel()
+	a := start(t, admin.Config{}, nil, "a", "b", "c")
+	a.run(0, "whole and caught up", "wait")
+	a.network.Cut("b", "c")
+	a.network.Cut("c", "b")
+	for slices.ContainsFunc(a.hosts["b"].Hosts(), func(h cluster.HostStatus) bool { return h.Name == "c" && h.Live }) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	a.refuses("host b cannot reach c", "wait")
+	a.refuses("host a cannot stop", "host", "can-stop", "a")
+	a.network.HealAll()
+	a.run(0, "host a can stop", "host", "can-stop", "a", "--wait")
+}
+
+func TestGatesCountAShardThatTheDirectoryDoesNotList(t *testing.T) {
+	t.Parallel()
+	a := start(t, admin.Config{}, nil, "a", "b", "c")
+	h := a.hosts["b"].Host()
+	a.check(h.Create(t.Context(), host.Spec{ID: 9000, Kind: named.Name(), Voters: []shard.HostID{h.ID()}}))
+	a.run(0, "3 hosts, 3 shards", "wait")
+	a.run(1, "shard 9000: it has only 1 voter (b)", "host", "can-stop", "b", "--wait")
+	a.run(0, "host c can stop", "host", "can-stop", "c", "--wait")
 }
 
 func TestTheOnlyHostIsToldAtOnceThatItCannotStop(t *testing.T) {

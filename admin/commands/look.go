@@ -26,7 +26,9 @@ const (
 type look struct {
 	// troubles says, by name, why a host takes no requests. It is empty for one that does.
 	troubles map[string]string
-	// shards has the directory too.
+	// unreachable has, by name, the hosts that a host cannot reach.
+	unreachable map[string][]string
+	// shards has the directory too, and the shards that it does not list.
 	shards []shardReport
 	// earlier has the shards' commit indexes of a moment ago, where they had a leader.
 	earlier map[uint64]uint64
@@ -48,7 +50,7 @@ func (lr *looker) next(ctx context.Context) (look, error) {
 		<-ctx.Done() // a look in haste would blame hosts that had no time to answer
 		return look{}, ctx.Err()
 	}
-	s, err := lr.survey(ctx, nil)
+	s, err := lr.surveyFor(ctx, &rafthostv1.ListShardsRequest{IncludeUnlisted: true})
 	if err != nil {
 		return look{}, err
 	}
@@ -57,9 +59,9 @@ func (lr *looker) next(ctx context.Context) (look, error) {
 	if err != nil {
 		return look{}, err
 	}
-	l := look{troubles: map[string]string{}, shards: append(s.shards, s.directory)}
+	l := look{troubles: map[string]string{}, unreachable: map[string][]string{}, shards: append(s.shards, s.directory)}
 	for _, h := range hosts.GetHosts() {
-		l.troubles[h.GetName()] = h.GetTrouble()
+		l.troubles[h.GetName()], l.unreachable[h.GetName()] = h.GetTrouble(), h.GetUnreachable()
 	}
 	commits := map[uint64]uint64{}
 	for _, s := range l.shards {
@@ -121,6 +123,11 @@ func (l look) unfit(s *shardReport, host string) string {
 		return fmt.Sprintf("%s is behind, with a lag of %d", host, r.Lag)
 	}
 	return ""
+}
+
+// connected reports whether two hosts reach each other.
+func (l look) connected(a, b string) bool {
+	return !slices.Contains(l.unreachable[a], b) && !slices.Contains(l.unreachable[b], a)
 }
 
 // leaderless says why a shard has no leader that can commit, or nothing.

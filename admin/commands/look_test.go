@@ -18,6 +18,18 @@ func shardOn(voters, outgoing string, lags map[string]uint64) shardReport {
 	return s
 }
 
+// catchingUp returns a shard that moves to a target. Its newcomers are being sent snapshots.
+func catchingUp(voters, target string, lags map[string]uint64) shardReport {
+	s := shardOn(voters, "", lags)
+	s.Phase, s.Target = phaseCatchUp, strings.Fields(target)
+	for _, host := range s.Target {
+		if !slices.Contains(s.Voters, host) {
+			s.Learners, s.Replicas = append(s.Learners, host), append(s.Replicas, replicaReport{Host: host, Reachable: true, Copying: true})
+		}
+	}
+	return s
+}
+
 func TestWhatKeepsAHostFromStopping(t *testing.T) {
 	with := func(s shardReport, change func(*shardReport)) shardReport {
 		change(&s)
@@ -26,6 +38,7 @@ func TestWhatKeepsAHostFromStopping(t *testing.T) {
 	for name, c := range map[string]struct {
 		shard            shardReport
 		earlier          map[uint64]uint64
+		unreachable      map[string][]string
 		lasting, passing string
 	}{
 		"caught up":            {shard: shardOn("a b c", "", nil)},
@@ -45,9 +58,27 @@ func TestWhatKeepsAHostFromStopping(t *testing.T) {
 		"held at one":          {shard: with(shardOn("a b c", "a", nil), func(s *shardReport) { s.Hold = true }), lasting: "only 1 voter"},
 		"stuck":                {shard: with(shardOn("a b c", "", nil), func(s *shardReport) { s.Replicas[1].Stuck = true }), passing: "on b is stuck"},
 		"no leader":            {shard: with(shardOn("a b c", "", nil), func(s *shardReport) { s.Quorum = false }), passing: "no leader"},
+		"half of four":         {shard: shardOn("a b c stopping", "", nil), passing: "2 of the voters a,b,c,stopping would be left, and it needs 3"},
+		"unreachable":          {shard: with(shardOn("a b c", "", nil), func(s *shardReport) { s.Replicas[1].Reachable = false }), passing: "b is unreachable"},
+		"failed":               {shard: with(shardOn("a b c", "", nil), func(s *shardReport) { s.Replicas[1].Failure = "a bug" }), passing: "on b has stopped"},
+		"copying":              {shard: with(shardOn("a b c", "", nil), func(s *shardReport) { s.Replicas[1].Copying = true }), passing: "b is being sent"},
+		"outpaced":             {shard: with(shardOn("a b c", "", nil), func(s *shardReport) { s.Replicas[1].Outpaced = true }), passing: "b is behind"},
+		"may be joint again":   {shard: with(shardOn("b c d", "", nil), func(s *shardReport) { s.ConfigCommitted = false }), passing: "not yet committed"},
+
+		"a long copy":            {shard: catchingUp("a b c", "a b d", nil)},
+		"a newcomer is no voter": {shard: catchingUp("a b stopping", "a b d", nil), passing: "1 of the voters a,b,stopping"},
+		"a spare newcomer":       {shard: catchingUp("b c stopping", "a b c", nil)},
+		"a needed newcomer":      {shard: catchingUp("b c stopping", "a b stopping", nil), passing: "after its move, 1 of the voters a,b,stopping"},
+		"needed after the move":  {shard: catchingUp("a b c d stopping", "a e stopping", nil), passing: "after its move, 1 of the voters a,e,stopping"},
+		"shrinking to two":       {shard: catchingUp("a b c", "a b", nil), lasting: "only 2 voters"},
+
+		"cut off from the rest": {shard: shardOn("a b c", "", nil), unreachable: map[string][]string{"a": {"b"}}},
+		"the rest are cut":      {shard: shardOn("a b c", "", nil), unreachable: map[string][]string{"c": {"b"}}, passing: "b,c would be left, and too few"},
+		"five spare a cut":      {shard: shardOn("a b c d e", "", nil), unreachable: map[string][]string{"c": {"b"}}},
+		"the old side is cut":   {shard: shardOn("b c d", "a b e", nil), unreachable: map[string][]string{"e": {"b", "c", "d"}}, passing: "too few"},
 	} {
 		troubles := map[string]string{"a": "", "b": "", "c": "", "d": "", "e": "", "stopping": "is stopping"}
-		lasting, passing := look{troubles, []shardReport{c.shard}, c.earlier}.needs("a")
+		lasting, passing := look{troubles, c.unreachable, []shardReport{c.shard}, c.earlier}.needs("a")
 		says := func(got reasons, want string) bool {
 			return (len(got) == 0) == (want == "") && strings.Contains(got.String(), want)
 		}

@@ -81,7 +81,11 @@ type survey struct {
 }
 
 func (o operator) survey(ctx context.Context, ids []uint64) (survey, error) {
-	res, err := ask(ctx, o, clusterAPI.ListShards, &rafthostv1.ListShardsRequest{Ids: ids})
+	return o.surveyFor(ctx, &rafthostv1.ListShardsRequest{Ids: ids})
+}
+
+func (o operator) surveyFor(ctx context.Context, req *rafthostv1.ListShardsRequest) (survey, error) {
+	res, err := ask(ctx, o, clusterAPI.ListShards, req)
 	s := survey{shards: []shardReport{}, directory: reportShard(res.GetDirectory()), keysHidden: res.GetKeysHidden()}
 	s.directory.Slots = nil
 	for _, shard := range res.GetShards() {

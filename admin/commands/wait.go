@@ -19,9 +19,9 @@ func waitCommand() *cobra.Command {
 		Short: "Wait until every host is up, and every shard is whole and caught up",
 		Long: `Wait until every host is up, and every shard is whole and caught up.
 
-Each shard, and the directory, must have a leader and no move under way, and all its
-voters must be reachable and hold what was committed a moment ago. If that is not so
-by --timeout, the exit status is 1, and the message says what is missing.`,
+The hosts must reach one another. Each shard, and the directory, must have a leader and
+no move under way, and all its voters must hold what was committed a moment ago. If that
+is not so by --timeout, the exit status is 1, and the message says what is missing.`,
 		Args: cobra.NoArgs,
 	}
 	return withOperator(cmd, func(ctx context.Context, o operator, _ []string) error {
@@ -59,6 +59,11 @@ func (l look) missing() (missing reasons) {
 		if l.troubles[name] != "" {
 			missing = append(missing, cmdline.Printable("host "+name+" "+l.troubles[name]))
 		}
+		for _, peer := range l.unreachable[name] {
+			if l.troubles[peer] == "" {
+				missing = append(missing, cmdline.Printable("host "+name+" cannot reach "+peer))
+			}
+		}
 	}
 	for i := range l.shards {
 		missing.addShard(&l.shards[i], l.lacks(&l.shards[i]))
@@ -75,12 +80,12 @@ func (l look) lacks(s *shardReport) string {
 	case !s.stable():
 		return "its new members are not yet committed"
 	}
-	_, unfit := l.count(s, s.Voters, "")
+	_, unfit := l.fit(s, s.Voters, "")
 	return strings.Join(unfit, "; ")
 }
 
-// count counts the voters other than without that are reachable and caught up, and says what is wrong with the rest.
-func (l look) count(s *shardReport, voters []string, without string) (fit int, unfit []string) {
+// fit returns the voters other than without that are reachable and caught up, and says what is wrong with the rest.
+func (l look) fit(s *shardReport, voters []string, without string) (fit, unfit []string) {
 	for _, host := range voters {
 		if host == without {
 			continue
@@ -88,7 +93,7 @@ func (l look) count(s *shardReport, voters []string, without string) (fit int, u
 		if why := l.unfit(s, host); why != "" {
 			unfit = append(unfit, why)
 		} else {
-			fit++
+			fit = append(fit, host)
 		}
 	}
 	return fit, unfit

@@ -78,7 +78,11 @@ func (s *clusterService) ListShards(ctx context.Context, req *pb.ListShardsReque
 		}
 		directoryDone <- err
 	}()
-	shards, err := s.cluster.Shards(ctx)
+	list := s.cluster.Shards
+	if req.GetIncludeUnlisted() {
+		list = s.cluster.AllShards
+	}
+	shards, err := list(ctx)
 	if err := errors.Join(err, <-directoryDone); err != nil {
 		return nil, apiconv.Failure(err)
 	}
@@ -86,9 +90,10 @@ func (s *clusterService) ListShards(ctx context.Context, req *pb.ListShardsReque
 	for _, status := range shards {
 		if len(ids) == 0 || wanted(status.Range.Shard) {
 			described := names.describe(status)
-			if described.Slotted = status.Name == "" && status.Kind == s.slots.Kind; described.GetSlotted() {
+			ofSpace := status.Name == "" && status.Range.Generation > 0
+			if described.Slotted = ofSpace && status.Kind == s.slots.Kind; described.GetSlotted() {
 				described.FirstSlot, described.LastSlot = s.slots.span(status.Range.Start, status.Range.End)
-			} else if status.Name == "" {
+			} else if ofSpace {
 				described.Keys = &pb.KeyRange{Start: []byte(status.Range.Start), End: []byte(status.Range.End)}
 			}
 			res.Shards = append(res.Shards, described)

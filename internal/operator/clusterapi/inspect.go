@@ -94,6 +94,11 @@ func (s *inspectService) describeSelf(ctx context.Context, _ shard.HostID, reque
 	if err := s.self.Ready(); err != nil {
 		self.Trouble = apiconv.Text("is not ready: " + err.Error())
 	}
+	for _, h := range s.cluster.Hosts() {
+		if !h.Live && h.ID != s.cluster.Host().ID() {
+			self.Unreachable = append(self.Unreachable, apiconv.Text(h.Name))
+		}
+	}
 	if req.GetSizes() && s.self.ShardBytes != nil {
 		self.ShardBytes = s.sizes(ctx)
 	}

@@ -914,9 +914,13 @@ func (x *Replica) GetOutpaced() bool {
 type ListShardsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty means every shard.
-	Ids           []uint64 `protobuf:"varint,1,rep,packed,name=ids,proto3" json:"ids,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Ids []uint64 `protobuf:"varint,1,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	// Also list the shards that hosts run and that have no keys or name in the directory: the
+	// child of a split that is under way, and those that an application placed itself. A host
+	// of the first release ignores this.
+	IncludeUnlisted bool `protobuf:"varint,2,opt,name=include_unlisted,json=includeUnlisted,proto3" json:"include_unlisted,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ListShardsRequest) Reset() {
@@ -954,6 +958,13 @@ func (x *ListShardsRequest) GetIds() []uint64 {
 		return x.Ids
 	}
 	return nil
+}
+
+func (x *ListShardsRequest) GetIncludeUnlisted() bool {
+	if x != nil {
+		return x.IncludeUnlisted
+	}
+	return false
 }
 
 type ListShardsResponse struct {
@@ -1759,9 +1770,10 @@ const file_rafthost_v1_cluster_proto_rawDesc = "" +
 	"\fcopied_bytes\x18\x05 \x01(\x04R\vcopiedBytes\x12\x18\n" +
 	"\afailure\x18\x06 \x01(\tR\afailure\x12\x14\n" +
 	"\x05stuck\x18\a \x01(\bR\x05stuck\x12\x1a\n" +
-	"\boutpaced\x18\b \x01(\bR\boutpaced\"%\n" +
+	"\boutpaced\x18\b \x01(\bR\boutpaced\"P\n" +
 	"\x11ListShardsRequest\x12\x10\n" +
-	"\x03ids\x18\x01 \x03(\x04R\x03ids\"\x93\x01\n" +
+	"\x03ids\x18\x01 \x03(\x04R\x03ids\x12)\n" +
+	"\x10include_unlisted\x18\x02 \x01(\bR\x0fincludeUnlisted\"\x93\x01\n" +
 	"\x12ListShardsResponse\x12*\n" +
 	"\x06shards\x18\x01 \x03(\v2\x12.rafthost.v1.ShardR\x06shards\x120\n" +
 	"\tdirectory\x18\x02 \x01(\v2\x12.rafthost.v1.ShardR\tdirectory\x12\x1f\n" +

@@ -130,7 +130,9 @@ type InspectedHost struct {
 	// About how many bytes each of its replicas takes on disk, by shard, where it can tell.
 	ShardBytes map[uint64]uint64 `protobuf:"bytes,5,rep,name=shard_bytes,json=shardBytes,proto3" json:"shard_bytes,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// It has described itself, which a host of the first release cannot.
-	Described     bool `protobuf:"varint,6,opt,name=described,proto3" json:"described,omitempty"`
+	Described bool `protobuf:"varint,6,opt,name=described,proto3" json:"described,omitempty"`
+	// The names of the other hosts that it cannot reach.
+	Unreachable   []string `protobuf:"bytes,7,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -207,6 +209,13 @@ func (x *InspectedHost) GetDescribed() bool {
 	return false
 }
 
+func (x *InspectedHost) GetUnreachable() []string {
+	if x != nil {
+		return x.Unreachable
+	}
+	return nil
+}
+
 type CertificateExpiry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "api", "peer" or "peer-ca".
@@ -271,7 +280,7 @@ const file_rafthost_v1_inspect_proto_rawDesc = "" +
 	"\x14InspectHostsResponse\x12\x1f\n" +
 	"\vanswered_by\x18\x01 \x01(\tR\n" +
 	"answeredBy\x120\n" +
-	"\x05hosts\x18\x02 \x03(\v2\x1a.rafthost.v1.InspectedHostR\x05hosts\"\xce\x02\n" +
+	"\x05hosts\x18\x02 \x03(\v2\x1a.rafthost.v1.InspectedHostR\x05hosts\"\xf0\x02\n" +
 	"\rInspectedHost\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\atrouble\x18\x02 \x01(\tR\atrouble\x12!\n" +
@@ -279,7 +288,8 @@ const file_rafthost_v1_inspect_proto_rawDesc = "" +
 	"\fcertificates\x18\x04 \x03(\v2\x1e.rafthost.v1.CertificateExpiryR\fcertificates\x12K\n" +
 	"\vshard_bytes\x18\x05 \x03(\v2*.rafthost.v1.InspectedHost.ShardBytesEntryR\n" +
 	"shardBytes\x12\x1c\n" +
-	"\tdescribed\x18\x06 \x01(\bR\tdescribed\x1a=\n" +
+	"\tdescribed\x18\x06 \x01(\bR\tdescribed\x12 \n" +
+	"\vunreachable\x18\a \x03(\tR\vunreachable\x1a=\n" +
 	"\x0fShardBytesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"?\n" +
