@@ -35,6 +35,7 @@ type Source interface {
 	Overview(ctx context.Context) (*insight.Overview, error)
 	History(ctx context.Context) (*insight.History, error)
 	Why(ctx context.Context, since time.Time, over time.Duration) (explain.Report, error)
+	RecentWhy(ctx context.Context) (*explain.Report, error)
 	Trace(ctx context.Context, id trace.TraceID) (insight.Waterfall, error)
 }
 
@@ -80,6 +81,10 @@ func Handler(source Source, serving func() error) http.Handler {
 		answer(w, serving, func() (*insight.History, error) { return source.History(r.Context()) })
 	})
 	get(insight.WhyPath, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.RawQuery == "" { // as every open page asks, again and again
+			answer(w, serving, func() (*explain.Report, error) { return source.RecentWhy(r.Context()) })
+			return
+		}
 		since, err := insight.ParseSince(cmp.Or(r.URL.Query().Get("since"), insight.WhySince), time.Now())
 		if err != nil {
 			http.Error(w, "since: "+err.Error(), http.StatusBadRequest)

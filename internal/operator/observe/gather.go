@@ -34,13 +34,20 @@ type Gatherer struct {
 
 	overview   recent[insight.Overview]
 	history    recent[insight.History]
+	why        recent[explain.Report]
 	explaining turnstile
+}
+
+func newGatherer(t *Telemetry, c *cluster.Cluster, h *host.Host) *Gatherer {
+	return &Gatherer{
+		telemetry: t, cluster: c, host: h, explaining: newTurnstile(),
+		overview: newRecent[insight.Overview](recentAge), history: newRecent[insight.History](recentAge), why: newRecent[explain.Report](whyAge),
+	}
 }
 
 // Attach has a host answer its peers' gatherers, and returns its own.
 func (t *Telemetry) Attach(c *cluster.Cluster) *Gatherer {
-	g := &Gatherer{telemetry: t, cluster: c, host: c.Host(), explaining: newTurnstile()}
-	g.overview.turnstile, g.history.turnstile = newTurnstile(), newTurnstile()
+	g := newGatherer(t, c, c.Host())
 	handle(g.host, callReport, g.report)
 	handle(g.host, callSpans, func(_ context.Context, ids []trace.TraceID) (spansReply, error) {
 		return spansReply{t.spans.find(ids), time.Now()}, nil

@@ -46,6 +46,19 @@ func (g *Gatherer) Why(ctx context.Context, since time.Time, over time.Duration)
 	})
 }
 
+// RecentWhy is Why for the last [insight.WhySince], and may be a few seconds old. The result must
+// not be changed.
+func (g *Gatherer) RecentWhy(ctx context.Context) (*explain.Report, error) {
+	return g.why.get(ctx, func() (*explain.Report, error) {
+		since, err := insight.ParseSince(insight.WhySince, time.Now())
+		if err != nil {
+			return nil, err
+		}
+		report, err := g.Why(ctx, since, 0)
+		return &report, err
+	})
+}
+
 // slowTrace puts a slow request's trace together from the journals, if the ID is of one.
 func (g *Gatherer) slowTrace(ctx context.Context, id trace.TraceID) (w insight.Waterfall, err error) {
 	if !explain.IsSlowTrace(id) {
