@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
+	"os"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -71,4 +73,12 @@ func withTrace(cmd *cobra.Command, op string, run func(context.Context, *client.
 		defer c.Close()
 		return run(ctx, c, args)
 	})
+}
+
+// openInput opens the file that a command's one argument names. With none, or "-", that is standard input.
+func openInput(cmd *cobra.Command, args []string) (io.ReadCloser, error) {
+	if len(args) == 1 && args[0] != "-" {
+		return os.Open(args[0])
+	}
+	return io.NopCloser(cmd.InOrStdin()), nil
 }

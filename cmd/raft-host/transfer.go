@@ -114,15 +114,11 @@ again is safe. Of several lines with one key, the last wins.`,
 	}
 	anyExpiry := cmd.Flags().Bool("any-expiry", false, `take an "expires" as milliseconds even if it seems to be in another unit`)
 	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
-		in := cmd.InOrStdin()
-		if len(args) == 1 && args[0] != "-" {
-			f, err := os.Open(args[0])
-			if err != nil {
-				return err
-			}
-			defer f.Close()
-			in = f
+		in, err := openInput(cmd, args)
+		if err != nil {
+			return err
 		}
+		defer in.Close()
 		im := &importer{store: s, counter: cmdline.NewCounter(cmd, "importing"), room: semaphore.NewWeighted(importBytes), anyExpiry: *anyExpiry}
 		unit, texts := splitRecords(in, maxLineBytes)
 		im.run(ctx, texts)

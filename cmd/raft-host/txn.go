@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -79,15 +78,11 @@ is changed and the exit status is 1. With no conditions, the list alone will do.
 		Args: cobra.MaximumNArgs(1),
 	}
 	return withStore(cmd, func(ctx context.Context, s *client.Client, args []string) error {
-		in := cmd.InOrStdin()
-		if len(args) == 1 && args[0] != "-" {
-			f, err := os.Open(args[0])
-			if err != nil {
-				return err
-			}
-			defer f.Close()
-			in = f
+		in, err := openInput(cmd, args)
+		if err != nil {
+			return err
 		}
+		defer in.Close()
 		text, err := readTxn(in)
 		if err != nil {
 			return err

@@ -93,42 +93,13 @@ func (l *link) ask(ctx context.Context, call *pb.Call, bytes int, attemptTimeout
 // run carries calls until the stream breaks or heard, which sees every
 // response first, returns an error.
 func (l *link) run(ctx context.Context, c *connect.Client, heard func(*pb.PipelineResponse) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	greeting := time.AfterFunc(greetingTimeout, cancel)
-	defer greeting.Stop()
-	stream, err := rafthostv1connect.NewKVServiceClient(c).Pipeline(ctx)
-	if err != nil {
-		return err
-	}
-	var sender sync.WaitGroup
-	defer func() {
-		cancel()
-		sender.Wait()
-		_ = stream.Close() // it is already broken
-	}()
-	sender.Go(func() {
-		// When sending fails, so does receiving, and with the better error.
-		for err := stream.SendHeaders(); err == nil; {
-			select {
-			case <-l.wake:
-				err = l.flush(stream)
-			case <-ctx.Done():
-				return
-			}
-		}
-	})
-	for {
-		res, err := stream.Receive()
+	return runStream(ctx, rafthostv1connect.NewKVServiceClient(c).Pipeline, l.wake, l.flush, func(res *pb.PipelineResponse) error {
+		err := heard(res)
 		if err == nil {
-			greeting.Stop()
-			err = heard(res)
+			l.deliver(res.GetReplies())
 		}
-		if err != nil {
-			return err
-		}
-		l.deliver(res.GetReplies())
-	}
+		return err
+	})
 }
 
 func (l *link) flush(stream rafthostv1connect.KVServicePipelineClientStream) error {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"connectrpc.com/connect/v2"
 
@@ -117,36 +116,19 @@ func (l *watchLink) end(in *inbox, err error) {
 }
 
 func (l *watchLink) run(ctx context.Context, c *connect.Client) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	greeting := time.AfterFunc(greetingTimeout, cancel)
-	defer greeting.Stop()
-	stream, err := rafthostv1connect.NewWatchServiceClient(c).WatchMany(ctx)
-	if err != nil {
-		return err
-	}
-	var sender sync.WaitGroup
-	defer func() {
-		cancel()
-		sender.Wait()
-		_ = stream.Close() // it is already broken
-	}()
-	sender.Go(func() {
-		// When sending fails, so does receiving, and with the better error.
-		for err := stream.SendHeaders(); err == nil && l.wake.Wait(ctx); {
-			for req := l.nextRequest(); req != nil && err == nil; req = l.nextRequest() {
-				err = stream.Send(req)
-			}
-		}
+	return runStream(ctx, rafthostv1connect.NewWatchServiceClient(c).WatchMany, l.wake, l.flush, func(res *pb.WatchManyResponse) error {
+		l.deliver(res.GetUpdates())
+		return nil
 	})
-	for {
-		res, err := stream.Receive()
-		if err != nil {
+}
+
+func (l *watchLink) flush(stream rafthostv1connect.WatchServiceWatchManyClientStream) error {
+	for req := l.nextRequest(); req != nil; req = l.nextRequest() {
+		if err := stream.Send(req); err != nil {
 			return err
 		}
-		greeting.Stop()
-		l.deliver(res.GetUpdates())
 	}
+	return nil
 }
 
 // nextRequest holds the cancellations back until the watches that they name have been started.
