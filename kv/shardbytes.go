@@ -9,6 +9,9 @@ func (db *DB) ShardBytes(id shard.ID) (bytes uint64, known bool) {
 	if !held {
 		return 0, false
 	}
-	bytes, err := db.disk.DiskBytes(dataRegion(slots.first, slots.last).KeyRange)
+	err := db.disk.WhileOpen(func() (err error) {
+		bytes, err = db.disk.DiskBytes(dataRegion(slots.first, slots.last).KeyRange)
+		return err
+	})
 	return bytes, err == nil
 }

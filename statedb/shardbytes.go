@@ -8,14 +8,17 @@ import (
 // ShardBytes returns about how many bytes this host's replica of a shard takes on disk, if the
 // database has one. That includes deleted data until it is compacted, and leaves out the latest writes.
 func (db *DB) ShardBytes(id shard.ID) (bytes uint64, known bool) {
-	l := location{prefix: string(shardKey(prefixOwn, id))}
-	if h := db.owners.of(id); h != nil {
-		l = location{string(spaceKey(h.kind)), h.extent}
-	} else if _, found, err := readRecord(db.disk.Pebble, id); !found || err != nil {
-		return 0, false
-	}
-	bytes, err := db.diskBytes(l)
-	return bytes, err == nil
+	err := db.disk.WhileOpen(func() (err error) {
+		l := location{prefix: string(shardKey(prefixOwn, id))}
+		if h := db.owners.of(id); h != nil {
+			l, known = location{string(spaceKey(h.kind)), h.extent}, true
+		} else if _, known, err = readRecord(db.disk.Pebble, id); !known || err != nil {
+			return err
+		}
+		bytes, err = db.diskBytes(l)
+		return err
+	})
+	return bytes, known && err == nil
 }
 
 func (db *DB) diskBytes(l location) (size uint64, _ error) {

@@ -26,4 +26,10 @@ func TestShardBytesCountsOnlyTheShardsOwnValues(t *testing.T) {
 	if _, known := db.ShardBytes(8); known {
 		t.Error("a shard that is not here has a size")
 	}
+	must(t, db.Close())
+	for id := range sizes {
+		if _, known := db.ShardBytes(id); known {
+			t.Errorf("shard %d has a size after the database is closed", id)
+		}
+	}
 }

@@ -67,6 +67,9 @@ type DB struct {
 	failure  error
 
 	closeOnce sync.Once
+	// open is held for reading by WhileOpen, and guards closed.
+	open   sync.RWMutex
+	closed bool
 }
 
 // Open opens or creates the database in a folder.
@@ -172,6 +175,18 @@ func (db *DB) Fail(err error) {
 	})
 }
 
+// WhileOpen calls read unless the database is closed, and keeps it open meanwhile. It is for reads
+// that no replica makes, and that closing the host therefore does not end. Pebble panics on a
+// read after it is closed. Calls must not be nested.
+func (db *DB) WhileOpen(read func() error) error {
+	db.open.RLock()
+	defer db.open.RUnlock()
+	if db.closed {
+		return fmt.Errorf("the %s is closed", db.name)
+	}
+	return read()
+}
+
 // Close flushes and closes the database.
 func (db *DB) Close() error { return db.closeAfter(db.Flush) }
 
@@ -180,6 +195,9 @@ func (db *DB) Abandon() error { return db.closeAfter(db.Err) }
 
 func (db *DB) closeAfter(last func() error) (err error) {
 	db.closeOnce.Do(func() {
+		db.open.Lock()
+		db.closed = true
+		db.open.Unlock()
 		db.meters.close()
 		db.compactor.stop()
 		err = errors.Join(last(), db.Pebble.Close())

@@ -6,22 +6,20 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 )
 
 // meters is what a database keeps for its metrics.
 type meters struct {
-	// mu guards the stalls. Pebble reports stalls under its own lock, so
+	// mu guards the rest. Pebble reports stalls under its own lock, so
 	// mu is never held across a call into Pebble.
 	mu         sync.Mutex
 	stalls     int64
 	stalled    time.Duration
 	stallBegan time.Time // zero unless writes are stalled now
 
-	// open guards the rest, and is held while metrics are collected.
-	open          sync.Mutex
-	closed        bool
 	registrations []metric.Registration
 }
 
@@ -52,10 +50,9 @@ func (m *meters) readStalls() (count int64, total time.Duration) {
 }
 
 func (m *meters) close() {
-	m.open.Lock()
-	m.closed = true
+	m.mu.Lock()
 	registrations := m.registrations
-	m.open.Unlock()
+	m.mu.Unlock()
 	for _, r := range registrations {
 		_ = r.Unregister() // the callback does nothing from now on
 	}
@@ -97,15 +94,13 @@ func (db *DB) Meter(provider metric.MeterProvider) error {
 		return metric.WithAttributes(attribute.String(key, value))
 	}
 	registration, err := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		db.meters.open.Lock()
-		defer db.meters.open.Unlock()
-		if db.meters.closed {
-			return nil
+		var m *pebble.Metrics
+		if db.WhileOpen(func() error { m = db.Pebble.Metrics(); return nil }) != nil {
+			return nil // a closed database has no metrics
 		}
 		count, total := db.meters.readStalls()
 		o.ObserveFloat64(stalls, float64(count))
 		o.ObserveFloat64(stalled, total.Seconds())
-		m := db.Pebble.Metrics()
 		o.ObserveInt64(size, int64(m.DiskSpaceUsage()))
 		o.ObserveInt64(memory, int64(m.MemTable.Size))
 		o.ObserveInt64(debt, int64(m.Compact.EstimatedDebt))
@@ -121,8 +116,8 @@ func (db *DB) Meter(provider metric.MeterProvider) error {
 		return nil
 	}, all...)
 	if err == nil {
-		db.meters.open.Lock()
-		defer db.meters.open.Unlock()
+		db.meters.mu.Lock()
+		defer db.meters.mu.Unlock()
 		db.meters.registrations = append(db.meters.registrations, registration)
 	}
 	return err
