@@ -59,6 +59,9 @@ type ForcePlan struct {
 // newer replica, so Force refuses unless it is named as lost too. It also refuses a shard
 // that still has a quorum. Both refusals are a [shard.ErrInvalidChange].
 //
+// The indexes and the numbers of lost commands are given out again, and so is any version or
+// fencing token that was made from them. Terms are not.
+//
 // After a [shard.ErrOutcomeUnknown], call it again. It needs level 2.
 func (s Shard) Force(ctx context.Context, o ForceOptions) (ForcePlan, error) {
 	if err := s.checkHosts(ctx, o.Lost...); err != nil {

@@ -42,8 +42,8 @@ type Command struct {
 	Index uint64
 	// Number is unique in the shard, and above that of every earlier command, so it
 	// can be a version or a fencing token. It is the same on every replica, is never
-	// zero, and has gaps. A split's child goes on from its parent's numbers.
-	//
+	// zero, and has gaps. A split's child goes on from its parent's numbers. Only when
+	// writes are lost with a quorum, as when a shard is forced, do their numbers recur.
 	// It is left out when a Command is encoded, so store it in a field of your own.
 	Number uint64 `codec:"-" json:"-"`
 	// Time is the leader's clock when it accepted the command. It is the same

@@ -182,7 +182,7 @@ func TestForceBringsBackAShardWithoutAQuorum(t *testing.T) {
 	a.run(1, "no such shard", "shard", "force", "77", "--accept-data-loss")
 	a.stop["b"]()
 	a.stop["c"]()
-	a.run(1, "Hosts that can never rejoin: b,c", "shard", "force", id)
+	a.run(1, "fencing tokens of lost writes will be given out again.\nVoters afterwards: a\nHosts that can never rejoin: b,c", "shard", "force", id)
 	if n := len(a.hosts["a"].Hosts()); n != 3 {
 		t.Fatalf("a plan left %d hosts", n)
 	}

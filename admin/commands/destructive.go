@@ -57,6 +57,7 @@ func shardForceCommand() *cobra.Command {
 		Long: `Go on with a shard's surviving replicas, after its quorum is lost for good.
 
 Writes that the survivors did not get are lost, even if they were acknowledged.
+Their versions and fencing tokens are given out again.
 Every host that does not answer is removed from the cluster, and can never rejoin.
 Without --accept-data-loss the command prints its plan and exits with 1.`,
 		Args: cobra.MaximumNArgs(1),
@@ -176,6 +177,7 @@ func printForcePlan(w io.Writer, plan *rafthostv1.ForceShardResponse) {
 	if plan.GetCommitIndex() < plan.GetLastIndex() {
 		fmt.Fprintf(w, "Its entries after index %d take effect, although their callers may have seen an error.\n", plan.GetCommitIndex())
 	}
+	fmt.Fprintln(w, "The versions and fencing tokens of lost writes will be given out again.")
 	list := func(title string, hosts []string) {
 		if len(hosts) > 0 {
 			fmt.Fprintf(w, "%s: %s\n", title, cmdline.Printable(names(hosts)))

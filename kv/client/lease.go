@@ -118,6 +118,8 @@ func (l *Lease) Key() []byte { return l.key }
 // Token returns the fencing token, which is the key's version. It stays the same for as long as the
 // lease lasts, and each later holder of the same lock or leadership has a higher one. Give it to an
 // outside resource with each request, and have that refuse one below the highest that it has seen.
+//
+// Forcing a shard that has lost its quorum breaks that rule: the tokens of lost writes are given out again.
 func (l *Lease) Token() uint64 { return l.version }
 
 // Guard returns a guard that lets a transaction run only while the lease is held.
