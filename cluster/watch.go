@@ -13,39 +13,31 @@ import (
 )
 
 // FeedHeads returns, in key order, the ends of the histories of the shards that own some keys, as
-// [host.Shard.FeedHead] does. Together they cover those keys, even during a split. Each comes with
-// the range that its shard had then.
-func (k *Keys) FeedHeads(ctx context.Context, keys feed.Range) ([]feed.Head, []router.Range, error) {
-	type part struct {
-		head feed.Head
-		keys router.Range
-	}
-	parts, err := gather(ctx, k, keys.From, keys.End, func(ctx context.Context, s host.Shard, to router.Target) (part, error) {
+// [host.Shard.FeedHead] does. Together they cover those keys, even during a split.
+func (k *Keys) FeedHeads(ctx context.Context, keys feed.Range) ([]feed.Head, error) {
+	return gather(ctx, k, keys.Start, keys.End, func(ctx context.Context, s host.Shard, to router.Target) (feed.Head, error) {
 		head, err := s.FeedHead(ctx)
 		if err == nil && head.State.Generation > to.Generation {
 			err = router.ErrWrongRange
 		}
-		return part{head, to.Range}, err
+		return head, err
 	})
-	heads, ranges := make([]feed.Head, len(parts)), make([]router.Range, len(parts))
-	for i, p := range parts {
-		heads[i], ranges[i] = p.head, p.keys
-	}
-	return heads, ranges, err
 }
 
 // Watch follows the events of a range of keys across shards and through splits, from o.After or
 // else from now. The context bounds only this call. The watcher must be closed.
+//
+// A cursor of other keys, of another space or of a watch of one shard is a [feed.ErrBadCursor].
 func (k *Keys) Watch(ctx context.Context, o feed.Options) (feed.Watcher, error) {
 	h, keys := k.cluster.host, o.Routed()
-	if keys.End != "" && keys.End <= keys.From {
-		return nil, fmt.Errorf("there are no keys to watch from %q up to %q", keys.From, keys.End)
+	if keys.End != "" && keys.End <= keys.Start {
+		return nil, fmt.Errorf("there are no keys to watch from %q up to %q", keys.Start, keys.End)
 	}
 	if err := k.ready(ctx); err != nil {
 		return nil, err
 	}
-	if len(o.After.Places) == 0 {
-		heads, _, err := k.FeedHeads(ctx, keys)
+	if o.Space = k.kind; len(o.After.Places) == 0 {
+		heads, err := k.FeedHeads(ctx, keys)
 		if err != nil {
 			return nil, err
 		}
@@ -54,19 +46,7 @@ func (k *Keys) Watch(ctx context.Context, o feed.Options) (feed.Watcher, error) 
 			o.After.Set(head.Place)
 		}
 	}
-	if other := k.otherSpaceWith(o.After.Places[0].Shard); other != "" && o.After.Cluster == h.ClusterID() {
-		return nil, fmt.Errorf("%w: it is of the key space %q", feed.ErrBadCursor, other)
-	}
 	return h.Watch(ctx, o)
-}
-
-func (k *Keys) otherSpaceWith(id shard.ID) (kind string) {
-	for kind, space := range k.cluster.spaces {
-		if m := space.Map(); space != k && m != nil && slices.ContainsFunc(m.Ranges("", ""), func(r router.Range) bool { return r.Shard == id }) {
-			return kind
-		}
-	}
-	return ""
 }
 
 // Watch follows the events of the shard that has a name, as [host.Shard.Watch] does, or returns

@@ -3,6 +3,7 @@ package feed
 import (
 	"errors"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -53,5 +54,26 @@ func TestAnyPositionGetsAnAnswer(t *testing.T) {
 		if err != nil || malformed != nil || !inside && !page.Lost || page.End.Offset > max(head, offset) {
 			t.Fatalf("offset %d gives %+v, %v, %v", offset, page, err, malformed)
 		}
+	}
+}
+
+// Callers store cursors. The text was put together from the description in docs/formats.md.
+func TestACursorKeepsItsText(t *testing.T) {
+	c := (&Options{Space: "prices", Keys: Prefix("a")}).NewCursor(7)
+	c.Set(Place{3, Position{4, 5}})
+	if got, want := c.String(), "AQcAAAAAAAAAG3wIxQEDBAUAAAC6yQ0q"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestAHistoryOfALaterFormatIsRefusedByName(t *testing.T) {
+	var h History
+	data, _ := h.MarshalBinary()
+	if err := h.UnmarshalBinary(data); err != nil {
+		t.Fatal(err)
+	}
+	data[1]++ // it follows the generation
+	if err := h.UnmarshalBinary(data); err == nil || !strings.Contains(err.Error(), "format 2") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -51,13 +51,13 @@ func (h *History) save() {
 	}
 }
 
-// ApplyFeed is for the host.
+// ApplyFeed implements [shard.Feed].
 func (h *History) ApplyFeed(command []byte, at shard.Stamp) (ok bool, err error) {
 	defer h.save()
 	return h.log.Apply(command, at), nil
 }
 
-// QueryFeed is for the host.
+// QueryFeed implements [shard.Feed].
 func (h *History) QueryFeed(query []byte) ([]byte, error) {
 	oldest, _ := h.log.Bounds()
 	return h.log.Query(query, State{Generation: h.generation}, func(b []byte, from, to uint64) ([]byte, error) {
@@ -65,7 +65,7 @@ func (h *History) QueryFeed(query []byte) ([]byte, error) {
 	})
 }
 
-// TakeFeed is for the host.
+// TakeFeed implements [shard.Feed].
 func (h *History) TakeFeed(wanted bool) []byte {
 	return h.log.Take(wanted, State{Generation: h.generation})
 }
@@ -80,7 +80,9 @@ func (h *History) UnmarshalBinary(data []byte) error {
 	generation, n := binary.Uvarint(data)
 	var log Log
 	rest, err := log.Decode(data[max(n, 0):])
-	if oldest, head := log.Bounds(); err != nil || n <= 0 || head-oldest != uint64(len(rest)) {
+	if err != nil {
+		return err
+	} else if oldest, head := log.Bounds(); n <= 0 || head-oldest != uint64(len(rest)) {
 		return errors.New("not an encoded feed.History")
 	}
 	*h = History{log: log, generation: generation}

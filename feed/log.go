@@ -18,6 +18,8 @@ const (
 	// maxLimitBytes keeps those sums in range.
 	maxLimitBytes = 1 << 50
 	pooledBytes   = 256 << 10
+	// logFormat begins an encoded log, and is also the format of the history's bytes.
+	logFormat = 1
 )
 
 // buffers hold the events of one turn, so that a shard keeps none between its turns.
@@ -49,8 +51,6 @@ type Log struct {
 type State struct {
 	// Generation is that of the range of keys that it owns, if it is in a key space.
 	Generation uint64
-	// Version is any number of its own.
-	Version uint64
 }
 
 // Recording reports whether events are kept. While they are not, it is cheaper not to make them.
@@ -73,7 +73,8 @@ func mix(a, b uint64) uint32 {
 	return uint32((h ^ h>>33) * 0xc4ceb9fe1a85ec53 >> 32)
 }
 
-// Apply is [shard.Feed.ApplyFeed].
+// Apply implements [shard.Feed.ApplyFeed]: it reports whether a command is the host's own, and if
+// so starts or renews the recording.
 func (l *Log) Apply(command []byte, at shard.Stamp) (ok bool) {
 	limit := feedfmt.DecodeRecordCommand(command)
 	if limit == 0 {
@@ -99,7 +100,8 @@ func (l *Log) Stop() {
 	}
 }
 
-// Emit records an event about a key. Its value is head and tail together.
+// Emit records an event about a key. Its value is head followed by tail, which spares a caller
+// that puts a header before a value from copying it. Either may be nil.
 func (l *Log) Emit(at shard.Stamp, key, head, tail []byte) {
 	l.add(feedfmt.Keyed, key, head, tail, checkOf(at))
 }
@@ -153,7 +155,8 @@ func (l *Log) Unsaved() []byte {
 // UnsavedBytes returns the size of what Unsaved would return.
 func (l *Log) UnsavedBytes() int { return len(l.fresh) - l.saved }
 
-// Take is [shard.Feed.TakeFeed].
+// Take implements [shard.Feed.TakeFeed]: it returns, if it is wanted, what the history has gained
+// since the last call. Store what [Log.Unsaved] has before you call it.
 func (l *Log) Take(wanted bool, state State) (page []byte) {
 	if wanted && (len(l.fresh) > 0 || l.interrupted) {
 		p := feedfmt.Page{Status: l.status(state), Lost: l.interrupted}
@@ -171,20 +174,27 @@ func (l *Log) Take(wanted bool, state State) (page []byte) {
 }
 
 func (l *Log) status(state State) feedfmt.Status {
-	return feedfmt.Status{Head: l.head, Limit: l.limit, Renewed: l.renewed, Generation: state.Generation, Version: state.Version}
+	return feedfmt.Status{Head: l.head, Limit: l.limit, Renewed: l.renewed, Generation: state.Generation}
 }
 
 // Append appends the encoded log, which is the same on every replica.
 func (l *Log) Append(b []byte) []byte {
+	b = append(b, logFormat)
 	for _, n := range [...]uint64{l.limit, l.oldest, l.renewed, l.head.Offset, uint64(l.head.Check)} {
 		b = binary.AppendUvarint(b, n)
 	}
 	return b
 }
 
-// Decode replaces the log by the one that data begins with, and returns the rest of data.
+// Decode replaces the log by the one that data begins with, and returns the rest of data. It
+// refuses the format of a later release.
 func (l *Log) Decode(data []byte) (rest []byte, err error) {
 	c := cursor.New(data)
+	if format := c.Uint(); format > logFormat {
+		return nil, fmt.Errorf("a history of events has format %d, and this release reads %d", format, logFormat)
+	} else if format == 0 {
+		c.Fail(cursor.ErrMalformed)
+	}
 	*l = Log{limit: c.Uint(), oldest: c.Uint(), renewed: c.Uint(), head: feedfmt.Position{Offset: c.Uint(), Check: uint32(c.Uint())}}
 	if c.Err() != nil || max(l.oldest, l.renewed) > l.head.Offset || l.limit > maxLimitBytes {
 		*l = Log{}

@@ -19,7 +19,7 @@ const (
 // A ReadFunc appends a history's stored bytes between two offsets to b.
 type ReadFunc func(b []byte, from, to uint64) ([]byte, error)
 
-// Query is [shard.Feed.QueryFeed].
+// Query implements [shard.Feed.QueryFeed]: it answers the host's query from the stored bytes.
 func (l *Log) Query(query []byte, state State, read ReadFunc) ([]byte, error) {
 	q, err := feedfmt.DecodeQuery(query)
 	if err != nil {

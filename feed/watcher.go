@@ -2,10 +2,11 @@ package feed
 
 import (
 	"context"
-	"fmt"
+	"encoding/binary"
 	"hash/crc32"
 	"iter"
 
+	"github.com/rafthost/raft-host/internal/base/feedfmt"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -36,8 +37,8 @@ type Batch struct {
 	CaughtUp bool
 }
 
-// A Range is the keys from From up to but not including End. An empty End is no bound.
-type Range struct{ From, End string }
+// A Range is the keys from Start up to End, which it leaves out. An empty End is no bound.
+type Range struct{ Start, End string }
 
 // Key returns the range of one key.
 func Key(key string) Range { return Range{key, key + "\x00"} }
@@ -49,7 +50,7 @@ func Prefix(prefix string) Range {
 			return Range{prefix, string(end)}
 		}
 	}
-	return Range{From: prefix}
+	return Range{Start: prefix}
 }
 
 // Options say what to watch. The zero value is every event from now on.
@@ -57,8 +58,11 @@ type Options struct {
 	// Keys leaves out the events about other keys.
 	Keys Range
 	// Routes, unless nil, is the keys by which the shards are found, in a key space whose events
-	// have keys of another sort. The default is Keys.
+	// have keys of another sort, as when it is divided by hashes of those. The default is Keys.
 	Routes *Range
+	// Space is the kind of the key space that is watched, or empty for one shard. The Watch methods
+	// of shards, names and key spaces set it, so only a caller of [Options.NewCursor] needs to.
+	Space string
 	// After, unless it is the zero Cursor, is where an earlier watch of the same keys had come to.
 	After Cursor
 	// Wake, unless nil, is called whenever [Watcher.Poll] may have something new, so that one
@@ -74,9 +78,15 @@ func (o *Options) Routed() Range {
 	return o.Keys
 }
 
-// NewCursor returns a cursor with no places, for a watch with these options in a cluster.
+// NewCursor returns a cursor with no places, for a watch with these options in a cluster. It is for
+// a caller that finds the places by itself, such as those of a state that it has read.
 func (o *Options) NewCursor(cluster uint64) Cursor {
-	return Cursor{Cluster: cluster, Scope: crc32.ChecksumIEEE(fmt.Appendf(nil, "%q%q", o.Keys, o.Routed()))}
+	// Callers store cursors, so what is hashed can never change.
+	var scope []byte
+	for _, part := range [...]string{o.Space, o.Keys.Start, o.Keys.End, o.Routed().Start, o.Routed().End} {
+		scope = append(binary.AppendUvarint(scope, uint64(len(part))), part...)
+	}
+	return Cursor{Cluster: cluster, Scope: crc32.ChecksumIEEE(scope)}
 }
 
 // A Head is the end of a shard's history at some instant.
@@ -93,7 +103,11 @@ type Head struct {
 // An error ends it, unless that is only the end of a call's context. After any error but
 // [ErrCursorLost], a new watcher can go on from its cursor, on this host or another. When a shard
 // has no quorum within this host's reach, the error comes in about five election timeouts.
+//
+// Later releases may add methods, so a Watcher of your own must embed one.
 type Watcher interface {
+	feedfmt.Sealed
+
 	// Events yields each event once, those of a key in order and those of a command together.
 	// An error is the last thing that it yields.
 	Events(ctx context.Context) iter.Seq2[Event, error]

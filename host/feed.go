@@ -64,14 +64,14 @@ func (s Shard) FeedHead(ctx context.Context) (feed.Head, error) {
 // Watch follows the events of the shard, and of any that are split off it, from o.After or else
 // from now. The context bounds only this call. The watcher must be closed.
 func (s Shard) Watch(ctx context.Context, o feed.Options) (feed.Watcher, error) {
-	if len(o.After.Places) == 0 {
+	if o.Space = ""; len(o.After.Places) == 0 {
 		head, err := s.FeedHead(ctx)
 		if err != nil {
 			return nil, err
 		}
 		o.After = o.NewCursor(s.host.ClusterID())
 		o.After.Set(head.Place)
-	} else if o.After.Cluster == s.host.ClusterID() && !slices.ContainsFunc(o.After.Places, func(p feed.Place) bool { return p.Shard == s.id }) && o.Routed().From == "" {
+	} else if o.After.Cluster == s.host.ClusterID() && !slices.ContainsFunc(o.After.Places, func(p feed.Place) bool { return p.Shard == s.id }) && o.Routed().Start == "" {
 		// A split takes a shard's last keys, so a watch from the first key never leaves the shard.
 		return nil, fmt.Errorf("%w: it is not of shard %d", feed.ErrBadCursor, s.id)
 	}
@@ -81,6 +81,9 @@ func (s Shard) Watch(ctx context.Context, o feed.Options) (feed.Watcher, error) 
 // Watch follows the events of the shards that o.After names, and of any that are split off them.
 // It fails with a [feed.ErrCursorLost] unless they all still have what came after the cursor. The
 // context bounds only this call. The watcher must be closed.
+//
+// It is for a caller that finds the shards of a key space by itself, as package cluster does.
+// Others use [Shard.Watch].
 func (h *Host) Watch(ctx context.Context, o feed.Options) (feed.Watcher, error) {
 	if err := h.checkFeedLevel(ctx); err != nil {
 		return nil, err
@@ -91,7 +94,16 @@ func (h *Host) Watch(ctx context.Context, o feed.Options) (feed.Watcher, error) 
 	case o.After.Cluster != want.Cluster:
 		return nil, fmt.Errorf("%w: it is from another cluster, or from before this one was restored or recovered", feed.ErrCursorLost)
 	case o.After.Scope != want.Scope:
-		return nil, fmt.Errorf("%w: it is from a watch of other keys", feed.ErrBadCursor)
+		return nil, otherScope(o)
 	}
 	return h.feeds.Watch(ctx, o)
+}
+
+// otherScope says, as far as a hash can, how a cursor differs from those of a watch.
+func otherScope(o feed.Options) error {
+	space := o.Space
+	if o.Space = ""; space != "" && o.NewCursor(0).Scope == o.After.Scope {
+		return fmt.Errorf("%w: it is from a watch of one shard, and not of the key space %q", feed.ErrBadCursor, space)
+	}
+	return fmt.Errorf("%w: it is from a watch of other keys, or of another key space", feed.ErrBadCursor)
 }

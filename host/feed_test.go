@@ -231,14 +231,14 @@ func TestLostPushIsMadeUpFor(t *testing.T) {
 
 func TestHistoryInMemoryIsSplit(t *testing.T) {
 	withFeed(t, 0, func(f feedFixture) {
-		w := f.watch("e", feed.Options{Keys: feed.Range{From: "m"}})
+		w := f.watch("e", feed.Options{Keys: feed.Range{Start: "m"}})
 		start := w.Cursor()
 		f.write("a", "x1")
 		f.must(f.Host("a").Shard(1).Split(f.t.Context(), 2, []byte("k")))
 		_, err := host.Bind(newsletterKind, f.Host("a").Shard(2)).Write(f.t.Context(), "x2")
 		f.must(err)
 		f.expect(w, "x1", "x2")
-		f.expect(f.watch("f", feed.Options{Keys: feed.Range{From: "m"}, After: start}), "x1", "x2")
+		f.expect(f.watch("f", feed.Options{Keys: feed.Range{Start: "m"}, After: start}), "x1", "x2")
 		if places := w.Cursor().Places; len(places) != 1 || places[0].Shard != 2 {
 			f.t.Fatalf("the watcher follows %v", places)
 		}

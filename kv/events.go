@@ -108,7 +108,7 @@ func (m *machine) ApplyFeed(command []byte, at shard.Stamp) (bool, error) {
 }
 
 func (m *machine) feedState() feed.State {
-	return feed.State{Generation: m.generation, Version: m.version}
+	return feed.State{Generation: m.generation}
 }
 
 func (m *machine) QueryFeed(query []byte) ([]byte, error) {

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/rafthost/raft-host/feed"
+	"github.com/rafthost/raft-host/internal/client/watchcursor"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -21,7 +22,7 @@ type Watch struct {
 	store   *Store
 	request ops.WatchRequest
 	options feed.Options
-	cursor  ops.WatchCursor
+	cursor  watchcursor.Tracker
 
 	// listing is nil once the present keys are listed, and watcher is nil until then.
 	listing *initialKeys
@@ -43,12 +44,12 @@ type initialKeys struct {
 // Watch starts a watch, which gets every change that commits after it returns. The context bounds
 // only this call. The cluster must be at level 2, or the error is [shard.ErrNeedsUpgrade].
 func (s *Store) Watch(ctx context.Context, request ops.WatchRequest) (*Watch, error) {
-	return s.WatchWith(ctx, request, nil)
+	return s.WatchWithWake(ctx, request, nil)
 }
 
-// WatchWith is Watch for a server that serves many from one goroutine. Wake is that of
-// [feed.Options].
-func (s *Store) WatchWith(ctx context.Context, request ops.WatchRequest, wake func()) (_ *Watch, err error) {
+// WatchWithWake is Watch for a server that serves many from one goroutine. It calls wake whenever
+// [Watch.Poll] may have something new. That function must not wait, or call the watch.
+func (s *Store) WatchWithWake(ctx context.Context, request ops.WatchRequest, wake func()) (_ *Watch, err error) {
 	if len(request.Key) > ops.MaxKeyBytes {
 		return nil, ops.ErrKeyTooLarge
 	}
@@ -75,20 +76,20 @@ func (s *Store) WatchWith(ctx context.Context, request ops.WatchRequest, wake fu
 }
 
 func feedOptions(r *ops.WatchRequest) feed.Options {
-	o := feed.Options{Keys: feed.Prefix(string(r.Key)), Routes: &feed.Range{From: ops.SlotKey(0), End: ops.SlotKey(ops.Slots)}}
+	o := feed.Options{Space: Kind, Keys: feed.Prefix(string(r.Key)), Routes: &feed.Range{Start: ops.SlotKey(0), End: ops.SlotKey(ops.Slots)}}
 	if r.Exact {
 		o.Keys = feed.Key(string(r.Key))
 	}
 	if r.Exact || ops.Tag(r.Key) != nil {
 		slot := ops.Slot(r.Key)
-		o.Routes = &feed.Range{From: ops.SlotKey(slot), End: ops.SlotKey(slot + 1)}
+		o.Routes = &feed.Range{Start: ops.SlotKey(slot), End: ops.SlotKey(slot + 1)}
 	}
 	return o
 }
 
 // begin makes the cursor of the present.
 func (w *Watch) begin(ctx context.Context) error {
-	heads, _, err := w.store.keys.FeedHeads(ctx, *w.options.Routes)
+	heads, err := w.store.keys.FeedHeads(ctx, *w.options.Routes)
 	if err != nil {
 		return err
 	}
@@ -106,7 +107,7 @@ func (w *Watch) begin(ctx context.Context) error {
 func (w *Watch) beginInitial(ctx context.Context) error {
 	var mu sync.Mutex
 	var all []progress
-	first, last := ops.SlotSpan(w.options.Routes.From, w.options.Routes.End)
+	first, last := ops.SlotSpan(w.options.Routes.Start, w.options.Routes.End)
 	err := w.store.each(ctx, span{first: first, last: last}, func(ctx context.Context, id shard.ID, slots span) error {
 		p, head, err := w.store.progressOf(ctx, id, slots, false)
 		if err == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,7 +19,7 @@ func TestEventsOfARangeOutlastSplitsMovesAndPowerCuts(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 		defer cancel()
 		c, nodes := startNodes(t, 1, bank{})
-		o := feed.Options{Keys: feed.Range{From: "d", End: "p"}}
+		o := feed.Options{Keys: feed.Range{Start: "d", End: "p"}}
 		w, err := nodes["b"].Keys("accounts").Watch(ctx, o)
 		check(t, err)
 		o.After = w.Cursor()
@@ -73,5 +74,33 @@ func TestEventsOfARangeOutlastSplitsMovesAndPowerCuts(t *testing.T) {
 		w, err = nodes["e"].Keys("accounts").Watch(ctx, o)
 		check(t, err)
 		expect(w)
+	})
+}
+
+// The cursor of one shard would have a watch of the key space leave out the other shards, silently.
+func TestCursorsOfAShardAndOfItsKeySpaceAreNotMixedUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+		defer cancel()
+		c, nodes := startNodes(t, 1, bank{})
+		keys := nodes["a"].Keys("accounts")
+		id, err := keys.Split(ctx, "m")
+		check(t, err)
+		one := c.Host("a").Shard(id)
+		cursorOf := func(w feed.Watcher, err error) feed.Options {
+			t.Helper()
+			check(t, err)
+			defer w.Close()
+			return feed.Options{After: w.Cursor()}
+		}
+		ofShard, ofSpace := cursorOf(one.Watch(ctx, feed.Options{})), cursorOf(keys.Watch(ctx, feed.Options{}))
+		cursorOf(one.Watch(ctx, ofShard))
+		cursorOf(keys.Watch(ctx, ofSpace))
+		if _, err := keys.Watch(ctx, ofShard); !errors.Is(err, feed.ErrBadCursor) || !strings.Contains(err.Error(), "one shard") {
+			t.Errorf("a shard's cursor gives the key space %v", err)
+		}
+		if _, err := one.Watch(ctx, ofSpace); !errors.Is(err, feed.ErrBadCursor) {
+			t.Errorf("the key space's cursor gives a shard %v", err)
+		}
 	})
 }

@@ -39,7 +39,9 @@ func HistoryKeys(prefix []byte) KeyRange {
 
 // Load is [feed.Log.Decode] for data that holds nothing else.
 func (h *History) Load(data []byte) error {
-	if rest, err := h.Decode(data); err != nil || len(rest) > 0 {
+	if rest, err := h.Decode(data); err != nil {
+		return err
+	} else if len(rest) > 0 {
 		return ErrMalformed
 	}
 	h.trimmed, _ = h.Bounds()

@@ -17,6 +17,7 @@ import (
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
 	"github.com/rafthost/raft-host/internal/client/remote"
+	"github.com/rafthost/raft-host/internal/client/watchcursor"
 	"github.com/rafthost/raft-host/kv/ops"
 	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 	"github.com/rafthost/raft-host/shard"
@@ -36,7 +37,7 @@ var errWatchClosed = errors.New("the watch is closed")
 type Watch struct {
 	client  *Client
 	request ops.WatchRequest
-	cursor  ops.WatchCursor
+	cursor  watchcursor.Tracker
 	events  []ops.Event
 	signal  runq.Signal
 	// host serves it, or was the last to fail.

@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/rafthost/raft-host/feed"
@@ -84,82 +83,4 @@ type Changes struct {
 	Step feed.Batch
 	// Synced reports that an [EventSynced] follows the events.
 	Synced bool
-}
-
-// A WatchCursor is a watch's place, which moves as [WatchCursor.Next] takes events.
-//
-// While keys are listed, the cursor's note is the length of a description of the listing, the
-// description, and the key at which to go on. Only the store reads the description. From the end
-// of the listing until [EventSynced], both are empty.
-type WatchCursor struct {
-	// Cursor is after the last event that was taken.
-	Cursor feed.Cursor
-	// pending is what is left of the changes that were added last.
-	pending Changes
-	moved   bool
-}
-
-// Add gives the cursor the next changes, once Next has taken all of the last.
-func (c *WatchCursor) Add(changes Changes) {
-	c.pending, c.moved = changes, len(changes.Events) == 0 && changes.Step.End.Shard != 0
-	c.settle()
-}
-
-// Skip moves the cursor past some changes.
-func (c *WatchCursor) Skip(changes Changes) {
-	if n := len(changes.Events); n > 0 {
-		changes.Events = changes.Events[n-1:]
-	}
-	for c.Add(changes); c.Next(new(Event), false); {
-	}
-}
-
-// Next takes the next event, if one is left. It makes an [EventProgress] only if asked to.
-func (c *WatchCursor) Next(e *Event, progress bool) bool {
-	switch p := &c.pending; {
-	case len(p.Events) > 0:
-		*e, p.Events = p.Events[0], p.Events[1:]
-		if p.Step.End.Shard != 0 {
-			c.endListing()
-			c.Cursor.Set(feed.Place{Shard: p.Step.End.Shard, Position: e.Position})
-		} else if description, _, ok := c.Listing(); ok {
-			c.SetListing(description, append(e.Key[:len(e.Key):len(e.Key)], 0))
-		}
-		c.settle()
-	case p.Synced:
-		*e, p.Synced, c.moved, c.Cursor.Note = Event{Type: EventSynced}, false, false, nil
-	case c.moved && progress:
-		*e, c.moved = Event{Type: EventProgress}, false
-	default:
-		return false
-	}
-	return true
-}
-
-func (c *WatchCursor) settle() {
-	if p := &c.pending; len(p.Events) == 0 && p.Step.End.Shard != 0 {
-		c.endListing()
-		c.Cursor.Advance(&p.Step)
-		p.Events, p.Step = nil, feed.Batch{}
-	}
-}
-
-func (c *WatchCursor) endListing() {
-	if len(c.Cursor.Note) > 1 {
-		c.SetListing(nil, nil)
-	}
-}
-
-// Listing returns the parts of the note, if there is one.
-func (c *WatchCursor) Listing() (description, from []byte, ok bool) {
-	length, n := binary.Uvarint(c.Cursor.Note)
-	if n <= 0 || length > uint64(len(c.Cursor.Note)-n) {
-		return nil, nil, false
-	}
-	return c.Cursor.Note[n:][:length], c.Cursor.Note[n:][length:], true
-}
-
-// SetListing is the reverse of Listing.
-func (c *WatchCursor) SetListing(description, from []byte) {
-	c.Cursor.Note = append(append(binary.AppendUvarint(nil, uint64(len(description))), description...), from...)
 }

@@ -56,8 +56,8 @@ type Status struct {
 	Limit uint64
 	// Renewed is the offset of its head at the latest command to record.
 	Renewed uint64
-	// Generation and Version are the state machine's own.
-	Generation, Version uint64
+	// Generation is that of the state machine's range of keys.
+	Generation uint64
 }
 
 // A Page is some of a history.
@@ -76,7 +76,7 @@ type Page struct {
 func (p *Page) Encode() []byte {
 	b := make([]byte, 0, len(p.Records)+96)
 	b = appendPosition(appendPosition(appendPosition(b, p.Head), p.Start), p.End)
-	for _, n := range [...]uint64{p.Limit, p.Renewed, p.Generation, p.Version, bit(p.Lost), bit(p.Partial)} {
+	for _, n := range [...]uint64{p.Limit, p.Renewed, p.Generation, bit(p.Lost), bit(p.Partial)} {
 		b = binary.AppendUvarint(b, n)
 	}
 	return append(b, p.Records...)
@@ -86,7 +86,7 @@ func (p *Page) Encode() []byte {
 func DecodePage(data []byte) (p Page, err error) {
 	c := cursor.New(data)
 	p.Head, p.Start, p.End = position(&c), position(&c), position(&c)
-	p.Limit, p.Renewed, p.Generation, p.Version = c.Uint(), c.Uint(), c.Uint(), c.Uint()
+	p.Limit, p.Renewed, p.Generation = c.Uint(), c.Uint(), c.Uint()
 	p.Lost, p.Partial, p.Records = c.Uint() != 0, c.Uint() != 0, c.Rest()
 	if c.Err() != nil {
 		return Page{}, fmt.Errorf("a page of a feed: %w", c.Err())

@@ -114,7 +114,7 @@ func (h *Hub) Head(ctx context.Context, id shard.ID) (feed.Head, error) {
 		switch {
 		case err != nil:
 		case !needsRenewal(p.Status) || attempt > 0 && p.Limit != 0:
-			return feed.Head{Place: placeOf(id, p.Head), State: feed.State{Generation: p.Generation, Version: p.Version}}, nil
+			return feed.Head{Place: placeOf(id, p.Head), State: feed.State{Generation: p.Generation}}, nil
 		case attempt == attempts:
 			err = fmt.Errorf("%w: the state machine does not keep its history, as during a restore", shard.ErrBusy)
 		default:

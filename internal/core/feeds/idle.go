@@ -44,14 +44,14 @@ type prefixLength struct{ bytes, groups int }
 
 // commonPrefix returns a prefix of every key in a range.
 func commonPrefix(r feed.Range) string {
-	if r == feed.Prefix(r.From) {
-		return r.From
+	if r == feed.Prefix(r.Start) {
+		return r.Start
 	}
 	n := 0
-	for n < len(r.From) && n < len(r.End) && r.From[n] == r.End[n] {
+	for n < len(r.Start) && n < len(r.End) && r.Start[n] == r.End[n] {
 		n++
 	}
-	return r.From[:n]
+	return r.Start[:n]
 }
 
 func (x *idleParts) join(p *part, prefix string) {
@@ -112,7 +112,7 @@ func (x *idleParts) wake(r *feedfmt.Record, before feedfmt.Position) {
 		}
 		if g := x.groups[string(r.Key[:l.bytes])]; g != nil {
 			for _, p := range slices.Backward(g.idle) {
-				if keys := p.watcher.keys; feedfmt.InRange(r.Key, keys.From, keys.End) {
+				if keys := p.watcher.keys; feedfmt.InRange(r.Key, keys.Start, keys.End) {
 					x.makeDue(p, before)
 				}
 			}

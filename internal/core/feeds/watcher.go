@@ -23,6 +23,8 @@ var errWatcherClosed = errors.New("the watcher is closed")
 
 // A watcher is a [feed.Watcher]. The hub's lock guards it.
 type watcher struct {
+	feedfmt.Seal
+
 	hub          *Hub
 	keys, routes feed.Range
 	wake         func()
@@ -186,7 +188,7 @@ func (w *watcher) takeRecent() (b feed.Batch, ok bool, err error) {
 }
 
 func isOf(e *feed.Event, keys feed.Range) bool {
-	return e.ToAll || feedfmt.InRange(e.Key, keys.From, keys.End)
+	return e.ToAll || feedfmt.InRange(e.Key, keys.Start, keys.End)
 }
 
 // within shares its input if that has no other events.
@@ -212,8 +214,8 @@ func (w *watcher) advance(p *part, s span) feed.Batch {
 	if s.split != nil {
 		child, end := s.split.Child()
 		start := string(s.split.Key)
-		if (w.routes.End == "" || start < w.routes.End) && (len(end) == 0 || w.routes.From < string(end)) {
-			b.Child, b.Last = shard.ID(child), w.routes.From >= start
+		if (w.routes.End == "" || start < w.routes.End) && (len(end) == 0 || w.routes.Start < string(end)) {
+			b.Child, b.Last = shard.ID(child), w.routes.Start >= start
 			w.addPart(placeOf(b.Child, s.end))
 		}
 	}
@@ -243,7 +245,7 @@ func (w *watcher) advance(p *part, s span) feed.Batch {
 // readHistory reads about so many bytes from where a due part is, and verifies that position.
 func (w *watcher) readHistory(ctx context.Context, p *part, bytes uint64) (feedfmt.Page, error) {
 	h, id := w.hub, p.tail.id
-	page, err := h.query(ctx, id, feedfmt.Query{After: p.next, Bytes: bytes, From: w.keys.From, End: w.keys.End})
+	page, err := h.query(ctx, id, feedfmt.Query{After: p.next, Bytes: bytes, From: w.keys.Start, End: w.keys.End})
 	if err == nil && (page.Lost || page.Limit == 0) {
 		err = feed.ErrCursorLost
 	}
@@ -255,6 +257,8 @@ func (w *watcher) readHistory(ctx context.Context, p *part, bytes uint64) (feedf
 	case err != nil:
 		if err = fmt.Errorf("watching shard %d: %w", id, err); ctx.Err() == nil {
 			w.end(err)
+		} else if !errors.Is(err, ctx.Err()) { // the caller must be able to tell that the watcher goes on
+			err = fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 		return page, err
 	}

@@ -62,7 +62,7 @@ func (s *kvService) startWatch(ctx context.Context, r ops.WatchRequest, wake fun
 	ctx, cancel := context.WithTimeout(ctx, apiconv.DefaultTimeout)
 	defer cancel()
 	start := func() error {
-		w, err = s.store.WatchWith(ctx, r, wake)
+		w, err = s.store.WatchWithWake(ctx, r, wake)
 		return err
 	}
 	if r.Initial && !r.Exact {
@@ -109,13 +109,29 @@ func (s *kvService) serveWatch(ctx context.Context, r ops.WatchRequest, send fun
 		if client.Give(size); err != nil {
 			return err
 		}
-		waiting, cancel := context.WithTimeout(ctx, keepAliveInterval)
-		changes, err = w.Next(waiting, nil)
-		silent := errors.Is(err, context.DeadlineExceeded) && waiting.Err() != nil && ctx.Err() == nil && !w.Behind()
-		if cancel(); err != nil && !silent {
+		if changes, err = nextChanges(ctx, w); err != nil {
 			return causeOr(ctx, err)
 		}
 	}
+}
+
+// A changeSource is a [kv.Watch].
+type changeSource interface {
+	Next(ctx context.Context, buffer []ops.Event) (ops.Changes, error)
+	Behind() bool
+}
+
+// nextChanges returns no changes after keepAliveInterval. A read from a shard that this cuts short
+// is made again by the next call, so only one that takes the whole interval is an error.
+func nextChanges(ctx context.Context, w changeSource) (ops.Changes, error) {
+	waiting, cancel := context.WithTimeout(ctx, keepAliveInterval)
+	defer cancel()
+	readsFromStart := w.Behind()
+	changes, err := w.Next(waiting, nil)
+	if !errors.Is(err, context.DeadlineExceeded) || waiting.Err() == nil || ctx.Err() != nil || readsFromStart && w.Behind() {
+		return changes, err
+	}
+	return ops.Changes{}, nil
 }
 
 func causeOr(ctx context.Context, err error) error {

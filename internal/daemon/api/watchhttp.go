@@ -13,6 +13,7 @@ import (
 
 	"github.com/rafthost/raft-host/feed"
 	"github.com/rafthost/raft-host/internal/client/apiconv"
+	"github.com/rafthost/raft-host/internal/client/watchcursor"
 	"github.com/rafthost/raft-host/kv"
 	"github.com/rafthost/raft-host/kv/ops"
 	"github.com/rafthost/raft-host/shard"
@@ -84,7 +85,7 @@ type lineWriter struct {
 	response   http.ResponseWriter
 	request    ops.WatchRequest
 	forBrowser bool
-	cursor     ops.WatchCursor
+	cursor     watchcursor.Tracker
 	// buffer is nil until the watch has begun. It keeps the first error for flush.
 	buffer *bufio.Writer
 	json   *json.Encoder

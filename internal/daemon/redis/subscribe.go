@@ -87,7 +87,7 @@ func subscribe(sort int) runner {
 		}
 		defer n.leave()
 		// The host's one watch may be a little behind, so the writes from before are left out here.
-		heads, _, err := c.keys.FeedHeads(ctx, feed.Range{})
+		heads, err := c.keys.FeedHeads(ctx, feed.Range{})
 		if err != nil {
 			return err
 		}
