@@ -31,6 +31,8 @@ nfpms:
         dst: /usr/lib/sysusers.d/raft-host.conf
       - dst: /etc/raft-host
         type: dir
+    scripts:
+      postinstall: deploy/postinstall.sh
 
 changelog:
   disable: true
