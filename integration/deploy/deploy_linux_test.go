@@ -58,10 +58,16 @@ func TestTheChartRunsACluster(t *testing.T) {
 	must(t, err)
 	t.Cleanup(network.Close)
 	api := startAPIServer(t, network.Hub)
-	api.run("helm", "install", "store", chart, "--set", "image.tag=test,settings.shards=6,redis.enabled=true")
+	api.run("helm", "install", "store", chart, "--set", "image.tag=test,settings.shards=6,redis.enabled=true,env[0].name=OTEL_SERVICE_NAME,env[0].value=store")
 	api.requireAdmitted("store")
 	r := &release{kubelet: &kubelet{t: t, api: api, name: "store", binary: binary, network: network}}
 	r.read()
+	if env := r.container().Env; env[len(env)-1].Name != "OTEL_SERVICE_NAME" {
+		t.Errorf("the pod lacks the variable that was given: %+v", env)
+	}
+	if grace := r.container().LivenessProbe.TerminationGracePeriodSeconds; grace == 0 || grace > 30 {
+		t.Errorf("a host that does not answer gets %d seconds to stop, where 0 is the pod's whole wait", grace)
+	}
 	r.client = r.newPod("client", "")
 	hosts := r.found()
 	stopLoad := r.startLoad()

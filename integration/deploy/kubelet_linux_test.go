@@ -62,6 +62,8 @@ type container struct {
 }
 
 type probe struct {
+	TerminationGracePeriodSeconds int
+
 	HTTPGet struct{ Path, Port, Scheme string }
 }
 

@@ -15,6 +15,9 @@ imagePullSecrets: []
 # More flags of "raft-host serve", without their dashes. For example: {shards: 64}.
 settings: {}
 
+# More variables, as in a container's spec. For example: [{name: OTEL_EXPORTER_OTLP_ENDPOINT, value: "http://collector:4318"}].
+env: []
+
 redis:
   enabled: false
 

@@ -104,6 +104,9 @@ spec:
               value: /etc/raft-host/tls/ca.crt
             - name: RAFT_HOST_TOKEN_FILE
               value: /etc/raft-host/tokens/monitor
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           ports:
             - {name: peers, containerPort: 7600, protocol: {{ include "raft-host.peerProtocol" . }}}
             - {name: api, containerPort: 7400}
@@ -116,11 +119,14 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 900
+            terminationGracePeriodSeconds: 30
           # Neither of these depends on the other hosts, so the loss of a quorum restarts no pod.
           livenessProbe:
             httpGet: {path: /healthz, port: api, scheme: HTTPS}
             timeoutSeconds: 5
             failureThreshold: 6
+            # A host that does not answer cannot tell the hook below that it may stop.
+            terminationGracePeriodSeconds: 30
           readinessProbe:
             httpGet: {path: /readyz, port: api, scheme: HTTPS}
             periodSeconds: 2
