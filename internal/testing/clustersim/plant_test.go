@@ -101,8 +101,8 @@ var bugs = []bug{
 		"a watcher does not follow a split's child", "internal/core/feeds/watcher.go",
 		[]string{"			w.addPart(placeOf(b.Child, s.end))\n", "			b.Child = 0\n"}, "watch:",
 	}, {
-		"a cursor stays before its last event", "kv/ops/watch.go",
-		[]string{"		c.Cursor.Advance(&p.Step)\n", "", "			c.Cursor.Set(feed.Place{Shard: p.Step.End.Shard, Position: e.Position})\n", ""}, "watch:",
+		"a cursor stays before its last event", "internal/client/watchcursor/watchcursor.go",
+		[]string{"		t.Cursor.Advance(&p.Step)\n", "", "			t.Cursor.Set(feed.Place{Shard: p.Step.End.Shard, Position: e.Position})\n", ""}, "watch:",
 	}, {
 		"a sweep drops keys with no event", "kv/expiry.go",
 		[]string{"				m.emitIfExpired(x.key[slotKeyBytes:], stored)\n", ""}, "watch:",
