@@ -84,8 +84,14 @@ func TestCampaign(t *testing.T) {
 						total[what] += n
 					}
 				}()
-				r.play(*length / rounds)
-				must(t, errors.Join(r.check(r.evidence, harness.Patience), r.checkTransactions(), r.tally.enough(faults, *length/rounds)))
+				checkWatchers := r.play(*length / rounds)
+				// Each check gives its verdict, since one tells what another's failure means.
+				if err := errors.Join(r.check(r.evidence, harness.Patience), r.checkTransactions(), r.tally.enough(faults, *length/rounds)); err != nil {
+					t.Error(err)
+				} else {
+					t.Log("the history is linearizable, and the transactions are strictly serializable")
+				}
+				checkWatchers()
 				t.Log(r.tally)
 			})
 		}
@@ -98,7 +104,8 @@ func TestCampaignFailsOnStaleReads(t *testing.T) {
 	skipUnlessAsked(t)
 	r := newRound(t, "tcp", 1, nil)
 	r.consistency = ops.Stale
-	r.play(5 * time.Second)
+	checkWatchers := r.play(5 * time.Second)
+	checkWatchers()
 	err := r.check(r.evidence, harness.Patience)
 	if !errors.Is(err, errNotLinearizable) {
 		t.Fatalf("after %v, the verdict is %v", r.tally, err)
@@ -156,14 +163,15 @@ func (r *round) requireRunning(h *harness.Host) {
 	}
 }
 
-// play runs the clients among faults, and then requires a full recovery.
-func (r *round) play(length time.Duration) {
+// play runs the clients among faults, and then requires a full recovery. The watchers go on until
+// they are checked.
+func (r *round) play(length time.Duration) (checkWatchers func()) {
 	kv := r.cluster.Client()
 	r.eachBallast(func(ctx context.Context, key, value []byte) error {
 		_, err := kv.Put(ctx, key, value)
 		return err
 	})
-	checkWatchers := r.startWatchers()
+	checkWatchers = r.startWatchers()
 	doors := []door{kv.Do, kv.Do, kv.Do, kv.Do, r.cluster.Client().Do, r.cluster.Client().Do}
 	for _, h := range r.cluster.Hosts {
 		doors = append(doors, oneHost(r.t, h), oneHost(r.t, h))
@@ -193,7 +201,7 @@ func (r *round) play(length time.Duration) {
 	stopServing()
 	clients.Wait()
 	r.requireRecovery(r.cluster.Client(), len(doors))
-	checkWatchers()
+	return checkWatchers
 }
 
 // eachBallast visits values that never change. They make the first shards too

@@ -35,12 +35,17 @@ func (r *round) startWatchers() (check func()) {
 		kv := r.cluster.Client()
 		harness.Eventually(r.t, func() error {
 			page, err := kv.Scan(ctx, ops.Scan{Prefix: []byte(watchedPrefix), Limit: ops.MaxPageEntries})
-			for i := 0; err == nil && i < len(streams); i++ {
-				if err = streams[i].Check(r.writes(), page.Entries); err != nil {
-					err = fmt.Errorf("watcher %d: %w", i, err)
+			if err != nil {
+				return err
+			}
+			// If both have the same fault, it is hardly one of delivery.
+			var faults []error
+			for i, stream := range streams {
+				if err := stream.Check(r.writes(), page.Entries); err != nil {
+					faults = append(faults, fmt.Errorf("watcher %d: %w", i, err))
 				}
 			}
-			return err
+			return errors.Join(faults...)
 		})
 	}
 }

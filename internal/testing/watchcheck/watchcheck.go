@@ -47,23 +47,32 @@ func (s *Stream) Len() int {
 
 // Check requires that each event is that of one write, that each required write has an event, that
 // a key's events follow from each other, and that they end in the keys that the store now has.
+// An error ends with the key's last events, and the writes that bear on them.
 func (s *Stream) Check(writes map[string][]Write, final []ops.Entry) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	keys := map[string]*keyCheck{}
 	for key, list := range writes {
-		keys[key] = &keyCheck{unseen: slices.Clone(list)}
+		keys[key] = &keyCheck{pairs: newPairing(list)}
 	}
 	for i, e := range s.events {
-		if e.Type == ops.EventFlush {
+		switch e.Type {
+		case ops.EventSynced:
+			for _, k := range keys {
+				k.synced = true
+			}
+		case ops.EventFlush:
 			for key, k := range keys {
 				if slot := ops.Slot([]byte(key)); int(e.FirstSlot) <= slot && slot <= int(e.LastSlot) {
-					k.entry, k.known = ops.Entry{}, true
+					k.entry, k.known, k.events = ops.Entry{}, true, append(k.events, e)
 				}
 			}
-		} else if e.Type != ops.EventSynced {
-			if err := keys[string(e.Key)].step(e); err != nil {
-				return fmt.Errorf("event %d, %v of %q at version %d: %w", i, e.Type, e.Key, e.Version, err)
+		default:
+			k := keys[string(e.Key)]
+			if k == nil {
+				return fmt.Errorf("event %d, %v of %q at version %d: nobody wrote that key", i, e.Type, e.Key, e.Version)
+			} else if err := k.step(e); err != nil {
+				return fmt.Errorf("event %d, %v of %q at version %d: %w%s", i, e.Type, e.Key, e.Version, err, k.describe())
 			}
 		}
 	}
@@ -73,10 +82,10 @@ func (s *Stream) Check(writes map[string][]Write, final []ops.Entry) error {
 	}
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		k, want := keys[key], stored[key]
-		if i := slices.IndexFunc(k.unseen, func(w Write) bool { return w.Required }); i >= 0 {
-			return fmt.Errorf("%q has no event for operation %d at version %d", key, k.unseen[i].Op.Kind, k.unseen[i].Version)
+		if w, ok := k.pairs.missing(); ok {
+			return fmt.Errorf("%q has no event for %v%s", key, w, k.describe())
 		} else if k.entry.Version != want.Version || k.entry.Expires != want.Expires || !bytes.Equal(k.entry.Value, want.Value) {
-			return fmt.Errorf("the events leave %q at version %d, and the store has %d", key, k.entry.Version, want.Version)
+			return fmt.Errorf("the events leave %q at version %d, and the store has %d%s", key, k.entry.Version, want.Version, k.describe())
 		}
 	}
 	return nil
@@ -85,17 +94,18 @@ func (s *Stream) Check(writes map[string][]Write, final []ops.Entry) error {
 // A keyCheck replays one key's events.
 type keyCheck struct {
 	// entry is the key as its events leave it, once known is set.
-	entry   ops.Entry
-	known   bool
+	entry ops.Entry
+	known bool
+	// synced reports that the watch has given every key, so one without an event is absent.
+	// It may still get an event for an expiry that had not been swept.
+	synced  bool
 	highest uint64
-	// unseen are the writes that have had no event yet.
-	unseen []Write
+	events  []ops.Event
+	pairs   *pairing
 }
 
 func (k *keyCheck) step(e ops.Event) error {
-	switch {
-	case k == nil:
-		return errors.New("nobody wrote that key")
+	switch k.events = append(k.events, e); {
 	case e.Type == ops.EventExpire:
 		if k.known && (k.entry.Version != e.Version || k.entry.Expires != e.Expires) || e.Expires == 0 {
 			return errors.New("the key did not have that version and expiry")
@@ -103,33 +113,16 @@ func (k *keyCheck) step(e ops.Event) error {
 	case e.Version <= k.highest:
 		return errors.New("it is repeated, or out of order")
 	case e.Type == ops.EventPut && e.Op == 0:
-		if k.known {
+		if k.known || k.synced {
 			return errors.New("it is listed after another event")
 		}
-	default:
-		if !k.take(e) {
-			return errors.New("it follows from no write that is left")
-		}
+	case !k.pairs.add(func(w Write) bool { return (w.Version == 0 || w.Version == e.Version) && k.leadsTo(w.Op, e) }):
+		return errors.New("it follows from no write that is left")
 	}
 	if k.entry, k.known, k.highest = (ops.Entry{}), true, max(k.highest, e.Version); e.Type == ops.EventPut {
 		k.entry = e.Entry
 	}
 	return nil
-}
-
-// take finds an event's write. Those whose versions are not known can stand in for each other.
-func (k *keyCheck) take(e ops.Event) bool {
-	for _, fits := range []func(Write) bool{
-		func(w Write) bool { return w.Version == e.Version },
-		func(w Write) bool { return w.Version == 0 && w.Required },
-		func(w Write) bool { return w.Version == 0 },
-	} {
-		if i := slices.IndexFunc(k.unseen, func(w Write) bool { return fits(w) && k.leadsTo(w.Op, e) }); i >= 0 {
-			k.unseen = slices.Delete(k.unseen, i, i+1)
-			return true
-		}
-	}
-	return false
 }
 
 func (k *keyCheck) leadsTo(op ops.Op, e ops.Event) bool {
@@ -139,7 +132,7 @@ func (k *keyCheck) leadsTo(op ops.Op, e ops.Event) bool {
 		return false
 	case op.Kind == ops.Put:
 		return bytes.Equal(e.Value, op.Value)
-	case !k.known:
+	case !k.known && !k.synced:
 		return bytes.HasSuffix(e.Value, op.Value)
 	case op.Kind == ops.Append:
 		return bytes.Equal(e.Value, slices.Concat(before, op.Value))
