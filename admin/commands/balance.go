@@ -114,6 +114,8 @@ as the copy takes unless --timeout is given. The change goes on without it.`,
 }
 
 func (o operator) setReplicas(ctx context.Context, cmd *cobra.Command, n int, wait bool) error {
+	ctx, cancel := o.longWork(ctx)
+	defer cancel()
 	if _, err := ask(ctx, o, clusterAPI.SetReplicas, &rafthostv1.SetReplicasRequest{Replicas: uint32(n)}); err != nil {
 		return err
 	}
@@ -143,10 +145,8 @@ func (o operator) setReplicas(ctx context.Context, cmd *cobra.Command, n int, wa
 	return err
 }
 
-// await follows work that the cluster does by itself, until no shard is left.
+// await follows work that the cluster does by itself, until no shard is left or ctx ends.
 func (o operator) await(ctx context.Context, progress io.Writer, work string, left func(survey, *rafthostv1.ListHostsResponse) ([]shardReport, error)) error {
-	ctx, cancel := o.longWork(ctx)
-	defer cancel()
 	shown, shownAt := "", time.Time{}
 	for attempt := 3; ; attempt++ {
 		var hosts *rafthostv1.ListHostsResponse

@@ -106,6 +106,8 @@ unless --timeout is given. The drain goes on without it.`,
 	cancel := cmd.Flags().Bool("cancel", false, "let the host take replicas again")
 	noWait := cmd.Flags().Bool("no-wait", false, "return once the drain is recorded")
 	return withOperator(cmd, func(ctx context.Context, o operator, args []string) error {
+		ctx, stop := o.longWork(ctx)
+		defer stop()
 		name, state := args[0], "holds no replica"
 		_, err := ask(ctx, o, clusterAPI.DrainHost, &rafthostv1.DrainHostRequest{Host: name, Cancel: *cancel})
 		switch {
