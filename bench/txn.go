@@ -6,11 +6,13 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -39,7 +41,11 @@ func txnCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 	accounts := positiveFlag(flags, "accounts", 100_000, "`N` accounts, chosen at random")
 	runs := positiveFlag(flags, "runs", 3, "take the median of `N` runs")
 	duration := flags.Duration("duration", 2*time.Second, "how long each run measures")
+	only := flags.String("only", "latency,rate,contention,etcd", "run only these `PARTS`")
+	baseline := flags.String("baseline", "", "also compare single writes to those of this raft-host `PROGRAM`, which has no transactions")
 	return func(ctx context.Context, e *env) error {
+		parts := strings.Split(*only, ",")
+		e.oursOnly = e.oursOnly || !slices.Contains(parts, "etcd")
 		if *accounts < 10*storeShards {
 			return fmt.Errorf("give at least %d accounts", 10*storeShards)
 		}
@@ -53,12 +59,20 @@ func txnCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 			b.accounts[i] = fmt.Appendf(nil, "account-%08d", i)
 		}
 		b.table, b.card = table{{"load", "request", "rate", "p50", "p99"}}, newScorecard()
-		if err := errors.Join(b.againstOneWrite(*clients), b.contend()); err != nil {
-			return err
-		}
-		if len(stores) > 1 {
-			if err := b.againstEtcd(stores[1], *clients); err != nil {
-				return err
+		for _, part := range []struct {
+			wanted bool
+			run    func() error
+		}{
+			{*baseline != "", func() error { return b.againstBaseline(stores[0], *baseline, *clients) }},
+			{slices.Contains(parts, "latency"), b.latency},
+			{slices.Contains(parts, "rate"), func() error { return b.rate(*clients) }},
+			{slices.Contains(parts, "contention"), b.contend},
+			{len(stores) > 1, func() error { return b.againstEtcd(stores[1], *clients) }},
+		} {
+			if part.wanted {
+				if err := part.run(); err != nil {
+					return err
+				}
 			}
 		}
 		if sum, err := b.total(b.accounts); err != nil || sum != 0 {
@@ -153,10 +167,12 @@ func updateEtcd(c *etcd.Client) transferFunc {
 	}
 }
 
-func (b *bank) againstOneWrite(clients int) error {
-	names := []string{"one put", "one increment", "two puts", "two increments"}
+// writeNames has two writes of one key, and then the same on two shards.
+var writeNames = []string{"one put", "one increment", "two puts", "two increments"}
+
+func (b *bank) writes() []transferFunc {
 	other := func(key []byte) []byte { return fmt.Appendf(nil, "{%s}", key) } // in the same slot
-	requests := []transferFunc{
+	return []transferFunc{
 		func(ctx context.Context, key, _ []byte) error { _, err := b.kv.Put(ctx, other(key), key); return err },
 		func(ctx context.Context, key, _ []byte) error { _, err := b.kv.Increment(ctx, key, 0); return err },
 		func(ctx context.Context, from, to []byte) error {
@@ -165,16 +181,55 @@ func (b *bank) againstOneWrite(clients int) error {
 		},
 		b.increments,
 	}
-	alone, err := b.compare("1 client", 1, names, requests...)
-	if err != nil {
-		return err
-	}
-	many, err := b.compare(fmt.Sprint(clients, " clients"), clients, names, requests...)
+}
+
+func (b *bank) latency() error {
+	m, err := b.compare("1 client", 1, writeNames, b.writes()...)
 	for i := 0; i < 2 && err == nil; i++ {
-		b.card.atMost(names[2+i]+": latency, against "+names[i], alone[2+i].p50.Seconds()/alone[i].p50.Seconds(), 1.5)
-		b.card.atLeast(names[2+i]+": rate, against "+names[i], many[2+i].rate/many[i].rate, 0.33)
+		b.card.atMost(writeNames[2+i]+": latency, against "+writeNames[i], m[2+i].p50.Seconds()/m[i].p50.Seconds(), 1.5)
 	}
 	return err
+}
+
+func (b *bank) rate(clients int) error {
+	m, err := b.compare(fmt.Sprint(clients, " clients"), clients, writeNames, b.writes()...)
+	for i := 0; i < 2 && err == nil; i++ {
+		b.card.atLeast(writeNames[2+i]+": rate, against "+writeNames[i], m[2+i].rate/m[i].rate, 0.33)
+	}
+	return err
+}
+
+// againstBaseline takes the median of the rounds' own losses. The two go first by turns.
+func (b *bank) againstBaseline(ours *store, program string, clients int) error {
+	e, old := *b.env, &store{name: "baseline"}
+	e.dir = filepath.Join(e.dir, old.name)
+	defer old.stop()
+	if err := os.Mkdir(e.dir, 0o700); err != nil {
+		return err
+	}
+	if err := old.startOurs(b.ctx, &e, program); err != nil {
+		return err
+	}
+	l, stores := blocking(len(b.accounts), clients), []*store{old, ours}
+	var rates, costs [][2]float64
+	for round := range b.runs {
+		var rate, cost [2]float64
+		for _, i := range []int{round % 2, 1 - round%2} {
+			before, early := stores[i].usage()
+			got, o, err := sampleLoad(b.ctx, l, func(int, bool) client { return &storeClient{store: stores[i], ctx: b.ctx} }, b.duration)
+			after, late := stores[i].usage()
+			if err := errors.Join(err, o.failure, early, late); err != nil {
+				return err
+			}
+			rate[i], cost[i] = got.rate, float64(after.cpu-before.cpu)/float64(max(o.succeeded, 1))
+			b.progress("single writes, %s: %s, and %v of the hosts' CPU for each", stores[i].name, perSecond(rate[i]), time.Duration(cost[i]))
+		}
+		rates, costs = append(rates, rate), append(costs, cost)
+	}
+	loss := medianOf(rates, func(r [2]float64) float64 { return 1 - r[1]/r[0] })
+	b.card.check("single writes lost, against the baseline", percent(loss), "< 3%", loss < 0.03)
+	b.card.note("more of the hosts' CPU for each", percent(medianOf(costs, func(c [2]float64) float64 { return c[1]/c[0] - 1 })))
+	return nil
 }
 
 func (b *bank) againstEtcd(peer *store, clients int) error {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rafthost/raft-host/cluster/internal/controller"
+	"github.com/rafthost/raft-host/cluster/internal/coordinator"
 	"github.com/rafthost/raft-host/cluster/internal/directory"
 	"github.com/rafthost/raft-host/cluster/internal/lifecycle"
 	"github.com/rafthost/raft-host/cluster/internal/peers"
@@ -89,6 +90,7 @@ func open(cfg Config) (*Cluster, error) {
 		c.spaces[s.Kind] = newKeys(c, s)
 	}
 	h.Handle(doubtsCall, c.serveDoubts)
+	h.Handle(coordinator.TurnCall, c.serveTurn)
 	c.nameable = map[string]bool{}
 	for kind := range cfg.Host.Machines {
 		c.nameable[kind] = kind != directory.Kind && c.spaces[kind] == nil

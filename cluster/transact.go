@@ -34,6 +34,29 @@ func (k *Keys) Transact(ctx context.Context, txn multishard.Transaction) (_ mult
 	return k.coordinator.Transact(ctx, &txn)
 }
 
+// Reserve is for a caller that reads some keys and then writes them, and that others keep getting
+// ahead of. It takes a place in the queues for the locks that the parts name, and returns once that is
+// the first. The parts have no effect. Younger writes then wait for the transaction that has this
+// turn as its [multishard.Transaction.Turn], but at most for about an election timeout.
+//
+// A turn is no lock: the transaction must still check what was read. If that has changed, call Reserve
+// again with the same turn, to keep its age. The first call gives zero.
+func (k *Keys) Reserve(ctx context.Context, parts []multishard.Part, turn uint64) (uint64, error) {
+	if err := k.checkTransactions(ctx); err != nil {
+		return 0, err
+	}
+	return k.coordinator.Reserve(ctx, parts, turn)
+}
+
+func (c *Cluster) serveTurn(_ context.Context, _ shard.HostID, request []byte) ([]byte, error) {
+	for _, k := range c.spaces {
+		if k.coordinator != nil {
+			k.coordinator.ServeTurn(request)
+		}
+	}
+	return nil, nil
+}
+
 // Hold calls read while no write changes some keys, so that its linearizable reads of them are all
 // of one instant. Of each lock it uses the key or the range. Reads of other keys are not covered.
 //

@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -61,6 +62,15 @@ func TestATransactionInDoubtIsShownAndThenSettled(t *testing.T) {
 				}
 				return nil
 			})
+			var blocked string
+			for _, o := range addToAll(0).Ops {
+				if ops.Slot(o.Key) < ops.Slots/2 {
+					blocked = string(o.Key)
+				}
+			}
+			if r := c.Run("trace", "get", blocked, "--timeout", "500ms", "--wait", "100ms"); !regexp.MustCompile(`(?m)^\W*lock\b`).MatchString(r.Stdout) {
+				t.Errorf("the trace of a blocked read shows no wait for a lock: %v", r)
+			}
 
 			mend(t, c)
 			all := c.Must("export", "--instant")

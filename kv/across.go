@@ -64,7 +64,9 @@ func newSpread(s *Store, txn *ops.Txn) *spread {
 	return p
 }
 
-// doAcross runs a transaction that is valid, and has keys of several slots.
+func takesTurn(txn *ops.Txn) bool { return txn.Turn != 0 || txn.Consistency == ops.InTurn }
+
+// doAcross runs a transaction that is valid, and has keys of several slots or takes a turn.
 func (s *Store) doAcross(ctx context.Context, txn *ops.Txn) (ops.Outcome, error) {
 	m, err := s.currentMap(ctx)
 	if err != nil {
@@ -86,7 +88,9 @@ func (s *Store) doAcross(ctx context.Context, txn *ops.Txn) (ops.Outcome, error)
 	case txn.Writes():
 	case txn.Consistency == ops.Stale:
 		return p.readStale(ctx)
-	case txn.Consistency == ops.Linearizable && len(txn.Guards) == 0 && 2*len(txn.Ops) <= ops.MaxOps:
+	case txn.Consistency == ops.InTurn:
+		return p.readInTurn(ctx)
+	case txn.Consistency == ops.Linearizable && txn.Turn == 0 && len(txn.Guards) == 0 && 2*len(txn.Ops) <= ops.MaxOps:
 		if outcome, valid, err := p.readTwice(ctx); valid || err != nil {
 			return outcome, err
 		}
@@ -131,7 +135,7 @@ func sizeOf(txn *ops.Txn) (bytes int) {
 // transact returns a reply for each share, or else the refusal.
 func (p *spread) transact(ctx context.Context, t multishard.Transaction) (_ ops.Outcome, replies [][]byte, _ error) {
 	writes := p.txn.Writes()
-	if writes {
+	if t.Turn = p.txn.Turn; writes {
 		t.ID, t.SinceShard = p.txn.ID, p.txn.SinceShard
 	}
 	ended, err := p.store.transact(ctx, t, writes)
@@ -162,16 +166,20 @@ func (p *spread) earlier(chosen, refusal error, share int) error {
 	return chosen
 }
 
-// transact gives the errors that the store's callers know.
 func (s *Store) transact(ctx context.Context, t multishard.Transaction, writes bool) (multishard.Outcome, error) {
 	outcome, err := s.keys.Transact(ctx, t)
+	return outcome, storeError(err, writes)
+}
+
+// storeError gives the errors that the store's callers know.
+func storeError(err error, writes bool) error {
 	switch {
 	case errors.Is(err, shard.ErrOutcomeUnknown) && !writes:
 		err = readError{err}
 	case errors.Is(err, shard.ErrTooLarge) && !errors.Is(err, shard.ErrOutcomeUnknown):
 		err = fmt.Errorf("%w: %w", ops.ErrTxnTooLarge, err)
 	}
-	return outcome, err
+	return err
 }
 
 // A readError is the failure of a transaction that only reads, and so has no outcome to be unknown.
@@ -257,6 +265,29 @@ func (p *spread) readTwice(ctx context.Context) (_ ops.Outcome, valid bool, _ er
 		}
 	}
 	return p.join(first), true, nil
+}
+
+// readInTurn ends, since only the transactions that are older can still change its keys.
+func (p *spread) readInTurn(ctx context.Context) (ops.Outcome, error) {
+	fetches := p.fetches()
+	for i := range fetches {
+		for j := range fetches[i].Ops {
+			fetches[i].Ops[j].Kind = ops.Stat
+		}
+	}
+	parts, err := p.partsOfFetches(fetches)
+	if err != nil {
+		return ops.Outcome{}, err
+	}
+	for turn := p.txn.Turn; ; {
+		if turn, err = p.store.keys.Reserve(ctx, parts, turn); err != nil {
+			return ops.Outcome{}, storeError(err, false)
+		}
+		if outcome, valid, err := p.readTwice(ctx); valid || err != nil {
+			outcome.Turn = turn
+			return outcome, err
+		}
+	}
 }
 
 // submitAcross runs the transaction on a goroutine of its own.

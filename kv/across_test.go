@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -170,6 +171,79 @@ func TestEveryClientOfAFewAccountsMakesProgress(t *testing.T) {
 			if slices.EqualFunc(all.Ops, outcome.Results, func(o ops.Op, r ops.Result) bool { return last[string(o.Key)] == r.Version }) {
 				break
 			}
+		}
+	})
+}
+
+// update adds to some keys by reading them in turn first, and returns how many attempts that took.
+func update(ctx context.Context, n node, amounts map[string]int) (attempts int, _ error) {
+	read := ops.Txn{Consistency: ops.InTurn}
+	for key := range amounts {
+		read.Ops = append(read.Ops, on(ops.Get, key))
+	}
+	for {
+		attempts++
+		found, err := n.Do(ctx, read)
+		if err != nil {
+			return attempts, err
+		}
+		write := ops.Txn{Turn: found.Turn}
+		for i, r := range found.Results {
+			key := string(read.Ops[i].Key)
+			old, _ := strconv.Atoi(string(r.Value))
+			write.Guards, write.Ops = append(write.Guards, ops.Guard{Key: []byte(key), N: r.Version}), append(write.Ops, put(key, fmt.Sprint(old+amounts[key])))
+		}
+		if _, err = n.Do(ctx, write); !errors.Is(err, ops.ErrGuard) {
+			return attempts, err
+		}
+		read.Turn = found.Turn
+	}
+}
+
+func TestThoseWhoReadInTurnNeitherStarveNorPoll(t *testing.T) {
+	withNodes(t, func(ctx context.Context, t *testing.T, nodes []node) {
+		const clients, each = 24, 4
+		a, b := keyOn(0, 0), keyOn(2, 0)
+		var running sync.WaitGroup
+		var attempts atomic.Int64
+		began := time.Now()
+		for i := range clients {
+			running.Go(func() {
+				amounts := []map[string]int{{a: 1, b: 1}, {a: 1}}[i%2]
+				for range each {
+					time.Sleep(time.Duration(1+i) * time.Microsecond) // or else hosts would give out the same turn
+					n, err := update(ctx, nodes[i%3], amounts)
+					if attempts.Add(int64(n)); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		running.Wait()
+		// Had each waited for a timer, they would have taken seconds.
+		if took := time.Since(began); attempts.Load() > 2*clients*each || took > time.Second {
+			t.Errorf("%d updates took %d attempts, and %v of simulated time", clients*each, attempts.Load(), took)
+		}
+		expectValue(ctx, t, nodes[0], a, fmt.Sprint(clients*each))
+		expectValue(ctx, t, nodes[1], b, fmt.Sprint(clients*each/2))
+	})
+}
+
+func TestATurnThatIsNeverUsedHoldsUpOnlyWritesAndNotForLong(t *testing.T) {
+	withNodes(t, func(ctx context.Context, t *testing.T, nodes []node) {
+		a, b := keyOn(0, 0), keyOn(2, 0)
+		_, err := nodes[0].Do(ctx, ops.Txn{Ops: []ops.Op{on(ops.Get, a), on(ops.Get, b)}, Consistency: ops.InTurn})
+		must(t, err)
+		must(t, nodes[0].close())
+		began := time.Now()
+		write := nodes[1].Submit(ctx, only(increase(a, 1)))
+		if !write.Blocked() {
+			t.Fatal("a write has passed the turn")
+		}
+		expectValue(ctx, t, nodes[2], b, "")
+		_, err = write.Wait()
+		if took := time.Since(began); err != nil || took > 3*time.Second {
+			t.Fatalf("the write took %v of simulated time: %v", took, err)
 		}
 	})
 }

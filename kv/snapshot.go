@@ -52,7 +52,7 @@ func (s *snapshot) WriteTo(w io.Writer) (int64, error) {
 	return pebbledb.WritePairs(w, func(pair func(key, value []byte) error) error {
 		err := pair([]byte(snapshotMagic), s.state.appendTo(nil))
 		if err == nil && s.id != 0 {
-			err = eachParticipantPair(s.Snapshot, s.id, func(name, value []byte) error { return pair(append([]byte{prefixParticipant}, name...), value) })
+			err = s.writeParticipant(pair)
 		}
 		for _, prefix := range []byte{prefixData, prefixStamp} {
 			if err == nil {
@@ -64,6 +64,19 @@ func (s *snapshot) WriteTo(w io.Writer) (int64, error) {
 		}
 		return s.writeHistory(pair)
 	})
+}
+
+func (s *snapshot) writeParticipant(pair func(key, value []byte) error) error {
+	var p multishard.Participant
+	if err := eachParticipantPair(s.Snapshot, s.id, p.Load); err != nil {
+		return err
+	}
+	for name, value := range p.Pairs() {
+		if err := pair(append([]byte{prefixParticipant}, name...), value); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *snapshot) each(prefix byte, pair func(key, value []byte) error) error {

@@ -95,7 +95,7 @@ func (s *Store) submit(ctx context.Context, m *router.Map, sequence uint64, txn 
 	slot, several, err := txn.FirstSlot()
 	if err != nil {
 		return &Pending{err: err}
-	} else if several {
+	} else if several || takesTurn(txn) {
 		return s.submitAcross(ctx, txn)
 	}
 	p := &Pending{}
@@ -113,7 +113,7 @@ func (s *Store) Do(ctx context.Context, txn ops.Txn) (ops.Outcome, error) {
 	slot, several, err := txn.FirstSlot()
 	if err != nil {
 		return ops.Outcome{}, err
-	} else if several {
+	} else if several || takesTurn(&txn) {
 		return s.doAcross(ctx, new(txn))
 	}
 	var p Pending

@@ -90,6 +90,9 @@ type Transaction struct {
 	// SinceShard is the shard whose index ID.Since is. If that does not own the first part's key,
 	// zero is used in place of Since.
 	SinceShard shard.ID
+	// Turn, unless zero, is from cluster.Keys.Reserve. The transaction takes that place in the queues,
+	// and unless it is refused gives it up in the shards of its parts.
+	Turn uint64
 }
 
 // An Outcome is how a [Transaction] ended.

@@ -4,8 +4,6 @@ import (
 	"iter"
 	"slices"
 	"strings"
-
-	"github.com/rafthost/raft-host/internal/base/txnfmt"
 )
 
 // A lockTable finds the records that hold some names, or wait for them. The order in which it
@@ -156,33 +154,6 @@ func (f *Frozen) Writers(names Lock) iter.Seq[Holding] {
 			i++
 		}
 	}
-}
-
-// blocked returns the reply to a transaction that cannot have its locks now, or else one that is OK.
-// Those that wait get them oldest first, so each in time has no older one before it.
-func (p *Participant) blocked(r *record, ignoreQueue bool) txnfmt.Reply {
-	reply := txnfmt.Reply{Status: txnfmt.OK}
-	if other := p.byCaller[requestOf(r.caller)]; other != nil && other.ID != r.ID {
-		reply = txnfmt.Reply{Status: txnfmt.Blocked, Number: 1, Doubted: other.doubted}
-	}
-	for _, part := range r.parts {
-		for _, l := range part.locks {
-			var ahead uint64
-			for e := range p.locks.conflicts(l) {
-				switch other := e.owner; {
-				case other.ID == r.ID:
-				case other.hasLocks():
-					ahead, reply.Doubted = ahead+1, reply.Doubted || other.doubted
-				case !ignoreQueue && other.Compare(r.ID) < 0 && (!other.brief || !r.brief):
-					ahead++
-				}
-			}
-			if ahead > 0 {
-				reply.Status, reply.Number = txnfmt.Blocked, max(reply.Number, ahead)
-			}
-		}
-	}
-	return reply
 }
 
 // overlapping reports whether one part would write what another uses.

@@ -8,13 +8,8 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// These bounds are part of the replicated rules.
-const (
-	// maxBytes bounds a shard's records. A transaction that finds no room waits.
-	maxBytes = 64 << 20
-	// maxWaiting is how many transactions have a place in a shard's queues. Others try again without one.
-	maxWaiting = 4096
-)
+// maxBytes bounds a shard's records. A transaction that finds no room waits. It is part of the replicated rules.
+const maxBytes = 64 << 20
 
 // A Participant is one replica's locks and votes. It is part of the replicated state: store it with
 // the data, put it in snapshots, and split it with the shard. The zero value serves a state
@@ -45,9 +40,16 @@ func (p *Participant) Idle() bool { return p == nil || len(p.records) == 0 }
 
 // put adds a record, in place of any other of its transaction.
 func (p *Participant) put(r *record) {
-	p.remove(r.ID)
+	p.index(r)
+	p.unsaved.note(recordName(r.ID))
+}
+
+// index is put for a record that is stored already.
+func (p *Participant) index(r *record) {
 	if p.records == nil {
 		p.records, p.byCaller = map[txnfmt.ID]*record{}, map[request]*record{}
+	} else if old := p.records[r.ID]; old != nil {
+		p.unindex(old)
 	}
 	p.records[r.ID], p.bytes = r, p.bytes+r.size()
 	p.locks.add(r)
@@ -56,38 +58,43 @@ func (p *Participant) put(r *record) {
 	} else if r.hasLocks() && r.caller.Client != 0 {
 		p.byCaller[requestOf(r.caller)] = r
 	}
-	p.unsaved.note(recordName(r.ID))
 }
 
 func (p *Participant) remove(id txnfmt.ID) {
-	r := p.records[id]
-	if r == nil {
-		return
+	if r := p.records[id]; r != nil {
+		delete(p.records, id)
+		p.unindex(r)
+		p.unsaved.note(recordName(id))
 	}
-	delete(p.records, id)
+}
+
+func (p *Participant) unindex(r *record) {
 	p.bytes -= r.size()
 	p.locks.remove(r)
 	if r.state == txnfmt.Waiting {
 		p.waiting--
-	} else if r.hasLocks() {
+	} else if r.hasLocks() && r.caller.Client != 0 {
 		delete(p.byCaller, requestOf(r.caller))
 	}
-	p.unsaved.note(recordName(id))
 }
 
 // Apply runs a command for which [IsRequest] holds, and returns its result. An error is the machine's.
 // The stamp must have the command's Index and Number, or the locks of a dead caller are never found.
 func (p *Participant) Apply(m Machine, command []byte, at shard.Stamp) ([]byte, error) {
 	defer p.report()
-	in, result := txnfmt.NewReader(command), txnfmt.Begin(64)
+	in, result := txnfmt.NewReader(command), txnfmt.Begin(64+len(command)/8)
 	for in.More() {
 		q := in.Request()
 		if in.Err() != nil {
 			break
 		}
-		reply, err := p.apply(m, &q, at)
+		old := p.records[q.ID]
+		reply, err := p.apply(m, &q, old, at)
 		if err != nil {
 			return nil, err
+		}
+		if old != nil && p.waiting > 0 && p.records[q.ID] != old {
+			reply.Next = p.nextAfter(old)
 		}
 		result = reply.Append(result)
 	}
@@ -108,11 +115,11 @@ func owns(m Machine, q *txnfmt.Request) bool {
 	return keys.Contains(q.First) && keys.Contains(q.Last)
 }
 
-func (p *Participant) apply(m Machine, q *txnfmt.Request, at shard.Stamp) (txnfmt.Reply, error) {
+// apply is given the transaction's record, or nil.
+func (p *Participant) apply(m Machine, q *txnfmt.Request, r *record, at shard.Stamp) (txnfmt.Reply, error) {
 	if !owns(m, q) {
 		return status(txnfmt.WrongRange), nil
 	}
-	r := p.records[q.ID]
 	if q.Proposal != nil {
 		return p.propose(m, q, r, at)
 	}
@@ -131,7 +138,7 @@ func (p *Participant) apply(m Machine, q *txnfmt.Request, at shard.Stamp) (txnfm
 		q.Op == txnfmt.Drop && state != 0 && !r.hasVoted() && r.number <= q.UpTo:
 		p.remove(q.ID)
 	case q.Op == txnfmt.Yield && state != 0 && r.hasLocks():
-		p.enqueue(r, at)
+		p.enqueue(r, q.Host, at.Number)
 	case q.Op == txnfmt.Renew && state == txnfmt.Held:
 		r.number = at.Number
 		p.unsaved.note(recordName(r.ID))
@@ -174,14 +181,6 @@ func applyEffects(m Machine, r *record, at shard.Stamp) error {
 		return m.Commit(effects, at)
 	}
 	return nil
-}
-
-// enqueue gives a transaction a place in the queues for its locks, if there is room.
-func (p *Participant) enqueue(r *record, at shard.Stamp) {
-	p.remove(r.ID)
-	if w := r.queued(at.Number); p.waiting < maxWaiting && w.size() <= min(MaxRecordBytes, maxBytes-p.bytes) {
-		p.put(w)
-	}
 }
 
 // Effects yields the effects that await the outcome of their transactions, in no order. With a

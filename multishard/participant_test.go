@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,6 +21,7 @@ type tally struct {
 	keys   router.Range
 	counts map[string]int
 	disk   map[string][]byte
+	writes int
 	index  uint64
 }
 
@@ -41,17 +44,22 @@ func (m *tally) Commit(effects [][]byte, _ shard.Stamp) error {
 	return nil
 }
 
-// reopen replaces the participant by what it has stored, which must be all that it was.
-func (m *tally) reopen() {
-	m.t.Helper()
+func (m *tally) save() {
 	for name, value := range m.Unsaved() {
 		if m.disk[string(name)] = bytes.Clone(value); len(value) == 0 {
 			delete(m.disk, string(name))
 		}
+		m.writes++
 	}
+}
+
+// reopen replaces the participant by what it has stored, which must be all that it was.
+func (m *tally) reopen() {
+	m.t.Helper()
+	m.save()
 	loaded := NewDurable()
-	for name, value := range m.disk {
-		if err := loaded.Load([]byte(name), value); err != nil {
+	for _, name := range slices.Sorted(maps.Keys(m.disk)) {
+		if err := loaded.Load([]byte(name), m.disk[name]); err != nil {
 			m.t.Fatal(err)
 		}
 	}
@@ -89,7 +97,7 @@ func (m *tally) expect(want txnfmt.Status, q txnfmt.Request) txnfmt.Reply {
 
 // about makes a request about the keys that are the letters given. The first is the home.
 func about(op txnfmt.Op, born, time uint64, keys string) txnfmt.Request {
-	q := txnfmt.Request{Op: op, Attempt: txnfmt.Attempt{ID: txnfmt.ID{Born: born}, Time: time}, First: keys[:1], Last: keys[len(keys)-1:]}
+	q := txnfmt.Request{Op: op, Attempt: txnfmt.Attempt{ID: txnfmt.ID{Born: born, Nonce: 1}, Time: time}, Host: 100 + born, First: keys[:1], Last: keys[len(keys)-1:]}
 	if op <= txnfmt.Refuse {
 		q.Proposal = &txnfmt.Proposal{Total: len(keys) + 1, Home: keys[:1], Keys: strings.Split(keys, ""), Keep: true, ResultBytes: 1 << 10}
 		for i, key := range q.Proposal.Keys {
@@ -146,20 +154,58 @@ func TestVotesAndLocksFollowASplit(t *testing.T) {
 func TestTheOldestGoesFirst(t *testing.T) {
 	m := newTally(t)
 	m.expect(txnfmt.OK, about(txnfmt.Prepare, 5, 5, "a"))
-	m.expect(txnfmt.Blocked, about(txnfmt.Prepare, 1, 6, "ab"))
-	m.expect(txnfmt.Blocked, about(txnfmt.Prepare, 7, 7, "b"))
+	m.expect(txnfmt.Queued, about(txnfmt.Prepare, 1, 6, "ab"))
+	m.expect(txnfmt.Queued, about(txnfmt.Prepare, 7, 7, "b"))
 	if !m.Blocks(Lock{Key: "b", Write: true}) || m.Blocks(Lock{Key: "b"}) {
 		t.Fatal("a queue must hold up writes, and not reads")
 	}
 	m.expect(txnfmt.OK, about(txnfmt.Commit, 5, 5, "a"))
-	m.expect(txnfmt.Blocked, about(txnfmt.Prepare, 8, 8, "a"))
+	m.expect(txnfmt.Queued, about(txnfmt.Prepare, 8, 8, "a"))
 	m.expect(txnfmt.OK, about(txnfmt.Prepare, 1, 9, "ab"))
 
 	// Nobody queues behind a transaction that may block for long.
 	m.expect(txnfmt.OK, about(txnfmt.Inquire, 1, 9, "ab"))
-	if reply := m.expect(txnfmt.Blocked, about(txnfmt.Prepare, 10, 10, "ac")); !reply.Doubted || m.Blocks(Lock{Key: "c", Write: true}) {
+	if m.expect(txnfmt.Blocked, about(txnfmt.Prepare, 10, 10, "ac")); m.Blocks(Lock{Key: "c", Write: true}) {
 		t.Fatal("a transaction in doubt blocks a key that is not its own")
 	}
+}
+
+// expectNext requires that a request calls those who were born at the times given, and no others.
+func (m *tally) expectNext(q txnfmt.Request, born ...uint64) {
+	m.t.Helper()
+	next := m.expect(txnfmt.OK, q).Next
+	if !slices.EqualFunc(next, born, func(w txnfmt.Waiter, born uint64) bool { return w.Born == born && w.Host == 100+born }) {
+		m.t.Fatalf("operation %d of transaction %d calls %v, want %v", q.Op, q.Born, next, born)
+	}
+}
+
+func TestWhoeverFreesALockIsToldWhoseTurnItIs(t *testing.T) {
+	m := newTally(t)
+	m.expect(txnfmt.OK, about(txnfmt.Prepare, 5, 5, "ab"))
+	m.expect(txnfmt.Queued, about(txnfmt.Prepare, 8, 8, "ab"))
+	m.expect(txnfmt.Queued, about(txnfmt.Prepare, 7, 7, "b"))
+	m.expect(txnfmt.Queued, about(txnfmt.Prepare, 6, 6, "a"))
+	m.expectNext(about(txnfmt.Yield, 5, 5, "ab"), 5)
+	m.expectNext(about(txnfmt.Prepare, 5, 9, "ab"))
+	m.expectNext(about(txnfmt.Commit, 5, 9, "ab"), 6, 7)
+	m.expectNext(about(txnfmt.Run, 6, 10, "a"))
+	m.expectNext(about(txnfmt.Abort, 7, 7, "b"), 8)
+}
+
+func TestAReservationKeepsYoungerWritersOut(t *testing.T) {
+	m := newTally(t)
+	reservation := func(op txnfmt.Op) txnfmt.Request {
+		q := about(op, 5, 5, "a")
+		q.ID = q.Reservation()
+		return q
+	}
+	m.expect(txnfmt.OK, reservation(txnfmt.Reserve))
+	m.expect(txnfmt.Queued, about(txnfmt.Prepare, 6, 6, "a"))
+	if !m.Blocks(Lock{Key: "a", Write: true}) || m.Blocks(Lock{Key: "a"}) || m.counts["a"] != 0 {
+		t.Fatal("a reservation must hold up writes, and do nothing else")
+	}
+	m.expectNext(about(txnfmt.Run, 5, 7, "a"))
+	m.expectNext(reservation(txnfmt.Abort), 6)
 }
 
 func TestARetryCountsOnceOrIsToldThatItMayHave(t *testing.T) {
@@ -180,6 +226,37 @@ func TestARetryCountsOnceOrIsToldThatItMayHave(t *testing.T) {
 	m.expect(txnfmt.Expired, by(txnfmt.Caller{Client: 1, Seq: 2, Floor: 2}, about(txnfmt.Run, 6, 6, "a")))
 	if m.counts["a"] != 2 || m.counts["b"] != maxClients || len(m.clients) != maxClients {
 		t.Fatalf("the counts are %v, with %d clients", m.counts, len(m.clients))
+	}
+}
+
+func TestABusyShardStoresFewPairsAndLeavesNone(t *testing.T) {
+	const txns, behind = 6000, 8
+	m, r := newTally(t), rand.New(rand.NewPCG(1, 2))
+	for i := uint64(1); i <= txns+2*behind; i++ {
+		for step, op := range []txnfmt.Op{txnfmt.Prepare, txnfmt.Commit, txnfmt.Forget} {
+			if n := i - uint64(step*behind); n >= 1 && n <= txns {
+				q := about(op, n, n, string(rune('a'+n%26)))
+				if op == txnfmt.Prepare {
+					q = by(txnfmt.Caller{Client: 1 + n%3, Seq: n, Floor: n - min(n, 2*behind)}, q)
+				}
+				if reply := m.apply(q); reply.Status != txnfmt.OK {
+					t.Fatalf("operation %d of transaction %d has status %d", op, n, reply.Status)
+				}
+			}
+		}
+		if n := r.IntN(100); n == 0 {
+			m.reopen()
+		} else if n < 12 {
+			m.save()
+		}
+	}
+	m.reopen()
+	receipts := 0
+	for range m.Pairs() {
+		receipts++
+	}
+	if len(m.disk) != receipts || !m.Idle() || m.writes > txns/2 {
+		t.Fatalf("%d writes have left %d pairs, for %d receipts", m.writes, len(m.disk), receipts)
 	}
 }
 

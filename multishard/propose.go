@@ -22,11 +22,11 @@ func (p *Participant) propose(m Machine, q *txnfmt.Request, old *record, at shar
 	}
 	if q.Op == txnfmt.Refuse {
 		p.remove(q.ID)
-		reply := p.blocked(&record{Attempt: q.Attempt, caller: caller}, false)
-		if reply.Status == txnfmt.OK {
-			p.remember(caller, q.Results, at.Index)
+		if p.byCaller[requestOf(caller)] != nil {
+			return status(txnfmt.Blocked), nil
 		}
-		return reply, nil
+		p.remember(caller, q.Results, at.Index)
+		return status(txnfmt.OK), nil
 	}
 	r, results, err := prepare(m, q, at)
 	if err != nil {
@@ -40,13 +40,16 @@ func (p *Participant) propose(m Machine, q *txnfmt.Request, old *record, at shar
 	// The record of an earlier attempt can go, since the coordinator begins another only after a "no".
 	p.remove(q.ID)
 	// This comes before any refusal, which may rest on data that is about to change.
-	if reply := p.blocked(r, q.Op == txnfmt.Upgrade); reply.Status != txnfmt.OK {
-		if !reply.Doubted { // or else those who wait behind it would be blocked for as long
-			p.enqueue(r, at)
-		}
-		return reply, nil
+	turn := p.turnOf(r, q.Op == txnfmt.Upgrade)
+	switch {
+	case turn == txnfmt.OK && q.Op != txnfmt.Reserve:
+		return p.vote(m, q, r, results, at)
+	case turn != txnfmt.Blocked && p.enqueue(r, q.Host, at.Number):
+		return status(turn), nil
+	case r.size() > MaxRecordBytes && q.Op == txnfmt.Reserve:
+		return status(txnfmt.TooLarge), nil
 	}
-	return p.vote(m, q, r, results, at)
+	return status(txnfmt.Blocked), nil
 }
 
 // admit refuses a request that has come too late.
@@ -58,6 +61,7 @@ func (p *Participant) admit(q *txnfmt.Request, old *record) (_ txnfmt.Reply, ok 
 	case old != nil && (old.state == txnfmt.Done || old.state == txnfmt.Prepared && old.Time == q.Time && q.Op != txnfmt.Refuse):
 		return status(txnfmt.Invalid), false
 	case old != nil && old.Time > q.Time:
+		tooOld.Number = max(p.floor, old.Time)
 		return tooOld, false
 	case q.Op == txnfmt.Upgrade && (old == nil || old.state != txnfmt.Held || old.Time != q.Time || len(old.parts) != len(q.Proposal.Parts)):
 		return tooOld, false
@@ -89,7 +93,7 @@ func prepare(m Machine, q *txnfmt.Request, at shard.Stamp) (*record, []txnfmt.Re
 				return nil, nil, err
 			}
 		}
-		if q.Op == txnfmt.Hold {
+		if q.Op == txnfmt.Hold || q.Op == txnfmt.Reserve {
 			r.state, done.Effect = txnfmt.Held, nil
 		}
 		r.parts[i] = storedPart{part.Index, part.Key, done.Locks, done.Effect}

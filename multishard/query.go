@@ -29,7 +29,7 @@ func (p *Participant) Query(m Machine, query []byte) []byte {
 	case r == nil || r.state != txnfmt.Waiting:
 		reply = status(txnfmt.None)
 	default:
-		reply = p.blocked(r, false)
+		reply = status(p.turnOf(r, false))
 	}
 	return reply.Append(txnfmt.Begin(8))
 }

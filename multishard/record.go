@@ -14,6 +14,8 @@ type record struct {
 	brief bool
 	// doubted is set once somebody has had to ask for the vote.
 	doubted bool
+	// host runs the transaction, if that waits.
+	host uint64
 
 	// parts are in the order of their keys.
 	parts []storedPart
@@ -62,8 +64,8 @@ func (r *record) size() int {
 }
 
 // queued returns the record of a transaction that only waits for the locks of r.
-func (r *record) queued(number uint64) *record {
-	w := &record{Attempt: r.Attempt, state: txnfmt.Waiting, number: number, brief: r.brief, caller: r.caller}
+func (r *record) queued(host, number uint64) *record {
+	w := &record{Attempt: r.Attempt, state: txnfmt.Waiting, number: number, brief: r.brief, host: host, caller: r.caller}
 	for _, p := range r.parts {
 		w.parts = append(w.parts, storedPart{index: p.index, key: p.key, locks: p.locks})
 	}
@@ -92,7 +94,7 @@ func (r *record) within(keep func(key string) bool) *record {
 }
 
 func (r *record) appendTo(b []byte) []byte {
-	b = txnfmt.AppendNumbers(r.Append(b), uint64(r.state), r.number, txnfmt.Flag(r.brief), txnfmt.Flag(r.doubted), uint64(r.total))
+	b = txnfmt.AppendNumbers(r.Append(b), uint64(r.state), r.number, txnfmt.Flag(r.brief), txnfmt.Flag(r.doubted), r.host, uint64(r.total))
 	b = r.caller.Append(txnfmt.AppendStrings(txnfmt.AppendBytes(txnfmt.AppendResults(b, r.results), r.home), r.keys))
 	b = txnfmt.AppendNumbers(b, uint64(len(r.parts)))
 	for _, p := range r.parts {
@@ -106,7 +108,7 @@ func (r *record) appendTo(b []byte) []byte {
 
 func readRecord(in *txnfmt.Reader) *record {
 	r := &record{
-		Attempt: in.Attempt(), state: txnfmt.State(in.Uint()), number: in.Uint(), brief: in.Flag(), doubted: in.Flag(), total: in.Int(),
+		Attempt: in.Attempt(), state: txnfmt.State(in.Uint()), number: in.Uint(), brief: in.Flag(), doubted: in.Flag(), host: in.Uint(), total: in.Int(),
 		results: in.Results(), home: in.Text(), keys: in.Strings(), caller: in.Caller(), parts: make([]storedPart, in.Count()),
 	}
 	for i := range r.parts {

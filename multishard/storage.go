@@ -2,6 +2,7 @@ package multishard
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"iter"
@@ -13,6 +14,7 @@ import (
 
 // A participant is stored as pairs of a name and a value. A name is a letter and two numbers:
 //
+//	'a' 0:8 ^page:8       a page of the journal: see journal.go
 //	'c' client:8 seq:8    floor, index, results
 //	'h' 0:8 0:8           floor, watermark, stalled floor, stalled sequences
 //	'r' born:8 nonce:8    a record
@@ -32,21 +34,13 @@ func (n name) appendTo(b []byte) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(append(b, n.letter), n.a), n.b)
 }
 
-// unsaved is the names of the pairs that have changed.
-type unsaved struct {
-	// wanted is unset for a state machine in memory, which would never take them.
-	wanted bool
-	names  map[name]struct{}
+func (n name) compare(other name) int {
+	return cmp.Or(cmp.Compare(n.letter, other.letter), cmp.Compare(n.a, other.a), cmp.Compare(n.b, other.b))
 }
 
-func (u *unsaved) note(n name) {
-	if !u.wanted {
-		return
-	}
-	if u.names == nil {
-		u.names = map[name]struct{}{}
-	}
-	u.names[n] = struct{}{}
+func sorted(names []name) []name {
+	slices.SortFunc(names, name.compare)
+	return slices.Compact(names)
 }
 
 // NewDurable returns a participant for a state machine on disk, which stores what
@@ -72,32 +66,32 @@ func (p *Participant) appendValue(b []byte, n name) []byte {
 	return b
 }
 
-// Unsaved yields the pairs that have changed since it was last called, if the participant is from
-// [NewDurable]. An empty value deletes its pair. A name has 17 bytes, and both
-// are valid until the next pair. Replicas that have applied the same log have the same pairs.
-func (p *Participant) Unsaved() iter.Seq2[[]byte, []byte] {
-	return func(yield func(name, value []byte) bool) {
-		if p == nil || len(p.unsaved.names) == 0 {
-			return
-		}
-		key, value := make([]byte, 0, nameBytes), make([]byte, 0, 256)
-		for n := range p.unsaved.names {
-			if value = p.appendValue(value[:0], n); !yield(n.appendTo(key), value) {
-				return
-			}
-		}
-		if clear(p.unsaved.names); p.Idle() { // an idle shard keeps no buckets
-			p.unsaved.names, p.records, p.byCaller, p.locks = nil, nil, nil, lockTable{}
-		}
+// Load adds a pair that [Participant.Unsaved] or [Participant.Pairs] gave. Load them all into a new
+// participant, in the order of their names.
+func (p *Participant) Load(key, value []byte) error {
+	n, err := parseName(key)
+	if err != nil {
+		return err
 	}
+	defer p.report()
+	if n.letter == pageLetter {
+		return p.loadPage(n, value)
+	}
+	p.unsaved.noteOwnPair(n)
+	if p.unsaved.shadowed[n] {
+		return nil
+	}
+	return p.load(n, value)
 }
 
-// Load adds a pair that [Participant.Unsaved] gave. Load them all into a new participant, in any order.
-func (p *Participant) Load(key, value []byte) error {
+func parseName(key []byte) (name, error) {
 	if len(key) != nameBytes {
-		return fmt.Errorf("the name of a transaction's record: %w", cursor.ErrMalformed)
+		return name{}, fmt.Errorf("the name of a transaction's record: %w", cursor.ErrMalformed)
 	}
-	n := name{key[0], binary.BigEndian.Uint64(key[1:]), binary.BigEndian.Uint64(key[9:])}
+	return name{key[0], binary.BigEndian.Uint64(key[1:]), binary.BigEndian.Uint64(key[9:])}, nil
+}
+
+func (p *Participant) load(n name, value []byte) error {
 	in := txnfmt.Reader{Cursor: cursor.New(bytes.Clone(value))}
 	switch n.letter {
 	case 'r':
@@ -106,8 +100,7 @@ func (p *Participant) Load(key, value []byte) error {
 			in.Fail(cursor.ErrMalformed)
 			break
 		}
-		p.put(r)
-		delete(p.unsaved.names, n)
+		p.index(r)
 	case 'c':
 		p.add(n.a, receipt{n.b, in.Uint(), in.Uint(), in.Results()})
 	case 'h':
@@ -121,27 +114,36 @@ func (p *Participant) Load(key, value []byte) error {
 	if in.Err() != nil || in.More() {
 		return fmt.Errorf("a transaction's record: %w", cursor.ErrMalformed)
 	}
-	p.report()
 	return nil
 }
 
+// Pairs yields the whole participant, in the order of the names, for a snapshot. Replicas that have
+// applied the same log give the same pairs here, though they may have stored different ones. Both
+// slices are valid until the next pair.
+func (p *Participant) Pairs() iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		names := []name{headName}
+		for id := range p.records {
+			names = append(names, recordName(id))
+		}
+		for id, c := range p.clients {
+			for _, r := range c.receipts {
+				names = append(names, receiptName(request{id, r.seq}))
+			}
+		}
+		var key, value []byte
+		for _, n := range sorted(names) {
+			if key, value = n.appendTo(key[:0]), p.appendValue(value[:0], n); len(value) > 0 && !yield(key, value) {
+				return
+			}
+		}
+	}
+}
+
 // MarshalBinary encodes the whole participant, for the snapshot of a state machine in memory.
-func (p *Participant) MarshalBinary() ([]byte, error) {
-	names := []name{headName}
-	for id := range p.records {
-		names = append(names, recordName(id))
-	}
-	for id, c := range p.clients {
-		for _, r := range c.receipts {
-			names = append(names, receiptName(request{id, r.seq}))
-		}
-	}
-	slices.SortFunc(names, func(a, b name) int { return bytes.Compare(a.appendTo(nil), b.appendTo(nil)) })
-	var data []byte
-	for _, n := range names {
-		if value := p.appendValue(nil, n); len(value) > 0 {
-			data = txnfmt.AppendBytes(n.appendTo(data), value)
-		}
+func (p *Participant) MarshalBinary() (data []byte, _ error) {
+	for key, value := range p.Pairs() {
+		data = txnfmt.AppendBytes(append(data, key...), value)
 	}
 	return data, nil
 }

@@ -55,10 +55,14 @@ func (s snapshot) WriteTo(w io.Writer) (int64, error) {
 		if err := pair([]byte(snapshotMagic), s.appendTo(nil)); err != nil {
 			return err
 		}
-		participant := location{prefix: string(shardKey(prefixParticipant, s.id))}
-		err := participant.eachPair(s.Snapshot, func(name, value []byte) error { return pair(append([]byte(tableOfParticipant), name...), value) })
-		if err != nil {
+		var participant multishard.Participant
+		if err := (location{prefix: string(shardKey(prefixParticipant, s.id))}).eachPair(s.Snapshot, participant.Load); err != nil {
 			return err
+		}
+		for name, value := range participant.Pairs() {
+			if err := pair(append([]byte(tableOfParticipant), name...), value); err != nil {
+				return err
+			}
 		}
 		if err := s.eachPair(s.Snapshot, pair); err != nil {
 			return err

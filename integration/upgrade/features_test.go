@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/rafthost/raft-host/internal/testing/harness"
+	"github.com/rafthost/raft-host/kv/ops"
 )
 
 // features are used in turn on the hosts a to e, under load: twice at level 1, with
@@ -159,6 +160,7 @@ func useTransactions(w *world, level int) {
 			}
 		}
 	}
+	updateAfterAConflict(w)
 	// A backup works at either level.
 	w.Must("backup", filepath.Join(w.TempDir(), "backup"))
 	if level == 1 {
@@ -168,6 +170,23 @@ func useTransactions(w *world, level int) {
 	for _, want := range []string{`"bank/alice","value":"8"`, `"bank/zoe","value":"2"`, `"bank/last","value":"2"`} {
 		if !strings.Contains(exported, want) {
 			w.Errorf("the export lacks %s:\n%s", want, exported)
+		}
+	}
+}
+
+// updateAfterAConflict asks for a turn, which only level 2 gives, on enough keys to reach every host.
+func updateAfterAConflict(w *world) {
+	kv := w.Client()
+	for i := range 12 {
+		key, calls := fmt.Append(nil, "updated/", i), 0
+		_, err := kv.Update(w.Context(), [][]byte{key}, func([]ops.Entry) (_ []ops.Op, err error) {
+			if calls++; calls == 1 {
+				_, err = kv.Put(w.Context(), key, []byte("rival"))
+			}
+			return []ops.Op{{Kind: ops.Put, Key: key, Value: []byte("updated")}}, err
+		})
+		if err != nil || calls != 2 {
+			w.Errorf("an update of %s ended after %d attempts: %v", key, calls, err)
 		}
 	}
 }

@@ -24,6 +24,9 @@ type Txn struct {
 	// SinceShard is the shard whose index ID.Since is, and is needed with it. After
 	// a split the key may be in another, where zero is used in its place.
 	SinceShard shard.ID
+	// Turn, unless zero, is from the Outcome of an [InTurn] read. The transaction takes that place in
+	// the queues for its keys, and unless it is refused or is itself InTurn, gives it up.
+	Turn uint64
 }
 
 // A Consistency is how a read is served.
@@ -38,6 +41,10 @@ const (
 	// Ordered reads go through the log as writes do, so they also keep their
 	// place among the writes of a pipeline.
 	Ordered
+	// InTurn reads are linearizable, and for a caller that will write the keys unless they change.
+	// They wait in the keys' queues as a write would, and keep their place for about an election timeout,
+	// so that younger writes wait. They need level 2, and have no guards and at most half of [MaxOps].
+	InTurn
 )
 
 // A Test is what a [Guard] checks. The numbers never change.
@@ -74,6 +81,8 @@ type Outcome struct {
 	// shard, for a later RequestID.Since. Both are set with a Refusal too.
 	Shard shard.ID
 	Index uint64
+	// Turn names the place that an [InTurn] read has kept.
+	Turn uint64
 }
 
 // Writes reports whether any Op can change a key.
@@ -111,10 +120,14 @@ func (t *Txn) check(keys *slotSet) error {
 		return fmt.Errorf("%w: the transaction is empty", ErrInvalid)
 	case n > MaxOps:
 		return fmt.Errorf("%w: it has %d guards and operations, and the limit is %d", ErrTxnTooLarge, n, MaxOps)
-	case t.Consistency > Ordered:
+	case t.Consistency > InTurn:
 		return fmt.Errorf("%w: unknown consistency %d", ErrInvalid, t.Consistency)
 	case t.Consistency == Stale && t.Writes():
 		return fmt.Errorf("%w: a write cannot be stale", ErrInvalid)
+	case t.Consistency == InTurn && (t.Writes() || len(t.Guards) > 0 || 2*n > MaxOps):
+		return fmt.Errorf("%w: a read in turn has no writes, no guards and at most %d operations", ErrInvalid, MaxOps/2)
+	case t.Consistency == Stale && t.Turn != 0:
+		return fmt.Errorf("%w: a stale read takes no turn", ErrInvalid)
 	case t.ID.Since != 0 && t.SinceShard == 0:
 		return fmt.Errorf("%w: a request's since needs the shard that gave it", ErrInvalid)
 	}

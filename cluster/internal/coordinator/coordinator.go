@@ -37,6 +37,7 @@ type Coordinator struct {
 	Config
 	clock  atomic.Uint64
 	outbox outbox
+	turns  turns
 	// silent has the shards that have left a request unanswered, until they answer one.
 	silent     sync.Map
 	refreshing chan struct{}
@@ -47,7 +48,7 @@ type Coordinator struct {
 // New returns a coordinator, which must be closed.
 func New(cfg Config) *Coordinator {
 	c := &Coordinator{Config: cfg, refreshing: make(chan struct{}, 1)}
-	c.outbox.c, c.settler.c = c, c
+	c.outbox.c, c.turns.c, c.settler.c = c, c, c
 	c.background.ctx, c.background.stop = context.WithCancel(context.Background())
 	return c
 }
@@ -75,7 +76,13 @@ func (c *Coordinator) catchUp(floor uint64) {
 	}
 }
 
-func (c *Coordinator) newID() txnfmt.ID { return txnfmt.ID{Born: c.now(), Nonce: rand.Uint64()} }
+// newID is of the age of a reserved turn, unless that is zero.
+func (c *Coordinator) newID(turn uint64) txnfmt.ID {
+	if turn == 0 {
+		turn = c.now()
+	}
+	return txnfmt.ID{Born: turn, Nonce: max(rand.Uint64(), 1)}
+}
 
 // refresh looks for a map to replace a stale one. Callers that wait together share one look.
 func (c *Coordinator) refresh(ctx context.Context, stale *router.Map) {
@@ -161,6 +168,7 @@ func (c *Coordinator) ask(ctx context.Context, groups []group, request func(grou
 		} else if err != nil && time.Since(began) >= c.Patience/2 {
 			c.silent.Store(a.shard, nil)
 		}
+		c.turns.announce(a.shard, a.Next)
 		answers[i] = a
 	}
 	return answers

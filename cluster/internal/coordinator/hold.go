@@ -19,8 +19,8 @@ func (c *Coordinator) Hold(ctx context.Context, keys []multishard.Lock, read fun
 	if len(keys) > multishard.MaxParts {
 		return fmt.Errorf("a read of %d keys is %w: the limit is %d", len(keys), shard.ErrTooLarge, multishard.MaxParts)
 	}
-	r := &run{Coordinator: c, txn: new(multishard.Transaction), Attempt: txnfmt.Attempt{ID: c.newID()}}
-	defer r.wait.end(c.Host)
+	r := c.newRun(new(multishard.Transaction), c.newID(0))
+	defer r.end()
 	for {
 		routes := c.Directory.Map()
 		parts := partsToHold(routes, keys)

@@ -33,6 +33,8 @@ type decision struct {
 type ending struct {
 	txnfmt.Attempt
 	groups []group
+	// host is this one, for a Yield.
+	host shard.HostID
 	// results are for the home, if the caller may retry.
 	results []txnfmt.Result
 	// uncommitted counts the groups that have yet to confirm a Commit.
@@ -41,6 +43,7 @@ type ending struct {
 
 func (d decision) requestFor(g group) txnfmt.Request {
 	q := g.request(d.op, d.Attempt)
+	q.Host = uint64(d.host)
 	if d.op == txnfmt.Commit && d.results != nil && g.isHome() {
 		q.Results = d.results
 	}
@@ -167,7 +170,9 @@ func (o *outbox) send(ctx context.Context, queues [][]decision) {
 // try of their own, since that may only have been given up.
 func (o *outbox) delivered(decisions []decision, replies *txnfmt.Reader, err error, rode bool) {
 	for _, d := range decisions {
-		switch status := replies.Reply().Status; {
+		reply := replies.Reply()
+		o.c.turns.announce(d.group.shard, reply.Next)
+		switch status := reply.Status; {
 		case err != nil && rode:
 			o.add(d.op, d.ending, d.group)
 		case status == txnfmt.WrongRange:

@@ -1,9 +1,11 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -24,7 +26,8 @@ type run struct {
 	*Coordinator
 	txn *multishard.Transaction
 	txnfmt.Attempt
-	wait lockWait
+	wait   lockWait
+	called calls
 	// tries counts the attempts that have failed.
 	tries int
 
@@ -42,14 +45,56 @@ func (c *Coordinator) Transact(ctx context.Context, txn *multishard.Transaction)
 	if err != nil {
 		return multishard.Outcome{}, err
 	}
-	r := &run{Coordinator: c, txn: txn, Attempt: txnfmt.Attempt{ID: c.newID()}}
-	defer r.wait.end(c.Host)
+	r := c.newRun(txn, c.newID(txn.Turn))
+	defer r.end()
+	err = r.repeat(ctx, parts, r.attempt)
+	if txn.Turn != 0 && !r.outcome.Refused {
+		r.outbox.add(txnfmt.Abort, &ending{Attempt: txnfmt.Attempt{ID: r.Reservation(), Time: math.MaxUint64}}, r.groups...)
+	}
+	if r.tries > 0 || txn.Turn != 0 { // others probably wait
+		r.outbox.flush(false)
+	}
+	return r.outcome, err
+}
+
+// Reserve takes a place in the queues for the locks of some parts, and waits until it is the first in all.
+func (c *Coordinator) Reserve(ctx context.Context, wanted []multishard.Part, turn uint64) (uint64, error) {
+	txn := &multishard.Transaction{Parts: wanted}
+	parts, err := partsOf(txn)
+	if err != nil {
+		return 0, err
+	}
+	r := c.newRun(txn, c.newID(turn).Reservation())
+	defer r.end()
+	return r.Born, r.repeat(ctx, parts, func(ctx context.Context) error {
+		answers := r.propose(ctx, txnfmt.Reserve)
+		if !allHavePlaces(answers) {
+			return r.fail(ctx, txnfmt.Reserve, answers)
+		}
+		return r.awaitTurn(ctx, groupsWith(answers, txnfmt.Queued))
+	})
+}
+
+func (c *Coordinator) newRun(txn *multishard.Transaction, id txnfmt.ID) *run {
+	r := &run{Coordinator: c, txn: txn, Attempt: txnfmt.Attempt{ID: id}}
+	c.turns.add(id, &r.called)
+	return r
+}
+
+func (r *run) end() {
+	r.turns.remove(r.ID, &r.called)
+	r.wait.end(r.Host)
+}
+
+// repeat makes attempts until one does not call for another.
+func (r *run) repeat(ctx context.Context, parts []txnfmt.Part, attempt func(context.Context) error) error {
 	for {
-		if err = r.begin(ctx, c.Directory.Map(), parts, txn.Parts[0].Key); err == nil {
-			err = r.attempt(ctx)
+		err := r.begin(ctx, r.Directory.Map(), parts, r.txn.Parts[0].Key)
+		if err == nil {
+			err = attempt(ctx)
 		}
 		if !errors.Is(err, errAgain) {
-			return r.outcome, err
+			return err
 		}
 	}
 }
@@ -114,9 +159,7 @@ func (r *run) attempt(ctx context.Context) error {
 			e.results = txnfmt.Kept(results)
 		}
 		e.uncommitted.Store(int32(len(r.groups)))
-		if r.outbox.add(txnfmt.Commit, e, r.groups...); r.tries > 0 { // others probably wait
-			r.outbox.flush(false)
-		}
+		r.outbox.add(txnfmt.Commit, e, r.groups...)
 	}
 	r.setResults(results)
 	return nil
@@ -139,6 +182,9 @@ func (r *run) replaceCommands(results []txnfmt.Result) error {
 }
 
 func (r *run) propose(ctx context.Context, op txnfmt.Op) []answer {
+	if r.wait.endSpan != nil {
+		r.turns.take(&r.called) // those were for an earlier attempt
+	}
 	answers := r.ask(ctx, r.groups, func(g group) txnfmt.Request { return r.proposal(op, g) })
 	for _, a := range answers {
 		if a.shard == r.outcome.Shard {
@@ -163,7 +209,7 @@ func (r *run) proposal(op txnfmt.Op, g group) txnfmt.Request {
 		}
 	}
 	q := g.request(op, r.Attempt)
-	q.Proposal = p
+	q.Proposal, q.Host = p, uint64(r.Host.ID())
 	return q
 }
 
@@ -177,6 +223,20 @@ func (r *run) keys() []string {
 
 func allAre(answers []answer, s txnfmt.Status) bool {
 	return !slices.ContainsFunc(answers, func(a answer) bool { return a.Status != s })
+}
+
+// allHavePlaces reports whether each shard has given the attempt its locks, or a place in their queues.
+func allHavePlaces(answers []answer) bool {
+	return !slices.ContainsFunc(answers, func(a answer) bool { return a.Status != txnfmt.OK && a.Status != txnfmt.Queued })
+}
+
+func groupsWith(answers []answer, s txnfmt.Status) (groups []group) {
+	for _, a := range answers {
+		if a.Status == s {
+			groups = append(groups, a.group)
+		}
+	}
+	return groups
 }
 
 func find(answers []answer, s txnfmt.Status) *answer {
@@ -209,7 +269,7 @@ func (r *run) setResults(results []txnfmt.Result) {
 
 // decide tells some shards, at once, that the attempt has failed.
 func (r *run) decide(op txnfmt.Op, groups ...group) {
-	r.outbox.add(op, &ending{Attempt: r.Attempt}, groups...)
+	r.outbox.add(op, &ending{Attempt: r.Attempt, host: r.Host.ID()}, groups...)
 	r.outbox.flush(false)
 }
 
@@ -221,15 +281,18 @@ func (a *answer) mayBeYes() bool {
 // fail ends an attempt that did not get a yes from every shard.
 func (r *run) fail(ctx context.Context, op txnfmt.Op, answers []answer) error {
 	r.tries++
-	if op != txnfmt.Hold && !slices.ContainsFunc(answers, func(a answer) bool { return !a.mayBeYes() }) {
+	if op != txnfmt.Hold && op != txnfmt.Reserve && !slices.ContainsFunc(answers, func(a answer) bool { return !a.mayBeYes() }) {
 		// Nobody has said no, so the transaction may be committed. Only its shards can tell.
 		if attempt, keys := r.Attempt, r.keys(); op != txnfmt.Run {
 			r.background.start(2*r.Patience, func(ctx context.Context) { _, _ = r.settler.decide(ctx, attempt, keys) })
 		}
 		return firstError(answers)
 	}
-	if !slices.ContainsFunc(answers, func(a answer) bool { return a.Status != txnfmt.OK && (a.Status != txnfmt.Blocked || a.Doubted) }) {
-		return r.awaitTurn(ctx, answers)
+	if allHavePlaces(answers) {
+		// It keeps its places, so younger ones cannot pass it. Nothing waits with a lock in hand, so there is no deadlock.
+		r.decide(txnfmt.Yield, groupsWith(answers, txnfmt.OK)...)
+		r.wait.begin(ctx, r.Host, find(answers, txnfmt.Queued).shard)
+		return cmp.Or(r.awaitTurn(ctx, slices.Clone(r.groups)), errAgain)
 	}
 	var holding []group
 	for _, a := range answers {
@@ -271,7 +334,7 @@ func (r *run) explain(ctx context.Context, op txnfmt.Op, answers []answer) error
 			r.catchUp(a.Number)
 		case txnfmt.WrongRange:
 			r.refresh(ctx, r.routes)
-		case txnfmt.Blocked:
+		case txnfmt.Queued, txnfmt.Blocked:
 			r.wait.begin(ctx, r.Host, a.shard)
 		default:
 		}

@@ -1,9 +1,11 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rafthost/raft-host/host"
@@ -14,17 +16,14 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// turnTime is less than a transaction takes from its turn for a lock until the next one's.
-const turnTime = 300 * time.Microsecond
+// commitTime is less than the holder of a lock takes to commit.
+const commitTime = 300 * time.Microsecond
 
 // A lockWait shows one request's wait for locks in its trace and in the host's journal.
 type lockWait struct {
 	shard   shard.ID
 	began   time.Time
 	endSpan func(error)
-	// turns is how many were ahead when the request last asked, and moved is when that changed.
-	turns uint64
-	moved time.Time
 }
 
 func (w *lockWait) begin(ctx context.Context, h *host.Host, id shard.ID) {
@@ -41,19 +40,6 @@ func (w *lockWait) end(h *host.Host) {
 	}
 }
 
-// sleep waits for the turns of some transactions, and longer while the queue stands still. One that
-// is far back also sleeps longer the longer it has waited. The next must not, since all wait for it.
-func (w *lockWait) sleep(ctx context.Context, turns uint64, limit time.Duration) error {
-	if turns = max(turns, 1); turns != w.turns {
-		w.turns, w.moved = turns, time.Now()
-	}
-	delay := time.Duration(turns)*turnTime + time.Since(w.moved)/32 + time.Duration(min(turns-1, 8))*time.Since(w.began)/256
-	if backoff.Sleep(ctx, min(delay, limit)) {
-		return nil
-	}
-	return w.failure(ctx)
-}
-
 func (w *lockWait) failure(ctx context.Context) error {
 	return fmt.Errorf("%w while waiting for a key that a transaction has locked in shard %d", ctx.Err(), w.shard)
 }
@@ -65,8 +51,8 @@ func (c *Coordinator) WhileLocked(ctx context.Context, id shard.ID, request func
 	defer w.end(c.Host)
 	for {
 		c.outbox.flush(false)
-		if err := w.sleep(ctx, 1, c.Patience/8); err != nil {
-			return err
+		if !backoff.Sleep(ctx, min(commitTime+time.Since(w.began)/4, c.Patience/8)) {
+			return w.failure(ctx)
 		}
 		if err := request(); !errors.Is(err, multishard.ErrLocked) {
 			return err
@@ -74,38 +60,42 @@ func (c *Coordinator) WhileLocked(ctx context.Context, id shard.ID, request func
 	}
 }
 
-// awaitTurn gives up the locks that an attempt got, and waits until no older transaction wants
-// any. It keeps its places meanwhile, so younger ones cannot pass it. Nothing waits with a lock in
-// hand, so there is no deadlock.
-func (r *run) awaitTurn(ctx context.Context, answers []answer) error {
-	var holding []group
-	for _, a := range answers {
-		if a.Status == txnfmt.OK {
-			holding = append(holding, a.group)
-		}
+// awaitTurn waits until each of some shards has called the transaction. Since a call can be lost, it
+// also asks them now and then. If it finds that a place is gone, the error is errAgain.
+func (r *run) awaitTurn(ctx context.Context, groups []group) error {
+	if len(groups) == 0 {
+		return nil
 	}
-	r.decide(txnfmt.Yield, holding...)
+	r.wait.begin(ctx, r.Host, cmp.Or(r.wait.shard, groups[0].shard))
+	probe := time.NewTimer(r.Patience / 16)
+	defer probe.Stop()
 	for {
-		var blocked []group
-		var turns uint64
-		for _, a := range answers {
-			if a.Status == txnfmt.Blocked {
-				blocked, turns = append(blocked, a.group), max(turns, a.Number)
-				r.wait.begin(ctx, r.Host, a.shard)
-			}
-			if a.Doubted {
-				r.decide(txnfmt.Abort, r.groups...)
-				return r.pause(ctx)
-			}
+		called, more := r.turns.take(&r.called)
+		if groups = slices.DeleteFunc(groups, func(g group) bool { return slices.Contains(called, g.shard) }); len(groups) == 0 {
+			return nil
 		}
-		if blocked == nil && ctx.Err() == nil {
+		select {
+		case <-more:
+			continue
+		case <-ctx.Done():
+			r.decide(txnfmt.Abort, r.groups...)
+			return r.wait.failure(ctx)
+		case <-probe.C:
+		}
+		answers := r.ask(ctx, groups, func(g group) txnfmt.Request { return g.request(txnfmt.Probe, r.Attempt) })
+		switch {
+		case ctx.Err() != nil:
+			continue
+		case find(answers, txnfmt.Blocked) != nil:
+			r.decide(txnfmt.Abort, r.groups...)
+			return r.pause(ctx)
+		case !allHavePlaces(answers):
 			return errAgain
 		}
-		if err := r.wait.sleep(ctx, turns, r.Patience/8); err != nil {
-			r.decide(txnfmt.Abort, r.groups...)
-			return err
+		if groups = groupsWith(answers, txnfmt.Queued); groups != nil {
+			r.wait.shard = groups[0].shard
 		}
-		answers = r.ask(ctx, blocked, func(g group) txnfmt.Request { return g.request(txnfmt.Probe, r.Attempt) })
+		probe.Reset(min(r.Patience/16+time.Since(r.wait.began)/2, r.Patience/4))
 	}
 }
 

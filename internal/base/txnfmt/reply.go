@@ -14,7 +14,10 @@ const (
 	Committed
 	// Refused means that the state machine refused a part.
 	Refused
-	// Blocked means that another transaction has a lock, or an earlier place in its queue.
+	// Queued means that another transaction has a lock, or an earlier place in its queue. This one
+	// has a place, and the reply to some later request will name it when its turn has come.
+	Queued
+	// Blocked means that it must wait without a place: there is no room, or the holder's outcome is overdue.
 	Blocked
 	// TooOld refuses an attempt whose time is not above the reply's Number.
 	TooOld
@@ -40,14 +43,37 @@ type Result struct {
 // A Reply answers a [Request].
 type Reply struct {
 	Status Status
-	// Number is as the status says. With Blocked it counts the transactions that come first.
-	Number uint64
-	// Doubted reports, with Blocked, that the holder's outcome is overdue.
-	Doubted bool
+	// Number is as the status says.
+	Number  uint64
 	Results []Result
+	// Next are the transactions whose turn the request has brought. Its sender tells their hosts.
+	Next []Waiter
 	// Parts, and from the home Keys, describe the vote that an Inquire found.
 	Parts int
 	Keys  []string
+}
+
+// A Waiter is a transaction that has a place in a queue, and the host that runs it.
+type Waiter struct {
+	ID
+	Host uint64
+}
+
+// AppendWaiters appends a list.
+func AppendWaiters(b []byte, waiters []Waiter) []byte {
+	b = AppendNumbers(b, uint64(len(waiters)))
+	for _, w := range waiters {
+		b = AppendNumbers(b, w.Born, w.Nonce, w.Host)
+	}
+	return b
+}
+
+// Waiters reads a list.
+func (r *Reader) Waiters() (waiters []Waiter) {
+	for range r.Count() {
+		waiters = append(waiters, Waiter{ID{r.Uint(), r.Uint()}, r.Uint()})
+	}
+	return waiters
 }
 
 // AppendResults appends a list.
@@ -90,13 +116,13 @@ func (r *Reader) Results() []Result {
 
 // Append appends the reply.
 func (p *Reply) Append(b []byte) []byte {
-	b = AppendNumbers(b, uint64(p.Status), p.Number, Flag(p.Doubted), uint64(p.Parts))
-	return AppendStrings(AppendResults(b, p.Results), p.Keys)
+	b = AppendNumbers(b, uint64(p.Status), p.Number, uint64(p.Parts))
+	return AppendWaiters(AppendStrings(AppendResults(b, p.Results), p.Keys), p.Next)
 }
 
 // Reply reads a reply.
 func (r *Reader) Reply() Reply {
-	return Reply{Status: Status(r.Uint()), Number: r.Uint(), Doubted: r.Flag(), Parts: r.Int(), Results: r.Results(), Keys: r.Strings()}
+	return Reply{Status: Status(r.Uint()), Number: r.Uint(), Parts: r.Int(), Results: r.Results(), Keys: r.Strings(), Next: r.Waiters()}
 }
 
 // A State is how far a transaction has come at one shard.

@@ -40,6 +40,10 @@ func (id ID) Compare(other ID) int {
 	return cmp.Or(cmp.Compare(id.Born, other.Born), cmp.Compare(id.Nonce, other.Nonce))
 }
 
+// Reservation names the place in the queues that was reserved for the transaction, if there is one.
+// No transaction that votes has such an ID.
+func (id ID) Reservation() ID { return ID{Born: id.Born} }
+
 // An Attempt is one try at collecting a transaction's votes.
 type Attempt struct {
 	ID
@@ -60,6 +64,8 @@ const (
 	Upgrade
 	// Run commits at once a transaction that has no other shard.
 	Run
+	// Reserve only takes a place in the queues for the locks, and keeps it when its turn has come.
+	Reserve
 	// Refuse records for the caller's retries that the transaction was refused.
 	Refuse
 )
@@ -104,6 +110,8 @@ type Request struct {
 	Results []Result
 	// After and UpTo are numbers of the shard's commands.
 	After, UpTo uint64
+	// Host is to be told when the turn of a transaction comes, if the request gives it a place in a queue.
+	Host uint64
 }
 
 // A Proposal is the parts of a transaction that one shard owns.
@@ -174,7 +182,7 @@ func (c Caller) Append(b []byte) []byte { return AppendNumbers(b, c.Client, c.Se
 // Append appends the request.
 func (q *Request) Append(b []byte) []byte {
 	b = AppendBytes(AppendBytes(q.Attempt.Append(append(b, byte(q.Op))), q.First), q.Last)
-	b = AppendNumbers(AppendResults(b, q.Results), q.After, q.UpTo)
+	b = AppendNumbers(AppendResults(b, q.Results), q.After, q.UpTo, q.Host)
 	if q.Op > Refuse {
 		return b
 	}
@@ -245,7 +253,7 @@ func (r *Reader) Caller() Caller { return Caller{r.Uint(), r.Uint(), r.Uint(), r
 
 // Request reads a request.
 func (r *Reader) Request() Request {
-	q := Request{Op: Op(r.Uint()), Attempt: r.Attempt(), First: r.Text(), Last: r.Text(), Results: r.Results(), After: r.Uint(), UpTo: r.Uint()}
+	q := Request{Op: Op(r.Uint()), Attempt: r.Attempt(), First: r.Text(), Last: r.Text(), Results: r.Results(), After: r.Uint(), UpTo: r.Uint(), Host: r.Uint()}
 	if q.Op > Refuse {
 		return q
 	}

@@ -17,7 +17,7 @@ func narrow[To ~uint8, From ~int32](n From) To { return To(min(uint32(n), math.M
 
 // TxnToProto copies the keys and values, and leaves out the ID.
 func TxnToProto(t *ops.Txn) *pb.TxnRequest {
-	req := &pb.TxnRequest{Ops: make([]*pb.Op, len(t.Ops)), Partial: t.Partial, Consistency: pb.Consistency(t.Consistency)}
+	req := &pb.TxnRequest{Ops: make([]*pb.Op, len(t.Ops)), Partial: t.Partial, Consistency: pb.Consistency(t.Consistency), Turn: t.Turn}
 	for _, g := range t.Guards {
 		req.Guards = append(req.Guards, &pb.Guard{Key: bytes.Clone(g.Key), Test: pb.Guard_Test(g.Test), N: g.N})
 	}
@@ -35,7 +35,7 @@ func TxnToProto(t *ops.Txn) *pb.TxnRequest {
 
 // TxnFromProto shares the keys and values, and leaves out the ID.
 func TxnFromProto(req *pb.TxnRequest) ops.Txn {
-	t := ops.Txn{Ops: make([]ops.Op, len(req.GetOps())), Partial: req.GetPartial(), Consistency: narrow[ops.Consistency](req.GetConsistency())}
+	t := ops.Txn{Ops: make([]ops.Op, len(req.GetOps())), Partial: req.GetPartial(), Consistency: narrow[ops.Consistency](req.GetConsistency()), Turn: req.GetTurn()}
 	for _, g := range req.GetGuards() {
 		t.Guards = append(t.Guards, ops.Guard{Key: g.GetKey(), Test: narrow[ops.Test](g.GetTest()), N: g.GetN()})
 	}
@@ -53,7 +53,7 @@ func TxnFromProto(req *pb.TxnRequest) ops.Txn {
 
 // OutcomeToProto shares the values.
 func OutcomeToProto(o ops.Outcome) *pb.TxnResponse {
-	res := &pb.TxnResponse{Results: make([]*pb.Result, len(o.Results)), Time: o.Time, Shard: uint64(o.Shard), Index: o.Index}
+	res := &pb.TxnResponse{Results: make([]*pb.Result, len(o.Results)), Time: o.Time, Shard: uint64(o.Shard), Index: o.Index, Turn: o.Turn}
 	for i, r := range o.Results {
 		res.Results[i] = &pb.Result{Failure: pb.Reason(r.Err), Found: r.Found, Changed: r.Changed, Value: r.Value, Version: r.Version, N: r.N, Expires: r.Expires}
 	}
@@ -62,7 +62,7 @@ func OutcomeToProto(o ops.Outcome) *pb.TxnResponse {
 
 // OutcomeFromProto shares the values.
 func OutcomeFromProto(res *pb.TxnResponse) ops.Outcome {
-	o := ops.Outcome{Results: make([]ops.Result, len(res.GetResults())), Time: res.GetTime(), Shard: shard.ID(res.GetShard()), Index: res.GetIndex()}
+	o := ops.Outcome{Results: make([]ops.Result, len(res.GetResults())), Time: res.GetTime(), Shard: shard.ID(res.GetShard()), Index: res.GetIndex(), Turn: res.GetTurn()}
 	for i, r := range res.GetResults() {
 		o.Results[i] = ops.Result{
 			Err: narrow[ops.Refusal](r.GetFailure()), Found: r.GetFound(), Changed: r.GetChanged(),

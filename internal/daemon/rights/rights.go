@@ -43,7 +43,7 @@ func Key(c admin.Caller, action string, role admin.Role, key []byte) error {
 func Txn(c admin.Caller, txn *ops.Txn) error {
 	const action = "transaction"
 	role := admin.Read
-	if txn.Writes() {
+	if txn.Writes() || txn.Consistency == ops.InTurn || txn.Turn != 0 { // a turn holds up writers
 		role = admin.Write
 	}
 	if c.Allows(role, nil) {

@@ -88,6 +88,8 @@ func (h *History) Step(r *rand.Rand, do Do) error {
 	switch n := r.IntN(10); {
 	case n < 6:
 		return h.useLists(r, do)
+	case n < 7:
+		return transferInTurn(r, do)
 	case n < 8:
 		pair, amount := r.Perm(accounts), 1+r.Int64N(100)
 		_, err := do(ops.Txn{Ops: []ops.Op{{Kind: ops.Increment, Key: account(pair[0]), N: -amount}, {Kind: ops.Increment, Key: account(pair[1]), N: amount}}})
@@ -96,6 +98,26 @@ func (h *History) Step(r *rand.Rand, do Do) error {
 		return h.passToken(r, do)
 	}
 	return h.readAll(do, false)
+}
+
+// transferInTurn reads two accounts and then writes them, unless it leaves its turn unused.
+func transferInTurn(r *rand.Rand, do Do) error {
+	pair, amount := r.Perm(accounts), 1+r.IntN(100)
+	read := ops.Txn{Ops: []ops.Op{{Kind: ops.Get, Key: account(pair[0])}, {Kind: ops.Get, Key: account(pair[1])}}, Consistency: ops.InTurn}
+	found, err := do(read)
+	if err != nil || r.IntN(16) == 0 {
+		return err
+	}
+	write := ops.Txn{Turn: found.Turn}
+	for i, result := range found.Results {
+		balance, _ := strconv.Atoi(string(result.Value)) // an absent key is zero
+		write.Guards = append(write.Guards, ops.Guard{Key: read.Ops[i].Key, N: result.Version})
+		write.Ops = append(write.Ops, ops.Op{Kind: ops.Put, Key: read.Ops[i].Key, Value: fmt.Append(nil, balance+(2*i-1)*amount)})
+	}
+	if _, err = do(write); errors.Is(err, ops.ErrGuard) {
+		return nil
+	}
+	return err
 }
 
 func (h *History) useLists(r *rand.Rand, do Do) error {

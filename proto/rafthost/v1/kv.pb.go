@@ -30,6 +30,10 @@ const (
 	Consistency_CONSISTENCY_STALE Consistency = 1
 	// Go through the log, as a write does.
 	Consistency_CONSISTENCY_ORDERED Consistency = 2
+	// Linearizable, for a caller that will write the keys unless they change. Wait in their queues
+	// as a write would, and keep that place for about an election timeout. It needs level 2 and
+	// the right to write, and has no guards.
+	Consistency_CONSISTENCY_IN_TURN Consistency = 3
 )
 
 // Enum value maps for Consistency.
@@ -38,11 +42,13 @@ var (
 		0: "CONSISTENCY_LINEARIZABLE",
 		1: "CONSISTENCY_STALE",
 		2: "CONSISTENCY_ORDERED",
+		3: "CONSISTENCY_IN_TURN",
 	}
 	Consistency_value = map[string]int32{
 		"CONSISTENCY_LINEARIZABLE": 0,
 		"CONSISTENCY_STALE":        1,
 		"CONSISTENCY_ORDERED":      2,
+		"CONSISTENCY_IN_TURN":      3,
 	}
 )
 
@@ -889,8 +895,11 @@ type TxnRequest struct {
 	// An operation that fails says so in its result, and the others take effect.
 	Partial bool `protobuf:"varint,3,opt,name=partial,proto3" json:"partial,omitempty"`
 	// For a transaction that only reads.
-	Consistency   Consistency `protobuf:"varint,4,opt,name=consistency,proto3,enum=rafthost.v1.Consistency" json:"consistency,omitempty"`
-	Id            *RequestId  `protobuf:"bytes,5,opt,name=id,proto3" json:"id,omitempty"`
+	Consistency Consistency `protobuf:"varint,4,opt,name=consistency,proto3,enum=rafthost.v1.Consistency" json:"consistency,omitempty"`
+	Id          *RequestId  `protobuf:"bytes,5,opt,name=id,proto3" json:"id,omitempty"`
+	// From the response to a read in turn. The transaction takes that place in the queues for
+	// its keys, and unless it is refused or is itself a read in turn, gives it up.
+	Turn          uint64 `protobuf:"varint,6,opt,name=turn,proto3" json:"turn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -958,6 +967,13 @@ func (x *TxnRequest) GetId() *RequestId {
 		return x.Id
 	}
 	return nil
+}
+
+func (x *TxnRequest) GetTurn() uint64 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
 }
 
 type Guard struct {
@@ -1138,8 +1154,10 @@ type TxnResponse struct {
 	// When the transaction ran.
 	Time int64 `protobuf:"varint,2,opt,name=time,proto3" json:"time,omitempty"`
 	// Where it ran, and a committed index of that shard, for RequestId.
-	Shard         uint64 `protobuf:"varint,3,opt,name=shard,proto3" json:"shard,omitempty"`
-	Index         uint64 `protobuf:"varint,4,opt,name=index,proto3" json:"index,omitempty"`
+	Shard uint64 `protobuf:"varint,3,opt,name=shard,proto3" json:"shard,omitempty"`
+	Index uint64 `protobuf:"varint,4,opt,name=index,proto3" json:"index,omitempty"`
+	// Names the place that a read in turn has kept.
+	Turn          uint64 `protobuf:"varint,5,opt,name=turn,proto3" json:"turn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1198,6 +1216,13 @@ func (x *TxnResponse) GetShard() uint64 {
 func (x *TxnResponse) GetIndex() uint64 {
 	if x != nil {
 		return x.Index
+	}
+	return 0
+}
+
+func (x *TxnResponse) GetTurn() uint64 {
+	if x != nil {
+		return x.Turn
 	}
 	return 0
 }
@@ -2574,14 +2599,15 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\x03_by\"C\n" +
 	"\x11IncrementResponse\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\x12R\x05value\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\x04R\aversion\"\xd9\x01\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\"\xed\x01\n" +
 	"\n" +
 	"TxnRequest\x12*\n" +
 	"\x06guards\x18\x01 \x03(\v2\x12.rafthost.v1.GuardR\x06guards\x12!\n" +
 	"\x03ops\x18\x02 \x03(\v2\x0f.rafthost.v1.OpR\x03ops\x12\x18\n" +
 	"\apartial\x18\x03 \x01(\bR\apartial\x12:\n" +
 	"\vconsistency\x18\x04 \x01(\x0e2\x18.rafthost.v1.ConsistencyR\vconsistency\x12&\n" +
-	"\x02id\x18\x05 \x01(\v2\x16.rafthost.v1.RequestIdR\x02id\"\x97\x01\n" +
+	"\x02id\x18\x05 \x01(\v2\x16.rafthost.v1.RequestIdR\x02id\x12\x12\n" +
+	"\x04turn\x18\x06 \x01(\x04R\x04turn\"\x97\x01\n" +
 	"\x05Guard\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12+\n" +
 	"\x04test\x18\x02 \x01(\x0e2\x17.rafthost.v1.Guard.TestR\x04test\x12\f\n" +
@@ -2634,12 +2660,13 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\fEXPIRY_NEVER\x10\x00\x12\x0f\n" +
 	"\vEXPIRY_KEEP\x10\x01\x12\x13\n" +
 	"\x0fEXPIRY_RELATIVE\x10\x02\x12\x13\n" +
-	"\x0fEXPIRY_ABSOLUTE\x10\x03\"|\n" +
+	"\x0fEXPIRY_ABSOLUTE\x10\x03\"\x90\x01\n" +
 	"\vTxnResponse\x12-\n" +
 	"\aresults\x18\x01 \x03(\v2\x13.rafthost.v1.ResultR\aresults\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x14\n" +
 	"\x05shard\x18\x03 \x01(\x04R\x05shard\x12\x14\n" +
-	"\x05index\x18\x04 \x01(\x04R\x05index\"\xbf\x01\n" +
+	"\x05index\x18\x04 \x01(\x04R\x05index\x12\x12\n" +
+	"\x04turn\x18\x05 \x01(\x04R\x04turn\"\xbf\x01\n" +
 	"\x06Result\x12-\n" +
 	"\afailure\x18\x01 \x01(\x0e2\x13.rafthost.v1.ReasonR\afailure\x12\x14\n" +
 	"\x05found\x18\x02 \x01(\bR\x05found\x12\x18\n" +
@@ -2741,11 +2768,12 @@ const file_rafthost_v1_kv_proto_rawDesc = "" +
 	"\x05count\x18\a \x01(\v2\x1a.rafthost.v1.CountResponseH\x00R\x05count\x12\x16\n" +
 	"\x06leader\x18\x06 \x01(\x06R\x06leaderB\n" +
 	"\n" +
-	"\bresponse*[\n" +
+	"\bresponse*t\n" +
 	"\vConsistency\x12\x1c\n" +
 	"\x18CONSISTENCY_LINEARIZABLE\x10\x00\x12\x15\n" +
 	"\x11CONSISTENCY_STALE\x10\x01\x12\x17\n" +
-	"\x13CONSISTENCY_ORDERED\x10\x022\xa4\x04\n" +
+	"\x13CONSISTENCY_ORDERED\x10\x02\x12\x17\n" +
+	"\x13CONSISTENCY_IN_TURN\x10\x032\xa4\x04\n" +
 	"\tKVService\x12=\n" +
 	"\x03Get\x12\x17.rafthost.v1.GetRequest\x1a\x18.rafthost.v1.GetResponse\"\x03\x90\x02\x01\x128\n" +
 	"\x03Put\x12\x17.rafthost.v1.PutRequest\x1a\x18.rafthost.v1.PutResponse\x12A\n" +
