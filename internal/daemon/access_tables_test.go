@@ -152,7 +152,9 @@ func TestPagesAndCursorsShowNoOtherKeys(t *testing.T) {
 	}
 
 	var ready struct{ Cursor string }
-	g.check(json.NewDecoder(g.send(owner, "/watch?initial", "", false).Body).Decode(&ready))
+	wider := g.send(owner, "/watch?initial", "", false)
+	defer wider.Body.Close()
+	g.check(json.NewDecoder(wider.Body).Decode(&ready))
 	if _, err := c.Watch(ctx, ops.WatchRequest{Key: []byte("a/"), After: ready.Cursor}); !errors.Is(err, feed.ErrBadCursor) {
 		t.Errorf("with the cursor of a wider watch: %v", err)
 	}
