@@ -63,7 +63,7 @@ func checkKey(writes []Write, events ...ops.Event) error {
 func TestWritesWithUnknownOutcomesRunInAnyOrder(t *testing.T) {
 	// Two increments of a new key time out, and both commit: the second one first.
 	writes, events := []Write{increment(1), increment(20)}, []ops.Event{incremented(20, 597), incremented(21, 598)}
-	for i := range len(events) {
+	for i := range events {
 		if err := checkKey(writes, slices.Insert(slices.Clone(events), i, synced)...); err != nil {
 			t.Errorf("synced after %d events: %v", i, err)
 		}
