@@ -20,6 +20,8 @@ type idleFigures struct {
 	groups int
 	// create and restart last until every group has taken a write.
 	create, restart time.Duration
+	// quiet is from the last of the first writes until the hosts have nothing left to do.
+	quiet time.Duration
 	// firstServed is from the start of the restart until the first write has succeeded.
 	firstServed time.Duration
 	// cores is the share of one core. collector is what the garbage collection
@@ -129,7 +131,12 @@ func (b idleBench) measure(ctx context.Context, dir string, f *idleFigures, larg
 	noise()
 	heap, goroutines := collectedHeap(), runtime.NumGoroutine()
 	err = session(true, &f.create, func(c *ours) error {
-		if err := errors.Join(b.settle(ctx, c), b.watch(ctx, f, &sent), b.profileMemory()); err != nil {
+		began := time.Now()
+		if err := b.settle(ctx, c); err != nil {
+			return err
+		}
+		f.quiet = time.Since(began) - b.sleep
+		if err := errors.Join(b.watch(ctx, f, &sent), b.profileMemory()); err != nil {
 			return err
 		}
 		f.heap -= heap
@@ -150,13 +157,16 @@ func (b idleBench) measure(ctx context.Context, dir string, f *idleFigures, larg
 	})
 }
 
-// settle waits until the groups have their last leaders, and have slept for a while.
+// settle waits until the groups have their last leaders, and have slept for a while on quiet hosts.
 func (b idleBench) settle(ctx context.Context, c *ours) error {
 	if err := c.findLeaders(ctx); err != nil {
 		return err
 	}
 	b.progress("%d groups: the leaders are spread", len(c.leaders))
 	if err := c.awaitSleep(ctx); err != nil || len(c.leaders) <= busyGroups {
+		return err
+	}
+	if _, err := awaitQuiet(ctx); err != nil {
 		return err
 	}
 	return pause(ctx, b.sleep)
@@ -237,10 +247,10 @@ func (b idleBench) busyAlone(ctx context.Context) (rates []float64, err error) {
 func (f idleFigures) replicaBytes() int64 { return f.heap / int64(f.groups*hostCount) }
 
 func printIdle(e *env, all []idleFigures, alone [][]float64) error {
-	t := table{{"groups", "idle CPU", "periodic GC", "heap", "a replica", "goroutines", "network", "create+write", "restart+write", "first write", "warm write"}}
+	t := table{{"groups", "idle CPU", "periodic GC", "heap", "a replica", "goroutines", "network", "create+write", "then quiet", "restart+write", "first write", "warm write"}}
 	for _, f := range all {
 		t.add(fmt.Sprint(f.groups), percent(f.cores), percent(f.collector), mebibytes(f.heap), fmt.Sprint(f.replicaBytes(), " B"),
-			fmt.Sprint(f.goroutines), fmt.Sprintf("%.0f B/s", f.bytesPerSecond), seconds(f.create), seconds(f.restart), millis(f.first), millis(f.warm))
+			fmt.Sprint(f.goroutines), fmt.Sprintf("%.0f B/s", f.bytesPerSecond), seconds(f.create), seconds(f.quiet), seconds(f.restart), millis(f.first), millis(f.warm))
 	}
 	few, f := all[0], all[len(all)-1]
 	card := newScorecard()

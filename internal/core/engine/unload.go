@@ -72,6 +72,7 @@ func (u *unloader) try(m *managedReplica) {
 		return
 	}
 	n, config, inStep := m.Raft(), m.Log().Config(), m.SleepsInStep()
+	m.awaitsWake = m.mustWake()
 	packed, outcome := m.Unload(&u.scratch)
 	switch outcome {
 	case replica.NotYet:

@@ -219,3 +219,30 @@ func TestASilenceDoesNotHideAnEarlierRestart(t *testing.T) {
 	clear(c.stalled)
 	cl.within(3*timeout, "b and c lead all", func() bool { return b.count(leading)+c.count(leading) == 4000 })
 }
+
+func TestAShardThatARequestWokeDoesNotWakeAgainInItsTurn(t *testing.T) {
+	const shards = 8000
+	cl := newCluster(t, 3, func(c *engine.Config) { c.LogBytes = 64 << 20 })
+	a, b, c := cl.abc()
+	specs := make([]codec.NewShard, shards)
+	for i := range specs {
+		specs[i] = codec.NewShard{ID: shard.ID(i + 1), Kind: plain.kind, Voters: hostIDs(a, b, c)}
+	}
+	for _, h := range cl.hosts {
+		h.BalanceLeaders(false)
+		h.Create(specs, cl.must)
+	}
+	a.write(shards)
+	cl.within(timeout, "the last shard sleeps", func() bool { return a.status(shards).Asleep && b.status(shards).Asleep && c.status(shards).Asleep })
+	if a.census().Leaderless == 0 {
+		t.Fatal("every shard has had its turn already")
+	}
+	cl.lose = func(m *codec.Message) bool {
+		if m.Shard == shards {
+			t.Fatalf("it woke again, and sent %+v", m)
+		}
+		return false
+	}
+	cl.within(20*timeout, "all have leaders", func() bool { return a.census().Leaderless == 0 })
+	cl.tick(timeout)
+}

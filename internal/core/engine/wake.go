@@ -41,12 +41,18 @@ func (k *waker) idle() bool { return k.queue.Len()+k.news.Len()+k.unopened.Len()
 func (k *waker) run() {
 	for k.allowance > 0 && (k.queue.Len() > 0 || k.loadNext()) {
 		m := k.queue.Pop()
-		if s := m.Raft(); m.awaitsWake && (s.Leader == 0 || s.Leading || m.leaderInDoubt) {
+		if m.mustWake() {
 			k.wake(m)
 			k.allowance--
 		}
 		m.awaitsWake = false
 	}
+}
+
+// mustWake reports whether a replica waits for its turn to wake, and no request has
+// meanwhile done what that would.
+func (m *managedReplica) mustWake() bool {
+	return m.awaitsWake && (m.Leader() == 0 || m.Leading() && !m.SleepsInStep() || m.leaderInDoubt)
 }
 
 // loadNext loads replicas until one of them asks to be woken, and reports whether one has.
