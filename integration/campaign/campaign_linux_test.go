@@ -25,7 +25,7 @@ import (
 )
 
 var (
-	allFaults = []string{kill, pause, partition, longLink, move, split, drain}
+	allFaults = []string{kill, pause, partition, longLink, loss, move, split, drain, upgrade}
 
 	length    = flag.Duration("campaign", 0, "run the campaign, with so long of faults on each transport")
 	maxRound  = flag.Duration("round", 3*time.Minute, "how long one cluster is used")
@@ -66,7 +66,7 @@ func TestCampaign(t *testing.T) {
 	if needsNetwork(faults) {
 		network, err := netns.New(1)
 		if err != nil {
-			t.Fatalf("%v\nTo run without faults of the network, give -faults kill,pause,move,split,drain", err)
+			t.Fatalf("%v\nTo run without faults of the network, give -faults kill,pause,loss,move,split,drain,upgrade", err)
 		}
 		network.Close()
 	}
@@ -78,6 +78,11 @@ func TestCampaign(t *testing.T) {
 		rounds := (*length-1) / *maxRound + 1
 		for i := range uint64(rounds) {
 			t.Run(fmt.Sprint("seed=", seed+i), func(t *testing.T) {
+				faults := faults
+				// The other rounds found their clusters at today's level.
+				if i%2 == 1 {
+					faults = slices.DeleteFunc(slices.Clone(faults), func(kind string) bool { return kind == upgrade })
+				}
 				r := newRound(t, transport, seed+i, faults)
 				defer func() {
 					for what, n := range r.tally {
@@ -132,7 +137,7 @@ type round struct {
 
 func newRound(t *testing.T, transport string, seed uint64, faults []string) *round {
 	r := &round{
-		workload: &workload{history: newHistory(), t: t, seed: seed},
+		workload: &workload{history: newHistory(), t: t, seed: seed, prefix: watchedPrefix},
 		faults:   faults,
 		runs:     map[string][]*harness.Process{},
 		// The log is collected often, and a snapshot lasts long enough to be hit.
@@ -144,6 +149,9 @@ func newRound(t *testing.T, transport string, seed uint64, faults []string) *rou
 	t.Cleanup(r.keepEvidence)
 	if needsNetwork(faults) {
 		r.network = r.cluster.Isolate(hostNames...)
+	}
+	if slices.Contains(faults, upgrade) {
+		r.useRelease()
 	}
 	r.cluster.Found(hostNames...)
 	for _, h := range r.cluster.Hosts {
@@ -171,11 +179,15 @@ func (r *round) play(length time.Duration) (checkWatchers func()) {
 		_, err := kv.Put(ctx, key, value)
 		return err
 	})
-	checkWatchers = r.startWatchers()
 	doors := []door{kv.Do, kv.Do, kv.Do, kv.Do, r.cluster.Client().Do, r.cluster.Client().Do}
 	for _, h := range r.cluster.Hosts {
 		doors = append(doors, oneHost(r.t, h), oneHost(r.t, h))
 	}
+	if slices.Contains(r.faults, upgrade) {
+		r.upgrade(doors, length/upgradeShare)
+		length -= length / upgradeShare
+	}
+	checkWatchers = r.startWatchers()
 
 	var clients, changes sync.WaitGroup
 	serving, stopServing := context.WithCancel(r.t.Context())
@@ -195,7 +207,11 @@ func (r *round) play(length time.Duration) (checkWatchers func()) {
 			changes.Go(func() { o.run(faulting, r, rand.New(rand.NewPCG(r.seed, uint64(100+i)))) })
 		}
 	}
-	(&nemesis{round: r, random: rand.New(rand.NewPCG(r.seed, 200))}).run(faulting)
+	n := &nemesis{round: r, random: rand.New(rand.NewPCG(r.seed, 200))}
+	if slices.Contains(r.faults, loss) {
+		n.lossDue = time.Now().Add(n.upTo(length / 2))
+	}
+	n.run(faulting)
 	stopFaulting()
 	changes.Wait()
 	stopServing()

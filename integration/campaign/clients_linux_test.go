@@ -77,6 +77,7 @@ type workload struct {
 	consistency ops.Consistency
 
 	keysMu sync.Mutex
+	prefix string
 	live   [liveKeys]*key
 	made   int
 }
@@ -87,9 +88,16 @@ func (w *workload) key(i int) *key {
 	k := &w.live[i%liveKeys]
 	if *k == nil || (*k).uses.Load() >= opsPerKey || (*k).unknowns.Load() >= unknownsPerKey {
 		w.made++
-		*k = &key{name: fmt.Sprintf("key/%d/%d", w.seed, w.made)}
+		*k = &key{name: fmt.Sprintf("%s%d/%d", w.prefix, w.seed, w.made)}
 	}
 	return *k
+}
+
+// usePrefix has the clients go on with new keys.
+func (w *workload) usePrefix(prefix string) {
+	w.keysMu.Lock()
+	defer w.keysMu.Unlock()
+	w.prefix, w.live = prefix, [liveKeys]*key{}
 }
 
 // awaitBeat returns the number of the next beat, once it has come.

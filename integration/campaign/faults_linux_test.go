@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -18,17 +19,18 @@ const (
 	pause     = "pause"
 	partition = "partition"
 	longLink  = "longlink"
+	loss      = "loss"
 
 	// Faults last from well under an election timeout to many, and often overlap.
 	maxFault, maxGap = 5 * time.Second, 4 * time.Second
-	// A long link lasts so many times as long, for copies and other faults to meet it.
-	longLinkFactor = 3
+	// A long link or a loss lasts so many times as long, for copies and other faults to meet it.
+	longFaultFactor = 3
 )
 
 // A fault is one that is in force.
 type fault struct {
 	kind, text string
-	hosts      []*harness.Host // that it has killed or paused
+	hosts      []*harness.Host // that it has killed, paused or destroyed
 	began      int64
 	ends       time.Time
 	// mend ends it, and reports whether it had any effect.
@@ -40,6 +42,10 @@ type nemesis struct {
 	*round
 	random *rand.Rand
 	active []fault
+	// lossDue, unless zero, is when a host is lost. A second loss could take a shard's quorum.
+	lossDue time.Time
+	// programs, unless nil, are the binaries of which a killed host comes back with either.
+	programs []string
 }
 
 // run deals faults from a shuffled deck, so that each kind comes soon, until ctx
@@ -50,6 +56,10 @@ func (n *nemesis) run(ctx context.Context) {
 		if len(deck) == 0 {
 			deck = []string{kill, kill, pause, partition, partition, longLink}
 			n.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+		}
+		if !n.lossDue.IsZero() && time.Now().After(n.lossDue) {
+			n.lossDue = time.Time{}
+			n.inflict(loss)
 		}
 		if slices.Contains(n.faults, deck[0]) {
 			n.inflict(deck[0])
@@ -73,7 +83,10 @@ func (n *nemesis) inflict(kind string) {
 	// Mostly one host is hit, and now and then all.
 	victims := order[:[]int{1, 1, 1, 1, 1, 2, 2, len(order)}[n.random.IntN(8)]]
 	f := fault{kind: kind}
-	if kind == kill || kind == pause {
+	if kind == loss {
+		victims = victims[:1]
+	}
+	if kind == kill || kind == pause || kind == loss {
 		for _, i := range victims {
 			f.hosts = append(f.hosts, n.cluster.Hosts[i])
 		}
@@ -90,10 +103,13 @@ func (n *nemesis) inflict(kind string) {
 		f.mend = n.kill(f.hosts)
 	case pause:
 		f.mend = n.pause(f.hosts)
+	case loss:
+		f.ends = time.Now().Add(longFaultFactor * time.Until(f.ends))
+		f.mend = n.lose(f.hosts[0])
 	case partition:
 		f.text, f.mend = n.part(order)
 	case longLink:
-		f.ends = time.Now().Add(longLinkFactor * time.Until(f.ends))
+		f.ends = time.Now().Add(longFaultFactor * time.Until(f.ends))
 		f.text, f.mend = "between all hosts", n.lengthen()
 	}
 	n.active = append(n.active, f)
@@ -117,6 +133,9 @@ func (n *nemesis) kill(hosts []*harness.Host) (mend func() bool) {
 	for _, h := range hosts {
 		n.requireRunning(h)
 		h.Signal(syscall.SIGKILL)
+		if n.programs != nil {
+			h.Program = n.programs[n.random.IntN(len(n.programs))]
+		}
 	}
 	return func() bool {
 		for _, h := range hosts {
@@ -125,6 +144,22 @@ func (n *nemesis) kill(hosts []*harness.Host) (mend func() bool) {
 		}
 		return true
 	}
+}
+
+// lose destroys a host's data. What comes back is an empty host, which joins and takes its name.
+func (n *nemesis) lose(h *harness.Host) (mend func() bool) {
+	restart := n.kill([]*harness.Host{h})
+	h.Wait()
+	must(n.t, os.RemoveAll(h.Dir))
+	var others []string
+	for _, other := range n.cluster.Hosts {
+		if other != h {
+			others = append(others, other.Peer)
+		}
+	}
+	founding := slices.Index(h.Args, "--bootstrap")
+	h.Args = slices.Replace(h.Args, founding, founding+2, "--join", strings.Join(others, ","))
+	return restart
 }
 
 func (n *nemesis) pause(hosts []*harness.Host) (mend func() bool) {

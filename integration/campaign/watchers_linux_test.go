@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/rafthost/raft-host/feed"
@@ -74,12 +75,15 @@ func (r *round) follow(ctx context.Context, kv *client.Client, w *client.Watch, 
 	}
 }
 
-// writes returns the operations that changed a key, or may have.
+// writes returns the operations that changed a watched key, or may have.
 func (h *history) writes() map[string][]watchcheck.Write {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	writes := map[string][]watchcheck.Write{}
 	for key, operations := range h.byKey {
+		if !strings.HasPrefix(key, watchedPrefix) {
+			continue
+		}
 		for _, op := range operations {
 			in, out := op.Input.(request), op.Output.(reply)
 			w := watchcheck.Write{Version: out.version, Required: !out.unknown}
