@@ -35,7 +35,7 @@ func (s *Server) meterAccess(provider metric.MeterProvider) error {
 		return nil
 	}
 	meter := provider.Meter("github.com/rafthost/raft-host/admin")
-	expiry, expiryErr := meter.Int64ObservableGauge("raft_host.certificate.expiry", metric.WithUnit("s"),
+	expiry, expiryErr := meter.Int64ObservableGauge("raft_host.certificate.expiry_timestamp", metric.WithUnit("s"),
 		metric.WithDescription("When a certificate that is in use expires, in Unix time."))
 	loaded, loadedErr := meter.Int64ObservableGauge("raft_host.cluster_key.loaded",
 		metric.WithDescription("One for each cluster key that the host trusts."))

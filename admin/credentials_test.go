@@ -142,7 +142,7 @@ func TestMetricsSayWhenTheCertificatesInUseExpire(t *testing.T) {
 	get := mount(t, admin.Config{Identity: id, Access: admin.Access{CertFile: save(t, api.certPEM), KeyFile: save(t, api.keyPEM)}}, nil)
 	expect := func(use string, want int) {
 		t.Helper()
-		line := `raft_host_certificate_expiry_seconds{use="` + use + `"} ` + strconv.Itoa(want) + "\n"
+		line := `raft_host_certificate_expiry_timestamp_seconds{use="` + use + `"} ` + strconv.Itoa(want) + "\n"
 		if metrics := get("", "/metrics").Body.String(); !strings.Contains(metrics, line) {
 			t.Fatalf("the metrics lack %s%s", line, metrics)
 		}

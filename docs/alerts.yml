@@ -137,7 +137,7 @@ groups:
           description: "Check the network, and the size of the receiver's UDP buffers."
 
       - alert: RaftHostCertificateExpiring
-        expr: raft_host_certificate_expiry_seconds - time() < 14 * 86400
+        expr: raft_host_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -2,7 +2,6 @@ package commands
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -48,7 +47,7 @@ func (o operator) backUpApplication(ctx context.Context, cmd *cobra.Command, dir
 }
 
 func download(ctx context.Context, api applicationAPI, w io.Writer) error {
-	stream, err := api.BackUp(ctx, &rafthostv1.BackUpRequest{})
+	stream, err := api.Backup(ctx, &rafthostv1.BackupRequest{})
 	if err != nil {
 		return err
 	}
@@ -87,7 +86,7 @@ func (o operator) restoreApplication(ctx context.Context, cmd *cobra.Command, pa
 }
 
 func upload(ctx context.Context, api applicationAPI, a *backup.Application) error {
-	summary, err := json.Marshal(a.Summary)
+	summary, err := a.Encode()
 	if err != nil {
 		return err
 	}

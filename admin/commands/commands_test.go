@@ -299,7 +299,7 @@ func cutFirst(method string) func(http.Handler) http.Handler {
 func TestBrokenTransfersAreRepeated(t *testing.T) {
 	t.Parallel()
 	const shards, size = 8, 256 << 10
-	from, to, folder := start(t, admin.Config{}, cutFirst("/BackUp"), "a", "b"), start(t, admin.Config{}, cutFirst("/Restore"), "a"), t.TempDir()
+	from, to, folder := start(t, admin.Config{}, cutFirst("/Backup"), "a", "b"), start(t, admin.Config{}, cutFirst("/Restore"), "a"), t.TempDir()
 	for i := range shards {
 		from.write(fmt.Sprint(i), strings.Repeat("x", size))
 	}

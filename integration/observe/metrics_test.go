@@ -88,7 +88,7 @@ func TestMetricsAreThoseOfTheManual(t *testing.T) {
 		}
 	}
 
-	delete(documented, "raft_host_certificate_expiry_seconds") // these hosts have no certificates
+	delete(documented, "raft_host_certificate_expiry_timestamp_seconds") // these hosts have no certificates
 	if harness.Transport("quic") != "quic" {
 		maps.DeleteFunc(documented, func(name string, _ bool) bool { return strings.HasPrefix(name, "raft_host_quic_") })
 	}

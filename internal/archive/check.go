@@ -10,7 +10,8 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// A Summary is what a restore must know of a backup before it begins.
+// A Summary is what a restore must know of a backup before it begins. Its JSON is part of the
+// public API: see [Summary.Encode].
 type Summary struct {
 	Header
 	Digest []byte `json:"digest"`

@@ -54,8 +54,8 @@ tests:
       - {series: 'raft_host_store_sublevels{instance="bad"}', values: 50+0x70}
       - {series: 'raft_host_paused_seconds_total{instance="good"}', values: 0+1x70}
       - {series: 'raft_host_paused_seconds_total{instance="bad"}', values: 0+20x70}
-      - {series: 'raft_host_certificate_expiry_seconds{instance="good",use="api"}', values: 1400000+0x70}
-      - {series: 'raft_host_certificate_expiry_seconds{instance="bad",use="api"}', values: 1000000+0x70}
+      - {series: 'raft_host_certificate_expiry_timestamp_seconds{instance="good",use="api"}', values: 1400000+0x70}
+      - {series: 'raft_host_certificate_expiry_timestamp_seconds{instance="bad",use="api"}', values: 1000000+0x70}
     promql_expr_test:
       - expr: count by (instance, alertname) (ALERTS{alertstate="firing"})
         eval_time: 65m

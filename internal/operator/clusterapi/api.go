@@ -50,7 +50,7 @@ var rules = map[string]rule{
 	rpc.UpgradeServiceFinishUpgradeProcedure: {role: access.Admin},
 
 	rpc.ApplicationServiceListDoubtsProcedure:  {role: access.Read},
-	rpc.ApplicationServiceBackUpProcedure:      {role: access.Admin, long: true},
+	rpc.ApplicationServiceBackupProcedure:      {role: access.Admin, long: true},
 	rpc.ApplicationServiceRestoreProcedure:     {role: access.Admin, long: true},
 	rpc.ApplicationServiceDeleteShardProcedure: {role: access.Admin},
 	rpc.ApplicationServiceForceShardProcedure:  {role: access.Admin, long: true},

@@ -2,9 +2,9 @@ package clusterapi
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 
@@ -22,18 +22,18 @@ const partBytes = 256 << 10
 
 type applicationService struct{ *clusterService }
 
-func (s applicationService) BackUp(ctx context.Context, _ *pb.BackUpRequest, stream rpc.ApplicationServiceBackUpServerStream) error {
+func (s applicationService) Backup(ctx context.Context, _ *pb.BackupRequest, stream rpc.ApplicationServiceBackupServerStream) error {
 	return apiconv.Failure(s.cluster.Backup(ctx, download{stream}))
 }
 
 // A download sends what is written to it.
 type download struct {
-	stream rpc.ApplicationServiceBackUpServerStream
+	stream rpc.ApplicationServiceBackupServerStream
 }
 
 func (d download) Write(p []byte) (n int, err error) {
 	for part := range slices.Chunk(p, partBytes) {
-		if err := d.stream.Send(&pb.BackUpResponse{Data: part}); err != nil {
+		if err := d.stream.Send(&pb.BackupResponse{Data: part}); err != nil {
 			return n, err
 		}
 		n += len(part)
@@ -44,13 +44,14 @@ func (d download) Write(p []byte) (n int, err error) {
 // Restore takes the caller's word for the check, since the host would otherwise need room on
 // its disk for the whole backup. Each shard's own checksum is still tested before it is created.
 func (s applicationService) Restore(ctx context.Context, stream rpc.ApplicationServiceRestoreServerStream) (*pb.RestoreResponse, error) {
-	in, summary := &upload{ctx: ctx, stream: stream}, new(archive.Summary)
+	in := &upload{ctx: ctx, stream: stream}
 	first, err := in.receive()
-	if err == nil {
-		err = json.Unmarshal(first.GetSummary(), summary)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err // Connect's own, which has a code and names the cause
 	}
-	if err != nil || len(summary.Digest) == 0 {
-		return nil, apiconv.Failure(fmt.Errorf("%w: a restore must begin with the summary of its backup", apiconv.ErrInvalid))
+	summary, err := archive.DecodeSummary(first.GetSummary())
+	if err != nil {
+		return nil, apiconv.Failure(fmt.Errorf("%w: a restore must begin with the summary of its backup: %w", apiconv.ErrInvalid, err))
 	}
 	in.unread = first.GetData()
 	err = s.cluster.Restore(ctx, archive.Checked{Reader: in, Summary: summary})

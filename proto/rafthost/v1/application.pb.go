@@ -21,26 +21,26 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-type BackUpRequest struct {
+type BackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *BackUpRequest) Reset() {
-	*x = BackUpRequest{}
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
 	mi := &file_rafthost_v1_application_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *BackUpRequest) String() string {
+func (x *BackupRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*BackUpRequest) ProtoMessage() {}
+func (*BackupRequest) ProtoMessage() {}
 
-func (x *BackUpRequest) ProtoReflect() protoreflect.Message {
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_rafthost_v1_application_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -52,32 +52,32 @@ func (x *BackUpRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use BackUpRequest.ProtoReflect.Descriptor instead.
-func (*BackUpRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
 	return file_rafthost_v1_application_proto_rawDescGZIP(), []int{0}
 }
 
-type BackUpResponse struct {
+type BackupResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *BackUpResponse) Reset() {
-	*x = BackUpResponse{}
+func (x *BackupResponse) Reset() {
+	*x = BackupResponse{}
 	mi := &file_rafthost_v1_application_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *BackUpResponse) String() string {
+func (x *BackupResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*BackUpResponse) ProtoMessage() {}
+func (*BackupResponse) ProtoMessage() {}
 
-func (x *BackUpResponse) ProtoReflect() protoreflect.Message {
+func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_rafthost_v1_application_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -89,12 +89,12 @@ func (x *BackUpResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use BackUpResponse.ProtoReflect.Descriptor instead.
-func (*BackUpResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
+func (*BackupResponse) Descriptor() ([]byte, []int) {
 	return file_rafthost_v1_application_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *BackUpResponse) GetData() []byte {
+func (x *BackupResponse) GetData() []byte {
 	if x != nil {
 		return x.Data
 	}
@@ -103,7 +103,8 @@ func (x *BackUpResponse) GetData() []byte {
 
 type RestoreRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In the first message alone: what the caller's check of the backup found, as JSON.
+	// In the first message alone: what the caller's check of the backup found. It is JSON
+	// with a format of its own, which docs/formats.md describes under "The summary of a backup".
 	Summary       []byte `protobuf:"bytes,1,opt,name=summary,proto3" json:"summary,omitempty"`
 	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -629,8 +630,8 @@ var File_rafthost_v1_application_proto protoreflect.FileDescriptor
 const file_rafthost_v1_application_proto_rawDesc = "" +
 	"\n" +
 	"\x1drafthost/v1/application.proto\x12\vrafthost.v1\"\x0f\n" +
-	"\rBackUpRequest\"$\n" +
-	"\x0eBackUpResponse\x12\x12\n" +
+	"\rBackupRequest\"$\n" +
+	"\x0eBackupResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\">\n" +
 	"\x0eRestoreRequest\x12\x18\n" +
 	"\asummary\x18\x01 \x01(\fR\asummary\x12\x12\n" +
@@ -667,7 +668,7 @@ const file_rafthost_v1_application_proto_rawDesc = "" +
 	"\asettled\x18\x06 \x01(\bR\asettled\x12\x1c\n" +
 	"\tcommitted\x18\a \x01(\bR\tcommitted2\x96\x03\n" +
 	"\x12ApplicationService\x12C\n" +
-	"\x06BackUp\x12\x1a.rafthost.v1.BackUpRequest\x1a\x1b.rafthost.v1.BackUpResponse0\x01\x12F\n" +
+	"\x06Backup\x12\x1a.rafthost.v1.BackupRequest\x1a\x1b.rafthost.v1.BackupResponse0\x01\x12F\n" +
 	"\aRestore\x12\x1b.rafthost.v1.RestoreRequest\x1a\x1c.rafthost.v1.RestoreResponse(\x01\x12P\n" +
 	"\vDeleteShard\x12\x1f.rafthost.v1.DeleteShardRequest\x1a .rafthost.v1.DeleteShardResponse\x12M\n" +
 	"\n" +
@@ -689,8 +690,8 @@ func file_rafthost_v1_application_proto_rawDescGZIP() []byte {
 
 var file_rafthost_v1_application_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_rafthost_v1_application_proto_goTypes = []any{
-	(*BackUpRequest)(nil),            // 0: rafthost.v1.BackUpRequest
-	(*BackUpResponse)(nil),           // 1: rafthost.v1.BackUpResponse
+	(*BackupRequest)(nil),            // 0: rafthost.v1.BackupRequest
+	(*BackupResponse)(nil),           // 1: rafthost.v1.BackupResponse
 	(*RestoreRequest)(nil),           // 2: rafthost.v1.RestoreRequest
 	(*RestoreResponse)(nil),          // 3: rafthost.v1.RestoreResponse
 	(*DeleteShardRequest)(nil),       // 4: rafthost.v1.DeleteShardRequest
@@ -703,12 +704,12 @@ var file_rafthost_v1_application_proto_goTypes = []any{
 }
 var file_rafthost_v1_application_proto_depIdxs = []int32{
 	10, // 0: rafthost.v1.ListDoubtsResponse.doubts:type_name -> rafthost.v1.ListDoubtsResponse.Doubt
-	0,  // 1: rafthost.v1.ApplicationService.BackUp:input_type -> rafthost.v1.BackUpRequest
+	0,  // 1: rafthost.v1.ApplicationService.Backup:input_type -> rafthost.v1.BackupRequest
 	2,  // 2: rafthost.v1.ApplicationService.Restore:input_type -> rafthost.v1.RestoreRequest
 	4,  // 3: rafthost.v1.ApplicationService.DeleteShard:input_type -> rafthost.v1.DeleteShardRequest
 	6,  // 4: rafthost.v1.ApplicationService.ForceShard:input_type -> rafthost.v1.ForceShardRequest
 	8,  // 5: rafthost.v1.ApplicationService.ListDoubts:input_type -> rafthost.v1.ListDoubtsRequest
-	1,  // 6: rafthost.v1.ApplicationService.BackUp:output_type -> rafthost.v1.BackUpResponse
+	1,  // 6: rafthost.v1.ApplicationService.Backup:output_type -> rafthost.v1.BackupResponse
 	3,  // 7: rafthost.v1.ApplicationService.Restore:output_type -> rafthost.v1.RestoreResponse
 	5,  // 8: rafthost.v1.ApplicationService.DeleteShard:output_type -> rafthost.v1.DeleteShardResponse
 	7,  // 9: rafthost.v1.ApplicationService.ForceShard:output_type -> rafthost.v1.ForceShardResponse

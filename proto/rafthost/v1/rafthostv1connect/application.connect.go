@@ -24,8 +24,8 @@ const (
 // reflection-formatted method names, remove the leading slash and convert the remaining slash to a
 // period.
 const (
-	// ApplicationServiceBackUpProcedure is the procedure name of the ApplicationService's BackUp RPC.
-	ApplicationServiceBackUpProcedure = "/rafthost.v1.ApplicationService/BackUp"
+	// ApplicationServiceBackupProcedure is the procedure name of the ApplicationService's Backup RPC.
+	ApplicationServiceBackupProcedure = "/rafthost.v1.ApplicationService/Backup"
 	// ApplicationServiceRestoreProcedure is the procedure name of the ApplicationService's Restore RPC.
 	ApplicationServiceRestoreProcedure = "/rafthost.v1.ApplicationService/Restore"
 	// ApplicationServiceDeleteShardProcedure is the procedure name of the ApplicationService's
@@ -40,11 +40,11 @@ const (
 )
 
 var (
-	applicationServiceBackUpSpec = sync.OnceValue(func() connect.Spec {
+	applicationServiceBackupSpec = sync.OnceValue(func() connect.Spec {
 		return connect.Spec{
 			StreamType: connect.StreamTypeServer,
-			Schema:     v1.File_rafthost_v1_application_proto.Services().ByName("ApplicationService").Methods().ByName("BackUp"),
-			Procedure:  ApplicationServiceBackUpProcedure,
+			Schema:     v1.File_rafthost_v1_application_proto.Services().ByName("ApplicationService").Methods().ByName("Backup"),
+			Procedure:  ApplicationServiceBackupProcedure,
 		}
 	})
 	applicationServiceRestoreSpec = sync.OnceValue(func() connect.Spec {
@@ -80,9 +80,9 @@ var (
 
 // ApplicationServiceClient is a client for the rafthost.v1.ApplicationService service.
 type ApplicationServiceClient interface {
-	// BackUp streams every named shard and every key space. The stream carries its own
+	// Backup streams every named shard and every key space. The stream carries its own
 	// checksum, and is a backup only if the call ends without an error.
-	BackUp(context.Context, *v1.BackUpRequest) (ApplicationServiceBackUpClientStream, error)
+	Backup(context.Context, *v1.BackupRequest) (ApplicationServiceBackupClientStream, error)
 	// Restore fills an empty cluster from a backup that the caller has checked. After an
 	// unknown outcome, send the same backup again.
 	Restore(context.Context) (ApplicationServiceRestoreClientStream, error)
@@ -102,15 +102,15 @@ func NewApplicationServiceClient(client *connect.Client) ApplicationServiceClien
 	return &applicationServiceClient{client: client}
 }
 
-// ApplicationServiceBackUpClientStream is the client stream for the ApplicationService's BackUp
+// ApplicationServiceBackupClientStream is the client stream for the ApplicationService's Backup
 // RPC.
-type ApplicationServiceBackUpClientStream struct {
+type ApplicationServiceBackupClientStream struct {
 	stream connect.ClientStream
 }
 
 // Receive returns the next response message from the server.
-func (s ApplicationServiceBackUpClientStream) Receive() (*v1.BackUpResponse, error) {
-	var res v1.BackUpResponse
+func (s ApplicationServiceBackupClientStream) Receive() (*v1.BackupResponse, error) {
+	var res v1.BackupResponse
 	if err := s.stream.Receive(&res); err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (s ApplicationServiceBackUpClientStream) Receive() (*v1.BackUpResponse, err
 
 // Close releases the stream's resources. It is idempotent and is typically deferred to clean up a
 // stream abandoned before io.EOF.
-func (s ApplicationServiceBackUpClientStream) Close() error {
+func (s ApplicationServiceBackupClientStream) Close() error {
 	return s.stream.Close()
 }
 
@@ -155,9 +155,9 @@ func (s ApplicationServiceRestoreClientStream) CloseAndReceive() (*v1.RestoreRes
 
 // ApplicationServiceHandler is an implementation of the rafthost.v1.ApplicationService service.
 type ApplicationServiceHandler interface {
-	// BackUp streams every named shard and every key space. The stream carries its own
+	// Backup streams every named shard and every key space. The stream carries its own
 	// checksum, and is a backup only if the call ends without an error.
-	BackUp(context.Context, *v1.BackUpRequest, ApplicationServiceBackUpServerStream) error
+	Backup(context.Context, *v1.BackupRequest, ApplicationServiceBackupServerStream) error
 	// Restore fills an empty cluster from a backup that the caller has checked. After an
 	// unknown outcome, send the same backup again.
 	Restore(context.Context, ApplicationServiceRestoreServerStream) (*v1.RestoreResponse, error)
@@ -176,7 +176,7 @@ type ApplicationServiceHandler interface {
 func RegisterApplicationServiceHandler(server *connect.Server, svc ApplicationServiceHandler) {
 	adapter := applicationServiceHandler{svc: svc}
 	server.Register(
-		connect.Method{Spec: applicationServiceBackUpSpec(), Handler: adapter.backUp},
+		connect.Method{Spec: applicationServiceBackupSpec(), Handler: adapter.backup},
 		connect.Method{Spec: applicationServiceRestoreSpec(), Handler: adapter.restore},
 		connect.Method{Spec: applicationServiceDeleteShardSpec(), Handler: adapter.deleteShard},
 		connect.Method{Spec: applicationServiceForceShardSpec(), Handler: adapter.forceShard},
@@ -184,19 +184,19 @@ func RegisterApplicationServiceHandler(server *connect.Server, svc ApplicationSe
 	)
 }
 
-// ApplicationServiceBackUpServerStream is the server stream for the ApplicationService's BackUp
+// ApplicationServiceBackupServerStream is the server stream for the ApplicationService's Backup
 // RPC.
-type ApplicationServiceBackUpServerStream struct {
+type ApplicationServiceBackupServerStream struct {
 	stream connect.ServerStream
 }
 
 // SendHeaders flushes the response headers without a message. The first Send does this implicitly.
-func (s ApplicationServiceBackUpServerStream) SendHeaders() error {
+func (s ApplicationServiceBackupServerStream) SendHeaders() error {
 	return s.stream.SendHeaders()
 }
 
 // Send sends a response message to the client.
-func (s ApplicationServiceBackUpServerStream) Send(res *v1.BackUpResponse) error {
+func (s ApplicationServiceBackupServerStream) Send(res *v1.BackupResponse) error {
 	return s.stream.Send(res)
 }
 
@@ -218,8 +218,8 @@ func (s ApplicationServiceRestoreServerStream) Receive() (*v1.RestoreRequest, er
 // UnimplementedApplicationServiceHandler returns CodeUnimplemented from all methods.
 type UnimplementedApplicationServiceHandler struct{}
 
-func (UnimplementedApplicationServiceHandler) BackUp(context.Context, *v1.BackUpRequest, ApplicationServiceBackUpServerStream) error {
-	return connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ApplicationService.BackUp is not implemented")
+func (UnimplementedApplicationServiceHandler) Backup(context.Context, *v1.BackupRequest, ApplicationServiceBackupServerStream) error {
+	return connect.NewError(connect.CodeUnimplemented, "rafthost.v1.ApplicationService.Backup is not implemented")
 }
 
 func (UnimplementedApplicationServiceHandler) Restore(context.Context, ApplicationServiceRestoreServerStream) (*v1.RestoreResponse, error) {
@@ -242,12 +242,12 @@ type applicationServiceClient struct {
 	client *connect.Client
 }
 
-func (c *applicationServiceClient) BackUp(ctx context.Context, req *v1.BackUpRequest) (ApplicationServiceBackUpClientStream, error) {
-	stream, err := c.client.CallServerStream(ctx, applicationServiceBackUpSpec(), req)
+func (c *applicationServiceClient) Backup(ctx context.Context, req *v1.BackupRequest) (ApplicationServiceBackupClientStream, error) {
+	stream, err := c.client.CallServerStream(ctx, applicationServiceBackupSpec(), req)
 	if err != nil {
-		return ApplicationServiceBackUpClientStream{}, err
+		return ApplicationServiceBackupClientStream{}, err
 	}
-	return ApplicationServiceBackUpClientStream{stream: stream}, nil
+	return ApplicationServiceBackupClientStream{stream: stream}, nil
 }
 
 func (c *applicationServiceClient) Restore(ctx context.Context) (ApplicationServiceRestoreClientStream, error) {
@@ -284,12 +284,12 @@ func (c *applicationServiceClient) ListDoubts(ctx context.Context, req *v1.ListD
 
 type applicationServiceHandler struct{ svc ApplicationServiceHandler }
 
-func (h applicationServiceHandler) backUp(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
-	var req v1.BackUpRequest
+func (h applicationServiceHandler) backup(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.BackupRequest
 	if err := stream.Receive(&req); err != nil {
 		return err
 	}
-	return h.svc.BackUp(ctx, &req, ApplicationServiceBackUpServerStream{stream: stream})
+	return h.svc.Backup(ctx, &req, ApplicationServiceBackupServerStream{stream: stream})
 }
 
 func (h applicationServiceHandler) restore(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
