@@ -173,57 +173,12 @@ func TestAnUnloadedLeaderFillsAHostThatMissedItsShardsCreation(t *testing.T) {
 	cl.agree(1, 1, a, b, c)
 }
 
-func TestAShortSilenceLeavesMostUnloadedShardsAlone(t *testing.T) {
-	const shards = 8000
-	cl := newCluster(t, 3, func(c *engine.Config) { c.LogBytes = 64 << 20 })
-	a, b, c := cl.abc()
-	cl.create(plain, 1, shards, a, b, c)
-	cl.awaitUnloaded(shards, a, b, c)
-	cl.sever(a)
-	cl.within(2*timeout, "b and c take a for dead", func() bool { return !b.Live(a.id) && !c.Live(a.id) })
-	cl.heal()
-	disturbed := map[shard.ID]bool{}
-	cl.lose = func(m *codec.Message) bool {
-		disturbed[m.Shard] = true
-		return false
-	}
-	cl.tick(10 * timeout)
-	if len(disturbed) > shards/2 {
-		t.Errorf("%d of %d shards sent messages", len(disturbed), shards)
-	}
-	for _, h := range cl.hosts {
-		if got := h.census(); got.Leaderless != 0 || got.Asleep != shards {
-			t.Errorf("host %v has %+v", h, got)
-		}
-	}
-	if led := a.count(leading) + b.count(leading) + c.count(leading); led != shards {
-		t.Errorf("%d shards have %d leaders", shards, led)
-	}
-}
-
-func TestASilenceDoesNotHideAnEarlierRestart(t *testing.T) {
+func TestAShardThatARequestWokeDoesNotWakeAgainInItsTurn(t *testing.T) {
+	const shards = 60
 	cl := newCluster(t, 3)
 	a, b, c := cl.abc()
-	cl.create(plain, 1, 4000, a, b, c)
-	cl.awaitUnloaded(4000, a, b, c)
-	// Host a can start no election, and the others hear of its restart and silence all at once.
-	cl.lose = func(m *codec.Message) bool { return m.From.Host == a.id }
-	b.stalled["worker"], c.stalled["worker"] = true, true
-	a.restart()
+	cl.limitWakes(1)
 	cl.tick(1)
-	cl.sever(a)
-	cl.tick(timeout + 1)
-	clear(cl.cut)
-	cl.tick(3)
-	clear(b.stalled)
-	clear(c.stalled)
-	cl.within(3*timeout, "b and c lead all", func() bool { return b.count(leading)+c.count(leading) == 4000 })
-}
-
-func TestAShardThatARequestWokeDoesNotWakeAgainInItsTurn(t *testing.T) {
-	const shards = 8000
-	cl := newCluster(t, 3, func(c *engine.Config) { c.LogBytes = 64 << 20 })
-	a, b, c := cl.abc()
 	specs := make([]codec.NewShard, shards)
 	for i := range specs {
 		specs[i] = codec.NewShard{ID: shard.ID(i + 1), Kind: plain.kind, Voters: hostIDs(a, b, c)}

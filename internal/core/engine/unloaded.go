@@ -38,7 +38,14 @@ func (u *unloadedReplica) lostLeader() bool { return u.leader >= 0 && u.down>>u.
 // forgetSilence is for a replica that is in step, when a member's host is heard again. If the
 // replica has yet to be told of the silence, it need not be. Otherwise a pause of one second
 // would cost a million elections. A member that did act on the silence gets in touch itself.
+//
+// But nobody gets in touch with a replica that was removed meanwhile. The digests show that to a
+// follower. A leader is left for waker.recheck to find. Then it tells the member to sleep, which
+// draws any later term.
 func (u *unloadedReplica) forgetSilence(place int, hasQuorum bool) {
+	if u.leading {
+		u.up |= 1 << place
+	}
 	if u.down &^= 1 << place; u.leading && hasQuorum {
 		u.down = 0
 	}

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/shard"
 )
@@ -16,6 +18,11 @@ const (
 	manyAwake                            = 4 * mostWakesPerTick
 )
 
+// Leaders that slept through a silence check that they still lead. Nearly all do, and a request
+// would show up one that does not. So in a tick a worker loads only a few, and looks at only so
+// many replicas to find them.
+const rechecksPerTick, recheckSearchPerTick = 4, 4096
+
 // A waker has a worker's sleeping replicas check that their shards have a leader.
 type waker struct {
 	w     *worker
@@ -25,17 +32,42 @@ type waker struct {
 	news, unopened runq.FIFO[shard.ID]
 	// allowance is how many more may be woken in this tick.
 	allowance int
+	// limit, unless zero, replaces each tick's allowance, so that tests need few shards.
+	limit int
+	// recheckBelow is the place in the table of unloaded replicas below which there may be
+	// leaders to recheck. A replica only ever moves down the table, so none is passed over.
+	recheckBelow int
 }
 
 func (k *waker) tick() {
 	workers := k.w.engine.config.Workers
 	k.allowance = max(fewestWakesPerTick, mostWakesPerTick*(manyAwake-workers*len(k.w.ticker.awake))/manyAwake)/workers + 1
+	k.allowance = cmp.Or(k.limit, k.allowance)
+	k.recheck()
 	k.queue.Shrink()
 	k.news.Shrink()
 	k.unopened.Shrink()
 }
 
-func (k *waker) idle() bool { return k.queue.Len()+k.news.Len()+k.unopened.Len() == 0 }
+// recheck loads a few of the leaders that slept through a silence.
+func (k *waker) recheck() {
+	table, loaded := &k.w.replicas.unloaded, 0
+	k.recheckBelow = min(k.recheckBelow, len(table.places))
+	for end := max(0, k.recheckBelow-recheckSearchPerTick); k.recheckBelow > end && loaded < min(rechecksPerTick, k.allowance); {
+		k.recheckBelow--
+		if u := table.at(k.recheckBelow); u.leading && u.up != 0 {
+			k.w.unloader.load(u.id)
+			loaded++
+		}
+	}
+}
+
+// idle reports whether no replica waits only for its turn.
+func (k *waker) idle() bool { return k.queue.Len()+k.news.Len() == 0 && !k.canOpen() }
+
+// canOpen is false on a host that is alone. It would load all its replicas, and none could
+// find a leader and settle.
+func (k *waker) canOpen() bool { return k.unopened.Len() > 0 && !k.w.links.allSilent() }
 
 // run wakes the queued replicas that still have reason to check.
 func (k *waker) run() {
@@ -62,8 +94,7 @@ func (k *waker) loadNext() bool {
 		switch {
 		case k.news.Len() > 0:
 			u = k.w.replicas.unloaded.find(k.news.Pop())
-		// A host that is alone would load them all, and none could find a leader and settle.
-		case k.unopened.Len() > 0 && !k.w.links.allSilent():
+		case k.canOpen():
 			u = k.w.replicas.unloaded.find(k.unopened.Pop())
 		default:
 			return false
@@ -149,5 +180,6 @@ func (k *waker) peerUp(id shard.HostID, restarted bool) {
 			k.loadSoon(u)
 		}
 	})
+	k.recheckBelow = len(k.w.replicas.unloaded.places)
 	k.w.router.retryAll()
 }
