@@ -63,6 +63,8 @@ type move struct {
 	req      *rafthostv1.MoveShardsRequest
 	progress io.Writer
 	failures []error
+	// held counts the shards that stay joint. One that already had the voters is not among them.
+	held int
 }
 
 func (m *move) run(ctx context.Context, out io.Writer, wait bool) error {
@@ -84,11 +86,12 @@ func (m *move) run(ctx context.Context, out io.Writer, wait bool) error {
 		if err := m.follow(ctx, ids, oldIndex); err != nil {
 			return errors.Join(append([]error{err}, m.failures...)...)
 		}
-		if state = "now on"; m.req.GetHold() {
-			state = "held on the way to"
-		}
+		state = "now on"
 	}
-	if done := total - len(m.failures); done > 0 {
+	if m.held > 0 {
+		fmt.Fprintln(out, cmdline.Count(m.held, "shard"), "held on the way to", names(m.req.GetVoters()))
+	}
+	if done := total - m.held - len(m.failures); done > 0 {
 		fmt.Fprintln(out, cmdline.Count(done, "shard"), state, names(m.req.GetVoters()))
 	}
 	if more := len(m.failures) - shardsShown; more > 0 {
@@ -170,7 +173,11 @@ func (m *move) ended(s shardReport, oldIndex uint64) bool {
 	case s.Phase == phaseStable && wanted(s.Voters):
 		return true
 	case wanted(s.Target):
-		return s.Phase == phaseJoint && m.req.GetHold()
+		held := s.Phase == phaseJoint && m.req.GetHold()
+		if held {
+			m.held++
+		}
+		return held
 	case s.ConfigIndex <= oldIndex: // the view of a replica that has not heard of the move
 		return false
 	}

@@ -156,10 +156,14 @@ func onOneShard(cmd *cobra.Command, do func(ctx context.Context, o operator, id 
 			return err
 		}
 		done, err := do(ctx, o, ids[0])
+		prefix := fmt.Sprintf("shard %d: ", ids[0])
 		if err != nil {
-			return fmt.Errorf("shard %d: %w", ids[0], err)
+			if strings.HasPrefix(err.Error(), prefix) { // the host has named the shard
+				return err
+			}
+			return fmt.Errorf("%s%w", prefix, err)
 		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "shard %d: %s\n", ids[0], done)
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), prefix+done)
 		return err
 	})
 }
