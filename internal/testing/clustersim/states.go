@@ -40,6 +40,7 @@ const (
 	transactionRetried State = "transaction settled by a retry through another host"
 	commitSettled      State = "transaction committed without its caller"
 	abortSettled       State = "transaction aborted without its caller"
+	halfCommitted      State = "transaction left committed in one shard of two"
 	backupTaken        State = "backup of one instant checked"
 )
 
@@ -50,7 +51,7 @@ func States() []State {
 		hostRemoved, directoryCutOff, levelRaised, splitDone, splitLeft, splitBySize, splitMissed, parentDestroyed,
 		reservationDenied, moveDone, moveGivenUp, repairDone, restoreRetried, writeUnknown, writeRetried, expiryChecked,
 		raceSettled, createLeft, deleteLeft, roomAdopted, watchResumed, watchCutOff, cursorLost,
-		transactionRetried, commitSettled, abortSettled, backupTaken,
+		transactionRetried, commitSettled, abortSettled, halfCommitted, backupTaken,
 	}
 	for _, s := range steps {
 		all = append(all, s.struck())

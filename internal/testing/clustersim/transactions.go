@@ -55,9 +55,15 @@ func (c *client) retrying(txn ops.Txn) (outcome ops.Outcome, err error) {
 // backUp takes backups, each of which must show the keys as a transaction could have read them.
 func (c *client) backUp() {
 	for sleep(c.storm, upTo(c.r, stormTime/2)) {
-		if p := c.anyProcess(c.r); p != nil && c.serial.Observe(func() (map[string]string, error) { return c.capture(p) }) == nil {
-			c.reach(backupTaken)
+		if p := c.anyProcess(c.r); p != nil {
+			c.checkBackup(p)
 		}
+	}
+}
+
+func (c *client) checkBackup(p *process) {
+	if c.serial.Observe(func() (map[string]string, error) { return c.capture(p) }) == nil {
+		c.reach(backupTaken)
 	}
 }
 

@@ -119,6 +119,7 @@ func (w *world) rage() {
 			w.actors.Go(newClient(w, 20+i).transact)
 		}
 		w.actors.Go(newClient(w, 30).backUp)
+		w.actors.Go(newClient(w, 31).quitTransfers)
 	}
 	watching, endWatching := context.WithCancel(w.running)
 	w.endWatching = endWatching

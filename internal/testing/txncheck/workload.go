@@ -54,6 +54,12 @@ type txn struct {
 func account(i int) []byte  { return fmt.Append(nil, Prefix, "account/", i) }
 func tokenKey(i int) []byte { return fmt.Append(nil, Prefix, "token/", i) }
 
+// TwoAccounts returns different keys, between which anybody may move money.
+func TwoAccounts(r *rand.Rand) [2][]byte {
+	pair := r.Perm(accounts)
+	return [2][]byte{account(pair[0]), account(pair[1])}
+}
+
 func listKey(number, i int) string { return fmt.Sprint(Prefix, "list/", number/txnsPerList, "/", i) }
 
 func (h *History) begin() (t *txn, number int, hasToken bool) {
@@ -91,8 +97,8 @@ func (h *History) Step(r *rand.Rand, do Do) error {
 	case n < 7:
 		return transferInTurn(r, do)
 	case n < 8:
-		pair, amount := r.Perm(accounts), 1+r.Int64N(100)
-		_, err := do(ops.Txn{Ops: []ops.Op{{Kind: ops.Increment, Key: account(pair[0]), N: -amount}, {Kind: ops.Increment, Key: account(pair[1]), N: amount}}})
+		pair, amount := TwoAccounts(r), 1+r.Int64N(100)
+		_, err := do(ops.Txn{Ops: []ops.Op{{Kind: ops.Increment, Key: pair[0], N: -amount}, {Kind: ops.Increment, Key: pair[1], N: amount}}})
 		return err
 	case n < 9:
 		return h.passToken(r, do)
@@ -102,8 +108,8 @@ func (h *History) Step(r *rand.Rand, do Do) error {
 
 // transferInTurn reads two accounts and then writes them, unless it leaves its turn unused.
 func transferInTurn(r *rand.Rand, do Do) error {
-	pair, amount := r.Perm(accounts), 1+r.IntN(100)
-	read := ops.Txn{Ops: []ops.Op{{Kind: ops.Get, Key: account(pair[0])}, {Kind: ops.Get, Key: account(pair[1])}}, Consistency: ops.InTurn}
+	pair, amount := TwoAccounts(r), 1+r.IntN(100)
+	read := ops.Txn{Ops: []ops.Op{{Kind: ops.Get, Key: pair[0]}, {Kind: ops.Get, Key: pair[1]}}, Consistency: ops.InTurn}
 	found, err := do(read)
 	if err != nil || r.IntN(16) == 0 {
 		return err
