@@ -73,6 +73,9 @@ func (s *Store) doAcross(ctx context.Context, txn *ops.Txn) (ops.Outcome, error)
 		return ops.Outcome{}, err
 	}
 	if s.host.Level() < acrossLevel {
+		if takesTurn(txn) {
+			return ops.Outcome{}, fmt.Errorf("taking a turn needs level 2: %w", shard.ErrNeedsUpgrade)
+		}
 		return ops.Outcome{}, fmt.Errorf("%w, or else %w", ops.ErrCrossSlot, shard.ErrNeedsUpgrade)
 	}
 	if size := sizeOf(txn); size > shard.MaxCommandBytes {

@@ -451,5 +451,9 @@ func TestLevelOneRefusesATransactionAcrossSlots(t *testing.T) {
 		if _, err := nodes[0].Do(ctx, ops.Txn{Ops: []ops.Op{put("a", "1"), put("b", "1")}}); !errors.Is(err, ops.ErrCrossSlot) || !errors.Is(err, shard.ErrNeedsUpgrade) {
 			t.Fatal(err)
 		}
+		// The API sends one reason, and by this one a client knows to do without a turn.
+		if _, err := nodes[0].Do(ctx, ops.Txn{Ops: []ops.Op{on(ops.Get, "a")}, Consistency: ops.InTurn}); errors.Is(err, ops.ErrCrossSlot) || !errors.Is(err, shard.ErrNeedsUpgrade) {
+			t.Fatal(err)
+		}
 	})
 }
