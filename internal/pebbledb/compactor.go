@@ -93,6 +93,9 @@ func receive[T any](ctx context.Context, from <-chan T) bool {
 // tombstones in each table. Those of the first release do not tell what they delete, and
 // count as a pair of the mean size.
 func (c *compactor) recount() error {
+	// Pebble announces the statistics just before it stores the last of them, under a lock that
+	// SSTables does not take. Metrics takes it, and so returns only once they are stored.
+	c.db.Pebble.Metrics()
 	levels, err := c.db.Pebble.SSTables(pebble.WithProperties())
 	tables := slices.Concat(levels...)
 	var size, pairs uint64

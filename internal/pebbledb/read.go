@@ -33,16 +33,18 @@ func LookUp(r pebble.Reader, key []byte, use func(value []byte) error) (found bo
 	} else if err != nil {
 		return false, err
 	}
-	return true, errors.Join(use(value), closer.Close())
+	defer func() { err = errors.Join(err, closer.Close()) }() // use may panic
+	return true, use(value)
 }
 
 // Iterate passes an iterator to use, and closes it.
-func Iterate(r pebble.Reader, opts *pebble.IterOptions, use func(*pebble.Iterator) error) error {
+func Iterate(r pebble.Reader, opts *pebble.IterOptions, use func(*pebble.Iterator) error) (err error) {
 	it, err := r.NewIter(opts)
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(it), it.Close())
+	defer func() { err = errors.Join(err, it.Close()) }() // use may panic
+	return use(it)
 }
 
 // DiskBytes returns about what a range takes on disk, with its deleted data.
