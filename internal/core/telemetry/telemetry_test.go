@@ -205,3 +205,22 @@ func TestPastTheLimitASampledRequestHasOnlyItsOwnSpanButACallersTraceIsWhole(t *
 		t.Errorf("%d contexts went with their requests, and the spans are %v", travelled, counts)
 	}
 }
+
+// recordOnly has the provider record every span and export none.
+type recordOnly struct{ sdktrace.Sampler }
+
+func (recordOnly) ShouldSample(sdktrace.SamplingParameters) sdktrace.SamplingResult {
+	return sdktrace.SamplingResult{Decision: sdktrace.RecordOnly}
+}
+
+func TestASpanThatIsRecordedAndNotSampledIsEnded(t *testing.T) {
+	spans := tracetest.NewSpanRecorder()
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSampler(recordOnly{sdktrace.NeverSample()}), sdktrace.WithSpanProcessor(spans))
+	r := newRecorder(t, Config{Traces: provider, Sample: func(shard.ID) bool { return true }})
+	stop := r.Start(nil)
+	r.Begin(t.Context(), codec.OpWrite, 1, 0).End(nil)
+	stop()
+	if started, ended := len(spans.Started()), len(spans.Ended()); started != 1 || ended != 1 {
+		t.Errorf("%d spans were started and %d ended, want 1 of each", started, ended)
+	}
+}

@@ -47,7 +47,7 @@ type Timing struct {
 	recorder *Recorder
 	// trace is what travels with the request. It is nil if only the request's own span is wanted.
 	trace *codec.Trace
-	span  trace.Span // nil unless traced
+	span  trace.Span // nil unless one was started
 	op    codec.Op
 	shard shard.ID
 	began Instant
@@ -81,9 +81,10 @@ func (r *Recorder) Begin(ctx context.Context, op codec.Op, id shard.ID, bytes in
 		}
 	case traced:
 		// The other hosts need the span's ID, so this one span cannot be put off.
-		_, span := r.start(ctx, opNames[op], t.began, nil, shardAttr(id), KeyBytes.Int(bytes))
-		if sc := span.SpanContext(); sc.IsSampled() {
-			t.span, t.trace = span, Encode(sc)
+		// It is ended even if it is not sampled, since a provider may record it all the same.
+		_, t.span = r.start(ctx, opNames[op], t.began, nil, shardAttr(id), KeyBytes.Int(bytes))
+		if sc := t.span.SpanContext(); sc.IsSampled() {
+			t.trace = Encode(sc)
 		}
 	}
 	return t
