@@ -3,6 +3,7 @@ package apiconv
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/rafthost/raft-host/kv/ops"
+	pb "github.com/rafthost/raft-host/proto/rafthost/v1"
 )
 
 const (
@@ -43,12 +45,37 @@ func CallContext(ctx context.Context, long bool) (context.Context, context.Cance
 	return context.WithTimeout(ctx, DefaultTimeout)
 }
 
-// Failure makes the error of a unary call, or nil.
+// Failure makes the error of a call, or nil. An error from the call's own stream keeps
+// the code that it has.
 func Failure(err error) error {
 	if err == nil {
 		return nil
 	}
-	return ToConnect(ErrorToProto(err))
+	e := ErrorToProto(err)
+	if coded, ok := errors.AsType[*connect.Error](err); ok && !coded.IsRemote() && e.GetReason() == pb.Reason_REASON_UNSPECIFIED {
+		return coded
+	}
+	return ToConnect(e)
+}
+
+// NewServer returns a server for [Mount], whose calls pass through admit.
+func NewServer(admit connect.ServerInterceptor) *connect.Server {
+	return connect.NewServer(restoreCodecError, admit)
+}
+
+// restoreCodecError gives the caller the error with which a boundedCodec refused its request.
+// Connect reports every error of a codec as an invalid argument with no details, so a host
+// that is only short of memory would seem to refuse the request for good.
+func restoreCodecError(next connect.ServerFunc) connect.ServerFunc {
+	return func(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
+		err := next(ctx, spec, stream)
+		if outer, ok := errors.AsType[*connect.Error](err); ok && outer.Code() == connect.CodeInvalidArgument {
+			if refusal, ok := errors.AsType[*connect.Error](outer.Unwrap()); ok {
+				return refusal
+			}
+		}
+		return err
+	}
 }
 
 // Mount adds a server's routes to mux, with the limits of every request to the API.

@@ -71,7 +71,7 @@ type Config struct {
 // contexts from [WithClient].
 // When ctx ends, pipelines take no more calls, and end once they have answered.
 func Handler(ctx context.Context, cfg Config) http.Handler {
-	server := connect.NewServer(admit(cfg.Serving))
+	server := apiconv.NewServer(admit(cfg.Serving))
 	keys := &kvService{
 		cluster: cfg.Cluster, keys: cfg.Cluster.Keys(kv.Kind), store: cfg.Store,
 		leaders: cfg.Leaders, life: ctx, adopt: cfg.Adopt,

@@ -71,7 +71,7 @@ type Config struct {
 
 // Mount adds the API's routes to mux, whose requests must have passed [access.Policy.Identify].
 func Mount(mux connecthttp.ServeMux, cfg Config) {
-	server := connect.NewServer(admit(cfg.Serving))
+	server := apiconv.NewServer(admit(cfg.Serving))
 	service := &clusterService{cfg.Cluster, cfg.Slots, cfg.Program}
 	rpc.RegisterClusterServiceHandler(server, service)
 	rpc.RegisterApplicationServiceHandler(server, applicationService{service})
