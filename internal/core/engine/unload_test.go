@@ -174,7 +174,7 @@ func TestAnUnloadedLeaderFillsAHostThatMissedItsShardsCreation(t *testing.T) {
 }
 
 func TestAShardThatARequestWokeDoesNotWakeAgainInItsTurn(t *testing.T) {
-	const shards = 60
+	const shards = 120
 	cl := newCluster(t, 3)
 	a, b, c := cl.abc()
 	cl.limitWakes(1)
@@ -187,17 +187,18 @@ func TestAShardThatARequestWokeDoesNotWakeAgainInItsTurn(t *testing.T) {
 		h.BalanceLeaders(false)
 		h.Create(specs, cl.must)
 	}
-	a.write(shards)
-	cl.within(timeout, "the last shard sleeps", func() bool { return a.status(shards).Asleep && b.status(shards).Asleep && c.status(shards).Asleep })
-	if a.census().Leaderless == 0 {
-		t.Fatal("every shard has had its turn already")
+	// All are written to, so that they stay loaded, and most leaders sleep before their turn.
+	var calls []*engine.Call
+	for id := range shard.ID(shards) {
+		calls = append(calls, a.startWrite(id+1, 8))
 	}
+	for _, call := range calls {
+		cl.result(call)
+	}
+	cl.within(timeout, "all sleep", func() bool { return a.count(awake)+b.count(awake)+c.count(awake) == 0 })
 	cl.lose = func(m *codec.Message) bool {
-		if m.Shard == shards {
-			t.Fatalf("it woke again, and sent %+v", m)
-		}
+		t.Fatalf("a shard woke again, and sent %+v", m)
 		return false
 	}
-	cl.within(20*timeout, "all have leaders", func() bool { return a.census().Leaderless == 0 })
-	cl.tick(timeout)
+	cl.tick(shards)
 }
