@@ -117,6 +117,9 @@ func (r *round) drain(random *rand.Rand) bool {
 		return false
 	}
 	name := s.Voters[random.IntN(len(s.Voters))]
+	if !slices.Contains(hostNames, name) {
+		return false // It is a lost host, whose name another has taken.
+	}
 	drained := r.command(drain, "host", "drain", name, "--timeout", "40s")
 	// Overlapping faults can keep the directory from a quorum for many time-outs.
 	for giveUp := time.Now().Add(harness.Patience); !r.command(drain, "host", "drain", name, "--cancel") && r.t.Context().Err() == nil; time.Sleep(time.Second) {

@@ -90,6 +90,9 @@ type Config struct {
 	CrowdedShards int
 	// UnloadTicks, unless zero, replaces how long a replica sleeps before it is unloaded.
 	UnloadTicks int
+	// TicksPerWake, unless zero, has a worker wake only one replica in so many ticks, so that
+	// a few wait for their turns as very many would.
+	TicksPerWake int
 	// ShardsAtStart, unless zero, replaces the number of replicas that Open brings back
 	// itself, and may be negative for none. The rest are left unloaded, and
 	// come back in the background or when asked for.

@@ -43,6 +43,9 @@ func (k *waker) tick() {
 	workers := k.w.engine.config.Workers
 	k.allowance = max(fewestWakesPerTick, mostWakesPerTick*(manyAwake-workers*len(k.w.ticker.awake))/manyAwake)/workers + 1
 	k.allowance = cmp.Or(k.limit, k.allowance)
+	if every := uint64(k.w.engine.config.TicksPerWake); every != 0 {
+		k.allowance = int(1 - min(1, k.w.ticks%every))
+	}
 	k.recheck()
 	k.queue.Shrink()
 	k.news.Shrink()

@@ -124,7 +124,8 @@ func (h *host) config(p *process) engine.Config {
 		OpenStream: p.openStream, Redial: func(shard.HostID) {}, Observe: p.observe,
 		Workers: w.tuning.workers, Appliers: 2, Senders: 1,
 		CrowdedShards: w.tuning.crowdedShards, UnloadTicks: w.tuning.unloadTicks, ShardsAtStart: w.tuning.shardsAtStart,
-		LogBytes: logBytes, MemoryBytes: w.tuning.memoryBytes, InlineBytes: inlineBytes, PieceBytes: pieceBytes,
+		TicksPerWake: w.tuning.ticksPerWake,
+		LogBytes:     logBytes, MemoryBytes: w.tuning.memoryBytes, InlineBytes: inlineBytes, PieceBytes: pieceBytes,
 		KeepRemoved: 2 * time.Second, CatchUpBytes: w.tuning.catchUpBytes,
 		MaxClients: w.tuning.maxClients, MaxResultBytes: 1 << 20,
 	}

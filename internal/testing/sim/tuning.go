@@ -21,7 +21,7 @@ type tuning struct {
 	voters  int
 	workers int
 	// These are as in engine.Config.
-	crowdedShards, unloadTicks, shardsAtStart int
+	crowdedShards, unloadTicks, shardsAtStart, ticksPerWake int
 
 	maxClients  uint64
 	memoryBytes int64
@@ -80,6 +80,7 @@ func newTuning(w *world) tuning {
 	}
 	t.catchUpBytes = pick[int64](w, 0, logBytes/2, 1<<20)
 	t.crowdedShards, t.unloadTicks, t.shardsAtStart = pick(w, 0, 0, 1), pick(w, 0, 1, 1, 5), pick(w, 0, -1, 1)
+	t.ticksPerWake = pick(w, 0, 0, 3, 7)
 	// Some states need several settings together, which independent draws seldom give.
 	switch w.random.IntN(4) {
 	case 0: // Shards move often, with hosts to spare, and leaders freeze.
