@@ -119,6 +119,12 @@ func TestAReaderWithPrefixesCannotWrite(t *testing.T) {
 	if _, err := c.Do(ctx, ops.Txn{Ops: []ops.Op{{Kind: ops.Get, Key: mine}, {Kind: ops.Delete, Key: mine}}}); !errors.Is(err, client.ErrDenied) {
 		t.Errorf("a transaction that writes: %v", err)
 	}
+	for _, txn := range []ops.Txn{{Consistency: ops.InTurn}, {Turn: 1}} {
+		txn.Ops = []ops.Op{{Kind: ops.Get, Key: mine}}
+		if _, err := c.Do(ctx, txn); !errors.Is(err, client.ErrDenied) {
+			t.Errorf("a read that takes a turn: %v", err)
+		}
+	}
 	if _, err := c.DeleteRange(ctx, ops.Range{Prefix: mine}); !errors.Is(err, client.ErrDenied) {
 		t.Errorf("deleting a range: %v", err)
 	}
