@@ -40,7 +40,8 @@ func (k *Keys) Transact(ctx context.Context, txn multishard.Transaction) (_ mult
 // turn as its [multishard.Transaction.Turn], but at most for about an election timeout.
 //
 // A turn is no lock: the transaction must still check what was read. If that has changed, call Reserve
-// again with the same turn, to keep its age. The first call gives zero.
+// again with the same turn, to keep its age. The first call gives zero. A turn that is more than ten
+// election timeouts old goes to the back of the queues, so always use the one that is returned.
 func (k *Keys) Reserve(ctx context.Context, parts []multishard.Part, turn uint64) (uint64, error) {
 	if err := k.checkTransactions(ctx); err != nil {
 		return 0, err

@@ -316,8 +316,8 @@ func (s *Store) submitAcross(ctx context.Context, txn *ops.Txn) *Pending {
 
 // A Sequence keeps some transactions in the order in which they are submitted, as a pipeline needs.
 // Those on one slot keep it even if the slot changes shard, and those on one shard even if some must
-// wait for a lock. Wait for them in the same order. A transaction that has an ID, or keys of several
-// slots, has no place in that order.
+// wait for a lock. Wait for them in the same order. A transaction that has an ID, a turn, or keys of
+// several slots, has no place in that order.
 type Sequence struct {
 	store  *Store
 	routes *router.Map

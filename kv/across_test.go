@@ -2,6 +2,7 @@ package kv
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -244,6 +245,37 @@ func TestATurnThatIsNeverUsedHoldsUpOnlyWritesAndNotForLong(t *testing.T) {
 		_, err = write.Wait()
 		if took := time.Since(began); err != nil || took > 3*time.Second {
 			t.Fatalf("the write took %v of simulated time: %v", took, err)
+		}
+	})
+}
+
+func TestATurnCannotBeKeptForEver(t *testing.T) {
+	withNodes(t, func(ctx context.Context, t *testing.T, nodes []node) {
+		a := keyOn(0, 0)
+		read := ops.Txn{Ops: []ops.Op{on(ops.Get, a)}, Consistency: ops.InTurn}
+		for _, c := range []struct {
+			madeUp      uint64
+			least, most time.Duration
+		}{{0, 5 * time.Second, 13 * time.Second}, {1, 0, 3 * time.Second}} {
+			read.Turn = c.madeUp
+			found, err := nodes[0].Do(ctx, read)
+			must(t, err)
+			time.Sleep(time.Millisecond) // or else the write could be of the same age
+			began, before := time.Now(), found.Results[0].Version
+			var writing sync.WaitGroup
+			writing.Go(func() { _, _ = nodes[1].Increment(ctx, []byte(a), 1) })
+			for found.Results[0].Version == before && time.Since(began) <= c.most {
+				time.Sleep(100 * time.Millisecond)
+				read.Turn = cmp.Or(c.madeUp, found.Turn)
+				found, err = nodes[0].Do(ctx, read)
+				must(t, err)
+			}
+			if took := time.Since(began); took < c.least || took > c.most {
+				t.Errorf("%+v: the write was held up for %v of simulated time", c, took)
+			}
+			writing.Wait()
+			_, err = nodes[0].Do(ctx, ops.Txn{Ops: read.Ops, Turn: found.Turn})
+			must(t, err)
 		}
 	})
 }

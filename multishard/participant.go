@@ -24,9 +24,10 @@ type Participant struct {
 	sequences
 
 	// These follow from the records.
-	locks          lockTable
-	byCaller       map[request]*record
-	bytes, waiting int
+	locks                 lockTable
+	byCaller              map[request]*record
+	bytes                 int
+	waiting, waitingBytes int
 
 	unsaved unsaved
 	tracking
@@ -54,7 +55,7 @@ func (p *Participant) index(r *record) {
 	p.records[r.ID], p.bytes = r, p.bytes+r.size()
 	p.locks.add(r)
 	if r.state == txnfmt.Waiting {
-		p.waiting++
+		p.waiting, p.waitingBytes = p.waiting+1, p.waitingBytes+r.size()
 	} else if r.hasLocks() && r.caller.Client != 0 {
 		p.byCaller[requestOf(r.caller)] = r
 	}
@@ -72,7 +73,7 @@ func (p *Participant) unindex(r *record) {
 	p.bytes -= r.size()
 	p.locks.remove(r)
 	if r.state == txnfmt.Waiting {
-		p.waiting--
+		p.waiting, p.waitingBytes = p.waiting-1, p.waitingBytes-r.size()
 	} else if r.hasLocks() && r.caller.Client != 0 {
 		delete(p.byCaller, requestOf(r.caller))
 	}

@@ -192,6 +192,45 @@ func TestWhoeverFreesALockIsToldWhoseTurnItIs(t *testing.T) {
 	m.expectNext(about(txnfmt.Abort, 7, 7, "b"), 8)
 }
 
+func TestWritesThatDoNotWaitForEachOtherAreCalledOnce(t *testing.T) {
+	const writes = 100
+	m := newTally(t)
+	m.expect(txnfmt.OK, about(txnfmt.Prepare, 1, 1, "a"))
+	for born := range uint64(writes) {
+		m.apply(about(txnfmt.Run, 2+born, 2, "a"))
+	}
+	m.expect(txnfmt.Queued, about(txnfmt.Prepare, 2+writes, 2, "a"))
+	calls := len(m.apply(about(txnfmt.Commit, 1, 1, "a")).Next)
+	for born := range uint64(writes) {
+		calls += len(m.apply(about(txnfmt.Run, 2+born, 3, "a")).Next)
+	}
+	if calls != writes+1 || m.counts["a"] != writes+1 {
+		t.Fatalf("%d waiters were called %d times, and the count is %d", writes+1, calls, m.counts["a"])
+	}
+}
+
+func TestPlacesInQueuesLeaveRoomForVotes(t *testing.T) {
+	m, born := newTally(t), uint64(0)
+	reserve := func(key string) txnfmt.Request {
+		born++
+		q := about(txnfmt.Reserve, born, born, "a")
+		q.Proposal.Parts[0].Key = key
+		return q
+	}
+	for size := 4 << 20; size > 0; size /= 2 {
+		for key := strings.Repeat("a", size); m.apply(reserve(key)).Status != txnfmt.Blocked; {
+		}
+	}
+	born++
+	if reply := m.apply(about(txnfmt.Prepare, born, born, "z")); reply.Status != txnfmt.OK {
+		t.Fatalf("a transaction on a free key has status %d", reply.Status)
+	}
+	m.apply(about(txnfmt.Abort, 1, 1, "a"))
+	if reply := m.apply(reserve("b")); reply.Status != txnfmt.OK {
+		t.Fatalf("a place that was given up has left no room: the status is %d", reply.Status)
+	}
+}
+
 func TestAReservationKeepsYoungerWritersOut(t *testing.T) {
 	m := newTally(t)
 	reservation := func(op txnfmt.Op) txnfmt.Request {

@@ -7,9 +7,9 @@ import (
 	"github.com/rafthost/raft-host/internal/base/txnfmt"
 )
 
-// maxWaiting is how many transactions have a place in a shard's queues. Others try again without one.
-// It is part of the replicated rules.
-const maxWaiting = 4096
+// These bound the places in a shard's queues, and are part of the replicated rules. A transaction
+// that gets none tries again without one. Places leave room for the largest vote.
+const maxWaiting, maxWaitingBytes = 4096, maxBytes - MaxRecordBytes
 
 // ahead yields the records that keep a transaction from its locks, in no order and some more than
 // once. Those that wait get them oldest first, so each in time has no older one before it.
@@ -56,7 +56,7 @@ func (p *Participant) turnOf(r *record, ignoreQueue bool) txnfmt.Status {
 func (p *Participant) enqueue(r *record, host, number uint64) bool {
 	p.remove(r.ID)
 	w := r.queued(host, number)
-	room := p.waiting < maxWaiting && w.size() <= min(MaxRecordBytes, maxBytes-p.bytes)
+	room := p.waiting < maxWaiting && w.size() <= min(maxWaitingBytes-p.waitingBytes, maxBytes-p.bytes)
 	if room {
 		p.put(w)
 	}
@@ -65,6 +65,9 @@ func (p *Participant) enqueue(r *record, host, number uint64) bool {
 
 // nextAfter returns the transactions whose turn has come now that a record is gone, oldest first.
 // One of them may be its own, if that has given up its locks for a place.
+//
+// Those that did not wait for the record are left out. Writes within the shard do not wait for each
+// other, so each that ran would otherwise check and call all the rest again.
 func (p *Participant) nextAfter(gone *record) (next []txnfmt.Waiter) {
 	seen := map[*record]bool{}
 	consider := func(w *record) {
@@ -81,7 +84,9 @@ func (p *Participant) nextAfter(gone *record) (next []txnfmt.Waiter) {
 	for _, part := range gone.parts {
 		for _, l := range part.locks {
 			for e := range p.locks.conflicts(l) {
-				consider(e.owner)
+				if gone.hasLocks() || waitsBehind(e.owner, *e.Lock, gone) {
+					consider(e.owner)
+				}
 			}
 		}
 	}

@@ -18,6 +18,10 @@ import (
 // A shard's results must leave room in its reply, and those of all the shards must fit in memory.
 const minResultBytes, maxResultBytes, allResultBytes = 16 << 10, shard.MaxCommandBytes - 64<<10, 256 << 20
 
+// maxTurnAge is how many times the patience a caller can keep its age by reserving again. Without a
+// bound, one that never wrote would keep all other writers out for as long as it went on.
+const maxTurnAge = 10
+
 // errAgain ends an attempt that had no effect, and calls for another.
 var errAgain = errors.New("the transaction needs another attempt")
 
@@ -49,7 +53,7 @@ func (c *Coordinator) Transact(ctx context.Context, txn *multishard.Transaction)
 	defer r.end()
 	err = r.repeat(ctx, parts, r.attempt)
 	if txn.Turn != 0 && !r.outcome.Refused {
-		r.outbox.add(txnfmt.Abort, &ending{Attempt: txnfmt.Attempt{ID: r.Reservation(), Time: math.MaxUint64}}, r.groups...)
+		c.giveUpTurn(txn.Turn, r.groups)
 	}
 	if r.tries > 0 || txn.Turn != 0 { // others probably wait
 		r.outbox.flush(false)
@@ -64,6 +68,10 @@ func (c *Coordinator) Reserve(ctx context.Context, wanted []multishard.Part, tur
 	if err != nil {
 		return 0, err
 	}
+	if turn != 0 && turn < c.now()-uint64(maxTurnAge*c.Patience.Microseconds()) {
+		c.giveUpTurn(turn, groupsOf(c.Directory.Map(), parts))
+		turn = 0
+	}
 	r := c.newRun(txn, c.newID(turn).Reservation())
 	defer r.end()
 	return r.Born, r.repeat(ctx, parts, func(ctx context.Context) error {
@@ -73,6 +81,10 @@ func (c *Coordinator) Reserve(ctx context.Context, wanted []multishard.Part, tur
 		}
 		return r.awaitTurn(ctx, groupsWith(answers, txnfmt.Queued))
 	})
+}
+
+func (c *Coordinator) giveUpTurn(turn uint64, groups []group) {
+	c.outbox.add(txnfmt.Abort, &ending{Attempt: txnfmt.Attempt{ID: txnfmt.ID{Born: turn}, Time: math.MaxUint64}}, groups...)
 }
 
 func (c *Coordinator) newRun(txn *multishard.Transaction, id txnfmt.ID) *run {
