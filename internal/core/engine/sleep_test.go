@@ -199,3 +199,27 @@ func TestAWorkerThatIsBehindWakesNoOtherShards(t *testing.T) {
 		})
 	}
 }
+
+func TestALateAnswerDoesNotLeaveAFollowerWithSpareEntries(t *testing.T) {
+	cl := newCluster(t, 3)
+	a, b, c := cl.abc()
+	cl.create(plain, 1, 1, a, b, c)
+	cl.sever(c)
+	cl.tick(2 * timeout)
+	a.write(1)
+	cl.within(timeout, "b sleeps", func() bool { return b.status(1).Asleep })
+	if b.Usage().Retained == 0 {
+		t.Fatal("b keeps no entry for c")
+	}
+	// Host c catches up. For a while b hears nothing of the shard, and a gets an old answer from it.
+	cl.heal()
+	cl.lose = func(m *codec.Message) bool { return m.To.Host == b.id }
+	cl.within(timeout, "c has caught up", func() bool { return c.status(1).Last == a.status(1).Last })
+	cl.deliver(codec.Message{Shard: 1, Message: raft.Message{
+		Kind: raft.MsgHeartbeatReply, From: b.replica(1).Raft().Self, To: a.replica(1).Raft().Self, Term: a.status(1).Term,
+	}})
+	cl.tick(timeout / 2)
+	cl.heal()
+	cl.within(2*timeout, "b has freed the entry", func() bool { return b.Usage().Retained == 0 })
+	cl.awaitSleep()
+}

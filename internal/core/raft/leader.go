@@ -22,6 +22,9 @@ type leadership struct {
 	goalTicks int
 	// idle counts the ticks since the last entry, read or waking.
 	idle int
+	// freeRound is the first round of heartbeats to have said that every member holds the log,
+	// since a follower was told to sleep while one did not. It is zero until then.
+	freeRound uint64
 
 	reads    reads
 	transfer transfer

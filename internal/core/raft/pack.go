@@ -51,7 +51,7 @@ func (n *Node) Pack(c *packing.Coder) {
 }
 
 func (l *leadership) pack(c *packing.Coder) {
-	packing.Integers(c, &l.start, &l.recent, &l.goal, &l.reads.sent, &l.reads.confirmed)
+	packing.Integers(c, &l.start, &l.recent, &l.goal, &l.reads.sent, &l.reads.confirmed, &l.freeRound)
 	packing.Integers(c, &l.goalTicks, &l.idle)
 	for i := range l.followers {
 		f := &l.followers[i]

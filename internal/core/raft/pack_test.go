@@ -52,7 +52,7 @@ func TestASettledNodeIsTheSameAfterPacking(t *testing.T) {
 // A new field is lost at each unloading, unless Pack codes it or Settled requires it to be unset.
 func TestPackKnowsEveryField(t *testing.T) {
 	for kind, want := range map[reflect.Type]int{
-		reflect.TypeFor[Node](): 23, reflect.TypeFor[Log](): 10, reflect.TypeFor[disk](): 6, reflect.TypeFor[leadership](): 9, reflect.TypeFor[follower](): 23,
+		reflect.TypeFor[Node](): 23, reflect.TypeFor[Log](): 10, reflect.TypeFor[disk](): 6, reflect.TypeFor[leadership](): 10, reflect.TypeFor[follower](): 23,
 	} {
 		if kind.NumField() != want {
 			t.Errorf("%v has %d fields, and pack.go was written for %d", kind, kind.NumField(), want)

@@ -144,7 +144,10 @@ func (n *Node) onFollowerReply(m *Message) {
 	if f == nil {
 		return
 	}
-	f.silent, f.keepsSpareLog = 0, false
+	f.silent = 0
+	if free := n.lead.freeRound; free != 0 && m.Round >= free {
+		f.keepsSpareLog = false
+	}
 	switch {
 	case m.Kind == MsgAccept && m.Match <= n.log.Last():
 		n.onAccept(f, m.Match)

@@ -27,6 +27,9 @@ func (n *Node) sleepIfCaughtUp() bool {
 	}
 	for i := range l.followers {
 		if f := &l.followers[i]; !n.caughtUp(f) && n.live(f.Host) {
+			if f.match == last && l.freeRound == 0 {
+				l.reads.wanted, l.freeRound = true, l.reads.sent+1
+			}
 			return false
 		}
 	}
@@ -43,15 +46,18 @@ func (n *Node) sleepIfCaughtUp() bool {
 // whole log.
 //
 // A follower also retains entries for a member that lags. Once that member has caught up,
-// the leader must hear from the follower before it sleeps again. Otherwise the one message
-// that lets the follower free those entries could be lost, and it would keep them for good.
+// the follower must answer a new round of heartbeats before the leader sleeps again. Otherwise
+// the one message that lets it free those entries could be lost, and it would keep them for
+// good. Just any answer will not do, since that may be a late one to an old heartbeat.
 func (n *Node) caughtUp(f *follower) bool {
 	last := n.log.Last()
 	return f.match == last && (!f.keepsSpareLog || n.MinMatch() < last)
 }
 
 func (n *Node) tellToSleep(f *follower) {
-	f.keepsSpareLog = n.MinMatch() < n.log.Last()
+	if f.keepsSpareLog = n.MinMatch() < n.log.Last(); f.keepsSpareLog {
+		n.lead.freeRound = 0
+	}
 	if !f.asleep {
 		f.asleep = true
 		n.env.ToggleSleep(f.Host, n.term, true)
