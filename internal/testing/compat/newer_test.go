@@ -17,6 +17,7 @@ import (
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/datadir"
 	"github.com/rafthost/raft-host/internal/operator/backup"
+	"github.com/rafthost/raft-host/shard"
 )
 
 // future is a version that no format has yet.
@@ -52,9 +53,9 @@ func (w *world) rewrite(pattern string, change func([]byte) []byte) string {
 	return filepath.Base(paths[0])
 }
 
-// rewriteStore sets the first byte of some of the values in host a's store.
-func (w *world) rewriteStore(first byte, chosen func(key []byte) bool) {
-	db, err := pebble.Open(w.path("a", datadir.Store), &pebble.Options{})
+// rewriteValues sets the first byte of some of the values in a database of host a.
+func (w *world) rewriteValues(dir string, first byte, chosen func(key []byte) bool) {
+	db, err := pebble.Open(w.path("a", dir), &pebble.Options{})
 	w.must(err)
 	it, err := db.NewIter(nil)
 	w.must(err)
@@ -99,14 +100,52 @@ func TestANewerFormatIsRefusedByName(t *testing.T) {
 	}
 
 	w, _ := unpack(t, firstFixture)
-	w.rewriteStore('0'+future, func(key []byte) bool { return string(key) == "f" })
+	w.rewriteValues(datadir.Store, '0'+future, func(key []byte) bool { return string(key) == "f" })
 	wantWords(t, fmt.Sprint(openHost(w)), datadir.Store, `has format "9"`)
+
+	for _, file := range []struct {
+		pattern string
+		change  func([]byte) []byte
+		words   string
+	}{
+		{"a/cluster.names", replacing("RHNAMES\x01", "RHNAMES\x09"), "has format 9"},
+		{"a/ids/manifest", newerLog, "has format version 9"},
+		{"a/ids/*.seg", newerLog, "has format version 9"},
+	} {
+		w, _ := unpackApplication(t, firstApplication)
+		name := w.rewrite(file.pattern, file.change)
+		wantWords(t, fmt.Sprint(openHost(w)), name, file.words)
+	}
+
+	w, _ = unpackApplication(t, firstApplication)
+	w.rewriteValues(stateDir, '0'+future, func(key []byte) bool { return string(key) == "F" })
+	wantWords(t, fmt.Sprint(openHost(w)), w.path("a", stateDir), `has format "9"`)
+
+	w.rewrite(applicationBackup, replacing("RHBK\x01", "RHBK\x09"))
+	_, err := backup.CheckApplication(w.path(applicationBackup))
+	wantWords(t, fmt.Sprint(err), applicationBackup, "has format 9")
+
+	w.rewrite(tenantExport, replacing("RHEX\x01", "RHEX\x09"))
+	w.start(host.Config{}, "new")
+	wantWords(t, fmt.Sprint(w.importTenant("new", importedID)), "has format 9")
+}
+
+func TestANewerHistoryStopsItsReplica(t *testing.T) {
+	t.Parallel()
+	w, _ := unpackApplication(t, firstApplication)
+	w.rewriteValues(stateDir, future, func(key []byte) bool { return key[0] == 'H' && len(key) == 9 })
+	w.start(host.Config{}, "a")
+	w.await("a replica to refuse its history", func() bool {
+		replicas, err := w.hosts["a"].cluster.Host().Replicas(w.ctx)
+		w.must(err)
+		return slices.ContainsFunc(replicas, func(s shard.Status) bool { return strings.Contains(s.Failure, "history of events has format 9") })
+	})
 }
 
 func TestANewerMarkStopsItsReplica(t *testing.T) {
 	t.Parallel()
 	w, _ := unpack(t, firstFixture)
-	w.rewriteStore(future, func(key []byte) bool { return bytes.HasPrefix(key, []byte("s\x00\x00\x00\x00\x00\x00\x00\x01\x01")) })
+	w.rewriteValues(datadir.Store, future, func(key []byte) bool { return bytes.HasPrefix(key, []byte("s\x00\x00\x00\x00\x00\x00\x00\x01\x01")) })
 	w.start(host.Config{}, "a")
 	replicas, err := w.hosts["a"].cluster.Host().Replicas(w.ctx)
 	w.must(err)

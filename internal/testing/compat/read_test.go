@@ -20,12 +20,22 @@ const firstFixture = "testdata/format-1.zip"
 
 func TestEveryReleasesFilesOpenWhole(t *testing.T) {
 	t.Parallel()
-	paths, err := filepath.Glob(filepath.FromSlash("testdata/*.zip"))
-	if err != nil || !slices.Contains(paths, filepath.FromSlash(firstFixture)) {
-		t.Fatalf("the fixtures are %q: %v", paths, err)
+	checkEach(t, "testdata", checkFixture, "format-1.zip", "format-2.zip")
+}
+
+// checkEach checks every fixture of a folder, which must have at least the named ones.
+func checkEach(t *testing.T, dir string, check func(t *testing.T, path string), names ...string) {
+	paths, err := filepath.Glob(filepath.Join(dir, "*.zip"))
+	for _, name := range names {
+		if !slices.Contains(paths, filepath.Join(dir, name)) {
+			t.Fatalf("the fixtures are %q, without %s: %v", paths, name, err)
+		}
 	}
 	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) { checkFixture(t, path) })
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			t.Parallel()
+			check(t, path)
+		})
 	}
 }
 

@@ -3,8 +3,11 @@ package compat
 import (
 	"context"
 	"errors"
+	"fmt"
+	"iter"
 	"log/slog"
 	"path/filepath"
+	"reflect"
 	"testing"
 	"time"
 
@@ -12,8 +15,10 @@ import (
 	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/datadir"
 	"github.com/rafthost/raft-host/kv"
+	"github.com/rafthost/raft-host/multishard"
 	"github.com/rafthost/raft-host/router"
 	"github.com/rafthost/raft-host/shard"
+	"github.com/rafthost/raft-host/statedb"
 	"github.com/rafthost/raft-host/transport/memory"
 )
 
@@ -70,20 +75,37 @@ type world struct {
 	log     *slog.Logger
 	network *memory.Network
 	hosts   map[string]*member
-	// storeOnly leaves out the notebooks, as the daemon does.
-	storeOnly bool
+	program program
+	// appVersion is that of the hosts that start.
+	appVersion uint32
+	// unsettled keeps the hosts that start from settling the transactions that are in doubt.
+	unsettled bool
 }
+
+// A program says what the hosts run beside the store.
+type program int
+
+const (
+	withNotebooks program = iota
+	storeOnly
+	withAccounts
+)
 
 type member struct {
 	*kv.Store
 	cluster *cluster.Cluster
 	db      *kv.DB
+	// state is nil unless the program has accounts.
+	state *statedb.DB
 }
 
 func newWorld(t *testing.T) *world {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
-	w := &world{t, ctx, t.TempDir(), slog.New(slog.DiscardHandler), memory.NewNetwork(), map[string]*member{}, false}
+	w := &world{
+		t: t, ctx: ctx, root: t.TempDir(), log: slog.New(slog.DiscardHandler),
+		network: memory.NewNetwork(), hosts: map[string]*member{},
+	}
 	t.Cleanup(w.stopAll)
 	return w
 }
@@ -97,7 +119,7 @@ func (w *world) must(err error) {
 
 func (w *world) path(parts ...string) string { return filepath.Join(w.root, filepath.Join(parts...)) }
 
-// open takes from entry only how a new host founds or joins its cluster.
+// open takes from entry only how a new host founds or joins its cluster, and the size of its log.
 func (w *world) open(name string, entry host.Config) error {
 	stored, err := datadir.Check(w.path(name), name)
 	if err != nil {
@@ -113,23 +135,35 @@ func (w *world) open(name string, entry host.Config) error {
 	}
 	space, err := db.Space(2)
 	w.must(err)
-	spaces := []cluster.Space{space}
-	if !w.storeOnly {
-		spaces = append(spaces, cluster.Space{Kind: notebooks.Name(), Machine: notebooks.Open})
-	}
-	peers, err := w.network.Listen(addr)
-	w.must(err)
-	c, err := cluster.Open(cluster.Config{
-		Spaces: spaces,
+	m := &member{db: db}
+	config := cluster.Config{
+		Spaces: []cluster.Space{space},
 		Host: host.Config{
-			Name: name, Dir: w.path(name), Transport: peers, Founders: entry.Founders, Join: entry.Join,
-			ElectionTimeout: 200 * time.Millisecond, Logger: w.log,
+			Name: name, Dir: w.path(name), Founders: entry.Founders, Join: entry.Join, LogBytes: entry.LogBytes,
+			ElectionTimeout: 200 * time.Millisecond, Logger: w.log, AppVersion: w.appVersion,
 		},
-	})
-	if err != nil {
-		return errors.Join(err, db.Close())
 	}
-	w.hosts[name] = &member{kv.NewStore(c, db), c, db}
+	switch w.program {
+	case storeOnly:
+	case withNotebooks:
+		config.Spaces = append(config.Spaces, cluster.Space{Kind: notebooks.Name(), Machine: notebooks.Open})
+	case withAccounts:
+		if m.state, err = statedb.Open(w.path(name, stateDir), statedb.Config{Logger: w.log}); err != nil {
+			return errors.Join(err, db.Close())
+		}
+		addAccounts(&config, m.state)
+	}
+	for i, s := range config.Spaces {
+		if w.unsettled && s.Transactions != nil {
+			config.Spaces[i].Transactions = new(multishard.Tracker) // no replica reports to this one
+		}
+	}
+	config.Host.Transport, err = w.network.Listen(addr)
+	w.must(err)
+	if m.cluster, err = cluster.Open(config); err != nil {
+		return errors.Join(err, m.closeDatabases())
+	}
+	m.Store, w.hosts[name] = kv.NewStore(m.cluster, db), m
 	return nil
 }
 
@@ -146,7 +180,14 @@ func (w *world) start(entry host.Config, names ...string) {
 func (w *world) stop(name string) {
 	m := w.hosts[name]
 	delete(w.hosts, name)
-	w.must(errors.Join(m.Close(), m.cluster.Close(), m.db.Close()))
+	w.must(errors.Join(m.Close(), m.cluster.Close(), m.closeDatabases()))
+}
+
+func (m *member) closeDatabases() error {
+	if m.state == nil {
+		return m.db.Close()
+	}
+	return errors.Join(m.db.Close(), m.state.Close())
 }
 
 func (w *world) stopAll() {
@@ -176,4 +217,35 @@ func (w *world) withNotebook(title string, request func(host.Typed[note, int, st
 	w.must(w.hosts["b"].cluster.Keys(notebooks.Name()).Do(w.ctx, title, func(_ context.Context, s host.Shard, _ router.Target) error {
 		return request(host.Bind(notebooks, s))
 	}))
+}
+
+func (w *world) await(what string, done func() bool) {
+	w.t.Helper()
+	for ; !done(); time.Sleep(10 * time.Millisecond) {
+		if w.ctx.Err() != nil {
+			w.t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// take returns the first n events of a watch.
+func take[E any](w *world, events iter.Seq2[E, error], n int) (taken []E) {
+	w.t.Helper()
+	if n == 0 {
+		return nil
+	}
+	for e, err := range events {
+		w.must(err)
+		if taken = append(taken, e); len(taken) == n {
+			break
+		}
+	}
+	return taken
+}
+
+func wantEqual[T any](w *world, what string, got, want T) {
+	w.t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		w.t.Errorf("%s: got\n%.2000s, want\n%.2000s", what, fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want))
+	}
 }

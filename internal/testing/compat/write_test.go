@@ -21,7 +21,7 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-var fixtureName = flag.String("write", "", "keep the fixture that this build writes, as testdata/NAME.zip")
+var fixtureName = flag.String("write", "", "keep the fixtures that this build writes, as NAME.zip in testdata and testdata/application")
 
 // contents is what a fixture's cluster answered before it stopped. It is stored as
 // JSON beside the directories, so it may only gain fields.
@@ -38,24 +38,47 @@ type contents struct {
 
 const contentsName = "contents.json"
 
+var distant = ops.At(time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC))
+
 var counted = ops.Txn{
 	ID:  shard.RequestID{Client: 7, Seq: 1},
 	Ops: []ops.Op{{Kind: ops.Increment, Key: []byte("counted"), N: 5}},
 }
 
-// TestWriteFixture checks a fixture of this build as the stored ones are checked.
+// TestWriteFixture checks the fixtures of this build as the stored ones are checked.
 func TestWriteFixture(t *testing.T) {
 	t.Parallel()
-	w, path := newWorld(t), filepath.Join(t.TempDir(), "fixture.zip")
-	if *fixtureName != "" {
-		path = filepath.Join("testdata", *fixtureName+".zip")
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		w := newWorld(t)
+		w.writeFixture()
+		checkFixture(t, w.pack("testdata"))
+	})
+	t.Run("application", func(t *testing.T) {
+		t.Parallel()
+		w := newWorld(t)
+		w.writeApplication()
+		checkApplication(t, w.pack(applicationFixtures))
+	})
+}
+
+// pack zips the world's files, into dir if the fixture is to be kept.
+func (w *world) pack(dir string) (path string) {
+	if path = filepath.Join(dir, *fixtureName+".zip"); *fixtureName == "" {
+		path = filepath.Join(w.t.TempDir(), "fixture.zip")
 	}
-	w.writeFixture()
 	out, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	w.must(err)
 	archive := zip.NewWriter(out)
 	w.must(errors.Join(archive.AddFS(os.DirFS(w.root)), archive.Close(), out.Close()))
-	checkFixture(t, path)
+	return path
+}
+
+// keepCopy copies a folder of a stopped host, and returns a function that puts the copy in its place.
+func (w *world) keepCopy(parts ...string) (putBack func()) {
+	dir, kept := w.path(parts...), w.t.TempDir()
+	w.must(os.CopyFS(kept, os.DirFS(dir)))
+	return func() { w.must(errors.Join(os.RemoveAll(dir), os.CopyFS(dir, os.DirFS(kept)))) }
 }
 
 func (w *world) writeFixture() {
@@ -79,15 +102,14 @@ func (w *world) writeFixture() {
 	// Host c is left as a crash leaves it: the last writes are only in its log.
 	w.verify("b")
 	w.stop("c")
-	store, flushed := w.path("c", datadir.Store), w.t.TempDir()
-	w.must(os.CopyFS(flushed, os.DirFS(store)))
+	putBack := w.keepCopy("c", datadir.Store)
 	w.start(host.Config{}, "c")
 	w.fill(&want, "after", "short")
 	w.verify("b")
 	w.writeBackup()
 	want.Entries, want.Shards = w.entries("b"), w.shards()
 	w.stopAll()
-	w.must(errors.Join(os.RemoveAll(store), os.CopyFS(store, os.DirFS(flushed))))
+	putBack()
 
 	data, err := json.Marshal(want)
 	w.must(errors.Join(err, os.WriteFile(w.path(contentsName), data, 0o600)))
@@ -95,7 +117,6 @@ func (w *world) writeFixture() {
 
 // fill uses every kind of write, on every shard.
 func (w *world) fill(want *contents, round, text string) {
-	distant := ops.At(time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC))
 	for i := range 12 {
 		key := func(name string) []byte { return fmt.Appendf(nil, "{%d}%s", i, name) }
 		_, err := w.hosts["b"].Do(w.ctx, ops.Txn{
@@ -141,8 +162,10 @@ func (w *world) ids(names ...string) (ids []shard.HostID) {
 	return ids
 }
 
-func (w *world) entries(through string) []ops.Entry {
-	page, err := w.hosts[through].Scan(w.ctx, ops.Scan{})
+func (w *world) entries(through string) []ops.Entry { return w.scan(through, ops.Scan{}) }
+
+func (w *world) scan(through string, scan ops.Scan) []ops.Entry {
+	page, err := w.hosts[through].Scan(w.ctx, scan)
 	if w.must(err); len(page.Next) > 0 {
 		w.t.Fatal("the keys do not fit in one page")
 	}

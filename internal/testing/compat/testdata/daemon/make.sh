@@ -35,10 +35,25 @@ serve d 3 --join 127.0.0.1:9611
 run status --endpoints 127.0.0.1:9413 >/dev/null
 
 fill before
+# The first release has no watches, and no transactions across shards.
+extra=()
+if "$binary" --help | grep -w watch >/dev/null; then extra=(watch.jsonl); fi
+await_lines() { timeout 60 bash -c "until ((\$(wc -l <watch.jsonl) >= $1)); do sleep 0.1; done"; }
+if ((${#extra[@]})); then
+	: >watch.jsonl
+	"$binary" watch --endpoints 127.0.0.1:9411 --timeout 1m >watch.jsonl &
+	pids[watch]=$!
+	await_lines 1
+fi
 run shard split 1
 run shard move 3 --to a,b,d
 run shard move 2 --to b,c,d --hold
 fill after
+if ((${#extra[@]})); then
+	run txn >/dev/null <<<'{"then": [{"op": "incr", "key": "{a}", "by": -30}, {"op": "incr", "key": "{b}", "by": 30}]}'
+	await_lines $((1 + 8 * 5 + 2))
+	kill -TERM "${pids[watch]}"
+fi
 run verify
 run backup backup
 run export export.jsonl
@@ -47,4 +62,4 @@ run export export.jsonl
 kill -KILL "${pids[c]}"
 kill -TERM "${pids[a]}" "${pids[b]}" "${pids[d]}"
 wait
-zip -q -r -9 -X "$output" a b c d backup export.jsonl
+zip -q -r -9 -X "$output" a b c d backup export.jsonl "${extra[@]}"
