@@ -17,6 +17,9 @@ import (
 // exportGap is the time between two exports of one instant.
 const exportGap = 5 * time.Second
 
+// An export needs every shard at once, which overlapping faults seldom allow within the short time-out.
+var exportTimeouts = []string{"20s", "3s"}
+
 func (r *round) within(via door, timeout time.Duration) txncheck.Do {
 	return func(txn ops.Txn) (ops.Outcome, error) {
 		ctx, cancel := context.WithTimeout(r.t.Context(), timeout)
@@ -45,15 +48,15 @@ func (r *round) transact(ctx context.Context, client int, via door) {
 
 // export has the checker treat each export of one instant as a transaction that reads every key.
 func (r *round) export(ctx context.Context) {
-	for backoff.Sleep(ctx, exportGap) {
-		if r.serial.Observe(r.exported) == nil {
+	for i := 0; backoff.Sleep(ctx, exportGap); i++ {
+		if r.serial.Observe(func() (map[string]string, error) { return r.exported(exportTimeouts[i%len(exportTimeouts)]) }) == nil {
 			r.count(exports)
 		}
 	}
 }
 
-func (r *round) exported() (map[string]string, error) {
-	result := r.cluster.Run("export", "--instant", "--prefix", txncheck.Prefix, "--timeout", "3s")
+func (r *round) exported(timeout string) (map[string]string, error) {
+	result := r.cluster.Run("export", "--instant", "--prefix", txncheck.Prefix, "--timeout", timeout)
 	if result.Status != 0 {
 		return nil, errors.New(result.Stderr)
 	}

@@ -109,6 +109,11 @@ func (*stage) Why(context.Context, time.Time, time.Duration) (explain.Report, er
 	return explain.Report{Summary: "Nothing was slow.", Findings: []explain.Finding{}, Notes: []string{}}, nil
 }
 
+func (s *stage) RecentWhy(ctx context.Context) (*explain.Report, error) {
+	report, err := s.Why(ctx, time.Time{}, 0)
+	return &report, err
+}
+
 func (s *stage) Trace(_ context.Context, id trace.TraceID) (insight.Waterfall, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
