@@ -135,7 +135,12 @@ func (b idleBench) measure(ctx context.Context, dir string, f *idleFigures, larg
 		if err := b.settle(ctx, c); err != nil {
 			return err
 		}
-		f.quiet = time.Since(began) - b.sleep
+		quietAt, err := awaitQuiet(ctx, lastCollection)
+		if err != nil {
+			return err
+		}
+		f.quiet = quietAt.Sub(began)
+		b.progress("%d groups: quiet after %s", f.groups, seconds(f.quiet))
 		if err := errors.Join(b.watch(ctx, f, &sent), b.profileMemory()); err != nil {
 			return err
 		}
@@ -166,10 +171,8 @@ func (b idleBench) settle(ctx context.Context, c *ours) error {
 	if err := c.awaitSleep(ctx); err != nil || len(c.leaders) <= busyGroups {
 		return err
 	}
-	if _, err := awaitQuiet(ctx); err != nil {
-		return err
-	}
-	return pause(ctx, b.sleep)
+	_, err := awaitQuiet(ctx, b.sleep)
+	return err
 }
 
 // watch measures hosts whose groups have gone to sleep.

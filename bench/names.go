@@ -143,11 +143,12 @@ func (n *namedShards) growTo(ctx context.Context, count int) (c nameCosts, _ err
 func (n *namedShards) watchIdle(ctx context.Context, d time.Duration, heap int64, card *scorecard) error {
 	replicas := int64(len(n.names) * hostCount)
 	n.names = nil
-	quiet, err := awaitQuiet(ctx)
-	if err := errors.Join(err, pause(ctx, d)); err != nil {
+	began := time.Now()
+	quietAt, err := awaitQuiet(ctx, d)
+	if err != nil {
 		return err
 	}
-	card.note("idle: quiet after", seconds(quiet))
+	card.note("idle: quiet after", seconds(quietAt.Sub(began)))
 	each := (collectedHeap() - heap) / replicas
 	cpu, err := cpuTime(), pause(ctx, d)
 	cores := float64(cpuTime()-cpu) / float64(d)

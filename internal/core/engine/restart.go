@@ -98,6 +98,7 @@ func (e *Engine) restart() error {
 			u.awaitsLoad, u.checksLeader = true, true
 			w.waker.unopened.Push(u.id)
 		}
+		w.waker.unexamined = w.waker.unopened.Len()
 		e.shared.Unopened.Add(int64(len(w.replicas.unloaded.places)))
 		w.inbox.wake()
 	}

@@ -202,3 +202,17 @@ func TestAShardThatARequestWokeDoesNotWakeAgainInItsTurn(t *testing.T) {
 	}
 	cl.tick(shards)
 }
+
+func TestAHostThatIsAloneOpensTheShardsThatNeedNoOther(t *testing.T) {
+	cl := newCluster(t, 3, func(c *engine.Config) { c.ShardsAtStart = -1 })
+	a, b, c := cl.abc()
+	cl.create(plain, 1, 5, a, b, c)
+	cl.create(plain, 6, 10, a)
+	b.crash()
+	c.crash()
+	a.restart()
+	cl.within(2*timeout, "a leads its own shards, unasked", func() bool { return a.count(leading) == 5 })
+	if got := a.census(); got.Unloaded != 5 {
+		t.Errorf("host a has %+v, and should have left the others unopened", got)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/rafthost/raft-host/internal/base/runq"
+	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/shard"
 )
 
@@ -30,6 +31,8 @@ type waker struct {
 	// news are the shards whose unloaded replicas have something to be told, and unopened
 	// those that have not run since the host started. They come after the queue, in that order.
 	news, unopened runq.FIFO[shard.ID]
+	// unexamined is how many at the front of unopened are not known to need a peer.
+	unexamined int
 	// allowance is how many more may be woken in this tick.
 	allowance int
 	// limit, unless zero, replaces each tick's allowance, so that tests need few shards.
@@ -98,7 +101,9 @@ func (k *waker) loadNext() bool {
 		case k.news.Len() > 0:
 			u = k.w.replicas.unloaded.find(k.news.Pop())
 		case k.canOpen():
-			u = k.w.replicas.unloaded.find(k.unopened.Pop())
+			u, k.unexamined = k.w.replicas.unloaded.find(k.unopened.Pop()), max(0, k.unexamined-1)
+		case k.unexamined > 0:
+			u = k.nextIfSoleVoter()
 		default:
 			return false
 		}
@@ -109,6 +114,19 @@ func (k *waker) loadNext() bool {
 		}
 	}
 	return k.allowance > 0
+}
+
+// nextIfSoleVoter takes the next unopened replica if it can lead without any peer. Otherwise
+// that goes to the back of the queue, and the result is nil.
+func (k *waker) nextIfSoleVoter() *unloadedReplica {
+	k.unexamined--
+	u := k.w.replicas.unloaded.find(k.unopened.Pop())
+	if u == nil || k.w.unloader.copyOf(u).Log().Config().HasQuorum(func(m raft.Member) bool { return m.Host == k.w.self }) {
+		return u
+	}
+	k.unopened.Push(u.id)
+	k.allowance--
+	return nil
 }
 
 func (k *waker) loadSoon(u *unloadedReplica) {
