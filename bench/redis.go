@@ -120,7 +120,7 @@ func rateIn(output, test string) (float64, error) {
 }
 
 func redisTable(targets []*redisTarget, oursOnly bool) table {
-	const goal = 0.25
+	const goal = 0.4
 	t := table{{"", "SET", "GET", "SET ratio", "target", ""}}
 	peer := targets[len(targets)-1]
 	for _, target := range targets {
