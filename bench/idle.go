@@ -135,7 +135,11 @@ func (b idleBench) measure(ctx context.Context, dir string, f *idleFigures, larg
 		if err := b.settle(ctx, c); err != nil {
 			return err
 		}
-		quietAt, err := awaitQuiet(ctx, lastCollection)
+		var lasting time.Duration
+		if f.groups >= largeLogGroups {
+			lasting = lastCollection
+		}
+		quietAt, err := awaitQuiet(ctx, lasting)
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,8 @@ const (
 	quietWindow = 2 * time.Second
 	// lastCollection is the time within which a host collects a large log that has stopped growing.
 	lastCollection = 42 * time.Second
+	// largeLogGroups is fewer groups than make a log that large.
+	largeLogGroups = 10_000
 )
 
 // awaitQuiet waits until the hosts in this process have finished what earlier requests left them
