@@ -36,7 +36,7 @@ func (c chat) request(host int, method, path, body string) (int, string) {
 	if err != nil {
 		return 0, err.Error()
 	}
-	res, err := http.DefaultClient.Do(req)
+	res, err := harness.HTTP.Do(req)
 	if err != nil {
 		return 0, err.Error()
 	}

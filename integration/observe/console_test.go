@@ -162,7 +162,7 @@ func TestConsoleTellsARevokedTokenFromADeadHost(t *testing.T) {
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+c.Host("a").API, nil)
 	check(t, err)
 	req.Header.Set("Accept", "text/html,application/xhtml+xml")
-	res, err := http.DefaultClient.Do(req)
+	res, err := harness.HTTP.Do(req)
 	check(t, err)
 	defer res.Body.Close()
 	if res.StatusCode != http.StatusUnauthorized || !strings.HasPrefix(res.Header.Get("Content-Type"), "text/plain") || len(res.Header.Values("WWW-Authenticate")) != 2 {

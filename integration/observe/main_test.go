@@ -142,7 +142,7 @@ func ask(t *testing.T, url, body string, header http.Header) string {
 	req, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
 	check(t, err)
 	req.Header = header
-	res, err := http.DefaultClient.Do(req)
+	res, err := harness.HTTP.Do(req)
 	check(t, err)
 	defer res.Body.Close()
 	answer, err := io.ReadAll(res.Body)

@@ -269,6 +269,7 @@ func TestACollectorThatNeverAnswersHoldsNothingUp(t *testing.T) {
 	}
 	c.Found("a")
 	c.Must("put", "k", "v")
+	check(t, mute.(*net.TCPListener).SetDeadline(time.Now().Add(harness.Patience)))
 	export, err := mute.Accept()
 	check(t, err)
 	defer export.Close()

@@ -5,7 +5,6 @@ package observe
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -30,31 +29,31 @@ func why(t *testing.T, c *harness.Cluster, since time.Time, flags ...string) (r 
 	return r
 }
 
-// expectFirst brings a cause about, asks once, and requires the first finding to have the
-// fields that are set in want, and a trace that shows the cause on the host at fault.
+// expectFirst prepares the cluster, brings a cause about, and asks once. It requires the first finding to
+// have the fields that are set in want, and a trace that shows the cause on the host at fault.
 //
-// It starts again only if the machine itself starved the hosts, which is then the right answer.
-func expectFirst(t *testing.T, c *harness.Cluster, want explain.Finding, bringAbout func(), flags ...string) (r explain.Report) {
+// It starts again only if the report shows that the machine itself held the hosts up.
+func expectFirst(t *testing.T, c *harness.Cluster, want explain.Finding, prepare, bringAbout func(), flags ...string) (r explain.Report) {
 	t.Helper()
-	var since time.Time
-	harness.Eventually(t, func() error {
-		since = time.Now()
-		bringAbout()
-		if r = why(t, c, since, flags...); len(r.Findings) > 0 && r.Findings[0].Cause == "pause" && want.Cause != "pause" {
-			t.Log("starting again:", r.Findings[0].Text)
-			return errors.New(r.Findings[0].Text)
-		}
-		return nil
-	})
-	if len(r.Findings) == 0 {
-		t.Fatalf("nothing was found: %+v", r)
+	unplanned := func(f explain.Finding) bool {
+		return slices.Contains([]string{"pause", "election", "disk"}, f.Cause) && (f.Cause != want.Cause || f.Host != want.Host)
 	}
+	harness.Eventually(t, func() error {
+		prepare()
+		since := time.Now()
+		bringAbout()
+		if r = why(t, c, since, flags...); len(r.Findings) > 0 && matches(r.Findings[0], want) {
+			return nil
+		}
+		err := fmt.Errorf("want first %+v, got\n%s", want, c.Must(append([]string{"why", "--since", since.Format(time.RFC3339Nano)}, flags...)...))
+		if !slices.ContainsFunc(r.Findings, unplanned) {
+			t.Fatal(err)
+		}
+		t.Log("starting again:", err)
+		return err
+	})
 	f := r.Findings[0]
 	t.Log(r.Summary, f.Text)
-	if f.Cause != want.Cause || f.Host != want.Host || f.Neighbour != want.Neighbour || want.Shard != 0 && f.Shard != want.Shard ||
-		want.Stage != "" && f.Stage != want.Stage || !strings.Contains(f.Text, want.Text) || f.Requests < max(1, want.Requests) || f.Advice == "" {
-		t.Fatalf("want first %+v, got\n%s", want, c.Must("why", "--since", since.Format(time.RFC3339Nano)))
-	}
 	var w insight.Waterfall
 	check(t, json.Unmarshal([]byte(c.Must(append([]string{"trace", "show", f.Trace, "--json"}, flags...)...)), &w))
 	if !slices.ContainsFunc(w.Rows, func(r insight.Row) bool {
@@ -65,41 +64,62 @@ func expectFirst(t *testing.T, c *harness.Cluster, want explain.Finding, bringAb
 	return r
 }
 
+func matches(f, want explain.Finding) bool {
+	return f.Cause == want.Cause && f.Host == want.Host && f.Neighbour == want.Neighbour && (want.Shard == 0 || f.Shard == want.Shard) &&
+		(want.Stage == "" || f.Stage == want.Stage) && strings.Contains(f.Text, want.Text) && f.Requests >= max(1, want.Requests) && f.Advice != ""
+}
+
 // An application is hosts a to d of the faulty application. Its three shards are on a, b and
 // c, and each leads one.
 type application struct {
 	*harness.Cluster
-	t     *testing.T
-	ledBy map[string]shard.ID
+	t        *testing.T
+	key      []byte
+	founders map[string]string
+	ledBy    map[string]shard.ID
 }
 
 func startApplication(t *testing.T) *application {
-	app := &application{harness.New(t, "tcp"), t, map[string]shard.ID{}}
-	self, err := os.Executable()
-	check(t, err)
-	key, founders := identity.GenerateKey(), map[string]string{}
+	app := &application{harness.New(t, "tcp"), t, identity.GenerateKey(), map[string]string{}, map[string]shard.ID{}}
 	for _, name := range []string{"a", "b", "c", "d"} {
-		founders[name] = app.Add(name).Peer
+		app.founders[name] = app.Add(name).Peer
 	}
 	for _, h := range app.Hosts {
-		settings, err := json.Marshal(appHost{h.Name, h.Dir, h.Peer, h.API, key, founders})
-		check(t, err)
-		// The causes must be found without the SDK.
-		h.Process = harness.SpawnProgram(t, "host "+h.Name, self, []string{faultyAppVariable + "=" + string(settings), "OTEL_SDK_DISABLED=true"})
+		app.spawn(h)
 	}
 	app.Must("balance", "off")
-	app.Must("shard", "move", "--all", "--to", "a,b,c")
 	for i, s := range app.Shards() {
-		name := app.Hosts[i].Name
-		app.Must("shard", "lead", fmt.Sprint(s.ID), "--to", name)
-		app.ledBy[name] = shard.ID(s.ID)
+		app.ledBy[app.Hosts[i].Name] = shard.ID(s.ID)
 	}
+	app.arrange()
 	return app
+}
+
+func (app *application) spawn(h *harness.Host) {
+	self, err := os.Executable()
+	check(app.t, err)
+	settings, err := json.Marshal(appHost{h.Name, h.Dir, h.Peer, h.API, app.key, app.founders})
+	check(app.t, err)
+	// The causes must be found without the SDK.
+	h.Process = harness.SpawnProgram(app.t, "host "+h.Name, self, []string{faultyAppVariable + "=" + string(settings), "OTEL_SDK_DISABLED=true"})
+}
+
+// arrange puts the hosts, the shards and their leaders back, after an earlier cause or a stall of the machine.
+func (app *application) arrange() {
+	for _, h := range app.Hosts {
+		if !h.Running() {
+			app.spawn(h)
+		}
+	}
+	app.Must("shard", "move", "--all", "--to", "a,b,c")
+	for name, id := range app.ledBy {
+		app.Must("shard", "lead", fmt.Sprint(id), "--to", name)
+	}
 }
 
 func post[T work | faults](app *application, via, route string, body T) {
 	text, _ := json.Marshal(body)
-	res, err := http.Post("http://"+app.Host(via).API+route, "application/json", strings.NewReader(string(text)))
+	res, err := harness.HTTP.Post("http://"+app.Host(via).API+route, "application/json", strings.NewReader(string(text)))
 	if err != nil {
 		app.t.Error(err)
 		return
@@ -151,7 +171,7 @@ func TestWhyGivesEachCauseFirst(t *testing.T) {
 	app := startApplication(t)
 	onA, onB, onC := app.ledBy["a"], app.ledBy["b"], app.ledBy["c"]
 	cause := func(name string, want explain.Finding, bringAbout func()) {
-		t.Run(name, func(t *testing.T) { expectFirst(t, app.Cluster, want, bringAbout) })
+		t.Run(name, func(t *testing.T) { expectFirst(t, app.Cluster, want, app.arrange, bringAbout) })
 	}
 
 	t.Run("nothing", func(t *testing.T) {
@@ -202,12 +222,13 @@ func TestWhyGivesEachCauseFirst(t *testing.T) {
 	})
 	cause("a paused process", explain.Finding{Cause: "pause", Host: "c", Shard: onC}, func() {
 		app.Host("c").Signal(syscall.SIGSTOP)
-		resume := time.AfterFunc(700*time.Millisecond, func() { app.Host("c").Signal(syscall.SIGCONT) })
-		defer resume.Stop()
-		app.repeat(1, "d", work{Shard: onC})
+		var writing sync.WaitGroup
+		writing.Go(func() { app.repeat(1, "d", work{Shard: onC}) })
+		time.Sleep(700 * time.Millisecond) // which is the fault
+		app.Host("c").Signal(syscall.SIGCONT)
+		writing.Wait()
 	})
 	cause("a copy", explain.Finding{Cause: "copy", Host: "a", Shard: onA, Text: "to host d"}, func() {
-		app.Must("shard", "move", fmt.Sprint(onA), "--to", "a,b,c")
 		app.with(faults{Snapshot: 700 * time.Millisecond}, []string{"a"}, func() {
 			beside(4, func() { app.repeat(1, "b", work{Shard: onA, Cost: time.Millisecond}) }, func() { app.Must("shard", "move", fmt.Sprint(onA), "--to", "a,b,d") })
 		})
@@ -236,6 +257,7 @@ func TestWhyCopesWithAHostOfTheReleaseAndADeadOne(t *testing.T) {
 			c.Start(c.Host("b"))
 		}
 		c.Must("shard", "lead", fmt.Sprint(s.ID), "--to", "b")
+	}, func() {
 		c.Host("b").Kill()
 		ask(t, "http://"+c.Host("d").API+"/rafthost.v1.KVService/Put", `{"key":"aw=="}`, http.Header{"Content-Type": {"application/json"}})
 	}, "--endpoints", old.API)

@@ -221,7 +221,7 @@ func (w *world) wantPage(name, path string, patterns ...string) {
 	if err != nil {
 		w.Fatal(err)
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := harness.HTTP.Do(request)
 	if err != nil {
 		w.Fatal(err)
 	}

@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,6 +26,9 @@ const (
 
 // Patience bounds every wait. It is generous, for loaded machines.
 const Patience = 90 * time.Second
+
+// HTTP is a client whose requests fail after [Patience], so that a host that never answers cannot hang a test.
+var HTTP = &http.Client{Timeout: Patience}
 
 var binary string
 
