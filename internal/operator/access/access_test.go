@@ -78,9 +78,10 @@ func TestTokensFollowTheirFile(t *testing.T) {
 			{"admin " + adminToken, None},
 			{"write " + readToken, Write},
 			{"admin " + readToken, Admin}, // of the same size
-			{"#dmin " + readToken, None},
+			{"", Admin},                   // a rewrite in place has begun
+			{"# Do not edit.\n", Admin},
 			{"read " + readToken, Read},
-			{"", None},
+			{"#ead " + readToken + "\nadmin " + adminToken, None},
 		} {
 			rewrite(t, file, step.text)
 			time.Sleep(recheckEvery)

@@ -53,11 +53,8 @@ func Load(cfg Config, log *slog.Logger) (*Policy, error) {
 			switch {
 			case doubtful > 0:
 				log.Warn("a token begins with name= or prefix=: if the real one is missing, anyone can guess this", "file", cfg.TokensFile, "line", doubtful)
-			case err != nil || len(tokens) > 0:
-			case p.tokens == nil: // at the start, nobody is being shut out on purpose
-				return nil, errors.New(`no tokens: write one a line, as "ROLE TOKEN"`)
-			default:
-				log.Warn("the token file has no tokens, so every client is refused", "file", cfg.TokensFile)
+			case err == nil && len(tokens) == 0: // as a file is for a moment, when it is rewritten in place
+				return nil, errors.New(`no tokens: write one a line, as "ROLE TOKEN"; to refuse every client, leave one token that none has`)
 			}
 			return &tokens, err
 		}, cfg.TokensFile)
