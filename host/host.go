@@ -39,6 +39,7 @@ type Host struct {
 	captured captured
 	gate     gate
 	feeds    *feeds.Hub
+	sources  metricSources
 	// stopMetrics is nil until metrics are observed.
 	stopMetrics         func() error
 	unregisterLockWaits func()

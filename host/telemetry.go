@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/rafthost/raft-host/internal/base/vfs"
@@ -68,23 +69,77 @@ func (h *Host) nameOf(id shard.HostID) string {
 }
 
 // reading counts the replicas only when metrics are collected, which costs the
-// requests nothing.
-func (h *Host) reading(ctx context.Context) (telemetry.Reading, error) {
-	var c engine.Census
-	err := h.await(ctx, func(done func(error)) {
-		h.engine.Census(func(counts engine.Census) { c = counts; done(nil) })
-	})
-	if err != nil {
-		return telemetry.Reading{}, err
-	}
+// requests nothing. It leaves out what a frozen disk or a stuck worker holds up.
+func (h *Host) reading(ctx context.Context) telemetry.Reading {
 	reading := h.engine.Reading()
 	reading.Level, reading.Hosts = h.Level(), h.versions()
-	if free, size, err := vfs.Space(h.config.Dir); err == nil {
-		reading.DiskFree, reading.DiskBytes = free, size
+	if c := h.sources.census.read(ctx, h.census); c != nil {
+		reading.Replicas = map[string]int64{
+			"all": c.All, "leading": c.Leading, "asleep": c.Asleep, "unloaded": c.Unloaded, "catch_up": c.CatchUp, "joint": c.Joint,
+			"leaderless": c.Leaderless, "failed": c.Failed, "stuck": c.Stuck,
+		}
 	}
-	reading.Replicas = map[string]int64{
-		"all": c.All, "leading": c.Leading, "asleep": c.Asleep, "unloaded": c.Unloaded, "catch_up": c.CatchUp, "joint": c.Joint,
-		"leaderless": c.Leaderless, "failed": c.Failed, "stuck": c.Stuck,
+	if disk := h.sources.disk.read(ctx, h.diskSpace); disk != nil {
+		reading.DiskFree, reading.DiskBytes = disk.free, disk.size
 	}
-	return reading, nil
+	return reading
+}
+
+// census returns nil if the host has stopped.
+func (h *Host) census() *engine.Census {
+	c := new(engine.Census)
+	err := h.await(context.Background(), func(done func(error)) {
+		h.engine.Census(func(counts engine.Census) { *c = counts; done(nil) })
+	})
+	if err != nil {
+		return nil
+	}
+	return c
+}
+
+type diskSpace struct{ free, size int64 }
+
+// diskSpace returns nil if the file system cannot tell.
+func (h *Host) diskSpace() *diskSpace {
+	free, size, err := vfs.Space(h.config.Dir)
+	if err != nil {
+		return nil
+	}
+	return &diskSpace{free, size}
+}
+
+// metricSources are the sources of a host's metrics that can block.
+type metricSources struct {
+	census source[engine.Census]
+	disk   source[diskSpace]
+}
+
+// A source is waited for in ticks, so that a pause of the whole process counts as only one.
+const sourceTick, sourceTicks = 100 * time.Millisecond, 20
+
+// A source keeps a call that blocks from holding up a collection of metrics.
+type source[T any] struct {
+	// overdue counts the calls that were given up on and have yet to return.
+	overdue atomic.Int32
+}
+
+// read returns nil if get does not return in time, and at once while an earlier call is overdue.
+func (s *source[T]) read(ctx context.Context, get func() *T) *T {
+	if s.overdue.Load() > 0 {
+		return nil
+	}
+	result := make(chan *T, 1)
+	go func() { result <- get() }()
+	ticker := time.NewTicker(sourceTick)
+	defer ticker.Stop()
+	for ticks := 0; ticks < sourceTicks && ctx.Err() == nil; ticks++ {
+		select {
+		case value := <-result:
+			return value
+		case <-ticker.C:
+		}
+	}
+	s.overdue.Add(1)
+	go func() { <-result; s.overdue.Add(-1) }()
+	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -11,8 +12,14 @@ import (
 	"go.opentelemetry.io/otel/metric"
 )
 
+// Pebble's metrics are waited for in ticks, so that a pause of the whole process counts as only one.
+const metricsTick, metricsTicks = 100 * time.Millisecond, 20
+
 // meters is what a database keeps for its metrics.
 type meters struct {
+	// overdue counts the calls for Pebble's metrics that were given up on and have yet to return.
+	overdue atomic.Int32
+
 	// mu guards the rest. Pebble reports stalls under its own lock, so
 	// mu is never held across a call into Pebble.
 	mu         sync.Mutex
@@ -58,6 +65,32 @@ func (m *meters) close() {
 	}
 }
 
+// pebbleMetrics returns nil if the database is closed or does not answer in time. Pebble
+// waits for any write of its manifest, which on a frozen disk does not end.
+func (db *DB) pebbleMetrics(ctx context.Context) *pebble.Metrics {
+	if db.meters.overdue.Load() > 0 {
+		return nil
+	}
+	result := make(chan *pebble.Metrics, 1)
+	go func() {
+		var m *pebble.Metrics
+		_ = db.WhileOpen(func() error { m = db.Pebble.Metrics(); return nil }) // if it is closed, m stays nil
+		result <- m
+	}()
+	ticker := time.NewTicker(metricsTick)
+	defer ticker.Stop()
+	for ticks := 0; ticks < metricsTicks && ctx.Err() == nil; ticks++ {
+		select {
+		case m := <-result:
+			return m
+		case <-ticker.C:
+		}
+	}
+	db.meters.overdue.Add(1)
+	go func() { <-result; db.meters.overdue.Add(-1) }()
+	return nil
+}
+
 // Meter gives a provider the database's metrics until it is closed. They are read only
 // when the provider collects them. A nil provider gets none.
 func (db *DB) Meter(provider metric.MeterProvider) error {
@@ -93,14 +126,14 @@ func (db *DB) Meter(provider metric.MeterProvider) error {
 	label := func(key, value string) metric.ObserveOption {
 		return metric.WithAttributes(attribute.String(key, value))
 	}
-	registration, err := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		var m *pebble.Metrics
-		if db.WhileOpen(func() error { m = db.Pebble.Metrics(); return nil }) != nil {
-			return nil // a closed database has no metrics
-		}
+	registration, err := meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		m := db.pebbleMetrics(ctx)
 		count, total := db.meters.readStalls()
 		o.ObserveFloat64(stalls, float64(count))
 		o.ObserveFloat64(stalled, total.Seconds())
+		if m == nil {
+			return nil
+		}
 		o.ObserveInt64(size, int64(m.DiskSpaceUsage()))
 		o.ObserveInt64(memory, int64(m.MemTable.Size))
 		o.ObserveInt64(debt, int64(m.Compact.EstimatedDebt))

@@ -149,8 +149,9 @@ type PeerReading struct {
 }
 
 // Observe has read called whenever metrics are collected, and at no other time,
-// until stop is called.
-func (r *Recorder) Observe(read func(context.Context) (Reading, error)) (stop func() error, err error) {
+// until stop is called. It cannot fail, since the SDK exports nothing at all from a
+// collection in which one callback has failed.
+func (r *Recorder) Observe(read func(context.Context) Reading) (stop func() error, err error) {
 	m := r.meters
 	if m == nil {
 		return func() error { return nil }, nil
@@ -190,10 +191,7 @@ func (r *Recorder) Observe(read func(context.Context) (Reading, error)) (stop fu
 		return nil, err
 	}
 	registration, err := m.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
-		reading, err := read(ctx)
-		if err != nil {
-			return err
-		}
+		reading := read(ctx)
 		o.ObserveInt64(requests, r.requests.Load())
 		o.ObserveInt64(leaders, r.leaderChanges.Load())
 		o.ObserveInt64(dropped, r.dropped.Load())
