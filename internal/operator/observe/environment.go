@@ -3,6 +3,7 @@ package observe
 import (
 	"context"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"net/url"
 	"os"
@@ -70,6 +71,32 @@ func (e environment) protocol(signal string) string {
 		return ""
 	}
 	return e.choice(setting("_PROTOCOL"), "http/protobuf", "grpc")
+}
+
+// number returns a variable if it is from 1 to most, and otherwise the default.
+func (e environment) number(name string, most, byDefault int) int {
+	value := variable(name)
+	if n, err := strconv.Atoi(value); err == nil && n >= 1 && n <= most {
+		return n
+	} else if value != "" {
+		e.ignore(name, "a number from 1 to "+strconv.Itoa(most))
+	}
+	return byDefault
+}
+
+// batching reads the variables of the batch span processor, which does not check them: it
+// panics at a negative size, and keeps a core busy at a delay of zero.
+func (e environment) batching() []sdktrace.BatchSpanProcessorOption {
+	const maxSpans = 1 << 24
+	queue := e.number("OTEL_BSP_MAX_QUEUE_SIZE", maxSpans, sdktrace.DefaultMaxQueueSize)
+	batch := e.number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", maxSpans, sdktrace.DefaultMaxExportBatchSize)
+	if batch > queue {
+		batch = min(queue, sdktrace.DefaultMaxExportBatchSize) // as the SDK does
+	}
+	delay := e.number("OTEL_BSP_SCHEDULE_DELAY", math.MaxInt32, sdktrace.DefaultScheduleDelay)
+	return []sdktrace.BatchSpanProcessorOption{
+		sdktrace.WithMaxQueueSize(queue), sdktrace.WithMaxExportBatchSize(batch), sdktrace.WithBatchTimeout(time.Duration(delay) * time.Millisecond),
+	}
 }
 
 func newSpanExporter(ctx context.Context, protocol string) (sdktrace.SpanExporter, error) {

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 
 	"github.com/rafthost/raft-host/cluster"
+	"github.com/rafthost/raft-host/host"
 	"github.com/rafthost/raft-host/internal/core/telemetry"
 	"go.opentelemetry.io/otel/trace"
 )
@@ -38,6 +39,26 @@ func TestNothingIsExportedWithoutASoundEndpoint(t *testing.T) {
 			e, log := set(t, pairs)
 			if traces, metrics := e.protocol("TRACES"), e.protocol("METRICS"); traces != want.traces || metrics != want.metrics || (log.Len() > 0) != want.warns {
 				t.Errorf("traces go by %q and metrics by %q, and the log is %q", traces, metrics, log)
+			}
+		})
+	}
+}
+
+func TestBadSettingsForBatchesAreLoggedAndIgnored(t *testing.T) {
+	for pair, warns := range map[string]bool{
+		"BSP_MAX_QUEUE_SIZE=-1": true, "BSP_MAX_QUEUE_SIZE=999999999999999999": true, "BSP_MAX_QUEUE_SIZE=100": false,
+		"BSP_MAX_EXPORT_BATCH_SIZE=-1": true, "BSP_SCHEDULE_DELAY=0": true, "BSP_SCHEDULE_DELAY=5s": true, "BSP_SCHEDULE_DELAY=50": false,
+	} {
+		t.Run(pair, func(t *testing.T) {
+			// With no span to export, nothing is dialled.
+			e, log := set(t, "EXPORTER_OTLP_TRACES_ENDPOINT=http://127.0.0.1:1 "+pair)
+			opened, err := Open(&host.Config{Name: "a"}, "test", e.log)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer opened.Close()
+			if name, _, _ := strings.Cut(pair, "="); strings.Contains(log.String(), name) != warns {
+				t.Errorf("the log is %q", log)
 			}
 		})
 	}

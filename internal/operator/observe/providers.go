@@ -96,7 +96,7 @@ func (t *Telemetry) openTraces(ctx context.Context, who *resource.Resource) erro
 			return err
 		}
 		// The batcher drops what does not fit in its queue, and never waits.
-		options = append(options, sdktrace.WithBatcher(exporter))
+		options = append(options, sdktrace.WithBatcher(exporter, t.env.batching()...))
 	}
 	t.traces = sdktrace.NewTracerProvider(options...)
 	return nil
