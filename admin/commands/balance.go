@@ -27,7 +27,7 @@ func balanceSwitchCommand(state, short string) *cobra.Command {
 	cmd := &cobra.Command{Use: state, Short: short, Args: cobra.NoArgs}
 	return withOperator(cmd, func(ctx context.Context, o operator, _ []string) error {
 		if _, err := ask(ctx, o, clusterAPI.SetBalance, &rafthostv1.SetBalanceRequest{On: state == "on"}); err != nil {
-			return err
+			return o.explainTimeout(ctx, err)
 		}
 		_, err := fmt.Fprintln(cmd.OutOrStdout(), "balancing is", state)
 		return err
@@ -117,7 +117,7 @@ func (o operator) setReplicas(ctx context.Context, cmd *cobra.Command, n int, wa
 	ctx, cancel := o.longWork(ctx)
 	defer cancel()
 	if _, err := ask(ctx, o, clusterAPI.SetReplicas, &rafthostv1.SetReplicasRequest{Replicas: uint32(n)}); err != nil {
-		return err
+		return o.explainTimeout(ctx, err)
 	}
 	pinned, manual := 0, false
 	err := o.await(ctx, cmd.ErrOrStderr(), "to resize", func(s survey, hosts *rafthostv1.ListHostsResponse) ([]shardReport, error) {
@@ -208,7 +208,7 @@ func shardUnpinCommand() *cobra.Command {
 			return cmdline.Usagef("name the shards to unpin, or give --all")
 		}
 		if _, err := ask(ctx, o, clusterAPI.UnpinShards, &rafthostv1.UnpinShardsRequest{Ids: ids}); err != nil {
-			return err
+			return o.explainTimeout(ctx, err)
 		}
 		what := cmdline.Count(len(ids), "shard")
 		if *all {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/rafthost/raft-host/cluster"
 	"github.com/rafthost/raft-host/internal/client/cmdline"
 	rafthostv1 "github.com/rafthost/raft-host/proto/rafthost/v1"
+	"github.com/rafthost/raft-host/shard"
 )
 
 // forceTimeout is the default time for a force, which first waits for every silent host.
@@ -105,12 +107,18 @@ func (o operator) force(ctx context.Context, id uint64, accept bool, lost []stri
 	if accept {
 		run = o.change
 	}
+	var asked bool
 	err = run(ctx, func(api applicationAPI) (err error) {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
+		asked = true
 		plan, err = api.ForceShard(ctx, &rafthostv1.ForceShardRequest{Id: id, AcceptDataLoss: accept, Lost: lost})
 		return err
 	})
+	// The API has no reason of its own for a missed deadline.
+	if asked && err != nil && !errors.Is(err, shard.ErrOutcomeUnknown) && strings.HasSuffix(err.Error(), context.DeadlineExceeded.Error()) {
+		err = fmt.Errorf("%w; the shard was not changed: a force first waits for every silent host, so give a longer --timeout", err)
+	}
 	return plan, err
 }
 

@@ -110,7 +110,7 @@ unless --timeout is given. The drain goes on without it.`,
 		defer stop()
 		name, state := args[0], "holds no replica"
 		_, err := ask(ctx, o, clusterAPI.DrainHost, &rafthostv1.DrainHostRequest{Host: name, Cancel: *cancel})
-		switch {
+		switch err = o.explainTimeout(ctx, err); {
 		case *cancel:
 			state = "takes replicas again"
 		case *noWait:
@@ -158,6 +158,6 @@ never rejoin, but an empty one can take its name.`,
 		if err == nil {
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), "host", cmdline.Printable(args[0]), "is removed")
 		}
-		return err
+		return o.explainTimeout(ctx, err)
 	})
 }

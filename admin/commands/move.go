@@ -63,6 +63,8 @@ type move struct {
 	req      *rafthostv1.MoveShardsRequest
 	progress io.Writer
 	failures []error
+	// unanswered are the shards among the failures that had not taken the move when time ran out.
+	unanswered []uint64
 	// held counts the shards that stay joint. One that already had the voters is not among them.
 	held int
 }
@@ -70,7 +72,7 @@ type move struct {
 func (m *move) run(ctx context.Context, out io.Writer, wait bool) error {
 	before, err := m.survey(ctx, m.req.GetIds())
 	if err != nil {
-		return err
+		return fmt.Errorf("no move was started: %w", err)
 	}
 	oldIndex := map[uint64]uint64{}
 	var ids []uint64
@@ -84,7 +86,7 @@ func (m *move) run(ctx context.Context, out io.Writer, wait bool) error {
 	state := "moving to"
 	if wait {
 		if err := m.follow(ctx, ids, oldIndex); err != nil {
-			return errors.Join(append([]error{err}, m.failures...)...)
+			return errors.Join(err, m.failure(ctx))
 		}
 		state = "now on"
 	}
@@ -94,10 +96,19 @@ func (m *move) run(ctx context.Context, out io.Writer, wait bool) error {
 	if done := total - m.held - len(m.failures); done > 0 {
 		fmt.Fprintln(out, cmdline.Count(done, "shard"), state, names(m.req.GetVoters()))
 	}
-	if more := len(m.failures) - shardsShown; more > 0 {
-		m.failures = append(m.failures[:shardsShown], fmt.Errorf("and %d more", more))
+	return m.failure(ctx)
+}
+
+// failure returns the errors of the first few shards that failed, or nil.
+func (m *move) failure(ctx context.Context) error {
+	errs := slices.Clone(m.failures[:min(len(m.failures), shardsShown)])
+	if more := len(m.failures) - len(errs); more > 0 {
+		errs = append(errs, fmt.Errorf("and %d more", more))
 	}
-	return errors.Join(m.failures...)
+	if len(m.unanswered) > 0 {
+		errs = append(errs, m.undecided(ctx, m.unanswered))
+	}
+	return errors.Join(errs...)
 }
 
 // start returns the shards that have committed the target. It tries the others
@@ -108,7 +119,7 @@ func (m *move) start(ctx context.Context, ids []uint64) (started []uint64, err e
 		m.req.Ids = ids
 		res, err := ask(ctx, m.operator, clusterAPI.MoveShards, m.req)
 		if err != nil {
-			return nil, err
+			return nil, m.explainTimeout(ctx, err, ids...)
 		}
 		failed := map[uint64]*rafthostv1.Error{}
 		for _, e := range res.GetErrors() {
@@ -124,6 +135,9 @@ func (m *move) start(ctx context.Context, ids []uint64) (started []uint64, err e
 				started = append(started, id)
 			case err.Temporary() && again:
 				return false
+			case err.Temporary():
+				m.unanswered = append(m.unanswered, id)
+				fallthrough
 			default:
 				m.failures = append(m.failures, fmt.Errorf("shard %d: %w", id, err))
 			}

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -192,17 +191,4 @@ func shardLeadCommand() *cobra.Command {
 		_, err := ask(ctx, o, clusterAPI.LeadShard, &rafthostv1.LeadShardRequest{Id: id, Host: *to})
 		return "led by " + *to, o.withNotes(ctx, id, err)
 	})
-}
-
-// withNotes adds the shard's state to an error that a host answered with, since
-// that usually explains it.
-func (o operator) withNotes(ctx context.Context, id uint64, err error) error {
-	if err == nil {
-		return nil
-	}
-	o.timeout = time.Second
-	if s, _ := o.survey(ctx, []uint64{id}); len(s.shards) == 1 && s.shards[0].notes() != "" {
-		return fmt.Errorf("%w (%s)", err, cmdline.Printable(s.shards[0].notes()))
-	}
-	return err
 }
