@@ -32,17 +32,21 @@ func OpenDumps(ctx context.Context, p *Pool, addr string, patience time.Duration
 	ctx, cancel := context.WithCancel(ctx)
 	silence := time.AfterFunc(patience, cancel)
 	stream, err := rpc.NewBackupServiceClient(p.Client(addr)).Dump(ctx, &pb.DumpRequest{All: true})
-	if silence.Stop(); err != nil {
+	explain := func(err error, timedOut bool) error {
+		if timedOut {
+			return fmt.Errorf("%s sent nothing for %v; a shard may have no quorum", addr, patience)
+		}
+		return apiconv.FromConnect(addr, err)
+	}
+	if timedOut := !silence.Stop(); err != nil {
 		cancel()
-		return nil, apiconv.FromConnect(addr, err)
+		return nil, explain(err, timedOut)
 	}
 	return &Dumps{addr: addr, ended: true, close: func() { cancel(); _ = stream.Close() }, receive: func() (*pb.DumpResponse, error) {
 		silence.Reset(patience)
 		res, err := stream.Receive()
-		if !silence.Stop() && err != nil {
-			return nil, fmt.Errorf("%s sent nothing for %v; a shard may have no quorum", addr, patience)
-		} else if err != nil && !errors.Is(err, io.EOF) {
-			return nil, apiconv.FromConnect(addr, err)
+		if timedOut := !silence.Stop(); err != nil && (timedOut || !errors.Is(err, io.EOF)) {
+			return nil, explain(err, timedOut)
 		}
 		return res, err
 	}}, nil
