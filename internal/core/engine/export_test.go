@@ -2,10 +2,11 @@ package engine
 
 import "github.com/rafthost/raft-host/shard"
 
-// LimitWakes sets how many replicas each worker wakes in a tick. Zero restores the usual rate.
-func (e *Engine) LimitWakes(perTick int) {
+// SetTicksPerWake changes Config.TicksPerWake, and takes away what is left of this tick's allowance.
+func (e *Engine) SetTicksPerWake(ticks int) {
+	e.config.TicksPerWake = ticks
 	for _, w := range e.workers {
-		w.waker.limit, w.waker.allowance = perTick, perTick
+		w.waker.allowance = 0
 	}
 }
 

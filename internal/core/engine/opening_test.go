@@ -92,3 +92,55 @@ func TestNoSnapshotReservesKeysUntilEveryStateMachineHasBeenOpened(t *testing.T)
 	clear(c.stalled)
 	cl.agree(1, writes, a, b, c)
 }
+
+// restartAlone restarts a host, and leaves the others down.
+func (h *host) restartAlone() {
+	for _, other := range h.cluster.hosts {
+		other.crash()
+	}
+	h.start()
+}
+
+func TestAHostThatIsAloneOpensAShardWhoseOtherMembersAreLearners(t *testing.T) {
+	cl := newCluster(t, 2, openNoneAtStart)
+	a, b := cl.hosts[0], cl.hosts[1]
+	cl.create(plain, 1, 2, a)
+	a.change(1, []*host{a}, b)
+	a.change(2, []*host{a, b})
+	a.restartAlone()
+	cl.within(2*timeout, "a leads, unasked", func() bool { return a.leads(1) })
+	if !a.IsUnloaded(2) {
+		t.Error("host a opened a shard that has gained a second voter")
+	}
+}
+
+func TestShardsThatALoneHostPassedOverAreOpenedOnceItHearsAPeer(t *testing.T) {
+	const shards = 6
+	cl := newCluster(t, 3, openNoneAtStart)
+	a, b, c := cl.abc()
+	cl.create(plain, 1, shards, a, b)
+	a.restartAlone()
+	// A request opens one shard before its turn.
+	a.holds(shards)
+	cl.tick(timeout)
+	if got := a.census(); got.Unloaded != shards-1 {
+		t.Fatalf("alone, host a has %+v", got)
+	}
+	// Host c has no replica, so none of its messages loads one.
+	c.start()
+	cl.within(timeout, "a has opened them all", func() bool { return a.census().Unloaded == 0 })
+}
+
+func TestALoneHostLooksAtOnlySoManyShardsInATick(t *testing.T) {
+	const shared = 10
+	cl := newCluster(t, 2, openNoneAtStart, func(c *engine.Config) { c.Workers = 1 })
+	a, b := cl.hosts[0], cl.hosts[1]
+	cl.create(plain, 1, shared, a, b)
+	cl.create(plain, shared+1, shared+1, a)
+	a.config.TicksPerWake = 1
+	a.restartAlone()
+	if cl.tick(shared / 2); !a.IsUnloaded(shared + 1) {
+		t.Error("host a has already got to the last shard")
+	}
+	cl.within(shared, "a leads the last shard", func() bool { return a.leads(shared + 1) })
+}

@@ -9,10 +9,11 @@ import (
 	"github.com/rafthost/raft-host/shard"
 )
 
-// limitWakes makes a few shards wait for their turns as very many would. It lasts until a restart.
-func (c *cluster) limitWakes(perTick int) {
+// slowWakes has each worker wake one replica in a tick, so that a few shards wait for their turns
+// as very many would. It lasts until a restart.
+func (c *cluster) slowWakes() {
 	for _, h := range c.hosts {
-		h.LimitWakes(perTick)
+		h.SetTicksPerWake(1)
 	}
 }
 
@@ -26,7 +27,7 @@ func newQueuedCluster(t *testing.T) *cluster {
 	cl.leaveLeadersBe()
 	cl.create(plain, 1, lastInLine, a, b, c)
 	cl.awaitUnloaded(lastInLine, a, b, c)
-	cl.limitWakes(1)
+	cl.slowWakes()
 	return cl
 }
 
@@ -80,7 +81,7 @@ func TestADeafHostWithUnopenedShardsDoesNotHideALostLeader(t *testing.T) {
 	cl.create(plain, 1, 1, a, b, c)
 	cl.create(plain, 2, lastInLine, a)
 	a.restart()
-	a.LimitWakes(1)
+	a.SetTicksPerWake(1)
 	cl.within(10*timeout, "a leads again, and all sleep", func() bool {
 		return a.leads(1) && b.status(1).Asleep && c.status(1).Asleep
 	})
@@ -109,7 +110,7 @@ func TestAHostsReturnDoesNotCancelACheckOnALeader(t *testing.T) {
 	// All of a's leaders step down unheard, which b and c learn from the digests.
 	cl.lose = func(m *codec.Message) bool { return m.From.Host == a.id }
 	cl.cut[[2]*host{b, a}], cl.cut[[2]*host{c, a}] = true, true
-	a.LimitWakes(0)
+	a.SetTicksPerWake(0)
 	cl.within(8*timeout, "b has begun to check", func() bool { return b.count(awake) > 0 })
 	cl.sever(b, c)
 	cl.tick(timeout + 1)
@@ -137,12 +138,12 @@ func TestAnUnloadedLeaderCatchesUpAMemberAfterItsSilence(t *testing.T) {
 }
 
 func TestAShortSilenceLeavesMostUnloadedShardsAlone(t *testing.T) {
-	const shards = 2000
+	const shards = 400
 	cl := newCluster(t, 3, func(c *engine.Config) { c.LogBytes = 64 << 20 })
 	a, b, c := cl.abc()
 	cl.create(plain, 1, shards, a, b, c)
 	cl.awaitUnloaded(shards, a, b, c)
-	cl.limitWakes(20)
+	cl.slowWakes()
 	cl.sever(a)
 	cl.within(2*timeout, "b and c take a for dead", func() bool { return !b.Live(a.id) && !c.Live(a.id) })
 	cl.heal()
@@ -171,9 +172,9 @@ func TestAShortSilenceLeavesMostUnloadedShardsAlone(t *testing.T) {
 func TestASilenceDoesNotHideAnEarlierRestart(t *testing.T) {
 	cl := newCluster(t, 3)
 	a, b, c := cl.abc()
-	cl.create(plain, 1, 40, a, b, c)
-	cl.awaitUnloaded(40, a, b, c)
-	cl.limitWakes(2)
+	cl.create(plain, 1, 20, a, b, c)
+	cl.awaitUnloaded(20, a, b, c)
+	cl.slowWakes()
 	// Host a can start no election, and the others hear of its restart and silence all at once.
 	cl.lose = func(m *codec.Message) bool { return m.From.Host == a.id }
 	b.stalled["worker"], c.stalled["worker"] = true, true
@@ -185,5 +186,42 @@ func TestASilenceDoesNotHideAnEarlierRestart(t *testing.T) {
 	cl.tick(3)
 	clear(b.stalled)
 	clear(c.stalled)
-	cl.within(3*timeout, "b and c lead all", func() bool { return b.count(leading)+c.count(leading) == 40 })
+	cl.within(3*timeout, "b and c lead all", func() bool { return b.count(leading)+c.count(leading) == 20 })
+}
+
+// No replica leads, so none can count on another to get in touch.
+func TestShardsThatWereUnloadedWithNoLeaderElectOneAfterASilence(t *testing.T) {
+	const shards = 6
+	cl := newCluster(t, 3)
+	a, b, c := cl.abc()
+	cl.create(plain, 1, shards, a, b, c)
+	cl.sever(a)
+	cl.sever(b)
+	for _, h := range cl.hosts {
+		cl.within(2*timeout, "no replica has a leader", func() bool { return h.census().Leaderless == shards })
+	}
+	cl.awaitUnloaded(shards, a, b, c)
+	cl.heal()
+	cl.within(3*timeout, "every shard has a leader, unasked", func() bool {
+		return a.count(leading)+b.count(leading)+c.count(leading) == shards
+	})
+}
+
+// Leaders whose followers missed nothing are loaded only a few in a tick.
+func TestUnloadedLeadersOfAMemberThatLagsAreLoadedAsSoonAsItIsHeard(t *testing.T) {
+	const shards = 30
+	cl := newCluster(t, 3, smallMemory, func(c *engine.Config) { c.Workers = 1 })
+	a, b, c := cl.abc()
+	cl.create(plain, 1, shards, a, b, c)
+	cl.sever(c)
+	cl.tick(timeout + 1)
+	for id := range shard.ID(shards) {
+		// A large write is dropped from memory at once, so that the leader keeps nothing for c.
+		cl.result(a.startWrite(id+1, 128<<10))
+	}
+	cl.awaitUnloaded(shards, a)
+	cl.heal()
+	cl.lose = func(m *codec.Message) bool { return m.From.Host == c.id }
+	cl.within(timeout, "a hears c", func() bool { return a.Live(c.id) })
+	cl.within(2, "a has woken all its leaders", func() bool { return a.count(awake) == shards })
 }

@@ -177,7 +177,7 @@ func TestAShardThatARequestWokeDoesNotWakeAgainInItsTurn(t *testing.T) {
 	const shards = 120
 	cl := newCluster(t, 3)
 	a, b, c := cl.abc()
-	cl.limitWakes(1)
+	cl.slowWakes()
 	cl.tick(1)
 	specs := make([]codec.NewShard, shards)
 	for i := range specs {

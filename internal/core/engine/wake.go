@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"cmp"
-
 	"github.com/rafthost/raft-host/internal/base/runq"
 	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/shard"
@@ -35,8 +33,6 @@ type waker struct {
 	unexamined int
 	// allowance is how many more may be woken in this tick.
 	allowance int
-	// limit, unless zero, replaces each tick's allowance, so that tests need few shards.
-	limit int
 	// recheckBelow is the place in the table of unloaded replicas below which there may be
 	// leaders to recheck. A replica only ever moves down the table, so none is passed over.
 	recheckBelow int
@@ -45,7 +41,6 @@ type waker struct {
 func (k *waker) tick() {
 	workers := k.w.engine.config.Workers
 	k.allowance = max(fewestWakesPerTick, mostWakesPerTick*(manyAwake-workers*len(k.w.ticker.awake))/manyAwake)/workers + 1
-	k.allowance = cmp.Or(k.limit, k.allowance)
 	if every := uint64(k.w.engine.config.TicksPerWake); every != 0 {
 		k.allowance = int(1 - min(1, k.w.ticks%every))
 	}
