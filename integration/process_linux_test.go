@@ -66,7 +66,7 @@ func TestSIGHUPReloadsWhatItCanAndNamesTheRest(t *testing.T) {
 	h.Signal(syscall.SIGHUP)
 	h.AwaitOutput(`"settings":"zone"`) // a warning, and the flag still beats the file
 	write(config, "zone = ")
-	write(tokens, "# admin "+token)
+	write(tokens, "# admin "+token+"\nadmin another-token-0123456789")
 	h.Signal(syscall.SIGHUP)
 	h.AwaitOutput("keeping the earlier settings")
 	if status, _ := fetch(t, nil, "http://"+h.API+"/metrics", "", "Authorization", "Bearer "+token); status != http.StatusUnauthorized {
