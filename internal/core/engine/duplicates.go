@@ -19,9 +19,10 @@ const (
 // host. The later attempts get the same reply. This only saves bytes: it is the table
 // of results that makes a write take effect once.
 type writesInFlight struct {
-	w        *worker
-	byID     map[writeID]*writeInFlight
-	byCaller map[codec.Caller]*writeInFlight
+	w *worker
+	// byID has the duplicates that wait for each write, and byCaller each write's first attempt.
+	byID     map[writeID][]codec.Caller
+	byCaller map[codec.Caller]writeID
 }
 
 // A writeID includes since, on which the verdict of the table of results depends.
@@ -30,29 +31,23 @@ type writeID struct {
 	client, seq, since uint64
 }
 
-type writeInFlight struct {
-	id         writeID
-	duplicates []codec.Caller
-}
-
 // join reports whether a write is a duplicate, which the replica must not be given.
 func (f *writesInFlight) join(m *managedReplica, q *codec.Request) bool {
 	if len(q.Data) < trackedBytes || !m.Leading() || m.Blocked() {
 		return false
 	}
 	id := writeID{m, q.ID.Client, q.ID.Seq, q.ID.Since}
-	switch first := f.byID[id]; {
-	case first == nil:
+	switch duplicates, inFlight := f.byID[id]; {
+	case !inFlight:
 		if f.byID == nil {
-			f.byID, f.byCaller = make(map[writeID]*writeInFlight), make(map[codec.Caller]*writeInFlight)
+			f.byID, f.byCaller = make(map[writeID][]codec.Caller), make(map[codec.Caller]writeID)
 		}
-		if f.byCaller[q.Caller] == nil {
-			first = &writeInFlight{id: id}
-			f.byID[id], f.byCaller[q.Caller] = first, first
+		if _, taken := f.byCaller[q.Caller]; !taken {
+			f.byID[id], f.byCaller[q.Caller] = nil, id
 		}
 		return false
-	case len(first.duplicates) < maxDuplicates:
-		first.duplicates = append(first.duplicates, q.Caller)
+	case len(duplicates) < maxDuplicates:
+		f.byID[id] = append(duplicates, q.Caller)
 	default:
 		f.w.reply(&codec.Reply{Shard: q.Shard, Caller: q.Caller, Code: codec.CodeBusy})
 	}
@@ -61,13 +56,14 @@ func (f *writesInFlight) join(m *managedReplica, q *codec.Request) bool {
 
 // onReply gives a write's reply to its duplicates.
 func (f *writesInFlight) onReply(r *codec.Reply) {
-	first := f.byCaller[r.Caller]
-	if first == nil || first.id.replica.id != r.Shard {
+	id, inFlight := f.byCaller[r.Caller]
+	if !inFlight || id.replica.id != r.Shard {
 		return
 	}
+	duplicates := f.byID[id]
 	delete(f.byCaller, r.Caller)
-	delete(f.byID, first.id)
-	for _, caller := range first.duplicates {
+	delete(f.byID, id)
+	for _, caller := range duplicates {
 		same := *r
 		same.Caller = caller
 		f.w.reply(&same)
@@ -77,10 +73,10 @@ func (f *writesInFlight) onReply(r *codec.Reply) {
 // tick forgets the writes of replicas that have stopped, which may never be answered.
 // Their duplicates fare as they do.
 func (f *writesInFlight) tick() {
-	maps.DeleteFunc(f.byCaller, func(_ codec.Caller, write *writeInFlight) bool {
-		stopped := !write.id.replica.Running()
+	maps.DeleteFunc(f.byCaller, func(_ codec.Caller, id writeID) bool {
+		stopped := !id.replica.Running()
 		if stopped {
-			delete(f.byID, write.id)
+			delete(f.byID, id)
 		}
 		return stopped
 	})

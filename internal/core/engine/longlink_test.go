@@ -84,7 +84,7 @@ func newDistantCluster(t *testing.T, hosts int, clusterLevel uint32) *cluster {
 	})
 	cl.create(plain, 1, 3, cl.hosts[:3]...)
 	cl.wires = &wires{cluster: cl, all: map[wireID]*wire{}}
-	cl.tick(2 * timeout)
+	cl.tick(12 * timeout) // since the links were short until now
 	return cl
 }
 
