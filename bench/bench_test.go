@@ -75,7 +75,7 @@ func TestCommandsReachTheirLastFigure(t *testing.T) {
 	t.Parallel()
 	for line, want := range map[string]string{
 		"idle --groups 48 --sleep 0s --duration 200ms --busy 50ms --runs 1": "a sleeping group's first write",
-		"names --names 150,300 --idle 50ms":                                 "finding one",
+		"names --names 150,300 --idle 50ms --busy 10ms":                     "finding one",
 		"failover --groups 9 --many 30":                                     "all have leaders, unasked",
 		"tracing --library --runs 1 --duration 50ms":                        "8192 in flight: throughput lost at 1%",
 		"snapshot --mib 32 --quiet 100ms":                                   "all 512",

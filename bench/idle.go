@@ -216,14 +216,21 @@ func wake(c *ours, f *idleFigures, writes *outcomes) error {
 	return nil
 }
 
-func (b idleBench) busyRates(ctx context.Context, c *ours, writes *outcomes) (rates []float64, _ error) {
+func (b idleBench) busyRates(ctx context.Context, c *ours, writes *outcomes) ([]float64, error) {
 	if err := b.settle(ctx, c); err != nil {
 		return nil, err
 	}
+	rates, err := sampleBusy(ctx, c, b.busy, b.runs, writes)
+	b.progress("%d busy among %d groups: %.0f writes a second", busyGroups, len(c.leaders), rates)
+	return rates, err
+}
+
+// sampleBusy returns the median throughput of each of busyLoads.
+func sampleBusy(ctx context.Context, c *ours, d time.Duration, runs int, writes *outcomes) (rates []float64, _ error) {
 	for _, l := range busyLoads {
 		var samples []sample
-		for range b.runs {
-			s, o, err := sampleLoad(ctx, l, c.client, b.busy)
+		for range runs {
+			s, o, err := sampleLoad(ctx, l, c.client, d)
 			if err != nil {
 				return nil, err
 			}
@@ -232,8 +239,16 @@ func (b idleBench) busyRates(ctx context.Context, c *ours, writes *outcomes) (ra
 		}
 		rates = append(rates, median(samples).rate)
 	}
-	b.progress("%d busy among %d groups: %.0f writes a second", busyGroups, len(c.leaders), rates)
 	return rates, nil
+}
+
+// scoreBusy compares the rates of busyLoads beside idle groups with their rates alone, before and after.
+func scoreBusy(card *scorecard, beside, before, after []float64) {
+	for i, l := range busyLoads {
+		mean := (before[i] + after[i]) / 2
+		figure := fmt.Sprintf("%d busy groups, %d in flight: %s, against %s alone", busyGroups, l.clients*l.window, perSecond(beside[i]), perSecond(mean))
+		card.atLeast(figure, beside[i]/mean, 0.95)
+	}
 }
 
 func (b idleBench) busyAlone(ctx context.Context) (rates []float64, err error) {
@@ -279,11 +294,7 @@ func printIdle(e *env, all []idleFigures, alone [][]float64) error {
 		card.atMost("ten times the groups: time to restart", f.restart.Seconds()/all[i].restart.Seconds(), 12)
 		card.atMost("ten times the groups: heap", float64(f.heap)/float64(all[i].heap), 12)
 	}
-	for i, l := range busyLoads {
-		mean := (alone[0][i] + alone[1][i]) / 2
-		figure := fmt.Sprintf("%d busy groups, %d in flight: %s, against %s alone", busyGroups, l.clients*l.window, perSecond(f.busy[i]), perSecond(mean))
-		card.atLeast(figure, f.busy[i]/mean, 0.95)
-	}
+	scoreBusy(card, f.busy, alone[0], alone[1])
 	card.atMost("a sleeping group's first write, against a warm one", f.first.Seconds()/f.warm.Seconds(), 2)
 	return card.printAfter(e.out, t)
 }

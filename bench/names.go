@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/rafthost/raft-host/cluster"
 )
 
@@ -23,9 +25,18 @@ func namesCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 	counts := sizes{1000, 10_000, 100_000}
 	flags.Var(&counts, "names", "the `NUMBERS` of named shards to measure at, in rising order")
 	idle := flags.Duration("idle", 15*time.Second, "how long the shards are left alone at the end, before their cost is measured for as long again")
+	busy := flags.Duration("busy", time.Second, "how long each run of the busy shards measures")
 	return func(ctx context.Context, e *env) (err error) {
+		if counts[0] < busyGroups+singleCreates {
+			return fmt.Errorf("--names must all be at least %d", busyGroups+singleCreates)
+		}
+		// The busy shards run alone both before and after, to cancel the machine's drift.
+		before, err := busyNamesAlone(ctx, e, *busy)
+		if err != nil {
+			return err
+		}
 		heap := collectedHeap()
-		n, err := openNamed(ctx, e)
+		n, err := foundNamed(ctx, e, e.dir)
 		if err != nil {
 			return err
 		}
@@ -49,48 +60,77 @@ func namesCommand(flags *flag.FlagSet) func(context.Context, *env) error {
 		if err := n.watchIdle(ctx, *idle, heap, card); err != nil {
 			return err
 		}
-		return errors.Join(card.printAfter(e.out, rows), e.profileMemory())
+		if err := e.profileMemory(); err != nil {
+			return err
+		}
+		if err := n.restart(ctx, card); err != nil {
+			return err
+		}
+		beside, err := n.busyRates(ctx, *busy)
+		if err = errors.Join(err, n.close()); err != nil {
+			return err
+		}
+		collectedHeap()
+		after, err := busyNamesAlone(ctx, e, *busy)
+		if err != nil {
+			return err
+		}
+		scoreBusy(card, beside, before, after)
+		return card.printAfter(e.out, rows)
 	}
 }
 
 // namedShards is a cluster in this process, and the names that it has.
 type namedShards struct {
-	hosts []*cluster.Cluster
-	names []string
+	plan    plan
+	hosts   []*cluster.Cluster
+	tallies tallies
+	names   []string
 }
 
 // nameCosts are for one name. The CPU is that of all the hosts.
 type nameCosts struct{ batched, batchedCPU, alone, aloneCPU, found, foundHot time.Duration }
 
-func openNamed(ctx context.Context, e *env) (*namedShards, error) {
-	p, err := newPlan(e, e.dir, hostCount)
+func foundNamed(ctx context.Context, e *env, dir string) (*namedShards, error) {
+	p, err := newPlan(e, dir, hostCount)
 	if err != nil {
 		return nil, err
 	}
-	n := &namedShards{}
-	for i := range hostCount {
-		config, err := p.config(i, &tally{}, nil)
-		if err != nil {
-			return nil, errors.Join(err, n.close())
-		}
-		c, err := cluster.Open(cluster.Config{Host: config})
-		if err != nil {
-			return nil, errors.Join(err, n.close())
-		}
-		n.hosts = append(n.hosts, c)
+	n := &namedShards{plan: p}
+	return n, n.open(ctx)
+}
+
+// open starts all the hosts at once, and waits until they are ready.
+func (n *namedShards) open(ctx context.Context) error {
+	n.hosts, n.tallies = make([]*cluster.Cluster, hostCount), make(tallies, hostCount)
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	g, ctx := errgroup.WithContext(ctx)
+	for i := range n.hosts {
+		g.Go(func() error {
+			config, err := n.plan.config(i, &n.tallies[i], nil)
+			if err == nil {
+				n.hosts[i], err = cluster.Open(cluster.Config{Host: config})
+			}
+			if err != nil {
+				return err
+			}
+			return n.hosts[i].Ready(ctx)
+		})
 	}
-	for _, c := range n.hosts {
-		if err := c.Ready(ctx); err != nil {
-			return nil, errors.Join(err, n.close())
-		}
+	if err := g.Wait(); err != nil {
+		return errors.Join(err, n.close())
 	}
-	return n, nil
+	return nil
 }
 
 func (n *namedShards) close() (err error) {
 	for _, c := range n.hosts {
-		err = errors.Join(err, c.Close())
+		if c != nil {
+			err = errors.Join(err, c.Close())
+		}
 	}
+	n.hosts, n.tallies = nil, nil
 	return err
 }
 
@@ -142,7 +182,7 @@ func (n *namedShards) growTo(ctx context.Context, count int) (c nameCosts, _ err
 // watchIdle measures what the shards cost while nobody uses them. The heap was so large without them.
 func (n *namedShards) watchIdle(ctx context.Context, d time.Duration, heap int64, card *scorecard) error {
 	replicas := int64(len(n.names) * hostCount)
-	n.names = nil
+	n.names = slices.Clone(n.names[:busyGroups]) // so that the heap holds only the hosts' copies
 	began := time.Now()
 	quietAt, err := awaitQuiet(ctx, d)
 	if err != nil {
