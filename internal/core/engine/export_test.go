@@ -14,3 +14,12 @@ func (e *Engine) SetTicksPerWake(ticks int) {
 func (e *Engine) IsUnloaded(id shard.ID) bool {
 	return e.workerFor(id).replicas.unloaded.find(id) != nil
 }
+
+// SetLinksLong says how far away every peer is, until its next heartbeat.
+func (e *Engine) SetLinksLong(long bool) {
+	for _, p := range *e.peers.Load() {
+		p.distance.long.Store(long)
+	}
+}
+
+const MaxDuplicates = maxDuplicates

@@ -228,6 +228,44 @@ func TestSmallWritesDoNotWaitForAnotherShard(t *testing.T) {
 	}
 }
 
+// Items that are still on the bulk lane when a link becomes short must not be overtaken.
+func TestWritesKeepTheirOrderWhileLinksChangeBetweenLongAndShort(t *testing.T) {
+	cl := newDistantCluster(t, 3, level.Max)
+	a, b, c := cl.abc()
+	// A write that overtook another would be refused and sent again, which the results would not show.
+	cl.wires.lose = func(_ wireID, f *codec.Frame) bool {
+		for _, r := range f.Replies {
+			if r.Code != codec.CodeOK {
+				t.Fatalf("a write was refused: %+v", r)
+			}
+		}
+		return false
+	}
+	var calls []*engine.Call
+	for range 60 {
+		for _, h := range cl.hosts {
+			h.SetLinksLong(cl.random.IntN(2) == 0)
+		}
+		cl.tick(1)
+		for range 2 {
+			calls = append(calls, b.startWrite(1, []int{8, 600, 2 * wireBytes}[cl.random.IntN(3)]))
+		}
+		cl.settle()
+	}
+	cl.ticksFor(calls...)
+	for i, call := range calls {
+		if got := cl.result(call).Count; got != uint64(i+1) {
+			t.Fatalf("write %d ran as number %d", i+1, got)
+		}
+	}
+	cl.agree(1, uint64(len(calls)), a, b, c)
+	for _, lane := range []transport.Lane{transport.Log, transport.Bulk} {
+		if n := cl.wires.all[wireID{b, a, lane}].carried; n < 10*wireBytes {
+			t.Errorf("lane %d carried only %d bytes", lane, n)
+		}
+	}
+}
+
 // The write takes effect once, whichever end of it is frozen or restarted, and whenever.
 func TestALargeWriteOutlastsAPeersFaultAtAnyTime(t *testing.T) {
 	faults := map[string]func(cl *cluster, h *host){
