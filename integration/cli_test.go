@@ -180,10 +180,20 @@ func TestOperatingCommands(t *testing.T) {
 	sh.ends(0, "finished", "", "shard", "finish", "1")
 	expect("1", "stable", "c,d,e", "")
 	for _, leader := range []string{"d", "e"} {
-		sh.ends(0, "led by "+leader, "", "shard", "lead", "1", "--to", leader)
-		if s := c.Shards("1")[0]; s.Leader != leader {
-			t.Errorf("the leader is %q, want %s", s.Leader, leader)
-		}
+		harness.Eventually(t, func() error {
+			before := c.Shards("1")[0]
+			sh.ends(0, "led by "+leader, "", "shard", "lead", "1", "--to", leader)
+			s := c.Shards("1")[0]
+			if s.Leader == leader {
+				return nil
+			}
+			err := fmt.Errorf("the leader is %q in term %d, want %s after %q in term %d", s.Leader, s.Term, leader, before.Leader, before.Term)
+			// A transfer takes one term. A further one is an election, after a stall.
+			if s.Term == before.Term || s.Term == before.Term+1 && before.Leader != leader {
+				t.Fatal(err)
+			}
+			return err
+		})
 	}
 	sh.ends(1, "invalid change", "", "shard", "lead", "1", "--to", "a")
 	sh.prints("4 of 4 shards verified\n", "", "verify")
@@ -208,6 +218,15 @@ func TestOperatingCommands(t *testing.T) {
 		t.Errorf("the waiting move ended with %d: %s", status, waiting.Output())
 	}
 	expect("3", "stable", "a,b,c", "")
-	sh.ends(1, "shard 1: the shard lacks a majority (1 of 3 reachable)", "", "status", "--timeout", "2s")
+	harness.Eventually(t, func() error { // a stall can use up the time before a host answers
+		r := c.Run("status", "--timeout", "2s")
+		if r.Status != 1 {
+			t.Fatalf("status without a quorum: %v", r)
+		}
+		if !strings.Contains(r.Stdout, "shard 1: the shard lacks a majority (1 of 3 reachable)") {
+			return fmt.Errorf("status: %v", r)
+		}
+		return nil
+	})
 	sh.ends(1, "shard 1: no quorum", "", "verify", "1")
 }

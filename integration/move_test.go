@@ -78,6 +78,7 @@ func TestMoveAllShardsUnderLoadWhileALeaderIsKilled(t *testing.T) {
 		}
 		c := harness.New(t, transport, "--snapshot-rate-mib", rate)
 		c.Found("a", "b", "c")
+		c.Must("balance", "off") // or on a slow machine it would move the shards before the test does
 		c.Join("d", "e")
 		ctx, kv := t.Context(), c.Client()
 		files := forEachSource(t, func(key, contents []byte) error {
@@ -107,7 +108,14 @@ func TestMoveAllShardsUnderLoadWhileALeaderIsKilled(t *testing.T) {
 		victim.Kill()
 		// Without a leader the shards stand still for an election timeout, and
 		// the lack of one is not waited out here.
-		stranded := slices.DeleteFunc(c.Shards("--timeout", "2s"), func(s harness.Shard) bool {
+		var listed harness.Result
+		harness.Eventually(t, func() error { // a stall can use up the time before a host answers
+			if listed = c.Run("shard", "list", "--json", "--timeout", "2s"); listed.Status != 0 {
+				return errors.New(listed.String())
+			}
+			return nil
+		})
+		stranded := slices.DeleteFunc(decode[struct{ Shards []harness.Shard }](t, listed.Stdout).Shards, func(s harness.Shard) bool {
 			return !slices.Contains(copying, s.ID) || s.Phase == "stable"
 		})
 		if len(stranded) == 0 {

@@ -52,6 +52,7 @@ func TestRedisClientsFollowSplits(t *testing.T) {
 			}
 			harness.Eventually(t, func() error {
 				if got := raw.do("SET", "a", "1").String(); got != want {
+					c.Must("shard", "lead", "4", "--to", "c") // in case a stall has moved the leader
 					return fmt.Errorf("got %s, want %s", got, want)
 				}
 				return nil

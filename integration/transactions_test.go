@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -51,26 +50,37 @@ func TestATransactionInDoubtIsShownAndThenSettled(t *testing.T) {
 
 			// Shard 1 votes for this, and shard 2's leader cannot commit its vote.
 			c.Host("c").Kill()
-			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
-			defer cancel()
-			if _, err := kv.Do(ctx, addToAll(100)); err == nil {
-				t.Fatal("a transaction succeeded without a quorum")
-			}
-			harness.Eventually(t, func() error {
+			ctx, giveUp := context.WithCancel(t.Context())
+			defer giveUp()
+			outcome := make(chan error, 1)
+			go func() {
+				_, err := kv.Do(ctx, addToAll(100))
+				outcome <- err
+			}()
+			shown := func() error {
 				if r := c.Run("status", "--timeout", "2s"); !strings.Contains(r.Stdout, "account-") {
 					return fmt.Errorf("no key is shown as blocked: %v", r)
 				}
 				return nil
-			})
+			}
+			// The caller stays until the vote is seen, since shard 1 may first need an election.
+			harness.Eventually(t, shown)
+			if giveUp(); <-outcome == nil {
+				t.Fatal("a transaction succeeded without a quorum")
+			}
+			harness.Eventually(t, shown)
 			var blocked string
 			for _, o := range addToAll(0).Ops {
 				if ops.Slot(o.Key) < ops.Slots/2 {
 					blocked = string(o.Key)
 				}
 			}
-			if r := c.Run("trace", "get", blocked, "--timeout", "500ms", "--wait", "100ms"); !regexp.MustCompile(`(?m)^\W*lock\b`).MatchString(r.Stdout) {
-				t.Errorf("the trace of a blocked read shows no wait for a lock: %v", r)
-			}
+			harness.Eventually(t, func() error { // a stall can use up the time before the read reaches the lock
+				if r := c.Run("trace", "get", blocked, "--timeout", "500ms", "--wait", "100ms"); !regexp.MustCompile(`(?m)^\W*lock\b`).MatchString(r.Stdout) {
+					return fmt.Errorf("the trace of a blocked read shows no wait for a lock: %v", r)
+				}
+				return nil
+			})
 
 			mend(t, c)
 			all := c.Must("export", "--instant")

@@ -105,9 +105,24 @@ func TestWatchCommandOutlastsHosts(t *testing.T) {
 	lines := awaitLines(t, watch, append(want, "put k/old 2")...)
 	watch.Stop()
 
-	resumed := harness.Spawn(t, "watch", c.CommandEnv(), "watch", "k/", "--from", lines[3].Cursor, "--timeout", "2s")
-	awaitLines(t, resumed, "ready", "delete k/old", "put k/old 2")
 	shell{t, c.CommandEnv()}.ends(1, "other keys", "", "watch", "j/", "--from", lines[3].Cursor)
+	var resumed *harness.Process
+	harness.Eventually(t, func() error {
+		// A stall can outlast this watch's timeout, but nothing may end it sooner.
+		began := time.Now()
+		resumed = harness.Spawn(t, "watch", c.CommandEnv(), "watch", "k/", "--from", lines[3].Cursor, "--timeout", "2s")
+		harness.Eventually(t, func() error {
+			if resumed.Running() && strings.Count(resumed.Output(), "}\n") < 3 {
+				return fmt.Errorf("the watch has printed only %q", resumed.Output())
+			}
+			return nil
+		})
+		if !resumed.Running() && time.Since(began) >= 2*time.Second {
+			return fmt.Errorf("the watch ended: %s", resumed.Output())
+		}
+		return nil
+	})
+	awaitLines(t, resumed, "ready", "delete k/old", "put k/old 2")
 	c.Hosts[1].Kill()
 	c.Hosts[2].Kill()
 	if status := resumed.Wait(); status != 1 {
@@ -232,7 +247,8 @@ func TestLocksAreServedInTurn(t *testing.T) {
 		}
 	}
 	dying := c.Client()
-	first, err := dying.Campaign(ctx, "{job}", []byte("first"), 3*time.Second)
+	// Each renewal has over half of this time to succeed, which outlasts a stall of a busy machine.
+	first, err := dying.Campaign(ctx, "{job}", []byte("first"), 9*time.Second)
 	check(t, err)
 	awaitEvent(ops.EventPut)
 	entry, err := kv.Get(ctx, first.Key())

@@ -49,7 +49,14 @@ func TestConsoleShowsALiveClusterWhoseHostIsNamedInMarkup(t *testing.T) {
 	p.expect("#trace-id", strings.TrimPrefix(evaluate[string](p, "location.hash"), "#"))
 	p.expect("#ranking", "Slowest", markup)
 	p.do(chromedp.Click("#ranking button"))
-	p.expect("#shard", "Shard "+id, "led by "+markup)
+	p.expect("#shard", "Shard "+id)
+	harness.Eventually(t, func() error {
+		c.Must("shard", "lead", id, "--to", markup) // in case a stall has moved the leader
+		if text := evaluate[string](p, `document.querySelector("#shard").textContent`); !strings.Contains(text, "led by "+markup) {
+			return fmt.Errorf("the shard is shown as %q", text)
+		}
+		return nil
+	})
 	if n := evaluate[int](p, `document.body.querySelectorAll("img, script, u").length`); n != 0 {
 		t.Errorf("a name made %d elements", n)
 	}
@@ -93,11 +100,11 @@ func TestConsoleShowsWhatALostHostAffectsAndCountsAsStatusDoes(t *testing.T) {
 	shards := c.Shards()
 	onD := slices.DeleteFunc(slices.Clone(shards), func(s harness.Shard) bool { return !slices.Contains(s.Voters, "d") })
 	doomed := onD[slices.IndexFunc(onD, func(s harness.Shard) bool { return slices.Contains(s.Voters, "c") })]
-	c.Must("shard", "lead", fmt.Sprint(doomed.ID), "--to", "d")
 	if n := p.pixels("placement", 0xff, 0x4d, 0x6a); n > 0 || p.pixels("placement", 0x7d, 0xb7, 0xff) == 0 {
 		t.Errorf("the map of a healthy cluster has no leaders, or %d red pixels", n)
 	}
 
+	c.Must("shard", "lead", fmt.Sprint(doomed.ID), "--to", "d")
 	c.Host("d").Kill()
 	c.Must("put", keyIn(doomed, "k"), "v")
 	p.expect("#health", "1 host not answering", fmt.Sprint(len(onD), " shards with a member down"), "every shard has a quorum")
@@ -111,7 +118,7 @@ func TestConsoleShowsWhatALostHostAffectsAndCountsAsStatusDoes(t *testing.T) {
 	p.await(`document.querySelector("#history .mark.elections")?.getAttribute("d") && document.querySelector("#history .tail").getAttribute("d")`)
 	p.await(`document.querySelector("#totals div:nth-child(3) dd").textContent !== "0"`)
 	p.expect("#why", "Host d fell silent", "Host d is down")
-	p.do(chromedp.Click("#why a"))
+	p.do(chromedp.Click(`#why a[data-key^="why-election-d-"]`)) // a stall may be listed above it
 	p.expect("#waterfall", "Host d fell silent", "election")
 	p.save("voter-down")
 

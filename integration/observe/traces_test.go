@@ -113,13 +113,16 @@ func (o *observed) await(trace, label string) (found span) {
 	return found
 }
 
-// expectFinding runs "raft-host trace put" on the first shard until it says something.
+// expectFinding runs "raft-host trace put" on the first shard until it says something of a write that a led.
 func (o *observed) expectFinding(finding string) (w insight.Waterfall) {
 	o.t.Helper()
 	harness.Eventually(o.t, func() error {
 		o.leadOnA()
 		w = insight.Waterfall{}
 		check(o.t, json.Unmarshal([]byte(o.Must("trace", "put", keyIn(o.shards[0], secret), secret, "--json", "--wait", "1s")), &w))
+		if !slices.ContainsFunc(w.Rows, func(r insight.Row) bool { return r.Name == "quorum" && r.Host == "a" }) {
+			return fmt.Errorf("host a did not commit the write: %+v", w.Rows)
+		}
 		if !slices.ContainsFunc(w.Findings, func(f string) bool { return strings.HasPrefix(f, finding) }) {
 			return fmt.Errorf("the findings are %q, and none begins with %q", w.Findings, finding)
 		}

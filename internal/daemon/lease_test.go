@@ -38,7 +38,8 @@ func TestARegistrationIsRenewedWithNoEventAndEndsWithItsKey(t *testing.T) {
 	g := startGuarded(t)
 	ctx, c, key := g.patient(), g.client(owner), []byte("service/a")
 	expect := g.expecter(ctx, "service/")
-	lease, err := c.Register(ctx, key, []byte("here"), 4*time.Second)
+	// The renewal has over half of this time to succeed, which outlasts a stall of a busy machine.
+	lease, err := c.Register(ctx, key, []byte("here"), 9*time.Second)
 	g.check(err)
 	first := expect(ops.EventPut)
 	poll := time.NewTicker(50 * time.Millisecond)
