@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"maps"
+	"slices"
 
 	"github.com/rafthost/raft-host/internal/core/codec"
 )
@@ -70,16 +72,27 @@ func (f *writesInFlight) onReply(r *codec.Reply) {
 	}
 }
 
-// tick forgets the writes of replicas that have stopped, which may never be answered.
-// Their duplicates fare as they do.
+// tick forgets the writes of replicas that have stopped, which may be answered late or never.
+// It tells their duplicates so, since a host waits for good for its own replica's answer.
 func (f *writesInFlight) tick() {
+	var unanswered []codec.Reply
 	maps.DeleteFunc(f.byCaller, func(_ codec.Caller, id writeID) bool {
-		stopped := !id.replica.Running()
-		if stopped {
-			delete(f.byID, id)
+		if id.replica.Running() {
+			return false
 		}
-		return stopped
+		for _, caller := range f.byID[id] {
+			unanswered = append(unanswered, codec.Reply{Shard: id.replica.id, Caller: caller, Code: codec.CodeUnknown})
+		}
+		delete(f.byID, id)
+		return true
 	})
+	// The simulator needs an order that does not depend on a map.
+	slices.SortFunc(unanswered, func(a, b codec.Reply) int {
+		return cmp.Or(cmp.Compare(a.Caller.Host, b.Caller.Host), cmp.Compare(a.Caller.Token, b.Caller.Token))
+	})
+	for i := range unanswered {
+		f.w.reply(&unanswered[i])
+	}
 	if len(f.byCaller) == 0 {
 		f.byID, f.byCaller = nil, nil
 	}

@@ -126,3 +126,26 @@ func TestF36ARetryGetsTheSavedResultOrElseOutcomeUnknown(t *testing.T) {
 		}
 	}
 }
+
+func TestADuplicateIsAnsweredWhenItsShardGoesBeforeTheFirstAttemptIsApplied(t *testing.T) {
+	cl := newCluster(t, 1)
+	a := cl.hosts[0]
+	cl.create(plain, 1, 1, a)
+	a.write(1)
+	a.stalled["apply"] = true
+	var calls [2]*engine.Call
+	for i := range calls {
+		calls[i] = a.submit(1, codec.OpWrite, make([]byte, 4<<10), &engine.Detail{ID: shard.RequestID{Client: 7, Seq: 1}})
+	}
+	cl.tick(1)
+	a.Remove([]shard.ID{1}, cl.must)
+	cl.tick(2)
+	clear(a.stalled)
+	cl.within(3*timeout, "both attempts have an outcome", func() bool { return calls[0].Done() && calls[1].Done() })
+	if _, err := calls[1].Wait(); !errors.Is(err, shard.ErrOutcomeUnknown) {
+		t.Errorf("the duplicate of a committed write ended with %v", err)
+	}
+	if held := a.Usage().Requests; held != 0 {
+		t.Errorf("the host still holds %d bytes of requests", held)
+	}
+}
