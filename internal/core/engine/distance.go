@@ -27,6 +27,9 @@ type distance struct {
 
 // sample takes a heartbeat's round trip, and reports whether the link has become long.
 func (d *distance) sample(roundTrip time.Duration) bool {
+	if roundTrip < 0 { // the clock was set back
+		return false
+	}
 	if roundTrip < longRoundTrip {
 		d.wasShort, d.slowBeats = true, 0
 		d.long.Store(false)

@@ -15,6 +15,7 @@ func TestABusyHostIsNotTakenForADistantOne(t *testing.T) {
 	}{
 		{firstSlowBeats - 1, longRoundTrip, false, 0},
 		{3, longRoundTrip, true, 1},
+		{1, -time.Hour, true, 0},
 		{1, time.Millisecond, false, 0},
 		{laterSlowBeats - 1, time.Second, false, 0},
 		{1, time.Millisecond, false, 0},
