@@ -19,7 +19,7 @@ const (
 	thisBuild = ""
 )
 
-// useRelease has the last release found the cluster.
+// useRelease has the first release found the cluster.
 func (r *round) useRelease() {
 	for _, name := range hostNames {
 		h := r.cluster.Host(name)
@@ -30,7 +30,7 @@ func (r *round) useRelease() {
 	}
 }
 
-// upgrade takes the cluster from the last release to this build, among faults and moves. At
+// upgrade takes the cluster from the first release to this build, among faults and moves. At
 // first a killed host comes back with either binary. Then all get this build, and the level
 // is raised. The clients use only what the release has, on keys that nobody watches.
 func (r *round) upgrade(doors []door, length time.Duration) {

@@ -1,4 +1,4 @@
-// Package upgrade runs the last release beside this build, as real processes:
+// Package upgrade runs the first release beside this build, as real processes:
 //
 //	go test -C integration ./upgrade -upgrade
 //
@@ -22,7 +22,7 @@ import (
 	"github.com/rafthost/raft-host/internal/testing/harness"
 )
 
-var enabled = flag.Bool("upgrade", false, "build the last release from git, and run it beside this build")
+var enabled = flag.Bool("upgrade", false, "build the first release from git, and run it beside this build")
 
 func TestMain(m *testing.M) {
 	if flag.Parse(); !*enabled {
@@ -45,7 +45,7 @@ const thisBuild = ""
 
 func newWorld(t *testing.T, transport string) *world {
 	if !*enabled {
-		t.Skip("it builds the last release, and runs only with -upgrade")
+		t.Skip("it builds the first release, and runs only with -upgrade")
 	}
 	return &world{T: t, release: harness.Release(t), Cluster: harness.New(t, transport, "--shards", "3", "--raft-log-mib", "1")}
 }

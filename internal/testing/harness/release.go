@@ -13,10 +13,10 @@ import (
 	"testing"
 )
 
-// releaseCommit is the last release.
+// releaseCommit is the first release, of level 1.
 const releaseCommit = "2561a026db4e1d5ecdf7afefd427dd9b191b52ca"
 
-// Release returns the path of the last release's binary, for [Host.Program]. It
+// Release returns the path of the first release's binary, for [Host.Program]. It
 // builds that from the repository's history, once, and keeps it in the user's cache.
 // Without the history it skips the test.
 func Release(t testing.TB) string {
