@@ -33,7 +33,7 @@ const (
 	orderReport   order = "report"
 )
 
-// A storeHost runs the real key-value store, with one shard of one replica.
+// A storeHost runs the real key-value store, with one shard of one replica, which it never splits.
 type storeHost struct {
 	db      *kv.DB
 	cluster *cluster.Cluster
@@ -52,7 +52,7 @@ type storeHost struct {
 
 func openStoreHost(spec childSpec, t *tally) (_ *storeHost, err error) {
 	h := &storeHost{size: spec.Bytes}
-	if h.db, err = kv.OpenDB(filepath.Join(spec.Plan.hostDir(spec.Index), "store"), kv.Config{Logger: errorLog}); err != nil {
+	if h.db, err = kv.OpenDB(filepath.Join(spec.Plan.hostDir(spec.Index), "store"), kv.Config{Logger: errorLog, SplitBytes: -1}); err != nil {
 		return nil, err
 	}
 	defer func() {
