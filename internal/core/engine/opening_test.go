@@ -5,6 +5,7 @@ import (
 
 	"github.com/rafthost/raft-host/internal/core/codec"
 	"github.com/rafthost/raft-host/internal/core/engine"
+	"github.com/rafthost/raft-host/internal/core/raft"
 	"github.com/rafthost/raft-host/internal/core/replica"
 	"github.com/rafthost/raft-host/internal/testing/testmachine"
 	"github.com/rafthost/raft-host/shard"
@@ -143,4 +144,26 @@ func TestALoneHostLooksAtOnlySoManyShardsInATick(t *testing.T) {
 		t.Error("host a has already got to the last shard")
 	}
 	cl.within(shared, "a leads the last shard", func() bool { return a.leads(shared + 1) })
+}
+
+// A host that has fallen behind is the usual reason why woken shards do not settle. To wake
+// more would keep it behind for good.
+func TestHostsStopWakingShardsWhileThoseAwakeDoNotSettle(t *testing.T) {
+	const shards, bound = 12_000, 10_000
+	cl := newCluster(t, 2, func(c *engine.Config) { c.LogBytes = 64 << 20 })
+	a, b := cl.hosts[0], cl.hosts[1]
+	cl.lose = func(m *codec.Message) bool { return m.Kind == raft.MsgAccept }
+	specs := make([]codec.NewShard, shards)
+	for i := range specs {
+		specs[i] = codec.NewShard{ID: shard.ID(i + 1), Kind: plain.kind, Voters: hostIDs(a, b)}
+	}
+	for _, h := range cl.hosts {
+		h.Create(specs, cl.must)
+	}
+	cl.tick(5 * timeout)
+	if n := a.count(awake); n < shards/4 || n > bound {
+		t.Fatalf("%d of %d shards are awake", n, shards)
+	}
+	cl.lose = nil
+	cl.within(10*timeout, "all have a leader", func() bool { return a.census().Leading+b.census().Leading == shards })
 }

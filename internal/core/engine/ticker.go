@@ -15,6 +15,8 @@ const busySkips = 2
 type ticker struct {
 	w     *worker
 	awake []awakeReplica
+	// unwritten is how many of those had no new entries, or no leader, at the last tick.
+	unwritten int
 }
 
 type awakeReplica struct {
@@ -32,6 +34,7 @@ func (t *ticker) add(m *managedReplica) {
 
 func (t *ticker) tick() {
 	crowded, kept, before := t.w.crowded(), 0, len(t.awake)
+	t.unwritten = 0
 	for i := 0; i < before; i += prefetchGroup {
 		group := groupAt(t.awake[:before], i)
 		if crowded {
@@ -43,7 +46,9 @@ func (t *ticker) tick() {
 			} else if a.ticking = a.Running() && !a.Asleep(); !a.ticking {
 				t.w.unloader.noteUse(a.managedReplica)
 				continue
-			} else if busy := t.tickReplica(a.managedReplica); busy && crowded {
+			} else if !t.tickReplica(a.managedReplica) {
+				t.unwritten++
+			} else if crowded {
 				a.skips = busySkips
 			}
 			t.awake[kept] = a
