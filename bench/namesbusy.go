@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rafthost/raft-host/host"
@@ -55,11 +56,16 @@ func (n *namedShards) busyRates(ctx context.Context, d time.Duration) ([]float64
 	}
 	c.spread(busyGroups)
 	writes, err := writeAll(ctx, c, busyGroups)
-	if err == nil {
-		err = c.findLeaders(ctx)
-	}
 	if err != nil {
 		return nil, err
+	}
+	// The cluster spreads the leaders of all its shards, and not those of these few.
+	for group := range c.leaders {
+		s, err := c.hosts[0].Shard(c.shardOf(group)).Status(ctx)
+		if err != nil {
+			return nil, err
+		}
+		c.leaders[group] = c.hosts[max(0, slices.IndexFunc(c.hosts, func(h *host.Host) bool { return h.ID() == s.Leader }))]
 	}
 	rates, err := sampleBusy(ctx, c, d, busyRuns, &writes)
 	if err != nil {
