@@ -167,3 +167,28 @@ func TestHostsStopWakingShardsWhileThoseAwakeDoNotSettle(t *testing.T) {
 	cl.lose = nil
 	cl.within(10*timeout, "all have a leader", func() bool { return a.census().Leading+b.census().Leading == shards })
 }
+
+func TestShardsThatServeReadsDoNotStopOthersFromWaking(t *testing.T) {
+	const read, idle = 11_000, 1_000
+	cl := newCluster(t, 1, func(c *engine.Config) { c.LogBytes = 64 << 20 })
+	a := cl.hosts[0]
+	cl.create(plain, 1, read, a)
+	readAll := func() {
+		for id := range shard.ID(read) {
+			a.submit(id+1, codec.OpRead, nil, nil)
+		}
+		cl.tick(1)
+	}
+	readAll()
+	specs := make([]codec.NewShard, idle)
+	for i := range specs {
+		specs[i] = codec.NewShard{ID: shard.ID(read + i + 1), Kind: plain.kind, Voters: hostIDs(a)}
+	}
+	a.Create(specs, cl.must)
+	for range timeout {
+		readAll()
+	}
+	if n, led := a.count(awake), a.census().Leading; n < read || led != read+idle {
+		t.Errorf("%d shards are awake, and %d have a leader", n, led)
+	}
+}

@@ -15,8 +15,8 @@ const busySkips = 2
 type ticker struct {
 	w     *worker
 	awake []awakeReplica
-	// unwritten is how many of those had no new entries, or no leader, at the last tick.
-	unwritten int
+	// unsettled is how many of those, at the last tick, had no leader or were stuck short of a commit.
+	unsettled int
 }
 
 type awakeReplica struct {
@@ -34,7 +34,7 @@ func (t *ticker) add(m *managedReplica) {
 
 func (t *ticker) tick() {
 	crowded, kept, before := t.w.crowded(), 0, len(t.awake)
-	t.unwritten = 0
+	t.unsettled = 0
 	for i := 0; i < before; i += prefetchGroup {
 		group := groupAt(t.awake[:before], i)
 		if crowded {
@@ -46,9 +46,7 @@ func (t *ticker) tick() {
 			} else if a.ticking = a.Running() && !a.Asleep(); !a.ticking {
 				t.w.unloader.noteUse(a.managedReplica)
 				continue
-			} else if !t.tickReplica(a.managedReplica) {
-				t.unwritten++
-			} else if crowded {
+			} else if busy := t.tickReplica(a.managedReplica); busy && crowded {
 				a.skips = busySkips
 			}
 			t.awake[kept] = a
@@ -70,6 +68,9 @@ func (t *ticker) tickReplica(m *managedReplica) (busy bool) {
 	}
 	before := m.tickedAt
 	m.tickedAt = m.Log().Last()
+	if m.Leader() == 0 || m.tickedAt == before && m.Log().Commit() < before {
+		t.unsettled++
+	}
 	return m.tickedAt != before && m.Leader() != 0
 }
 

@@ -11,7 +11,7 @@ import (
 //
 // Each shard that is woken is ticked until it sleeps again, so the rate falls as the number
 // awake approaches manyAwake. At a fixed rate, a host that fell behind would wake ever
-// more, until their timers ran out and none could sleep. Shards that are being written to do
+// more, until their timers ran out and none could sleep. Shards that are serving requests do
 // not take the rate below fewestWakesPerTick, since they will not sleep however long it waits.
 const (
 	mostWakesPerTick, fewestWakesPerTick = 1500, 150
@@ -41,7 +41,7 @@ type waker struct {
 
 func (k *waker) tick() {
 	workers := k.w.engine.config.Workers
-	k.allowance = wakesPerTick(workers*len(k.w.ticker.awake), workers*k.w.ticker.unwritten)/workers + 1
+	k.allowance = wakesPerTick(workers*len(k.w.ticker.awake), workers*k.w.ticker.unsettled)/workers + 1
 	if every := uint64(k.w.engine.config.TicksPerWake); every != 0 {
 		k.allowance = int(1 - min(1, k.w.ticks%every))
 	}
@@ -51,10 +51,10 @@ func (k *waker) tick() {
 	k.unopened.Shrink()
 }
 
-// wakesPerTick is the rate for a host with so many replicas awake, some of them unwritten. Those
-// are probably yet to settle, so the least rate halves for each further thousand past manyAwake.
-func wakesPerTick(awake, unwritten int) int {
-	least := fewestWakesPerTick >> (max(0, unwritten-manyAwake) / 1000)
+// wakesPerTick is the rate for a host with so many replicas awake. The least rate halves
+// for each thousand past manyAwake that are unsettled.
+func wakesPerTick(awake, unsettled int) int {
+	least := fewestWakesPerTick >> (max(0, unsettled-manyAwake) / 1000)
 	return max(least, mostWakesPerTick*(manyAwake-awake)/manyAwake)
 }
 
