@@ -21,6 +21,8 @@ type managedReplica struct {
 	balancedTerm uint64
 	// tickedAt is where its log ended at its last tick.
 	tickedAt uint64
+	// readRound is the last round of reads that it heard of, and readAt the tick of its last read.
+	readRound, readAt uint32
 	// stats is nil unless it has lately served a request.
 	stats *telemetry.ShardStats
 

@@ -170,9 +170,9 @@ func TestHostsStopWakingShardsWhileThoseAwakeDoNotSettle(t *testing.T) {
 
 func TestShardsThatServeReadsDoNotStopOthersFromWaking(t *testing.T) {
 	const read, idle = 11_000, 1_000
-	cl := newCluster(t, 1, func(c *engine.Config) { c.LogBytes = 64 << 20 })
-	a := cl.hosts[0]
-	cl.create(plain, 1, read, a)
+	cl := newCluster(t, 2, func(c *engine.Config) { c.LogBytes = 64 << 20 })
+	a, b := cl.hosts[0], cl.hosts[1]
+	cl.create(plain, 1, read, a, b)
 	readAll := func() {
 		for id := range shard.ID(read) {
 			a.submit(id+1, codec.OpRead, nil, nil)
@@ -180,15 +180,18 @@ func TestShardsThatServeReadsDoNotStopOthersFromWaking(t *testing.T) {
 		cl.tick(1)
 	}
 	readAll()
-	specs := make([]codec.NewShard, idle)
-	for i := range specs {
-		specs[i] = codec.NewShard{ID: shard.ID(read + i + 1), Kind: plain.kind, Voters: hostIDs(a)}
+	// Host b has only the leaders' heartbeats by which to know of the reads.
+	for i, h := range cl.hosts {
+		specs := make([]codec.NewShard, idle)
+		for j := range specs {
+			specs[j] = codec.NewShard{ID: shard.ID(read + i*idle + j + 1), Kind: plain.kind, Voters: hostIDs(h)}
+		}
+		h.Create(specs, cl.must)
 	}
-	a.Create(specs, cl.must)
 	for range timeout {
 		readAll()
 	}
-	if n, led := a.count(awake), a.census().Leading; n < read || led != read+idle {
+	if n, led := b.count(awake), a.census().Leading+b.census().Leading; n < read || led != read+2*idle {
 		t.Errorf("%d shards are awake, and %d have a leader", n, led)
 	}
 }

@@ -11,11 +11,14 @@ import "slices"
 // another host, which may skip none, asks after it.
 const busySkips = 2
 
+// recentReadTicks is about how long a read keeps a shard awake.
+const recentReadTicks = 5
+
 // A ticker ticks a worker's replicas that are awake.
 type ticker struct {
 	w     *worker
 	awake []awakeReplica
-	// unsettled is how many of those, at the last tick, had no leader or were stuck short of a commit.
+	// unsettled is how many of those, at the last tick, had no leader, or neither new entries nor recent reads.
 	unsettled int
 }
 
@@ -68,7 +71,8 @@ func (t *ticker) tickReplica(m *managedReplica) (busy bool) {
 	}
 	before := m.tickedAt
 	m.tickedAt = m.Log().Last()
-	if m.Leader() == 0 || m.tickedAt == before && m.Log().Commit() < before {
+	read := m.readAt != 0 && uint32(t.w.ticks)-m.readAt <= recentReadTicks
+	if m.Leader() == 0 || m.tickedAt == before && !read {
 		t.unsettled++
 	}
 	return m.tickedAt != before && m.Leader() != 0

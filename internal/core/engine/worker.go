@@ -209,6 +209,9 @@ func (w *worker) step(msg *codec.Message) {
 	case m == nil || to != 0 && to != m.Self():
 	case m.Running():
 		last := m.Log().Last()
+		if round := uint32(msg.Round); round != 0 && round != m.readRound {
+			m.readRound, m.readAt = round, uint32(w.ticks)
+		}
 		m.Step(msg)
 		w.observer.Stepped(m.stats, msg, m, last)
 		w.touch(m)
@@ -249,6 +252,9 @@ func (w *worker) serveAt(m *managedReplica, q *codec.Request) {
 	}
 	if q.Op == codec.OpWrite && (!w.fields.admit(m, q) || w.inFlight.join(m, q)) {
 		return
+	}
+	if q.Op == codec.OpRead {
+		m.readAt = uint32(w.ticks)
 	}
 	w.unloader.noteUse(m)
 	w.observer.Serve(&m.stats, q, m)
